@@ -1,0 +1,1 @@
+"""From one YAML file to an ablation table."""

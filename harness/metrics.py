@@ -1,0 +1,84 @@
+"""Task metrics and the total score. An undefined metric is None, never NaN."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Kind = Literal["classification", "regression"]
+
+
+def confusion(labels: Array, predictions: Array, classes: int = 0) -> Array:
+    """Counts, with the true class by row."""
+    true, guessed = labels.astype(np.int64), predictions.astype(np.int64)
+    size = max(classes, int(true.max()) + 1, int(guessed.max()) + 1)
+    return np.bincount(true * size + guessed, minlength=size * size).reshape(size, size)
+
+
+def ranks(values: Array) -> Array:
+    """Ranks from 1, with ties sharing their mean rank."""
+    _, group, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[group]
+
+
+def accuracy(labels: Array, predictions: Array) -> float:
+    return float(np.mean(labels == predictions))
+
+
+def macro_f1(labels: Array, predictions: Array) -> float:
+    """The mean F1 over the classes that are present or predicted."""
+    counts = confusion(labels, predictions)
+    support = counts.sum(0) + counts.sum(1)
+    return float(np.mean(2 * counts.diagonal()[support > 0] / support[support > 0]))
+
+
+def mcc(labels: Array, predictions: Array) -> float | None:
+    joint = confusion(labels, predictions) / len(labels)
+    true, guessed = joint.sum(1), joint.sum(0)
+    if np.count_nonzero(true) < 2 or np.count_nonzero(guessed) < 2:
+        return None
+    return float((joint.trace() - true @ guessed) / np.sqrt((1 - true @ true) * (1 - guessed @ guessed)))
+
+
+def pearson(labels: Array, predictions: Array) -> float | None:
+    if np.ptp(labels) == 0 or np.ptp(predictions) == 0:
+        return None
+    return float(np.corrcoef(labels.astype(np.float64), predictions.astype(np.float64))[0, 1])
+
+
+def spearman(labels: Array, predictions: Array) -> float | None:
+    return pearson(ranks(labels), ranks(predictions))
+
+
+def rmse(labels: Array, predictions: Array) -> float:
+    return float(np.sqrt(np.mean((labels.astype(np.float64) - predictions) ** 2)))
+
+
+# The first metric of a kind is its default.
+METRICS: dict[Kind, dict[str, Callable[[Array, Array], float | None]]] = {
+    "classification": {"accuracy": accuracy, "macro_f1": macro_f1, "mcc": mcc},
+    "regression": {"pearson": pearson, "spearman": spearman, "rmse": rmse},
+}
+CORRELATIONS = frozenset({"mcc", "pearson", "spearman"})
+
+
+def measure(kind: Kind, labels: Array, predictions: Array) -> dict[str, float | None]:
+    return {name: metric(labels, predictions) for name, metric in METRICS[kind].items()}
+
+
+def score_scale(metric: str) -> tuple[float, float]:
+    """The slope and offset with which a metric enters the total, where higher is better."""
+    if metric in CORRELATIONS:
+        return 0.5, 0.5
+    return (-1.0, 0.0) if metric == "rmse" else (1.0, 0.0)
+
+
+def total_score(terms: Iterable[tuple[float, tuple[float, float], float | None]]) -> float:
+    """The weighted mean over (weight, scale, value). An undefined correlation counts as 0."""
+    total = weights = 0.0
+    for weight, (slope, offset), value in terms:
+        total += weight * (offset + slope * (value or 0.0))
+        weights += weight
+    return total / weights

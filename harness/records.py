@@ -1,0 +1,192 @@
+"""What the store holds about a study: the contract between the driver and the analysis.
+
+Metrics have one naming scheme, `<split>/<task>/<metric>`, where the split is train, holdout, dev or
+test, and the total is `<split>/overall/score`.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from harness.metrics import Kind, score_scale, total_score
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Metrics = dict[str, float | None]
+State = Literal["complete", "pruned", "failed", "unfinished"]
+OVERALL = "overall"
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class TaskInfo(Record):
+    """How one task is scored."""
+
+    kind: Kind | None
+    """None for a user's trainer that returns no predictions."""
+    metric: str
+    """The metric that enters the total. A user's trainer may name any."""
+    weight: float = 1.0
+    """Its weight in the total. At 0 the task is shown but not counted."""
+    scale: tuple[float, float] | None = None
+    """Slope and offset in the total, where they are not the metric's own."""
+    classes: tuple[str, ...] = ()
+    dataset: str | None = None
+    """The catalog's name for the data; None for a user's own."""
+    source: str = ""
+    rows: dict[str, int] = {}
+    """Examples by split."""
+    hashes: dict[str, str] = {}
+    """Content hashes by split."""
+
+    @property
+    def term(self) -> tuple[float, float]:
+        return self.scale or score_scale(self.metric)
+
+
+def overall(tasks: Mapping[str, TaskInfo], metrics: Metrics, split: str) -> float | None:
+    """The total score on a split, or None unless every scored task was measured there."""
+    scored = {f"{split}/{name}/{task.metric}": task for name, task in tasks.items() if task.weight > 0}
+    if not scored or not scored.keys() <= metrics.keys():
+        return None
+    return total_score((task.weight, task.term, metrics[key]) for key, task in scored.items())
+
+
+class CurvePoint(Record):
+    """Means since the previous point: `loss/<task>`, `smart/perturbation`, `pcgrad/conflict_rate`..."""
+
+    step: int
+    values: dict[str, float]
+
+
+class EpochResult(Record):
+    number: int
+    """From 1, counted through all stages."""
+    stage: str
+    steps: int
+    """Optimizer steps in this epoch."""
+    seconds: float
+    """Training time, without evaluation."""
+    finished_at: float
+    payer: str
+    """The trial that trained this epoch. Others that share it got it free."""
+    metrics: Metrics
+    """Only tasks trained so far are measured, so early epochs may have no total."""
+    curve: tuple[CurvePoint, ...] = ()
+
+
+class Result(Record):
+    """A finished trial."""
+
+    tasks: dict[str, TaskInfo]
+    epochs: tuple[EpochResult, ...]
+    selected_epoch: int
+    """The epoch that is reported; 0 if nothing was trained."""
+    metrics: Metrics
+    """At the selected epoch. Train metrics are on a fixed sample."""
+    has_predictions: bool = True
+    hardware: str = ""
+
+
+class PublishedRow(Record):
+    """Names the rows of `studies/published.csv` (one for each split) that an arm rebuilds."""
+
+    paper: str
+    table: int
+    row: str
+
+
+class ArmInfo(Record):
+    name: str
+    role: Literal["arm", "point", "confirmation"] = "arm"
+    """A named arm, a point that a search tried, or a top point run again on fresh seeds."""
+    note: str = ""
+    versus: str | None = None
+    """The arm that it is compared with. None for the baseline, for points and for ensembles."""
+    changes: dict[str, tuple[Any, Any]] = {}
+    """Dotted key -> (the value in `versus`, the value here)."""
+    members: tuple[str, ...] = ()
+    """For an ensemble, the arms that it combines. It has no trials, and is compared with its best member."""
+    combine: Literal["vote", "median", "mean"] = "vote"
+    published: PublishedRow | None = None
+    recipe: dict[str, Any] = {}
+    """As written, with `extends` and overrides applied, before the profile scales it."""
+    select: str = "best"
+    picks: int = 1
+    """How many epochs it could choose from on dev."""
+    trials: dict[int, str] = {}
+    """Seed -> result key."""
+    params: dict[str, Any] = {}
+    """For a point or a confirmation, its place in the search space."""
+    number: int | None = None
+    """For a point, its place in the search from 0. For a confirmation, the point that it repeats."""
+
+
+class SearchInfo(Record):
+    trials: int
+    space: dict[str, Any]
+    """Dotted key -> a list of choices, or {low, high, log}."""
+    objective: str
+    """A metric's full name, such as `dev/overall/score`."""
+    direction: Literal["maximize", "minimize"]
+    template: dict[str, Any]
+    """A study file that lacks only its `recipe`. With a point's recipe, it can be run."""
+
+
+class Manifest(Record):
+    """What a study resolved to."""
+
+    name: str
+    """The study file's stem."""
+    source: str
+    """The study file: its path under `studies/` if it is packaged, else its absolute path."""
+    title: str
+    description: str = ""
+    profile: str
+    encoder: str = ""
+    """The encoders that really ran."""
+    data_source: str
+    """A few words for captions. For generated data they contain "synthetic"."""
+    command: str
+    """The shell command that reproduces the study."""
+    arms: tuple[ArmInfo, ...]
+    baseline: str | None = None
+    search: SearchInfo | None = None
+    columns: tuple[Literal["train", "minutes_per_epoch"], ...] = ()
+    """Extra columns that the table is asked to show."""
+    notes: tuple[str, ...] = ()
+    """What was inferred about the data, and warnings such as train/dev overlap."""
+    provenance: dict[str, str] = {}
+    """Library versions, git commit and hardware."""
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    arm: str
+    seed: int
+    state: State
+    reason: str
+    """Why it failed."""
+    result: Result | None
+    """Present when it is complete."""
+    predictions: "Callable[[list[str] | None], pd.DataFrame]"
+    """Reads the given columns (None for all) from the store on each call.
+
+    One row for each example: `split` (dev or test), `task`, `id`, `text_a`, `text_b` (null for single
+    texts), `label` (a class index or a value, as float64; NaN if hidden), `prediction` (likewise) and
+    `probabilities` (a float32 list by class; null for regression, or if a user's trainer gave none).
+    """
+
+
+@dataclass(frozen=True)
+class StudyRecord:
+    run_id: str
+    updated_at: float
+    manifest: Manifest
+    trials: tuple[TrialRecord, ...]
+    """One for every arm and seed in the manifest, finished or not."""

@@ -1,0 +1,1 @@
+"""The packaged studies, recipes, profiles and published numbers."""

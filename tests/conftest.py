@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true",
+    MLFLOW_MODEL_CATALOG_URI="",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    RAY_USAGE_STATS_ENABLED="0",
+    OMP_NUM_THREADS="1",
+)
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+# Taken out of the environment, so that only the tests that ask for real data get it.
+REAL_DATA = os.environ.pop("HARNESS_DATA", None) or os.environ.get("HARNESS_TEST_DATA")
+if REAL_DATA:
+    os.environ["HARNESS_TEST_DATA"] = str(Path(REAL_DATA).resolve())
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The course's data folder. `formats/` and `predictions/` lie beside it."""
+    if not REAL_DATA:
+        pytest.skip("needs the real data: set HARNESS_DATA")
+    return Path(os.environ["HARNESS_TEST_DATA"])
