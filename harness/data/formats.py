@@ -1,0 +1,73 @@
+"""Tells a file's type from its content, since extensions mislead, and hands it to that type's reader."""
+
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+from harness.data.binary import read_excel, read_parquet
+from harness.data.decoding import TextFile, open_bytes, text_file
+from harness.data.delimited import read_delimited
+from harness.data.records import FASTTEXT_LABEL, read_fasttext, read_json, read_jsonl
+from harness.data.sheet import Sheet
+from harness.errors import InputError
+from harness.spec.task import FileFormat
+
+SIGNATURES = {b"PAR1\x15": "parquet", b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel"}
+RECORD_READERS = {"json": read_json, "jsonl": read_jsonl, "fasttext": read_fasttext}
+JSON_START = re.compile(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*($|\[|")')
+GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
+
+
+def read_sheet(path: Path, format: FileFormat, hints: Sequence[str] = ()) -> Sheet:
+    """Read any supported file. `hints` are column names that help to find its header."""
+    try:
+        return _read(path, format, hints)
+    except GZIP_ERRORS as error:
+        raise InputError(f"{path} is a damaged gzip file ({error}). Copy or compress it again.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from None
+
+
+def _read(path: Path, format: FileFormat, hints: Sequence[str]) -> Sheet:
+    with open_bytes(path) as stream:
+        start = stream.read(8)
+    kind = format.type or next((kind for mark, kind in SIGNATURES.items() if start.startswith(mark)), None)
+    if kind == "parquet":
+        return read_parquet(path)
+    if kind == "excel":
+        return read_excel(path, format, hints)
+    file, notes = text_file(path, format.charset)
+    kind = kind or _text_type(file)
+    sheet = read_delimited(file, format, hints) if kind == "csv" else RECORD_READERS[kind](file)
+    sheet.notes[:0] = notes
+    return sheet
+
+
+def _text_type(file: TextFile) -> str:
+    with file.open() as stream:
+        start = stream.read(1 << 16).lstrip("\ufeff \t\n")
+    if JSON_START.match(start) or (start.startswith(("{", "[")) and ".json" in file.path.name.lower()):
+        return "jsonl" if _has_record_per_line(file, start) else "json"
+    lines = [line for line in start.split("\n")[:20] if line.strip()]
+    return (
+        "fasttext"
+        if 2 * sum(line.startswith("__label__") for line in lines) > len(lines)
+        or (lines and all(FASTTEXT_LABEL.search(line) for line in lines))
+        else "csv"
+    )
+
+
+def _has_record_per_line(file: TextFile, start: str) -> bool:
+    # A whole document on one line may be longer than a line is allowed to be.
+    if "\n" not in start and not {".jsonl", ".ndjson"} & set(file.path.suffixes):
+        return False
+    lines = list(islice(filter(str.strip, file.lines()), 2))
+    try:
+        json.loads(lines[0], strict=False)
+    except (ValueError, RecursionError):
+        return len(lines) > 1 and all(line.startswith('{"') for line in lines)
+    return len(lines) > 1

@@ -1,0 +1,114 @@
+"""Data files on the Hugging Face Hub. The client is imported on first use, since most runs need none."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.errors import HarnessError, InputError, ResourceError
+
+PROBE_SECONDS = 4
+READ_SECONDS = 60
+URL = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?/(?P<name>.+)")
+COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+@dataclass(frozen=True)
+class HubFile:
+    repo: str
+    revision: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"hf://datasets/{self.repo}@{self.revision}/{self.name}"
+
+    @property
+    def url(self) -> str:
+        from huggingface_hub import hf_hub_url
+
+        return hf_hub_url(self.repo, self.name, repo_type="dataset", revision=self.revision)
+
+    def cached(self) -> Path | None:
+        from huggingface_hub import try_to_load_from_cache
+
+        found = try_to_load_from_cache(self.repo, self.name, revision=self.revision, repo_type="dataset")
+        return Path(found) if isinstance(found, str) else None
+
+    def probe(self) -> None:
+        """Ask once whether the file is served. A download would retry for half a minute first."""
+        from huggingface_hub import get_hf_file_metadata
+
+        with self._explained():
+            get_hf_file_metadata(self.url, timeout=PROBE_SECONDS)
+
+    def download(self) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        with self._explained():
+            cached = self.cached()
+            if cached and COMMIT.fullmatch(self.revision):
+                return cached
+            try:
+                self.probe()
+            except ResourceError:
+                if cached:
+                    return cached
+                raise
+            return Path(hf_hub_download(self.repo, self.name, repo_type="dataset", revision=self.revision))
+
+    @contextmanager
+    def lines(self) -> Iterator[Iterator[str]]:
+        """The file's lines as they arrive, for one too large to download."""
+        from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status
+
+        options: dict[str, Any] = {
+            "headers": build_hf_headers(),
+            "follow_redirects": True,
+            "timeout": READ_SECONDS,
+        }
+        with self._explained(), get_session().stream("GET", self.url, **options) as response:
+            hf_raise_for_status(response)
+            yield _split_lines(response.iter_bytes())
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except HarnessError:
+            raise
+        except Exception as error:  # The client passes on the errors of whichever HTTP library it uses.
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            if status in (400, 401, 403, 404) or isinstance(error, ValueError):
+                raise InputError(
+                    f"The Hub does not serve {self} ({status or error}). Check the name, "
+                    "log in with `hf auth login` if it is private, or use local files (--data DIR)."
+                ) from None
+            cause = (str(error) or type(error).__name__).splitlines()[0]
+            raise ResourceError(
+                f"Cannot fetch {self}: {cause}. Check the connection, or use local files (--data DIR). "
+                "For an offline machine, run with --prefetch on a connected one first."
+            ) from None
+
+
+def _split_lines(blocks: Iterator[bytes]) -> Iterator[str]:
+    # The client's own iter_lines also splits at Unicode line separators, which JSON strings may hold.
+    rest = b""
+    for block in blocks:
+        *lines, rest = (rest + block).split(b"\n")
+        yield from (line.decode(errors="replace") for line in lines)
+    yield rest.decode(errors="replace")
+
+
+def local_path(location: str) -> Path:
+    """A path as it is, or the downloaded copy of an `hf://` URL."""
+    if "://" not in location:
+        return Path(location)
+    match = URL.fullmatch(location)
+    if not match or ".." in location.split("/"):
+        raise InputError(
+            f"Cannot read {location}. Give a local file, or hf://datasets/OWNER/NAME/FILE, "
+            "with @REVISION after NAME to pin it."
+        )
+    return HubFile(match["repo"], match["revision"] or "main", match["name"]).download()
