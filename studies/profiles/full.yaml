@@ -1,0 +1,1 @@
+about: the study as written
