@@ -1,0 +1,17 @@
+"""Statistics, tables, figures and reports, computed from what the store holds."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from analysis.frames import StudyFrames
+
+__all__ = ["load_study"]
+
+
+def load_study(name: str | Path, store: str | Path = "mlruns", profile: str | None = None) -> "StudyFrames":
+    """The latest run of a study, as DataFrames. `name` is the study file's stem or path."""
+    from analysis.finding import find_one
+    from analysis.frames import StudyFrames
+
+    return StudyFrames(find_one(str(name), Path(store), profile).load())

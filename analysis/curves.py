@@ -1,0 +1,49 @@
+"""What was measured while arms trained, lined up across seeds."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import groupby
+
+from analysis.arms import Arm
+from analysis.measures import Measure
+from harness.records import Result
+
+Series = dict[int, list[float]]
+"""Epoch or step -> the value on each seed."""
+
+
+def by_epoch(arm: Arm, measure: Measure, split: str) -> Series:
+    series = defaultdict(list)
+    for result in arm.results:
+        for epoch in result.epochs:
+            if (value := measure.value(epoch.metrics, split)) is not None:
+                series[epoch.number].append(value)
+    return dict(sorted(series.items()))
+
+
+def gap_by_epoch(arm: Arm, measure: Measure) -> Series:
+    """Train minus dev."""
+    series = defaultdict(list)
+    for result in arm.results:
+        for epoch in result.epochs:
+            train, dev = measure.value(epoch.metrics, "train"), measure.value(epoch.metrics, "dev")
+            if train is not None and dev is not None:
+                series[epoch.number].append(train - dev)
+    return dict(sorted(series.items()))
+
+
+def by_step(arm: Arm) -> dict[str, Series]:
+    """Losses and diagnostics, by name."""
+    found: dict[str, Series] = defaultdict(lambda: defaultdict(list))
+    for result in arm.results:
+        for point in (point for epoch in result.epochs for point in epoch.curve):
+            for name, value in point.values.items():
+                found[name][point.step].append(value)
+    return {name: dict(sorted(series.items())) for name, series in found.items()}
+
+
+def stages(result: Result) -> Iterator[tuple[str, int, int]]:
+    """Each stage with its first and last epoch."""
+    for stage, epochs in groupby(result.epochs, key=lambda epoch: epoch.stage):
+        numbers = [epoch.number for epoch in epochs]
+        yield stage, numbers[0], numbers[-1]

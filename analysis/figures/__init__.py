@@ -1,0 +1,1 @@
+"""Figures. Only `picture` may be imported without paying for matplotlib."""

@@ -1,0 +1,102 @@
+"""Predicted against true for regression, and the examples that models get right alone or together."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import seaborn as sns
+
+from analysis.agreement import Agreement, agreement, tolerance
+from analysis.arms import Arm
+from analysis.figures.heatmap import heatmap, names_height, side
+from analysis.figures.picture import Picture
+from analysis.figures.sheet import BLUE, MUTED, SIZE, Sheet, fold, text_height, text_width, tidy
+from analysis.findings import Findings
+from analysis.measures import Measure, task_label
+
+
+def scatter_figure(findings: Findings, arms: list[Arm], task: str, stem: str) -> Iterator[Picture]:
+    first = {arm: next(iter(arm.answers("dev", task).items())) for arm in arms}
+    values = np.concatenate([v for _, a in first.values() for v in (a.examples.labels, a.predictions)])
+    pad = 0.05 * (np.ptp(values) or 1)
+    limits = (values.min() - pad, values.max() + pad)
+    title, names = f"{task_label(task)}: predicted against true", [arm.name for arm in arms]
+    sheet = Sheet(title, findings.source, names, panel=(1.9, 1.9), left=0.55, gap=(0.45, 0.45), right=0.1)
+    for index, (axes, (arm, (seed, answers))) in enumerate(zip(sheet.panels, first.items(), strict=True)):
+        labels, measure = answers.examples.labels, Measure(task, arm.tasks[task].metric)
+        opacity = float(np.clip(10 / np.sqrt(len(labels)), 0.04, 0.8))
+        axes.plot(limits, limits, color=MUTED, lw=0.7, ls=(0, (4, 3)))
+        axes.plot(labels, answers.predictions, "o", color=BLUE, ms=2.8, mew=0, alpha=opacity, rasterized=True)
+        value = arm.runs[seed].metrics.get(measure.key("dev"))
+        text = f"{measure.unit} {'undefined' if value is None else f'{value:.3f}'}, seed {seed}"
+        backing = {"facecolor": "white", "alpha": 0.8, "lw": 0, "pad": 1.5}
+        axes.text(0.04, 0.97, text, transform=axes.transAxes, va="top", size=SIZE - 1, bbox=backing)
+        tidy(axes, "both")
+        axes.set(
+            xlim=limits, ylim=limits, xlabel="True", ylabel="Predicted" if sheet.opens_row(index) else ""
+        )
+    yield sheet.finish(
+        f"scatter-{stem}", "errors", "Each arm's first seed on dev. The dashed line is perfect."
+    )
+
+
+def agreement_figures(findings: Findings, arms: list[Arm]) -> Iterator[Picture]:
+    models = [arm for arm in arms if not arm.info.members]
+    tasks = dict.fromkeys(task for arm in models for task in arm.tasks)
+    found = {task: shared for task in tasks if (shared := agreement(models, task))}
+    if not found:
+        return
+    margins = ""
+    for task, shared in found.items():
+        arm = shared.arms[0]
+        if error := tolerance(arm.tasks[task], arm.answers("dev", task)[shared.seeds[0]].examples.labels):
+            margins += f" For {task_label(task)}, right means within {error:.3g}."
+    yield _only(findings.source, found).finish("only-right", "agreement", f"A mean over seeds.{margins}")
+    yield _overlap(findings.source, found).finish(
+        "overlap", "agreement", f"Dev examples that both get right, of those that either does.{margins}"
+    )
+
+
+def _only(source: str, found: dict[str, Agreement]) -> Sheet:
+    arms = list(dict.fromkeys(arm for shared in found.values() for arm in shared.arms))
+    names = [fold(arm.name, 34) for arm in arms]
+    sheet = Sheet(
+        "Dev examples that only one arm gets right",
+        source,
+        [f"{task_label(task)}, of {shared.right.shape[2]:,}" for task, shared in found.items()],
+        panel=(1.9, len(arms) * (text_height(names) + 0.12)),
+        left=text_width(names) + 0.1,
+        bottom=0.12,
+        gap=(0.25, 0.2),
+    )
+    for index, (axes, shared) in enumerate(zip(sheet.panels, found.values(), strict=True)):
+        bars = axes.barh([arms.index(arm) for arm in shared.arms], shared.only, height=0.62, color=BLUE)
+        digits = 1 if len(shared.seeds) > 1 and shared.only.max() < 100 else 0
+        axes.bar_label(bars, [f"{count:,.{digits}f}" for count in shared.only], padding=3, size=SIZE - 0.5)
+        axes.set(xticks=[], xlim=(0, 1.3 * max(shared.only.max(), 1)), ylim=(len(arms) - 0.5, -0.5))
+        axes.set_yticks(*((range(len(arms)), names) if sheet.opens_row(index) else ([],)))
+        axes.tick_params(length=0)
+        axes.spines["bottom"].set_visible(False)
+    return sheet
+
+
+def _overlap(source: str, found: dict[str, Agreement]) -> Sheet:
+    names = [[fold(arm.name, 34) for arm in shared.arms] for shared in found.values()]
+    same = all(row == names[0] for row in names)
+    size, left = side(max(map(len, names))), max(map(text_width, names)) + 0.1
+    under = max(map(names_height, names)) + 0.05
+    sheet = Sheet(
+        "Overlap of the examples that arms get right",
+        source,
+        [task_label(task) for task in found],
+        panel=(size, size),
+        columns=max(2, int(9 / size)),
+        left=left,
+        bottom=under,
+        gap=(0.3 if same else left + 0.1, under),
+    )
+    colours = sns.color_palette("Blues", as_cmap=True)
+    for index, (axes, shared) in enumerate(zip(sheet.panels, found.values(), strict=True)):
+        values = np.where(np.eye(len(shared.arms)), np.nan, shared.overlap)
+        name_rows = sheet.opens_row(index) or not same
+        heatmap(axes, values, names[index], colours, (0, 1), "{:.0%}".format, name_rows=name_rows)
+    return sheet

@@ -1,0 +1,45 @@
+"""Which figures a study gets."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from analysis.figures.confusion import confusion_figures
+from analysis.figures.errors import agreement_figures, scatter_figure
+from analysis.figures.forest import forest_figure
+from analysis.figures.learning import learning_figures
+from analysis.figures.picture import MOST_ARMS, Picture
+from analysis.figures.search import search_figures
+from analysis.figures.sheet import house_style
+from analysis.findings import Findings
+
+BY_KIND = {"classification": confusion_figures, "regression": scatter_figure}
+
+
+def file_stems(names: Iterable[str]) -> dict[str, str]:
+    """Names that are safe in a file name and distinct, even where letter case is ignored."""
+    stems: dict[str, str] = {}
+    for name in names:
+        stem = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:60] or "task"
+        while stem in stems.values():
+            stem += "_"
+        stems[name] = stem
+    return stems
+
+
+def _figures(findings: Findings) -> Iterator[Picture]:
+    arms = findings.pictured[:MOST_ARMS]
+    yield from forest_figure(findings)
+    if findings.search:
+        yield from search_figures(findings.search, findings.source)
+    yield from learning_figures(findings, arms)
+    for task, stem in file_stems(dict.fromkeys(task for arm in arms for task in arm.tasks)).items():
+        answered = [arm for arm in arms if arm.answers("dev", task)]
+        for kind, draw in BY_KIND.items():
+            if alike := [arm for arm in answered if arm.tasks[task].kind == kind]:
+                yield from draw(findings, alike, task, stem)
+    yield from agreement_figures(findings, arms)
+
+
+def draw_all(findings: Findings) -> list[Picture]:
+    with house_style():
+        return list(_figures(findings))

@@ -1,0 +1,114 @@
+"""Learning curves, the train-dev gap and training losses, each with a band that spans the seeds."""
+
+from collections.abc import Iterator, Mapping
+from statistics import fmean
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from analysis.arms import Arm
+from analysis.curves import Series, by_epoch, by_step, gap_by_epoch, stages
+from analysis.figures.picture import Picture
+from analysis.figures.sheet import MUTED, SIZE, Sheet, arm_colours, text_width, tidy
+from analysis.findings import Findings
+from analysis.measures import task_label
+
+Panels = Mapping[str, Mapping[Arm, Series]]
+PANEL = (2.9, 1.75)
+MOST_MARKERS = 25
+MOST_PANELS = 12
+BANDS = "Lines are means, and bands span the seeds."
+
+
+def learning_figures(findings: Findings, arms: list[Arm]) -> Iterator[Picture]:
+    measures = dict.fromkeys([findings.headline, *findings.measures(arms, "dev")])
+    steps = {arm: by_step(arm) for arm in arms}
+    names = sorted({name for found in steps.values() for name in found}, key=lambda n: ("loss" not in n, n))
+    figures: dict[str, tuple[str, str, Panels]] = {
+        "curves": (
+            "Dev results by epoch",
+            f"{BANDS} A task's curve starts once it has been trained.",
+            {m.label: {arm: by_epoch(arm, m, "dev") for arm in arms} for m in measures},
+        ),
+        "gap": (
+            "Train minus dev, by epoch",
+            f"A gap that widens is overfitting. Train metrics are on a fixed sample. {BANDS}",
+            {m.label: {arm: gap_by_epoch(arm, m) for arm in arms} for m in measures},
+        ),
+        "losses": (
+            "Training, by step",
+            f"Each point is a mean since the point before. {BANDS}",
+            {_curve_label(name): {arm: steps[arm].get(name, {}) for arm in arms} for name in names},
+        ),
+    }
+    for name, (title, caption, panels) in figures.items():
+        filled = [(label, lines) for label, lines in panels.items() if any(lines.values())]
+        if filled:
+            sheet = _draw(title, findings.source, dict(filled[:MOST_PANELS]), by_epochs=name != "losses")
+            yield sheet.finish(name, "learning", caption)
+
+
+def _curve_label(name: str) -> str:
+    kind, _, task = name.partition("/")
+    return f"{task_label(task)} loss" if kind == "loss" and task else name
+
+
+def _draw(title: str, source: str, panels: Panels, by_epochs: bool) -> Sheet:
+    everyone = list(next(iter(panels.values())))
+    colours = dict(zip(everyone, arm_colours(len(everyone)), strict=True))
+    arms = [arm for arm in everyone if any(lines[arm] for lines in panels.values())]
+    plans = {arm: tuple(stages(max(arm.results, key=lambda r: len(r.epochs)))) for arm in arms}
+    shared = len(set(plans.values())) == 1
+    legend: list[tuple[Artist, str]] = [(Line2D([], [], color=colours[arm], lw=2), arm.name) for arm in arms]
+    if by_epochs and not shared and any(len(plan) > 1 for plan in plans.values()):
+        legend.append((Line2D([], [], color=MUTED, marker="D", mfc="white", ms=4, ls=""), "a new stage"))
+    columns = 2 if len(panels) in (2, 4) else 3
+    sheet = Sheet(
+        title, source, list(panels), panel=PANEL, columns=columns, left=0.45, right=0.1, legend=legend
+    )
+    last = max(x for lines in panels.values() for series in lines.values() for x in series)
+    first = min(1, *(x for lines in panels.values() for series in lines.values() for x in series))
+    for axes, lines in zip(sheet.panels, panels.values(), strict=True):
+        for arm in arms:
+            starts = [start for _, start, _ in plans[arm][1:]] if by_epochs and not shared else []
+            _line(axes, lines[arm], colours[arm], starts)
+        tidy(axes, whole_x=True)
+        axes.set_xlabel("Epoch" if by_epochs else "Step")
+        axes.set_xlim((first - 0.5, last + 0.5) if by_epochs else (0, last * 1.02 + 0.5))
+        if by_epochs and shared and len(plans[arms[0]]) > 1:
+            _stage_marks(axes, plans[arms[0]], last)
+    return sheet
+
+
+def _line(axes: Axes, series: Series, colour: Any, stage_starts: list[int]) -> None:
+    xs, means = list(series), [fmean(values) for values in series.values()]
+    low, high = ([pick(values) for values in series.values()] for pick in (min, max))
+    if len(xs) == 1:
+        axes.plot(xs * 2, low + high, color=colour, alpha=0.3, lw=4, solid_capstyle="butt")
+    elif xs:
+        axes.fill_between(xs, low, high, color=colour, alpha=0.16, lw=0)
+    axes.plot(xs, means, color=colour, lw=1.3, marker="o" if len(xs) <= MOST_MARKERS else "", ms=2.6)
+    if marked := [x for x in stage_starts if x in series]:
+        axes.plot(marked, [fmean(series[x]) for x in marked], "D", color=colour, mfc="white", ms=4, zorder=3)
+
+
+def _stage_marks(axes: Axes, plan: tuple[tuple[str, int, int], ...], epochs: int) -> None:
+    """Shade every other stage, and name each at its foot."""
+    for index, (stage, first, last) in enumerate(plan):
+        if index % 2:
+            axes.axvspan(first - 0.5, last + 0.5, color="#f1f3f6", lw=0, zorder=0)
+        upright = text_width([stage], SIZE - 1.5) > PANEL[0] * (last - first + 1) / epochs - 0.05
+        axes.text(
+            (first + last) / 2,
+            0.025,
+            stage,
+            transform=axes.get_xaxis_transform(),
+            rotation=90 if upright else 0,
+            ha="center",
+            va="bottom",
+            size=SIZE - 1.5,
+            color=MUTED,
+            clip_on=True,
+        )

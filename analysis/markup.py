@@ -1,0 +1,25 @@
+"""HTML from templates, with everything escaped."""
+
+from functools import cache
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+GENERATOR = '<meta name="generator" content="ablation-harness">'
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("analysis"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["link"] = lambda name: quote(name, safe="")
+    return environment
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(generator=GENERATOR, **values) + "\n"

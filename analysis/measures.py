@@ -1,0 +1,88 @@
+"""The quantities that a report shows, and their names."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from harness.metrics import CORRELATIONS
+from harness.records import OVERALL, Metrics, TaskInfo
+
+ACRONYMS = frozenset({"sst", "qqp", "sts", "nli", "snli", "mnli", "sick", "cfimdb"})
+METRIC_NAMES = {
+    "macro_f1": "macro-F1",
+    "mcc": "MCC",
+    "pearson": "Pearson",
+    "spearman": "Spearman",
+    "rmse": "RMSE",
+}
+
+
+def task_label(task: str) -> str:
+    return task.upper() if task in ACRONYMS else task
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One task's metric, or the total, on any split."""
+
+    task: str
+    metric: str
+
+    def key(self, split: str) -> str:
+        return f"{split}/{self.task}/{self.metric}"
+
+    def value(self, metrics: Metrics, split: str) -> float | None:
+        """Its value, if it was measured. An undefined correlation counts as 0, as it does in the total."""
+        value = metrics.get(self.key(split))
+        if value is None and self.metric in CORRELATIONS and self.key(split) in metrics:
+            return 0.0
+        return value
+
+    def sign(self, tasks: Mapping[str, TaskInfo]) -> int:
+        """1 if higher is better, else -1."""
+        task = tasks.get(self.task)
+        lower = task.term[0] < 0 if task and task.metric == self.metric else self.metric == "rmse"
+        return -1 if lower else 1
+
+    @property
+    def title(self) -> str:
+        return "Score" if self == TOTAL else task_label(self.task)
+
+    @property
+    def unit(self) -> str:
+        return "" if self == TOTAL else METRIC_NAMES.get(self.metric, self.metric)
+
+    @property
+    def label(self) -> str:
+        return f"{self.title} {self.unit}".strip()
+
+    @property
+    def column(self) -> str:
+        """Its name in CSV files and DataFrames."""
+        return "score" if self == TOTAL else f"{self.task}_{self.metric}"
+
+
+TOTAL = Measure(OVERALL, "score")
+
+
+def parse_key(key: str, tasks: Iterable[str]) -> tuple[str, Measure]:
+    """The split and measure in `<split>/<task>/<metric>`, where either name may hold a slash."""
+    split, _, rest = key.partition("/")
+    known = [task for task in tasks if rest.startswith(f"{task}/")]
+    task = max(known, key=len) if known else rest.partition("/")[0]
+    return split, Measure(task, rest[len(task) + 1 :])
+
+
+def scored_weights(tasks: Mapping[str, TaskInfo]) -> dict[Measure, float]:
+    """How far the total moves for one unit of each scored metric."""
+    total = sum(task.weight for task in tasks.values())
+    return {
+        Measure(name, task.metric): task.weight * task.term[0] / total
+        for name, task in tasks.items()
+        if task.weight > 0
+    }
+
+
+def headline(task_sets: Iterable[Mapping[str, TaskInfo]]) -> Measure:
+    """What arms are judged by: the total or, where only one metric is scored, that metric as it is."""
+    scored = {measure for tasks in task_sets for measure in scored_weights(tasks)}
+    return scored.pop() if len(scored) == 1 else TOTAL

@@ -1,0 +1,52 @@
+"""A study's page: one HTML file that needs no other, and no network."""
+
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+
+from analysis.examples import all_flips
+from analysis.figures.picture import MOST_ARMS, Picture
+from analysis.findings import Findings
+from analysis.markup import render
+from analysis.measures import task_label
+from analysis.settings import as_yaml, show_value
+from analysis.tables.model import Table
+from analysis.tables.search import point_records
+
+SECTIONS = {
+    "differences": "Differences",
+    "search": "Search",
+    "learning": "Learning",
+    "errors": "Errors",
+    "agreement": "Agreement",
+}
+
+
+def render_page(findings: Findings, tables: Sequence[Table], pictures: Sequence[Picture]) -> str:
+    search = findings.search
+    sections = {key: [p for p in pictures if p.section == key] for key in SECTIONS}
+    return render(
+        "study.html.j2",
+        manifest=findings.manifest,
+        tables=tables,
+        sections=[(key, SECTIONS[key], found) for key, found in sections.items() if found],
+        unpictured=[arm.name for arm in findings.pictured[MOST_ARMS:]] if pictures else [],
+        arms=findings.arms,
+        flips=all_flips(findings),
+        search=search,
+        points=point_records(search) if search else [],
+        trials=findings.study.trials,
+        data=list(dict.fromkeys(_data_rows(findings))),
+        hardware=sorted({r.hardware for arm in findings.pictured for r in arm.results} - {""}),
+        as_yaml=as_yaml,
+        embed=lambda png: b64encode(png).decode(),
+        show=show_value,
+    )
+
+
+def _data_rows(findings: Findings) -> Iterator[tuple[str, str, str, str]]:
+    for arm in findings.pictured:
+        for name, task in arm.tasks.items():
+            if task.source or task.rows:
+                rows = ", ".join(f"{count:,} {split}" for split, count in task.rows.items())
+                hashes = ", ".join(f"{split} {digest[:10]}" for split, digest in task.hashes.items())
+                yield task_label(name), task.source, rows, hashes

@@ -1,0 +1,80 @@
+"""Rebuild tables and figures from the store alone: python -m analysis.report [STUDY...]"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from analysis.finding import matching, read_all, with_profile
+from harness.cli import add_out_flag, add_store_flag, run_command
+from harness.errors import InputError
+
+if TYPE_CHECKING:
+    from harness.store.reading import StoredStudy
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m analysis.report",
+        description="Rebuild reports from the store, without training or data files. "
+        "It takes the latest run of each study and lists the others.",
+    )
+    parser.add_argument(
+        "studies", nargs="*", metavar="STUDY", help="a study's name, file or folder (default: every study)"
+    )
+    add_store_flag(parser)
+    add_out_flag(parser)
+    parser.add_argument("--profile", metavar="NAME", help="take the latest run with this profile")
+    parser.add_argument("--run", metavar="ID", help="take this run; the start of its id is enough")
+    return parser
+
+
+def choose(runs: Sequence["StoredStudy"], arguments: argparse.Namespace) -> list["StoredStudy"]:
+    """One run for each report folder."""
+    groups = {given: matching(runs, given) for given in arguments.studies} or {str(arguments.store): runs}
+    wanted = [run for given, found in groups.items() for run in with_profile(found, arguments.profile, given)]
+    if arguments.run:
+        wanted = [run for run in wanted if run.run_id.startswith(arguments.run)]
+        if (count := len({run.run_id for run in wanted})) != 1:
+            raise InputError(
+                f"--run {arguments.run}: {count or 'no'} runs match. Leave --run out to list the runs' ids."
+            )
+    latest: dict[str, StoredStudy] = {}
+    for run in wanted:
+        latest.setdefault(run.manifest.name, run)
+    return [latest[name] for name in sorted(latest)]
+
+
+def describe(run: "StoredStudy") -> str:
+    when, manifest = datetime.fromtimestamp(run.updated_at), run.manifest
+    return f"  {run.run_id}  {when:%Y-%m-%d %H:%M}  {manifest.profile}  {manifest.source}"
+
+
+def report(arguments: argparse.Namespace) -> int:
+    runs = read_all(arguments.store)
+    chosen = choose(runs, arguments)
+
+    from rich.console import Console
+
+    from analysis.tables.terminal import literal
+    from analysis.writing import write_report
+
+    console = Console()
+    for run in chosen:
+        write_report(run.load(), arguments.out, rebuild=True).show(console)
+        if others := [
+            other for other in runs if other.manifest.name == run.manifest.name and other is not run
+        ]:
+            lines = ["From the run:", describe(run), "Other runs (choose with --profile or --run):"]
+            console.print(literal(console, "\n".join([*lines, *map(describe, others)])), soft_wrap=True)
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    return run_command(lambda: report(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

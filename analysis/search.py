@@ -1,0 +1,158 @@
+"""What a search found: its points, the settings that mattered, and the best recipe."""
+
+import json
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+from analysis.arms import ArmReader
+from analysis.measures import TOTAL, Measure, headline, parse_key
+from analysis.settings import as_yaml
+from harness.records import ArmInfo, SearchInfo, State
+
+TOP_POINTS = 5
+FEWEST_FOR_IMPORTANCE = 8
+TOP_SHARE = 0.25
+EVALUATOR = f"Optuna's PED-ANOVA, on the best {TOP_SHARE:.0%} of the complete points"
+
+
+@dataclass(frozen=True)
+class Point:
+    info: ArmInfo
+    state: State
+    values: tuple[float, ...]
+    """The objective on each finished seed."""
+
+    @property
+    def number(self) -> int:
+        return self.info.number or 0
+
+    @property
+    def value(self) -> float:
+        return fmean(self.values)
+
+    @property
+    def usable(self) -> bool:
+        return self.state == "complete" and bool(self.values)
+
+
+@dataclass(frozen=True)
+class Search:
+    info: SearchInfo
+    split: str
+    measure: Measure
+    sign: int
+    """1 if higher is better."""
+    points: list[Point]
+    confirmations: dict[int, Point]
+    """By the number of the point that each repeats."""
+
+    @cached_property
+    def ranked(self) -> list[Point]:
+        """The complete points, best first."""
+        return sorted((p for p in self.points if p.usable), key=lambda p: -self.sign * p.value)
+
+    @cached_property
+    def confirmed(self) -> list[Point]:
+        """The complete confirmations, best first."""
+        usable = (p for p in self.confirmations.values() if p.usable)
+        return sorted(usable, key=lambda p: -self.sign * p.value)
+
+    @cached_property
+    def top(self) -> list[Point]:
+        """The points that the table shows, with the chosen one first."""
+        by_number = {point.number: point for point in self.ranked}
+        repeated = [p.number for p in self.confirmed] + list(self.confirmations)
+        numbers = [number for number in dict.fromkeys(repeated) if number in by_number]
+        return [by_number[n] for n in numbers] if self.confirmed else self.ranked[:TOP_POINTS]
+
+    @property
+    def best(self) -> Point | None:
+        return next(iter(self.confirmed or self.ranked), None)
+
+    @property
+    def label(self) -> str:
+        return f"{self.split} {'score' if self.measure == TOTAL else self.measure.label}"
+
+    @property
+    def best_yaml(self) -> str:
+        if self.best is None:
+            return ""
+        return as_yaml({**self.info.template, "recipe": self.best.info.recipe})
+
+    @cached_property
+    def importance(self) -> dict[str, float]:
+        """Each setting's share, largest first. Empty while there are too few points to say."""
+        return _importance(self)
+
+
+def read_search(reader: ArmReader) -> Search | None:
+    """Points are read from their results alone: thousands of prediction files would take minutes."""
+    manifest = reader.study.manifest
+    if (info := manifest.search) is None:
+        return None
+    tried = [arm for arm in manifest.arms if arm.role == "point"]
+    tasks = next((result.tasks for arm in tried for result in reader.results(arm.name).values()), {})
+    split, measure = parse_key(info.objective, tasks)
+    sign = 1 if info.direction == "maximize" else -1
+    task_sets = (result.tasks for arm in tried for result in reader.results(arm.name).values())
+    if measure == TOTAL and (measure := headline(task_sets)) != TOTAL:
+        sign *= measure.sign(tasks)
+
+    def point(arm: ArmInfo) -> Point:
+        values = (measure.value(result.metrics, split) for result in reader.results(arm.name).values())
+        states = {trial.state for trial in reader.trials[arm.name]} or {"unfinished"}
+        worst_first: tuple[State, ...] = ("failed", "pruned", "unfinished", "complete")
+        state = next(state for state in worst_first if state in states)
+        return Point(arm, state, tuple(value for value in values if value is not None))
+
+    points = sorted(map(point, tried), key=lambda p: p.number)
+    repeats = [point(arm) for arm in manifest.arms if arm.role == "confirmation"]
+    return Search(info, split, measure, sign, points, {p.number: p for p in repeats})
+
+
+def _importance(search: Search) -> dict[str, float]:
+    points = search.ranked
+    if len(points) < FEWEST_FOR_IMPORTANCE or points[0].value == points[-1].value:
+        return {}
+    import optuna
+
+    columns, distributions = {}, {}
+    for key, space in search.info.space.items():
+        values = [point.info.params.get(key) for point in points]
+        if None not in values or isinstance(space, list):
+            columns[key], distributions[key] = _distribution(space, values)
+    varied = {key: found for key, found in distributions.items() if not found.single()}
+    if not varied:
+        return {}
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            study = optuna.create_study(direction="maximize")
+            study.add_trials(
+                optuna.trial.create_trial(
+                    params={key: columns[key][row] for key in varied},
+                    distributions=varied,
+                    value=search.sign * point.value,
+                )
+                for row, point in enumerate(points)
+            )
+            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=TOP_SHARE)
+            shares = optuna.importance.get_param_importances(study, evaluator=evaluator)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+    return {key: float(shares[key]) for key in sorted(varied, key=lambda key: -round(shares[key], 9))}
+
+
+def _distribution(space: Any, values: list[Any]) -> tuple[list[Any], Any]:
+    """Values as Optuna takes them, and a distribution fitted to them: the space may have been edited."""
+    from optuna.distributions import CategoricalDistribution, FloatDistribution
+
+    if isinstance(space, list):
+        names = [json.dumps(value, sort_keys=True) for value in values]
+        return names, CategoricalDistribution(sorted(set(names)))
+    log = bool(space.get("log")) and min(values) > 0
+    return [float(value) for value in values], FloatDistribution(min(values), max(values), log=log)

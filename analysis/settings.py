@@ -1,0 +1,19 @@
+"""Settings as text."""
+
+import json
+from typing import Any
+
+import yaml
+
+
+def show_value(value: Any) -> str:
+    """A setting, much as a study file would spell it."""
+    if isinstance(value, float):
+        return f"{value:.4g}".replace("e-0", "e-")
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def as_yaml(settings: dict[str, Any]) -> str:
+    # Through JSON, so that tuples become lists and shared values get no anchors.
+    plain = json.loads(json.dumps(settings, default=str))
+    return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, default_flow_style=None, width=76)

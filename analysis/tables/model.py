@@ -1,0 +1,65 @@
+"""A table as plain text and numbers. Each format escapes it in its own way."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+Datum = bool | int | float | str | None
+MISSING = "–"
+
+
+class Column(BaseModel, frozen=True):
+    title: str
+    unit: str = ""
+    group: str = ""
+    """A heading over several columns."""
+    numeric: bool = True
+    block: str = ""
+    """Neighbours with the same block stay together when a terminal is too narrow for the whole table."""
+
+    @property
+    def label(self) -> str:
+        return " ".join(filter(None, (self.group, self.title, self.unit)))
+
+
+class Cell(BaseModel, frozen=True):
+    text: str = ""
+    detail: str = ""
+    """What follows in a lighter type: a spread or an interval."""
+    mark: str = ""
+    """A footnote's letter."""
+    tone: Literal["", "best", "better", "worse", "quiet"] = ""
+    data: dict[str, Datum] = {}
+    """The cell unrounded, as columns of a CSV file."""
+
+
+class Table(BaseModel, frozen=True):
+    name: str
+    """The stem of its files."""
+    title: str
+    caption: str
+    source: str
+    """The profile and the data."""
+    columns: list[Column]
+    rows: list[list[Cell]]
+    incomplete: bool = False
+    footnotes: dict[str, str] = {}
+    notes: list[str] = []
+    printed: bool = True
+    """Whether the terminal shows it."""
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title} (incomplete)" if self.incomplete else self.title
+
+    @property
+    def groups(self) -> list[tuple[str, int]]:
+        """Each run of columns under one heading, and its length. Empty if there are no headings."""
+        runs: list[tuple[str, int]] = []
+        for column in self.columns:
+            length = runs.pop()[1] if runs and runs[-1][0] == column.group else 0
+            runs.append((column.group, length + 1))
+        return runs if any(group for group, _ in runs) else []
+
+    def records(self) -> list[dict[str, Datum]]:
+        return [{key: value for cell in row for key, value in cell.data.items()} for row in self.rows]
