@@ -74,7 +74,7 @@ def _worksheets(path: Path) -> dict[str, list[Row]]:
                 # Some writers record a wrong size, which would cut the table short.
                 worksheet.reset_dimensions()
                 grid = ([unescape(cell(value)) for value in row] for row in worksheet.values)
-                rows = [(number, cells) for number, cells in enumerate(grid, 1) if filled(cells)]
+                rows = [(number, _trimmed(cells)) for number, cells in enumerate(grid, 1) if filled(cells)]
                 width = max((len(cells) for _, cells in rows), default=0)
                 sheets[worksheet.title] = [(n, cells + [""] * (width - len(cells))) for n, cells in rows]
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise.
@@ -83,6 +83,11 @@ def _worksheets(path: Path) -> dict[str, list[Row]]:
             "Save it as .xlsx or CSV; if it is a zip archive, unpack it."
         ) from None
     return sheets
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    """Without the empty cells at its end: formatting alone can stretch a row to the sheet's edge."""
+    return cells[: max(index for index, text in enumerate(cells) if text.strip()) + 1]
 
 
 def _choose_sheet(path: Path, sheets: dict[str, list[Row]], wanted: str | None) -> str:

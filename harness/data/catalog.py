@@ -39,8 +39,8 @@ class Entry:
     """Each class's place among the five sentiments; empty for scores; None if it cannot be `extra`."""
 
 
-def _course(stem: str, *, test: bool = True) -> Layout:
-    splits = {"train": "train", "dev": "dev"} | ({"test": "test-student"} if test else {})
+def _course(stem: str) -> Layout:
+    splits = {"train": "train", "dev": "dev", "test": "test-student"}
     return Layout({split: (f"{stem}-{name}.csv",) for split, name in splits.items()})
 
 

@@ -49,8 +49,7 @@ class _Chooser:
         self.path, self.sheet = path, sheet
         self.plain = [names.plain(name) for name in sheet.names]
         # Spread over the file, which may be sorted by label.
-        rows = np.unique(np.linspace(0, len(sheet.lines) - 1, SAMPLE_ROWS).astype(int)).tolist()
-        self.rows = rows
+        self.rows = np.unique(np.linspace(0, len(sheet.lines) - 1, SAMPLE_ROWS).astype(int)).tolist()
         self.samples: dict[int, list[str]] = {}
 
     def sample(self, index: int) -> list[str]:
@@ -111,6 +110,12 @@ class _Chooser:
         words = fmean(len(cell.split()) + sum(char >= "\u2e80" for char in cell[:20]) / 2 for cell in cells)
         return words > 4 or (words > 2 and 2 * len(set(cells)) > len(cells))
 
+    def is_words(self, index: int) -> bool:
+        """Whether a column could be texts of a word or two: varied, and neither numbers nor ids."""
+        cells = self.sample(index)
+        varied = 2 * len(set(cells)) > len(cells)
+        return varied and not self.is_numeric(index) and self.plain[index] not in names.IDS
+
     def is_id(self, index: int) -> bool:
         """Whether a column names or counts the rows."""
         name, cells = self.sheet.names[index], self.sample(index)
@@ -128,23 +133,16 @@ class _Chooser:
         return 2 * sum(map(looks_numeric, cells)) > len(cells)
 
     def texts(self, free: Sequence[int], number: int | None) -> list[int]:
+        available = {self.plain[index]: index for index in reversed(free)}
         for pair in names.PAIRS:
-            if all(name in self.plain for name in pair) and set(
-                found := [*map(self.plain.index, pair)]
-            ) <= set(free):
-                return found
+            if all(name in available for name in pair):
+                return [available[name] for name in pair]
         if number != 2 and (single := self.by_name(names.TEXTS, free, "text")) is not None:
             return [single]
         prose = [index for index in free if self.is_prose(index)]
+        prose.sort(key=lambda index: self.plain[index] != "title")
         if not prose:
-            # Single words, or a few texts that repeat: the most varied column that is not a number or an id.
-            words = [
-                i
-                for i in free
-                if self.sample(i) and not self.is_numeric(i) and self.plain[i] not in names.IDS
-            ]
-            varied = [i for i in words if 2 * len(set(self.sample(i))) > len(self.sample(i))]
-            prose = varied or words
+            prose = [index for index in free if self.is_words(index)]
             if len(prose) > (number or 1):
                 raise self.ambiguous("text", prose)
         if not prose:

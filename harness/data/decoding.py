@@ -59,7 +59,7 @@ def text_file(path: Path, charset: str | None) -> tuple[TextFile, list[str]]:
         start = file.read(4096)
     marked = next((name for mark, name in BYTE_ORDER_MARKS.items() if start.startswith(mark)), None)
     known = charset or marked
-    if not known and b"\0" in start:
+    if not known and start.count(b"\0") > 4:
         raise InputError(
             f"{path} is not a text, Parquet or .xlsx file. Save it as one of those, "
             f"or if it is UTF-16 with no byte-order mark, set {setting('format.charset')} to utf-16-le."

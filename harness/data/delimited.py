@@ -9,6 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
+import numpy as np
+import pyarrow.compute as pc
+
 from harness.data import names
 from harness.data.decoding import MAX_FIELD_CHARACTERS, TextFile
 from harness.data.header import (
@@ -41,29 +44,33 @@ def read_delimited(file: TextFile, format: FileFormat, hints: Sequence[str]) -> 
     start = list(islice(file.lines(), SAMPLE_ROWS))
     separator = _named_separator(format.separator) or _find_separator(file, start, hints)
     failures: list[RowError] = []
-    partial: list[tuple[Sheet, list[int]]] = []
+    readings: list[tuple[Sheet, list[int], Dialect]] = []
     for dialect in _dialects(separator, start, format.quoting):
+        fallback = dialect.quote is None and format.quoting is None
         try:
             sheet, short = _read(file, dialect, format.header, hints)
         except RowError as error:
-            failures.append(error)
+            # Plain-text quotes are common only with tabs. Elsewhere the quoted reading's error is the cause.
+            if not fallback or separator == "\t":
+                failures.append(error)
             continue
-        if dialect.quote is None and format.quoting is None:
-            if _was_quoted(sheet):
-                continue
-            sheet.notes.append("quotes are read as plain text; 'format.quoting' overrides that.")
+        if fallback and (_was_quoted(sheet) or (short and separator != "\t")):
+            continue
+        readings.append((sheet, short, dialect))
         if not short:
-            if dialect.quote and format.quoting is None:
-                _refuse_swallowed_rows(file, dialect, sheet)
-            return sheet
-        partial.append((sheet, short))
-    if not partial or (failures and separator != "\t"):
+            break
+    if not readings:
         raise max(failures, key=lambda error: error.line)
-    sheet, short = min(partial, key=lambda reading: len(reading[1]))
-    sheet.notes.append(
-        f"{count(len(short), 'row')} with too few fields (line {listing(short)}); "
-        "the last columns are read as empty there."
-    )
+    sheet, short, dialect = min(readings, key=lambda reading: len(reading[1]))
+    if format.quoting is None and dialect.quote:
+        _refuse_swallowed_rows(file, dialect, sheet)
+    elif format.quoting is None:
+        sheet.notes.append("quotes are read as plain text; 'format.quoting' overrides that.")
+    if short:
+        sheet.notes.append(
+            f"{count(len(short), 'row')} with too few fields (line {listing(short)}); "
+            "the last columns are read as empty there."
+        )
     return sheet
 
 
@@ -173,18 +180,17 @@ def _was_quoted(literal: Sheet) -> bool:
 
 def _refuse_swallowed_rows(file: TextFile, dialect: Dialect, sheet: Sheet) -> None:
     """Stop if a quoted field spans lines that would each be a whole row with plain-text quotes."""
-    width, lines = len(sheet.names), sheet.lines
-    if width == 1 or not len(lines):
+    spans = np.any([pc.match_substring(column, "\n").to_numpy() for column in sheet.columns], axis=0)
+    # One column under a header is a CSV file. With no header it may be plain lines of text.
+    if not spans.any() or (len(sheet.names) == 1 and sheet.names != ["1"]):
         return
     whole = 0
-    for line in islice(file.lines(), int(lines[0]) - 1, None):
+    for line in islice(file.lines(), int(sheet.lines[0]) - 1, None):
         if line.replace(dialect.separator, "").strip():
-            if line.count(dialect.separator) != width - 1:
+            if line.count(dialect.separator) != len(sheet.names) - 1:
                 return
             whole += 1
-    spans = (number for number, cells in _rows(file, file.lines(), dialect) if "\n" in "".join(cells))
-    if whole > len(lines) and (number := next(spans, None)):
-        raise InputError(
-            f"{file.path}, line {number}: the file has {len(lines):,} rows if quotes enclose fields, "
-            f"and {whole:,} if they are plain text. Set {setting('format.quoting')} to true or false."
-        )
+    raise InputError(
+        f"{file.path}, line {sheet.lines[spans][0]}: the file has {count(len(spans), 'row')} if quotes "
+        f"enclose fields, and {whole:,} if they do not. Set {setting('format.quoting')} to true or false."
+    )

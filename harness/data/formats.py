@@ -19,6 +19,7 @@ from harness.spec.task import FileFormat
 SIGNATURES = {b"PAR1\x15": "parquet", b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel"}
 RECORD_READERS = {"json": read_json, "jsonl": read_jsonl, "fasttext": read_fasttext}
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*($|\[|")')
+JSON_LINES = (".jsonl", ".ndjson")
 GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
 
 
@@ -35,7 +36,8 @@ def read_sheet(path: Path, format: FileFormat, hints: Sequence[str] = ()) -> She
 def _read(path: Path, format: FileFormat, hints: Sequence[str]) -> Sheet:
     with open_bytes(path) as stream:
         start = stream.read(8)
-    kind = format.type or next((kind for mark, kind in SIGNATURES.items() if start.startswith(mark)), None)
+    signed = (name for mark, name in SIGNATURES.items() if start.startswith(mark))
+    kind: str = format.type or next(signed, "")
     if kind == "parquet":
         return read_parquet(path)
     if kind == "excel":
@@ -50,20 +52,20 @@ def _read(path: Path, format: FileFormat, hints: Sequence[str]) -> Sheet:
 def _text_type(file: TextFile) -> str:
     with file.open() as stream:
         start = stream.read(1 << 16).lstrip("\ufeff \t\n")
-    if JSON_START.match(start) or (start.startswith(("{", "[")) and ".json" in file.path.name.lower()):
+    # Broken JSON would pass for a column of texts, so here the extension counts too.
+    if JSON_START.match(start) or (start and _suffix(file.path) in (".json", *JSON_LINES)):
         return "jsonl" if _has_record_per_line(file, start) else "json"
     lines = [line for line in start.split("\n")[:20] if line.strip()]
-    return (
-        "fasttext"
-        if 2 * sum(line.startswith("__label__") for line in lines) > len(lines)
-        or (lines and all(FASTTEXT_LABEL.search(line) for line in lines))
-        else "csv"
-    )
+    return "fasttext" if 2 * len(list(filter(FASTTEXT_LABEL.search, lines))) > len(lines) else "csv"
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _has_record_per_line(file: TextFile, start: str) -> bool:
     # A whole document on one line may be longer than a line is allowed to be.
-    if "\n" not in start and not {".jsonl", ".ndjson"} & set(file.path.suffixes):
+    if "\n" not in start and _suffix(file.path) not in JSON_LINES:
         return False
     lines = list(islice(filter(str.strip, file.lines()), 2))
     try:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -77,7 +78,7 @@ def to_number(text: str, decimal: str = ".") -> float | None:
 def class_key(spelling: str, number: float | None) -> str:
     """What makes two labels one class: `1` is `1.0`, and `Yes` is `yes`."""
     if number is None:
-        return spelling.casefold()
+        return unicodedata.normalize("NFKC", spelling).casefold()
     return str(int(number)) if number.is_integer() else repr(number)
 
 

@@ -1,6 +1,7 @@
 """Counts the dev examples that training has seen, ignoring case, punctuation and the order of a pair."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from harness.data.examples import Examples
@@ -24,8 +25,10 @@ def _rows(examples: Examples) -> Iterator[tuple[str, ...]]:
         yield from zip(*columns, strict=True)
 
 
-def count_overlap(train: Examples, dev: Examples) -> int:
-    keys = [tuple(sorted(map(bare, row))) for row in _rows(dev)]
+def count_overlap(train: Examples, dev: Examples) -> tuple[int, int]:
+    """How many different dev examples are in `train`, and how many dev rows hold them."""
+    keys = Counter(tuple(sorted(map(bare, row))) for row in _rows(dev))
     texts = {text for key in keys for text in key}
-    seen = {tuple(sorted(map(bare, row))) for row in _rows(train) if bare(row[0]) in texts}
-    return sum(key in seen for key in keys)
+    candidates = (tuple(sorted(map(bare, row))) for row in _rows(train) if bare(row[0]) in texts)
+    shared = {key for key in candidates if key in keys}
+    return len(shared), sum(keys[key] for key in shared)

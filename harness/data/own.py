@@ -20,7 +20,7 @@ from harness.spec.task import Task
 
 @dataclass
 class Classes:
-    """The classes met so far, in order: key -> name, and key -> the label as first written."""
+    """The classes met so far, in order: key -> name, and key -> the label as the file writes it."""
 
     names: dict[str, str] = field(default_factory=dict)
     values: dict[str, str] = field(default_factory=dict)
@@ -28,9 +28,14 @@ class Classes:
     def add(self, reading: Reading) -> list[str]:
         """Give each label of a file a class, and return the keys of the new ones."""
         labels, new = reading.labels, []
-        for code in sorted(
-            labels.used, key=lambda c: (labels.numbers[c] is None, labels.numbers[c], labels.key(c))
-        ):
+        rows = np.bincount(labels.codes)
+
+        def order(code: int) -> tuple[bool, float, str, int]:
+            """Numbers by value, then words; of a class's spellings, the commonest first."""
+            number = labels.numbers[code]
+            return number is None, number or 0.0, labels.key(code), -rows[code]
+
+        for code in sorted(labels.used, key=order):
             key, spelling = labels.key(code), labels.spellings[code]
             self.values.setdefault(key, spelling)
             if key not in self.names:
@@ -56,16 +61,21 @@ def values_of(reading: Reading) -> NDArray[np.float64]:
     return reading.labels.per_row(reading.labels.numbers.__getitem__)
 
 
-def spelling_notes(reading: Reading) -> list[str]:
-    labels = reading.labels
-    groups: dict[str, list[str]] = {}
+def class_notes(reading: Reading) -> list[str]:
+    """Point out labels that are nearly the same, merged or not, and a -1 that may mean no label."""
+    labels, notes = reading.labels, []
+    groups: dict[str, list[int]] = {}
     for code in labels.used:
         if labels.numbers[code] is None:
-            groups.setdefault(labels.key(code), []).append(labels.spellings[code])
-    merged = [" = ".join(map(quote, group)) for group in groups.values() if len(group) > 1]
-    return [
-        f"{reading.path.name}: labels that differ only in case are one class ({listing(merged)})."
-    ] * bool(merged)
+            groups.setdefault(labels.key(code).rstrip(".,;:!"), []).append(code)
+    for codes in groups.values():
+        if len(codes) > 1:
+            verdict = "one class" if len(set(map(labels.key, codes))) == 1 else "different classes"
+            spellings = listing(quote(labels.spellings[code]) for code in codes)
+            notes.append(f"{reading.path.name}: the labels {spellings} are read as {verdict}.")
+    if -1 in labels.numbers and 2 in labels.numbers and -2 not in labels.numbers:
+        notes.append(f"{reading.path.name}: -1 is read as a class. If it means no label, empty those cells.")
+    return notes
 
 
 def load_own(task: Task) -> TaskData:
@@ -83,7 +93,7 @@ def load_own(task: Task) -> TaskData:
         elif classes:
             classes.add(reading)
             labels = classes.indices(reading)
-            notes += spelling_notes(reading)
+            notes += class_notes(reading)
         else:
             labels = values_of(reading)
         splits[split], remarks = reading.examples(labels, keep_all=split == "test")

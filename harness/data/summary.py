@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.data.columns import Wanted
 from harness.data.hub import local_path
-from harness.data.own import Classes, kind_of, spelling_notes, values_of
+from harness.data.own import Classes, kind_of, class_notes, values_of
 from harness.data.reading import read_file
 from harness.data.source import Kind
 from harness.data.wording import listing, quote
@@ -41,9 +41,11 @@ def summarise(
         "label_column": reading.label_column,
         "kind": kind,
         "labels": dict(zip(names, counts, strict=True)) if names else None,
-        "range": [examples.labels.min(), examples.labels.max()] if kind == "regression" else None,
+        "range": [float(examples.labels.min()), float(examples.labels.max())]
+        if kind == "regression"
+        else None,
         "head": head,
-        "notes": notes + spelling_notes(reading),
+        "notes": notes + (class_notes(reading) if names else []),
     }
 
 

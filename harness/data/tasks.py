@@ -126,10 +126,10 @@ def _with_extra(data: TaskData, extra: str, source: DataSource, sizes: Mapping[s
 
 
 def _overlap_notes(name: str, splits: Mapping[str, Examples]) -> list[str]:
-    shared = count_overlap(splits["train"], splits["dev"]) if "dev" in splits else 0
+    shared, rows = count_overlap(splits["train"], splits["dev"]) if "dev" in splits else (0, 0)
     if not shared:
         return []
     return [
-        f"{name}: {shared:,} of {len(splits['dev']):,} dev examples overlap with the training data "
-        "(ignoring case, punctuation and pair order)."
+        f"{name}: overlap of {count(shared, 'example')} between training and dev, ignoring case, "
+        f"punctuation and pair order ({rows:,} of {len(splits['dev']):,} dev rows)."
     ]
