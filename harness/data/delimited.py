@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from harness.data import names
 from harness.data.decoding import MAX_FIELD_CHARACTERS, TextFile
 from harness.data.header import (
+    MAX_TITLE_ROWS,
     SAMPLE_ROWS,
     RowError,
     find_header,
@@ -122,11 +123,7 @@ def _named_separator(named: str | None) -> str | None:
 
 def _find_separator(file: TextFile, start: Sequence[str], hints: Sequence[str]) -> str:
     """The separator that reveals a familiar header, or else gives the most rows the same width."""
-    first = next((line for line in start if line.strip()), "")
-    if (
-        names.plain(first) in names.TEXT_NAMES | set(map(names.plain, hints))
-        and first.strip(' "\n').isalnum()
-    ):
+    if _heads_one_column(start, hints):
         return ONE_COLUMN
     best, best_score = ONE_COLUMN, (False, 0.7)
     for separator in SEPARATORS:
@@ -138,6 +135,15 @@ def _find_separator(file: TextFile, start: Sequence[str], hints: Sequence[str]) 
             if score > best_score:
                 best, best_score = separator, score
     return best
+
+
+def _heads_one_column(start: Sequence[str], hints: Sequence[str]) -> bool:
+    """Whether the first line is just a text column's name, and not a title above a wider header."""
+    first, *rest = [line.strip(' "\n') for line in start[:MAX_TITLE_ROWS] if line.strip()] or [""]
+    if not first.isalnum() or names.plain(first) not in {*names.TEXT_NAMES, *map(names.plain, hints)}:
+        return False
+    rows = (line.split(separator) for line in rest for separator in SEPARATORS)
+    return all(len(names.KNOWN.intersection(map(names.plain, cells))) < 2 for cells in rows)
 
 
 def _fit(sample: Sequence[Row], hints: Sequence[str]) -> tuple[bool, float]:

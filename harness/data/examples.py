@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 TEXT_COLUMNS = ("text_a", "text_b")
-Strings = pa.ChunkedArray | pa.Array | Sequence[str]
+Strings: TypeAlias = pa.ChunkedArray | pa.Array | Sequence[str]
 
 
 @dataclass(frozen=True)

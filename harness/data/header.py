@@ -66,13 +66,30 @@ def find_header(path: Path, sample: Sequence[Row], wanted: bool | None, hints: I
         raise InputError(f"{path} is past the limit of {MAX_COLUMNS:,} columns. Put each example in a row.")
     index = None if wanted is False else named_header(sample, hints)
     if index is None:
-        # A header may leave an index column unnamed.
-        full = usual(filled(cells) for _, cells in sample)
-        index = next(i for i, (_, cells) in enumerate(sample) if filled(cells) >= max(min(2, full), full - 1))
+        index = _first_table_row(sample)
         if not (_is_header(path, sample, index) if wanted is None else wanted):
             return Header([str(number + 1) for number in range(width)], 0, [])
     line, cells = sample[index]
     return Header([cell.strip() for cell in cells], line, [line for line, _ in sample[:index]])
+
+
+def _first_table_row(sample: Sequence[Row]) -> int:
+    full = usual(filled(cells) for _, cells in sample)
+    # A header may leave an index column unnamed.
+    wide = [index for index, (_, cells) in enumerate(sample) if filled(cells) >= max(min(2, full), full - 1)]
+    # A title can be as wide as the table. Then the gap below it gives it away.
+    lines = [line for line, _ in sample]
+    for index in wide[1:MAX_TITLE_ROWS]:
+        if _recurs(sample, index - 1):
+            break
+        after_gap = lines[index - 1] + 1 < lines[index] and lines[index] + 1 in lines
+        if after_gap and full > 1 and _like_names(sample[index][1]) and not _is_data(sample, index):
+            return index
+    return wide[0]
+
+
+def _like_names(cells: Sequence[str]) -> bool:
+    return all(len(cell.split()) <= 3 and not cell.rstrip().endswith((".", "!", "?")) for cell in cells)
 
 
 def _below(sample: Sequence[Row], index: int, column: int) -> list[str]:
@@ -81,12 +98,14 @@ def _below(sample: Sequence[Row], index: int, column: int) -> list[str]:
     return [cell for cell in cells if cell]
 
 
+def _recurs(sample: Sequence[Row], index: int) -> bool:
+    """Whether a row holds a value that comes again further down its column, as labels do."""
+    cells = sample[index][1][:50]
+    return any(cell.strip() in _below(sample, index, column) for column, cell in enumerate(cells))
+
+
 def _is_data(sample: Sequence[Row], index: int) -> bool:
-    """Whether a row holds a number, or a value that comes again further down its column."""
-    return any(
-        looks_numeric(cell) or cell.strip() in _below(sample, index, column)
-        for column, cell in enumerate(sample[index][1][:50])
-    )
+    return any(map(looks_numeric, sample[index][1])) or _recurs(sample, index)
 
 
 def _is_header(path: Path, sample: Sequence[Row], index: int) -> bool:
@@ -100,11 +119,10 @@ def _is_header(path: Path, sample: Sequence[Row], index: int) -> bool:
     columns = [_below(sample, index, column) for column, cell in enumerate(cells) if cell not in ("", "-")]
     if any(column and all(map(looks_numeric, column)) for column in columns):
         return True
-    short = all(len(cell.split()) <= 3 and not cell.endswith((".", "!", "?")) for cell in cells)
     if len(cells) == 1 and len(cells[0].split()) > 1:
         return False
     # With labels that are words, a header shows only in that the rest of its column repeats itself.
-    if short and any(2 * len(set(column)) <= len(column) != 0 for column in columns):
+    if _like_names(cells) and any(2 * len(set(column)) <= len(column) != 0 for column in columns):
         return True
     raise InputError(
         f"{path}, line {line}: cannot tell whether {listing(map(quote, cells))} names the columns "
