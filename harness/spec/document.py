@@ -115,7 +115,9 @@ class _Builder:
             if isinstance(event, yaml.NodeEvent):
                 built = self.build(event, 1)
                 if seen and built is not None:
-                    raise InputError(f"{self.place(event)}: a second document starts here. Keep one to a file.")
+                    raise InputError(
+                        f"{self.place(event)}: a second document starts here. Keep one to a file."
+                    )
                 if built is not None:
                     value, seen = built, True
         return value

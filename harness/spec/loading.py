@@ -65,7 +65,9 @@ class Study:
 
     @property
     def baseline(self) -> str | None:
-        return self.file.baseline or next((arm.name for arm in self.arms.values() if not arm.keys.ensemble), None)
+        return self.file.baseline or next(
+            (arm.name for arm in self.arms.values() if not arm.keys.ensemble), None
+        )
 
     def versus(self, arm: Arm) -> str | None:
         other = arm.keys.versus or self.baseline
@@ -101,11 +103,13 @@ def find_studies(names: list[str]) -> list[Path]:
     for name in names:
         path = next((item for item in (Path(name), PACKAGED / name) if item.exists()), None)
         if path is None:
-            shipped = [
-                str(item.relative_to(PACKAGED)) for item in sorted(PACKAGED.glob("*/*.yaml"))
-            ]
-            raise InputError(f"{name}: no such study, here or among the packaged ones. {suggest(name, shipped)}")
-        files = sorted(item for item in path.iterdir() if item.suffix in SUFFIXES) if path.is_dir() else [path]
+            shipped = [str(item.relative_to(PACKAGED)) for item in sorted(PACKAGED.glob("*/*.yaml"))]
+            raise InputError(
+                f"{name}: no such study, here or among the packaged ones. {suggest(name, shipped)}"
+            )
+        files = (
+            sorted(item for item in path.iterdir() if item.suffix in SUFFIXES) if path.is_dir() else [path]
+        )
         if not files:
             raise InputError(f"{name}: this folder holds no .yaml study.")
         found += files
@@ -155,7 +159,9 @@ def build_study(
             study.arms[str(label)] = replace(variant, keys=keys)
     if file.baseline is not None and file.baseline not in study.arms:
         place = where(own_key(document, "baseline"))
-        raise InputError(f"{place}baseline: no arm is named '{file.baseline}'. {suggest(file.baseline, written)}")
+        raise InputError(
+            f"{place}baseline: no arm is named '{file.baseline}'. {suggest(file.baseline, written)}"
+        )
     _check_space(study)
     return study
 
@@ -219,7 +225,9 @@ def _check_arm(
     if changes or keys.recipe or keys.versus:
         stray = next(iter(changes), "recipe" if keys.recipe else "versus")
         raise InputError(f"{place}an ensemble only combines its members. Remove '{stray}'.")
-    if len(set(keys.ensemble)) < len(keys.ensemble) or any("ensemble" in arms[item] for item in keys.ensemble):
+    if len(set(keys.ensemble)) < len(keys.ensemble) or any(
+        "ensemble" in arms[item] for item in keys.ensemble
+    ):
         raise InputError(f"{place}an ensemble's members must be distinct arms that train.")
 
 

@@ -59,7 +59,9 @@ def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> dict[str, tuple[Any, Any]]:
+def differences(
+    old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
+) -> dict[str, tuple[Any, Any]]:
     """Dotted key -> (old, new). A block that only one side has is one difference."""
     found: dict[str, tuple[Any, Any]] = {}
     for key in dict.fromkeys((*old, *new)):

@@ -84,7 +84,9 @@ class Scaler:
         limits = task.limit.model_dump()
         for split, cap in self.profile.rows.get(task.dataset or "own", {}).items():
             written = {
-                getattr(recipe.tasks[name].limit, split, None) for recipe in self.recipes if name in recipe.tasks
+                getattr(recipe.tasks[name].limit, split, None)
+                for recipe in self.recipes
+                if name in recipe.tasks
             }
             if len(written) > 1 and limits.get(split):
                 room = cap / 2 if None in written else cap

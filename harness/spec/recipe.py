@@ -88,9 +88,7 @@ def _both_rates(value: object) -> object:
     return {"encoder": value, "head": value} if isinstance(value, int | float) else value
 
 
-DropoutSetting = Annotated[
-    Dropout, BeforeValidator(_both_rates, json_schema_input_type=Dropout | float)
-]
+DropoutSetting = Annotated[Dropout, BeforeValidator(_both_rates, json_schema_input_type=Dropout | float)]
 
 
 class Stage(Settings):
@@ -199,7 +197,8 @@ class Recipe(Settings):
         sizes = dict.fromkeys(tasks, DEFAULT_BATCH_SIZE)
         for setting in (self.batch_size, stage.batch_size or {}):
             sizes = {
-                task: setting if isinstance(setting, int) else setting.get(task, sizes[task]) for task in tasks
+                task: setting if isinstance(setting, int) else setting.get(task, sizes[task])
+                for task in tasks
             }
         blocks = {
             name: getattr(self, name).model_copy(update=getattr(stage, name).model_dump(exclude_unset=True))

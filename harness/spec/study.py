@@ -117,7 +117,9 @@ class StudyFile(Settings):
         if isinstance(self.seeds, tuple) and len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: a seed is listed twice. Keep only one")
         if not self.trainer and (self.objective or self.direction):
-            raise ValueError("'objective' and 'direction' go with 'trainer'. For a search, use search.objective")
+            raise ValueError(
+                "'objective' and 'direction' go with 'trainer'. For a search, use search.objective"
+            )
         if not self.trainer and not self.recipe:
             raise ValueError("recipe: this key is required. Give a recipe, or the path of one")
         return self

@@ -18,7 +18,9 @@ def validate(model: type[Model], document: dict[str, Any], origin: str, context:
     except ValidationError as failure:
         by_key: dict[str, str] = {}
         # A union fails once for each of its forms: the most specific complaint is the useful one.
-        for error in sorted(failure.errors(), key=lambda error: (-len(error["loc"]), "_type" in error["type"])):
+        for error in sorted(
+            failure.errors(), key=lambda error: (-len(error["loc"]), "_type" in error["type"])
+        ):
             place, names = _locate(document, error["loc"], missing=error["type"] == "missing")
             dotted = ".".join(names)
             if not any(key == dotted or key.startswith(f"{dotted}.") for key in by_key):

@@ -1,0 +1,56 @@
+"""Show the space that the store takes, and free it. Results and reports never depend on what this deletes."""
+
+import argparse
+import sys
+
+from harness.cli import add_store_flag, run_command
+from harness.errors import InputError
+
+KINDS = {
+    "branches": ("branch", "stage ends, from which a new arm or a longer run can start"),
+    "models": ("model", "finished trials' selected weights, for harness.predict"),
+    "unfinished": ("unfinished", "where interrupted or failed trials resume"),
+}
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from harness.driver import retention
+    from harness.store.folder import sole_driver, store_id
+    from harness.training.ledger import Ledger
+
+    if store_id(arguments.store) is None:
+        raise InputError(f"There is no store in {arguments.store}. Name it with --store.")
+    ledger = Ledger(arguments.store)
+    if arguments.free:
+        kinds = [kind for name, (kind, _) in KINDS.items() if {name, "all"} & set(arguments.free)]
+        with sole_driver(arguments.store):
+            retention.sweep(ledger)
+            gone = retention.evict(ledger, kinds, float("inf"))
+        print(f"Freed {sum(kept.size for kept in gone) / retention.GB:.2f} GB.")
+    kept = retention.inventory(ledger)
+    rows = [
+        (name, sum(item.size for item in kept if item.kind == kind), about)
+        for name, (kind, about) in KINDS.items()
+    ]
+    rest = [
+        path for path in ledger.root.rglob("*") if path.is_file() and ledger.checkpoints not in path.parents
+    ]
+    rows.append(
+        ("records", sum(path.stat().st_size for path in rest), "results, predictions, tokens and databases")
+    )
+    rows.append(("free", retention.free_bytes(ledger), "on this disk"))
+    for name, size, about in rows:
+        print(f"{name:<11}{size / retention.GB:8.2f} GB  {about}")
+    return 0
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m harness.disk", description=__doc__)
+    add_store_flag(parser)
+    parser.add_argument("--free", nargs="+", choices=[*KINDS, "all"], help="delete these kinds of checkpoint")
+    arguments = parser.parse_args(argv)
+    return run_command(lambda: _run(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

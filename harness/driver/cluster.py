@@ -1,0 +1,102 @@
+"""Run jobs on a Ray cluster. Ray only places them: the driver retries, from the last checkpoint."""
+
+import logging
+import math
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from harness.driver.executors import share_machine
+from harness.driver.options import Options
+from harness.errors import InputError, ResourceError
+from harness.store.folder import store_id
+from harness.training.hardware import Hardware, probe_hardware
+from harness.training.job import Job, Outcome
+from harness.training.worker import run_job
+
+PROBE_SECONDS = 120
+
+
+def _run(job: str) -> str:
+    return run_job(Job.model_validate_json(job)).model_dump_json()
+
+
+def _look(store: Path) -> tuple[str | None, bool]:
+    return store_id(store), probe_hardware().bf16
+
+
+class RayExecutor:
+    def __init__(self, options: Options) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        try:
+            import ray
+        except ImportError:
+            raise InputError(
+                "--ray needs Ray. Install this package with its extra: pip install '.[ray]'"
+            ) from None
+        self.ray, self.options = ray, options
+        self._ours = not ray.is_initialized()
+        try:
+            if self._ours:
+                ray.init(options.ray, logging_level=logging.ERROR)
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            raise ResourceError(f"Could not join the Ray cluster at {options.ray}: {error}") from None
+        self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        self.hardware = self._probe()
+        self.slots = self.threads = 1
+        self._share = 0.0
+        self._running: dict[Any, str] = {}
+
+    def _probe(self) -> Hardware:
+        cores, memory, gpus = (
+            int(sum(node.get(name, 0) for node in self._nodes)) for name in ("CPU", "memory", "GPU")
+        )
+        # Ray would wait forever for a request that no node can meet.
+        if not cores:
+            raise ResourceError("The Ray cluster has no node with a CPU to spare. Start its workers first.")
+        store = self.options.store.resolve()
+        look = self.ray.remote(_look).options(num_cpus=0, num_gpus=0.01 if gpus else 0)
+        try:
+            seen, bf16 = self.ray.get(look.remote(store), timeout=PROBE_SECONDS)
+        except self.ray.exceptions.RayError as error:
+            raise ResourceError(
+                f"A Ray worker could not run the harness ({str(error).strip().splitlines()[-1]}). Install the "
+                "same release on every node, and check that the cluster has room."
+            ) from None
+        if seen != store_id(store):
+            raise InputError(f"Ray's workers do not see the store at {store}. Put --store on shared storage.")
+        return Hardware(cores, memory, gpus, bf16)
+
+    def size(self, trials: int, memory_bytes: int) -> None:
+        options = replace(self.options, threads=self.options.threads or 1)
+        self.slots, self.threads = share_machine(self.hardware, options, trials, memory_bytes)
+        usable = [node for node in self._nodes if node.get("GPU") or not self.hardware.gpus]
+        if self.threads > (most := max(node.get("CPU", 0) for node in usable)):
+            raise InputError(f"--threads {self.threads}: no node of the cluster has more than {most:g} CPUs.")
+        if self.hardware.gpus:
+            self._share = math.floor(1e4 / math.ceil(self.slots / self.hardware.gpus)) / 1e4
+
+    def submit(self, job: Job) -> None:
+        task = self.ray.remote(_run).options(num_cpus=self.threads, num_gpus=self._share, max_retries=0)
+        self._running[task.remote(job.model_dump_json())] = job.id
+
+    def wait(self, seconds: float) -> list[tuple[str, Outcome]]:
+        if not self._running:
+            time.sleep(seconds)
+            return []
+        ready, _ = self.ray.wait(list(self._running), timeout=seconds)
+        return [(self._running.pop(reference), self._outcome(reference)) for reference in ready]
+
+    def _outcome(self, reference: Any) -> Outcome:
+        try:
+            return Outcome.model_validate_json(self.ray.get(reference))
+        except self.ray.exceptions.RayError as error:
+            return Outcome(state="crashed", reason=f"its Ray worker died ({type(error).__name__})")
+
+    def close(self) -> None:
+        for reference in self._running:
+            self.ray.cancel(reference, force=True)
+        if self._ours:
+            self.ray.shutdown()

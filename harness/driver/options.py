@@ -1,0 +1,25 @@
+"""How to run, as opposed to what to run. None of it enters a content key."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+DISK_BUDGET_GB = 20.0
+CHECKPOINT_MINUTES = 5.0
+
+
+@dataclass(frozen=True)
+class Options:
+    profile: str | None = None
+    data: Path | None = None
+    store: Path = Path("mlruns")
+    out: Path = Path("reports")
+    workers: int | None = None
+    threads: int | None = None
+    ray: str | None = None
+    optuna: str | None = None
+    retrain: bool = False
+    figures: bool = True
+    disk_budget_gb: float = DISK_BUDGET_GB
+    checkpoint_minutes: float = CHECKPOINT_MINUTES
+    flags: tuple[str, ...] = ()
+    """The `--seeds` and `--set` flags given, for the command that reproduces a study."""

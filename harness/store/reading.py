@@ -1,0 +1,106 @@
+"""Read studies back from MLflow. It needs no data files, checkpoints or cache."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harness.errors import InputError, ResourceError
+from harness.records import Manifest, Result, State, StudyRecord, TrialRecord
+from harness.store.client import (
+    KIND,
+    MANIFEST,
+    PREDICTIONS,
+    REASON,
+    RESULT_FILE,
+    STATE,
+    TRIAL,
+    UPDATED,
+    Connection,
+    import_mlflow,
+    server_uri,
+    shown,
+    trial_tag,
+)
+from harness.store.folder import store_id
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class StoredStudy:
+    run_id: str
+    updated_at: float
+    manifest: Manifest
+    experiment_id: str
+    connection: Connection
+
+    def load(self) -> StudyRecord:
+        with _reachable():
+            found = self.connection.runs([self.experiment_id], f"tags.`{KIND}` = 'trial'")
+            runs = {run.data.tags[TRIAL]: run for run in found}
+            trials = tuple(
+                self._trial(arm.name, seed, runs.get(trial_tag(self.manifest.name, arm.name, seed, key)))
+                for arm in self.manifest.arms
+                for seed, key in arm.trials.items()
+            )
+        return StudyRecord(self.run_id, self.updated_at, self.manifest, trials)
+
+    def _trial(self, arm: str, seed: int, run: Any) -> TrialRecord:
+        tags = run.data.tags if run else {}
+        content = self.connection.read(run, RESULT_FILE) if run and run.info.status == "FINISHED" else None
+        ended: State = tags[STATE] if tags.get(STATE) in ("pruned", "failed") else "unfinished"
+        return TrialRecord(
+            arm=arm,
+            seed=seed,
+            state="complete" if content else ended,
+            reason=tags.get(REASON, ""),
+            result=Result.model_validate_json(content) if content else None,
+            predictions=partial(self._predictions, run),
+        )
+
+    def _predictions(self, run: Any, columns: list[str] | None = None) -> "pd.DataFrame":
+        import pandas as pd
+
+        with _reachable():
+            content = self.connection.read(run, PREDICTIONS) if run else None
+        if content is None:
+            raise ResourceError(
+                f"A trial of '{self.manifest.name}' has no {PREDICTIONS} in the store. Restore its artifacts."
+            )
+        return pd.read_parquet(io.BytesIO(content), columns=columns)
+
+
+def require_store(store: Path) -> None:
+    if not server_uri() and (store_id(store) is None or not (store / "mlflow.db").exists()):
+        raise InputError(f"There is no store in {store}. Run a study first, or name the store with --store.")
+
+
+def read_studies(store: Path, name: str | None = None) -> list[StoredStudy]:
+    """Every stored run of every study, or of the one with this file stem. The newest comes first."""
+    require_store(store)
+    studies = []
+    with _reachable():
+        connection = Connection(store)
+        experiments = [item.experiment_id for item in connection.experiments() if name in (None, item.name)]
+        for run in connection.runs(experiments, f"tags.`{KIND}` = 'study'"):
+            if content := connection.read(run, MANIFEST):
+                updated = float(run.data.tags.get(UPDATED, 0))
+                manifest = Manifest.model_validate_json(content)
+                studies.append(
+                    StoredStudy(run.info.run_id, updated, manifest, run.info.experiment_id, connection)
+                )
+    return sorted(studies, key=lambda study: -study.updated_at)
+
+
+@contextmanager
+def _reachable() -> Iterator[None]:
+    try:
+        yield
+    except import_mlflow().exceptions.MlflowException as error:
+        place = shown(server_uri() or "the store")
+        raise ResourceError(f"Could not read from MLflow at {place}: {shown(str(error))[:300]}") from None

@@ -1,0 +1,100 @@
+"""Log to MLflow from a thread of its own, so that a slow or absent server never holds up training.
+
+Results are safe in the ledger before they get here. What cannot be logged now is logged by the next run.
+"""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.errors import ResourceError
+from harness.records import Manifest
+from harness.store.client import Connection, import_mlflow, server_uri, shown
+from harness.store.runs import StudyRuns, close_abandoned
+
+PATIENCE_SECONDS = 120
+"""How long a finished command waits for a server that is down."""
+RETRY_SECONDS = 2
+
+Action = Callable[[StudyRuns], None]
+
+
+class Tracker:
+    def __init__(self, root: Path, store: str, warn: Callable[[str], None]) -> None:
+        # Here, since two threads that import the same large packages can deadlock.
+        import_mlflow()
+        self._root, self._store, self._warn = root, store, warn
+        self._queue: queue.Queue[tuple[str, Action] | None] = queue.Queue()
+        self._manifests: dict[str, Manifest] = {}
+        self._studies: dict[str, StudyRuns] = {}
+        self._connection: Connection | None = None
+        self._patience: float | None = None
+        self._error: Exception | None = None
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def describe(self, manifest: Manifest) -> None:
+        self._manifests[manifest.source] = manifest
+
+        def action(runs: StudyRuns) -> None:
+            # A search describes itself after every point. Only the latest word is worth writing.
+            if self._manifests[manifest.source] is manifest and runs.manifest is not manifest:
+                runs.describe(manifest)
+
+        self.submit(manifest, action)
+
+    def submit(self, manifest: Manifest, action: Action) -> None:
+        self._queue.put((manifest.source, action))
+
+    def close(self, patient: bool = True) -> None:
+        """Wait until everything is logged. Raises if it cannot be."""
+        self._patience = PATIENCE_SECONDS if patient and server_uri() else 0
+        self._queue.put(None)
+        self._thread.join()
+        if self._error:
+            raise ResourceError(
+                f"Could not log to MLflow at {self._place()} ({_brief(self._error)}). Every finished result "
+                "is kept: once that is mended, run the same command, which logs them and trains nothing again."
+            )
+
+    def _place(self) -> str:
+        return shown(server_uri() or str(self._root / "mlflow.db"))
+
+    def _serve(self) -> None:
+        while (item := self._queue.get()) and self._perform(*item):
+            pass
+
+    def _perform(self, source: str, action: Action) -> bool:
+        deadline = None
+        while True:
+            try:
+                action(self._runs(source))
+            except Exception as error:
+                if self._error is None:
+                    self._warn(f"MLflow at {self._place()} does not answer ({_brief(error)}). Trying again.")
+                # A call that timed out may have gone through, so what we know of the runs is stale.
+                self._error, self._studies = error, {}
+                if self._patience is not None:
+                    deadline = deadline or time.monotonic() + self._patience
+                    if time.monotonic() >= deadline:
+                        return False
+                time.sleep(RETRY_SECONDS)
+            else:
+                self._error = None
+                return True
+
+    def _runs(self, source: str) -> StudyRuns:
+        if self._connection is None:
+            connection = Connection(self._root)
+            close_abandoned(connection, self._store)
+            self._connection = connection
+        if source not in self._studies:
+            self._studies[source] = StudyRuns(self._connection, self._store, self._manifests[source])
+        return self._studies[source]
+
+
+def _brief(error: Exception) -> str:
+    text = str(error) or type(error).__name__
+    return "connection refused" if "Connection refused" in text else shown(text.splitlines()[0])[:200]

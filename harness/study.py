@@ -1,0 +1,135 @@
+"""Run or resume studies, print each table and write each report."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import TypeVar
+
+from harness.cli import add_data_flag, add_out_flag, add_store_flag, run_command
+from harness.driver.options import CHECKPOINT_MINUTES, DISK_BUDGET_GB, Options
+
+Number = TypeVar("Number", int, float)
+
+
+def _at_least(least: Number) -> Callable[[str], Number]:
+    def number(text: str) -> Number:
+        if not (value := type(least)(text)) >= least:
+            raise argparse.ArgumentTypeError(f"must be at least {least}")
+        return value
+
+    return number
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m harness.study", description=__doc__)
+    add = parser.add_argument
+    add(
+        "studies",
+        nargs="+",
+        metavar="STUDY",
+        help="a file, a folder, or a packaged one: ablations/encoding.yaml",
+    )
+    add(
+        "--profile",
+        metavar="NAME",
+        help="full, quick, demo, smoke, auto or a profile file (default: the study's)",
+    )
+    add_data_flag(parser)
+    add_store_flag(parser)
+    add_out_flag(parser)
+    add(
+        "--seeds",
+        type=_at_least(1),
+        metavar="N",
+        help="seeds for each arm; raising it trains only the new ones",
+    )
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change the recipe or the study; repeatable",
+    )
+    instead = parser.add_mutually_exclusive_group().add_argument
+    instead("--dry-run", action="store_true", help="show what would be trained, and its time and disk")
+    instead("--prefetch", action="store_true", help="only download and tokenise, for offline nodes")
+    add("--retrain", action="store_true", help="discard these studies' results and train them again")
+    add(
+        "--workers", type=_at_least(1), metavar="N", help="trials at once (default: one per GPU, or per core)"
+    )
+    add(
+        "--threads",
+        type=_at_least(1),
+        metavar="N",
+        help="threads for each worker (default: its share of the cores)",
+    )
+    add("--ray", metavar="ADDRESS", help="train on this Ray cluster")
+    add(
+        "--optuna",
+        metavar="URL",
+        help="Optuna's database (default: $HARNESS_OPTUNA_URL, then the store's own)",
+    )
+    add(
+        "--disk-budget",
+        type=_at_least(0.0),
+        default=DISK_BUDGET_GB,
+        metavar="GB",
+        help="space for finished trials' weights and branch points (default: %(default)g)",
+    )
+    add(
+        "--checkpoint-minutes",
+        type=_at_least(0.0),
+        default=CHECKPOINT_MINUTES,
+        metavar="M",
+        help="how often to save within an epoch (default: %(default)g)",
+    )
+    add("--no-figures", action="store_true", help="write reports without figures, which is quicker")
+    return parser
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from harness.spec.loading import find_studies, load_study
+    from harness.spec.overrides import parse_assignments
+
+    seeds = [f"seeds={arguments.seeds}"] if arguments.seeds else []
+    overrides = parse_assignments([*arguments.set, *seeds])
+    studies = [load_study(path, overrides) for path in find_studies(arguments.studies)]
+    flags = [part for assignment in arguments.set for part in ("--set", assignment)]
+    options = Options(
+        profile=arguments.profile,
+        data=arguments.data,
+        store=arguments.store,
+        out=arguments.out,
+        workers=arguments.workers,
+        threads=arguments.threads,
+        ray=arguments.ray,
+        optuna=arguments.optuna or os.environ.get("HARNESS_OPTUNA_URL"),
+        retrain=arguments.retrain,
+        figures=not arguments.no_figures,
+        disk_budget_gb=arguments.disk_budget,
+        checkpoint_minutes=arguments.checkpoint_minutes,
+        flags=(*flags, *(["--seeds", str(arguments.seeds)] if seeds else [])),
+    )
+
+    from harness.driver import conductor
+
+    console = conductor.plain_console()
+    if arguments.dry_run:
+        conductor.forecast_studies(studies, options, console)
+    elif arguments.prefetch:
+        conductor.prefetch_studies(studies, options, console)
+    elif not conductor.run_studies(studies, options, console):
+        return 1
+    return 0
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    return run_command(lambda: _run(arguments))
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(main())

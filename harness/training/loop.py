@@ -1,0 +1,192 @@
+"""Take one trial from wherever the ledger left it to its result."""
+
+import math
+import time
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from harness.data.tokens import Tokenised, read_tokens
+from harness.errors import TrialError
+from harness.metrics import measure
+from harness.records import CurvePoint, EpochResult, Metrics, Record, Result
+from harness.training import schedules
+from harness.training.checkpoints import load_tensors, save_tensors
+from harness.training.evaluation import Predictions, predict
+from harness.training.hardware import describe_hardware
+from harness.training.job import Channel, Job, Stopped
+from harness.training.learner import Learner
+from harness.training.ledger import MIDWAY, STATE, WEIGHTS, EpochRecord, is_whole, selected_epoch, with_totals
+from harness.training.predictions import prediction_table, write_predictions
+from harness.training.trial import Evaluation, Trial
+
+POINTS_PER_EPOCH = 10
+MAX_STEPS_PER_POINT = 500
+
+
+class Midway(Record):
+    """How far an epoch has come."""
+
+    step: int = 0
+    seconds: float = 0.0
+    curve: tuple[CurvePoint, ...] = ()
+    meter: dict[str, tuple[float, float]] = {}
+
+
+class TrialRun:
+    def __init__(self, job: Job, trial: Trial) -> None:
+        self.job, self.trial, self.ledger = job, trial, job.ledger
+        self.channel = Channel(job)
+        self.tokens = cache(self._read_tokens)
+        self.start = self.ledger.start(trial)
+        data = {name: self.tokens(trial.tasks[name].data) for name in trial.trained[self.start.until]}
+        self.learner = Learner(trial, data, pretrained=not self.start.done)
+        self.holds: int | None = None if self.start.done else 0
+        """The epoch whose weights the model has."""
+        self.predicted: dict[tuple[int, str], Predictions] = {}
+
+    def run(self) -> None:
+        for number in range(self.start.done + 1, self.start.until + 1):
+            self._epoch(number)
+            self.channel.report(number, 0, now=True)
+        self._finish(self.ledger.history(self.trial))
+
+    def _read_tokens(self, examples: str) -> Tokenised:
+        return read_tokens(self.ledger.tokens(examples, self.trial.encoder.digest))
+
+    def _load(self, number: int, with_state: bool) -> None:
+        state = self.trial.states[number]
+        weights, _ = load_tensors(self.ledger.checkpoint(state, WEIGHTS))
+        self.learner.load(
+            weights, load_tensors(self.ledger.checkpoint(state, STATE))[0] if with_state else {}
+        )
+        self.holds = number
+
+    def _begin(self, number: int) -> Midway:
+        """Put the learner where the epoch starts, or where an earlier attempt left it."""
+        saved = self.ledger.checkpoint(self.trial.states[number], MIDWAY)
+        midway = Midway()
+        if is_whole(saved):
+            tensors, note = load_tensors(saved)
+            weights = {name[2:]: tensors.pop(name) for name in list(tensors) if name.startswith("w/")}
+            self.learner.load(weights, tensors)
+            midway = Midway.model_validate_json(note)
+        elif self.trial.epochs[number - 1].from_best:
+            self._load(selected_epoch(self.trial, self.ledger.history(self.trial)[: number - 1]), False)
+        elif self.holds != number - 1:
+            self._load(number - 1, with_state=True)
+        self.learner.begin(number, midway=midway.step > 0)
+        self.holds = None
+        return midway
+
+    def _epoch(self, number: int) -> None:
+        midway, state = self._begin(number), self.trial.states[number]
+        assert self.learner.stepper
+        meter, curve = self.learner.stepper.meter, list(midway.curve)
+        meter.load(midway.meter)
+        steps = schedules.steps(self.trial.epochs[number - 1], self.trial.seed)
+        every = min(math.ceil(len(steps) / POINTS_PER_EPOCH), MAX_STEPS_PER_POINT)
+        done, seconds, saved_at = midway.step, midway.seconds, time.monotonic()
+
+        def save_midway() -> None:
+            weights = self.learner.model.weights(self.trial.trained[number])
+            tensors = {f"w/{name}": tensor for name, tensor in weights.items()} | self.learner.state()
+            note = Midway(step=done, seconds=seconds, curve=tuple(curve), meter=meter.state())
+            save_tensors(self.ledger.checkpoint(state, MIDWAY), tensors, note.model_dump_json())
+
+        try:
+            while done < len(steps):
+                began = time.monotonic()
+                self.learner.step(done, steps[done])
+                done += 1
+                if done % every == 0 or done == len(steps):
+                    curve.append(CurvePoint(step=done, values=_finite(meter.drain(), number, done)))
+                seconds += time.monotonic() - began
+                if time.monotonic() - saved_at > self.job.checkpoint_seconds:
+                    save_midway()
+                    saved_at = time.monotonic()
+                self.channel.report(number - 1, done)
+            self.holds, began = number, time.monotonic()
+            wanted = {*self.trial.evaluations(number).values(), *self.job.also_measure.get(state, ())}
+            measured = {item.key: self._measure(item, (number - 1, done)) for item in wanted}
+        except Stopped:
+            save_midway()
+            raise
+        earlier = self.ledger.epoch(state)
+        record = EpochRecord(
+            steps=done,
+            seconds=seconds,
+            evaluation_seconds=time.monotonic() - began,
+            finished_at=time.time(),
+            payer=self.job.payer,
+            curve=tuple(curve),
+            measured=(earlier.measured if earlier else {}) | measured,
+        )
+        save_tensors(
+            self.ledger.checkpoint(state, WEIGHTS), self.learner.model.weights(self.trial.trained[number])
+        )
+        save_tensors(self.ledger.checkpoint(state, STATE), self.learner.state())
+        self.ledger.write_epoch(state, record)
+        self.ledger.checkpoint(state, MIDWAY).unlink(missing_ok=True)
+        best = selected_epoch(self.trial, self.ledger.history(self.trial)[:number])
+        self.predicted = {key: value for key, value in self.predicted.items() if key[0] == best}
+
+    def _predict(self, number: int, item: Evaluation, progress: tuple[int, int]) -> Predictions:
+        if (number, item.key) not in self.predicted:
+            if self.holds != number:
+                self._load(number, with_state=False)
+            self.predicted[number, item.key] = predict(
+                self.learner.model,
+                item.task,
+                self.tokens(item.examples),
+                self.trial.tasks[item.task].max_length,
+                lambda: self.channel.report(*progress),
+            )
+        return self.predicted[number, item.key]
+
+    def _measure(self, item: Evaluation, progress: tuple[int, int], number: int | None = None) -> Metrics:
+        """Empty if the labels are hidden."""
+        predictions = self._predict(progress[0] + 1 if number is None else number, item, progress)
+        labels, kind = self.tokens(item.examples).labels, self.trial.tasks[item.task].info.kind
+        known = ~np.isnan(labels)
+        return measure(kind, labels[known], predictions.values[known]) if kind and known.any() else {}
+
+    def _finish(self, history: list[EpochResult]) -> None:
+        """Predict every split with the selected weights. The test split is seen here and nowhere else."""
+        # Weights trained again on a GPU may score a little differently, which must not move the choice.
+        retrained = self.start.until < len(self.trial.epochs)
+        selected = self.start.until if retrained else selected_epoch(self.trial, history)
+        progress = (len(history), 0)
+        metrics: Metrics = {}
+        tables: list[pa.Table] = []
+        for name, task in self.trial.tasks.items():
+            for split, examples in task.splits.items():
+                item = Evaluation(task=name, examples=examples)
+                measured = self._measure(item, progress, selected)
+                metrics |= {f"{split}/{name}/{metric}": value for metric, value in measured.items()}
+                if split in ("dev", "test"):
+                    table = pq.read_table(self.ledger.examples(examples))
+                    tables.append(
+                        prediction_table(split, name, table, *self._predict(selected, item, progress))
+                    )
+        write_predictions(self.ledger.predictions(self.trial.key), tables)
+        result = Result(
+            tasks=self.trial.infos,
+            epochs=tuple(history),
+            selected_epoch=selected,
+            metrics=with_totals(self.trial, metrics),
+            hardware=describe_hardware(self.trial.device, self.job.threads),
+        )
+        self.ledger.write_result(self.trial, result)
+
+
+def _finite(values: dict[str, float], epoch: int, step: int) -> dict[str, float]:
+    for name, value in values.items():
+        if not math.isfinite(value):
+            raise TrialError(
+                f"it diverged: {name} was {value} by step {step} of epoch {epoch}. Lower the learning rate, "
+                "or set optimizer.clip"
+            )
+    return values

@@ -1,0 +1,42 @@
+"""The per-example record of a trial, from which every reported metric is recomputed."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from harness.files import atomic
+from harness.metrics import Array
+
+SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in ("split", "task", "id", "text_a", "text_b")),
+        ("label", pa.float64()),
+        ("prediction", pa.float64()),
+        ("probabilities", pa.list_(pa.float32())),
+    ]
+)
+
+
+def prediction_table(
+    split: str, task: str, examples: pa.Table, values: Array, probabilities: Array | None
+) -> pa.Table:
+    rows = len(examples)
+    columns = {name: examples[name] for name in examples.column_names}
+    columns |= {
+        "split": pa.repeat(split, rows),
+        "task": pa.repeat(task, rows),
+        "prediction": pa.array(values),
+    }
+    if probabilities is not None:
+        flat = pa.array(np.asarray(probabilities, np.float32).ravel())
+        columns["probabilities"] = pa.FixedSizeListArray.from_arrays(flat, probabilities.shape[1])
+    return pa.table(
+        [columns.get(field.name, pa.nulls(rows)).cast(field.type) for field in SCHEMA], SCHEMA.names
+    )
+
+
+def write_predictions(path: Path, tables: list[pa.Table]) -> None:
+    with atomic(path) as temporary:
+        pq.write_table(pa.concat_tables(tables), temporary, compression="zstd")

@@ -1,0 +1,49 @@
+"""Start the MLflow UI on the store, and print links that land on the runs."""
+
+import argparse
+import signal
+import sys
+
+from harness.cli import add_store_flag, run_command
+
+
+def _serve(arguments: argparse.Namespace) -> int:
+    from harness.store.client import server_uri, shown
+    from harness.store.reading import read_studies
+    from harness.store.server import HOST, free_port, report_link, runs_link, serving
+
+    # The oldest comes first, so that the latest run of each study is the one that stays.
+    latest = {study.manifest.name: study for study in reversed(read_studies(arguments.store))}
+
+    def show(base: str) -> None:
+        print(f"MLflow is at {base}")
+        for name, study in latest.items():
+            print(f"\n{name} ({study.manifest.profile})")
+            print(
+                f"  trials: {runs_link(base, study)}\n  table and figures: {report_link(base, study)}",
+                flush=True,
+            )
+
+    if (uri := server_uri()) and uri.startswith("http"):
+        show(shown(uri).rstrip("/"))
+        return 0
+    port = free_port(arguments.port)
+    with serving(arguments.store, port) as server:
+        show(f"http://{HOST}:{port}")
+        print("\nPress Ctrl-C to stop.", flush=True)
+        return server.wait()
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m harness.ui", description=__doc__)
+    add_store_flag(parser)
+    parser.add_argument(
+        "--port", type=int, help="the port, on 127.0.0.1 (default: 5000, or the next free one)"
+    )
+    arguments = parser.parse_args(argv)
+    return run_command(lambda: _serve(arguments))
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(main())
