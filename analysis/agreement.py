@@ -1,4 +1,4 @@
-"""Which examples each model gets right, and where models differ in that."""
+"""Where models go wrong: confusion counts, and which examples each gets right."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from analysis.arms import Answers, Arm
-from harness.metrics import Array
+from harness.metrics import Array, confusion
 from harness.records import TaskInfo
 
 # Escandon, Rivas and Uribe count an STS prediction as right within half a point, a tenth of its scale.
@@ -19,6 +19,14 @@ def tolerance(task: TaskInfo, labels: Array) -> float:
     if task.kind == "classification":
         return 0.0
     return STS_TOLERANCE if task.dataset == "sts" else SHARE_OF_RANGE * float(np.ptp(labels))
+
+
+def mean_counts(arm: Arm, task: str) -> Array:
+    """Dev counts with the true class by row, as a mean over seeds."""
+    answers = arm.answers("dev", task).values()
+    largest = max(max(a.examples.labels.max(), a.predictions.max()) for a in answers)
+    size = max(len(arm.tasks[task].classes), int(largest) + 1)
+    return np.mean([confusion(a.examples.labels, a.predictions, size) for a in answers], axis=0)
 
 
 def is_right(task: TaskInfo, answers: Answers) -> Array:

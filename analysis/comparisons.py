@@ -97,6 +97,17 @@ def compare_all(pairs: Sequence[tuple[Arm, Arm]], measure: Measure, split: str) 
     return found
 
 
+def on_examples_alone(arm: Arm, reference: Arm, measure: Measure) -> Difference:
+    """The dev difference between two fixed models, whose only noise is the choice of examples."""
+    pair = _Pair(arm, reference, "dev")
+    by_seed = pair.by_seed(measure)
+    # A fixed model is one that does the same on a second seed.
+    noise = [
+        (w, example_noise(pair.influences(part).repeat(2, 0))) for part, w in pair.weights(measure).items()
+    ]
+    return Difference(by_seed, estimate(np.repeat(list(by_seed.values()), 2), noise))
+
+
 def _compare(arm: Arm, reference: Arm, measure: Measure, split: str) -> Comparison:
     pair = _Pair(arm, reference, split)
     shared = [m for m in arm.measures if m.task in reference.tasks and not pair.obstacle(m)]
@@ -166,7 +177,7 @@ class _Pair:
                 return RESAMPLED
         return ""
 
-    def _influences(self, part: Measure) -> Array:
+    def influences(self, part: Measure) -> Array:
         influence = INFLUENCE[part.metric]
         return np.stack(
             [
@@ -178,7 +189,7 @@ class _Pair:
 
     def noise(self, part: Measure) -> ExampleNoise:
         if part not in self._noise:
-            self._noise[part] = example_noise(self._influences(part))
+            self._noise[part] = example_noise(self.influences(part))
         return self._noise[part]
 
     def difference(self, measure: Measure) -> Difference:
@@ -194,4 +205,4 @@ class _Pair:
         if any(self.by_seed(measure).values()):
             return False
         parts = {} if self._seeds_only(measure) else self.weights(measure)
-        return not any(self._influences(part).any() for part in parts)
+        return not any(self.influences(part).any() for part in parts)

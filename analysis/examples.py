@@ -80,8 +80,11 @@ class FlipFinder:
                     for text in self._texts[examples].iloc[row]
                     if isinstance(text, str) and text
                 ],
-                *(_show(info, value) for value in (examples.labels[row], before[place], after[place])),
-                *found.right[:, :, row].sum(1).tolist(),
+                label=_show(info, examples.labels[row]),
+                before=_show(info, before[place]),
+                after=_show(info, after[place]),
+                right_before=int(found.right[0, :, row].sum()),
+                right_after=int(found.right[1, :, row].sum()),
             )
             for place, row in enumerate(rows)
         ]

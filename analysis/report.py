@@ -32,7 +32,7 @@ def parser() -> argparse.ArgumentParser:
 
 def choose(runs: Sequence["StoredStudy"], arguments: argparse.Namespace) -> list["StoredStudy"]:
     """One run for each report folder."""
-    groups = {given: matching(runs, given) for given in arguments.studies} or {str(arguments.store): runs}
+    groups = {given: matching(runs, given) for given in arguments.studies} or {str(arguments.store): [*runs]}
     wanted = [run for given, found in groups.items() for run in with_profile(found, arguments.profile, given)]
     if arguments.run:
         wanted = [run for run in wanted if run.run_id.startswith(arguments.run)]

@@ -4,8 +4,8 @@ With D[s, i] the difference between two arms for seed s on example i,
 
     a = var(seed means) / S      r = residual mean square / (S n)      e = max(0, var(example means) / n - r)
 
-and the mean difference has variance max(a, r) + e, with Satterthwaite's degrees of freedom.
-Everything broadcasts over leading axes, so the simulation runs this very code.
+and the mean difference has variance max(a, r) + e. The degrees of freedom are Satterthwaite's from five
+seeds on, and fewer below that. Everything broadcasts over leading axes, so the simulation runs this code.
 """
 
 from collections.abc import Iterable, Sequence
@@ -58,7 +58,10 @@ class Estimate:
     @property
     def freedom(self) -> Array:
         share = _ratio(self.seed_variance, self.seed_variance + self.example_variance, 1)
-        return 1 / (share**2 / (self.seeds - 1) + (1 - share) ** 2 / self.example_freedom)
+        # Satterthwaite squares the share. But a few seeds often agree by luck, which would shrink the
+        # variance and raise the freedom at once: up to 13% false positives at two seeds.
+        exponent = min(2, (self.seeds - 1) / 2)
+        return 1 / (share**exponent / (self.seeds - 1) + (1 - share) ** 2 / self.example_freedom)
 
     @property
     def margin(self) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import seaborn as sns
 
+from analysis.agreement import mean_counts
 from analysis.arms import Arm
 from analysis.examples import class_name
 from analysis.figures.heatmap import heatmap, names_height, side
@@ -12,15 +13,7 @@ from analysis.figures.picture import Picture
 from analysis.figures.sheet import Sheet, fold, text_width
 from analysis.findings import Findings
 from analysis.measures import task_label
-from harness.metrics import Array, confusion
-
-
-def mean_counts(arm: Arm, task: str) -> Array:
-    """Dev counts with the true class by row, as a mean over seeds."""
-    answers = arm.answers("dev", task).values()
-    largest = max(max(a.examples.labels.max(), a.predictions.max()) for a in answers)
-    size = max(len(arm.tasks[task].classes), int(largest) + 1)
-    return np.mean([confusion(a.examples.labels, a.predictions, size) for a in answers], axis=0)
+from harness.metrics import Array
 
 
 def normalised(counts: Array) -> Array:
@@ -74,14 +67,20 @@ def confusion_figures(findings: Findings, arms: list[Arm], task: str, stem: str)
         f"confusion-{stem}-counts", "errors", "Dev examples, as a mean over seeds."
     )
     pairs = [(c.arm, c.reference) for c in findings.comparisons["dev"].values()]
+    references = {reference.name for _, reference in pairs}
+    common = references.pop() if len(references) == 1 else None
     panels = {
-        f"{arm.name} − {reference.name}": (arm, 100 * (shares[arm] - shares[reference]))
+        arm.name if common else f"{arm.name} − {reference.name}": (
+            arm,
+            100 * (shares[arm] - shares[reference]),
+        )
         for arm, reference in pairs
         if arm in names and names[arm] == names.get(reference)
     }
     if panels:
         top = max(5.0, *(np.nan_to_num(np.abs(values)).max() for _, values in panels.values()))
-        yield draw(f"{label} confusion: the change, in points", panels, "vlag_r", top, _signed).finish(
+        title = f"{label} confusion: change from {common or 'the reference'}, in points"
+        yield draw(title, panels, "vlag_r", top, _signed).finish(
             f"confusion-{stem}-difference",
             "errors",
             "Each arm's shares minus its reference's. Blue is more often: good on the diagonal, bad off it.",

@@ -7,7 +7,7 @@ import seaborn as sns
 
 from analysis.agreement import Agreement, agreement, tolerance
 from analysis.arms import Arm
-from analysis.figures.heatmap import heatmap, names_height, side
+from analysis.figures.heatmap import heatmap, is_slanted, names_height, side
 from analysis.figures.picture import Picture
 from analysis.figures.sheet import BLUE, MUTED, SIZE, Sheet, fold, text_height, text_width, tidy
 from analysis.findings import Findings
@@ -70,10 +70,10 @@ def _only(source: str, found: dict[str, Agreement]) -> Sheet:
     )
     for index, (axes, shared) in enumerate(zip(sheet.panels, found.values(), strict=True)):
         bars = axes.barh([arms.index(arm) for arm in shared.arms], shared.only, height=0.62, color=BLUE)
-        digits = 1 if len(shared.seeds) > 1 and shared.only.max() < 100 else 0
+        digits = 1 if len(shared.seeds) > 1 else 0
         axes.bar_label(bars, [f"{count:,.{digits}f}" for count in shared.only], padding=3, size=SIZE - 0.5)
         axes.set(xticks=[], xlim=(0, 1.3 * max(shared.only.max(), 1)), ylim=(len(arms) - 0.5, -0.5))
-        axes.set_yticks(*((range(len(arms)), names) if sheet.opens_row(index) else ([],)))
+        sheet.name_rows(index, names)
         axes.tick_params(length=0)
         axes.spines["bottom"].set_visible(False)
     return sheet
@@ -81,9 +81,13 @@ def _only(source: str, found: dict[str, Agreement]) -> Sheet:
 
 def _overlap(source: str, found: dict[str, Agreement]) -> Sheet:
     names = [[fold(arm.name, 34) for arm in shared.arms] for shared in found.values()]
+    under_columns = names
+    if any(map(is_slanted, names)):
+        under_columns = [[str(number) for number in range(1, len(row) + 1)] for row in names]
+        names = [[f"{name}  ({number})" for number, name in enumerate(row, 1)] for row in names]
     same = all(row == names[0] for row in names)
     size, left = side(max(map(len, names))), max(map(text_width, names)) + 0.1
-    under = max(map(names_height, names)) + 0.05
+    under = max(map(names_height, under_columns)) + 0.05
     sheet = Sheet(
         "Overlap of the examples that arms get right",
         source,
@@ -98,5 +102,14 @@ def _overlap(source: str, found: dict[str, Agreement]) -> Sheet:
     for index, (axes, shared) in enumerate(zip(sheet.panels, found.values(), strict=True)):
         values = np.where(np.eye(len(shared.arms)), np.nan, shared.overlap)
         name_rows = sheet.opens_row(index) or not same
-        heatmap(axes, values, names[index], colours, (0, 1), "{:.0%}".format, name_rows=name_rows)
+        heatmap(
+            axes,
+            values,
+            names[index],
+            colours,
+            (0, 1),
+            "{:.0%}".format,
+            name_rows=name_rows,
+            column_names=under_columns[index],
+        )
     return sheet

@@ -43,7 +43,7 @@ def forest_figure(findings: Findings) -> Iterator[Picture]:
     )
     for index, (axes, measure) in enumerate(zip(sheet.panels, shown, strict=True)):
         _panel(axes, comparisons, measure)
-        axes.set_yticks(*((range(len(names)), names) if sheet.opens_row(index) else ([],)))
+        sheet.name_rows(index, names)
     yield sheet.finish(
         "differences",
         "differences",

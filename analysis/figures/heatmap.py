@@ -1,6 +1,7 @@
 """A square matrix with its numbers written in."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -36,6 +37,7 @@ def heatmap(
     show: Callable[[float], str],
     *,
     name_rows: bool = True,
+    column_names: Sequence[str] = (),
 ) -> None:
     """NaN leaves a cell blank."""
     count, scale = len(names), Normalize(*limits)
@@ -43,8 +45,11 @@ def heatmap(
     lines = 1.0 if count <= MOST_ANNOTATED else 0
     axes.pcolormesh(edges, edges, values, cmap=colours, norm=scale, edgecolors="white", linewidth=lines)
     named = range(0, count, -(-count // MOST_NAMED))
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_slanted(names) else {}
-    axes.set_xticks(named, [names[index] for index in named], **slant)  # type: ignore[arg-type]
+    under = column_names or names
+    slant: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_slanted(under) else {}
+    )
+    axes.set_xticks(named, [under[index] for index in named], **slant)
     axes.set_yticks(named if name_rows else [], [names[index] for index in named] if name_rows else [])
     axes.set_ylim(count - 0.5, -0.5)
     axes.tick_params(length=0, labelsize=SIZE - (0.5 if count <= 25 else 2))

@@ -25,7 +25,7 @@ BANDS = "Lines are means, and bands span the seeds."
 def learning_figures(findings: Findings, arms: list[Arm]) -> Iterator[Picture]:
     measures = dict.fromkeys([findings.headline, *findings.measures(arms, "dev")])
     steps = {arm: by_step(arm) for arm in arms}
-    names = sorted({name for found in steps.values() for name in found}, key=lambda n: ("loss" not in n, n))
+    names = sorted(dict.fromkeys(n for found in steps.values() for n in found), key=lambda n: "loss" not in n)
     figures: dict[str, tuple[str, str, Panels]] = {
         "curves": (
             "Dev results by epoch",
@@ -96,6 +96,8 @@ def _line(axes: Axes, series: Series, colour: Any, stage_starts: list[int]) -> N
 
 def _stage_marks(axes: Axes, plan: tuple[tuple[str, int, int], ...], epochs: int) -> None:
     """Shade every other stage, and name each at its foot."""
+    low, high = axes.get_ylim()
+    axes.set_ylim(low - 0.08 * (high - low), high)
     for index, (stage, first, last) in enumerate(plan):
         if index % 2:
             axes.axvspan(first - 0.5, last + 0.5, color="#f1f3f6", lw=0, zorder=0)

@@ -114,7 +114,7 @@ def _slices(search: Search, source: str) -> Sheet:
         columns=3,
         left=0.5,
         right=0.1,
-        bottom=0.6,
+        bottom=0.45,
         gap=(0.5, 0.55),
         legend=legend,
     )

@@ -4,21 +4,26 @@ Panels are placed by arithmetic, in inches. A layout engine would draw each figu
 and drawing is most of what a report costs.
 """
 
+import atexit
 import io
 import math
+import shutil
+import tempfile
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import seaborn as sns
+from fontTools.ttLib import TTFont
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, fontManager
+from matplotlib.font_manager import FontEntry, FontProperties, fontManager
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 
@@ -62,11 +67,25 @@ STYLE = {
 }
 
 
+@cache
+def _light_font() -> str:
+    """Register DejaVu Sans without its layout tables, which take 0.15 s to embed in each PDF."""
+    folder = tempfile.mkdtemp(prefix="harness-font-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    entry = FontEntry(fname=str(Path(folder, "light.ttf")), name="DejaVu Sans for reports", size="scalable")
+    with TTFont(Path(mpl.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")) as font:
+        for table in {"GSUB", "GPOS", "GDEF", "MATH"} & set(font.keys()):
+            del font[table]
+        font.save(entry.fname)
+    fontManager.ttflist.append(entry)
+    return entry.name
+
+
 @contextmanager
 def house_style() -> Iterator[None]:
     """Our style, whatever the user's matplotlibrc says, and only for as long as we draw."""
     installed = {font.name for font in fontManager.ttflist}
-    fonts = ["DejaVu Sans", *(name for name in FALLBACK_FONTS if name in installed)]
+    fonts = [_light_font(), *(name for name in FALLBACK_FONTS if name in installed)]
     settings: Any = {**sns.axes_style("ticks"), **STYLE, "font.family": fonts}
     with mpl.rc_context(), warnings.catch_warnings():
         mpl.rcdefaults()
@@ -79,7 +98,7 @@ def arm_colours(count: int) -> list[Any]:
     if count > 10:
         return list(sns.color_palette("husl", count))
     colours = sns.color_palette("colorblind")
-    return [colours[index] for index in (0, 3, 2, 4, 1, 9, 5, 7, 6, 8)[:count]]
+    return [colours[index] for index in (0, 3, 2, 4, 9, 7, 1, 5, 6, 8)[:count]]
 
 
 def fold(text: str, characters: int) -> str:
@@ -108,8 +127,8 @@ def fit(text: str, inches: float, size: float = SIZE) -> str:
 
 
 def tidy(axes: Axes, grid: Any = "y", whole_x: bool = False) -> None:
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=whole_x, steps=[1, 2, 5, 10], min_n_ticks=1))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=whole_x, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     axes.grid(axis=grid)
 
 
@@ -179,6 +198,11 @@ class Sheet:
 
     def opens_row(self, index: int) -> bool:
         return index % self.columns == 0
+
+    def name_rows(self, index: int, names: Sequence[str]) -> None:
+        """Put names along a panel's y axis if it is the leftmost. Its neighbours share them."""
+        shown = names if self.opens_row(index) else ()
+        self.panels[index].set_yticks(range(len(shown)), shown)
 
     def finish(self, name: str, section: str, caption: str) -> Picture:
         png, pdf = io.BytesIO(), io.BytesIO()

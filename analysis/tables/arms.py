@@ -43,7 +43,7 @@ def results_table(findings: Findings, split: str) -> Table:
     columns, rows = cells.transpose(filled)
     return Table(
         name="table" if split == "dev" else "table-test",
-        title=findings.manifest.title if split == "dev" else "Test results",
+        title=findings.manifest.title if split == "dev" else "On the test split",
         caption=_caption(findings, split, bool(comparisons)),
         source=findings.source,
         columns=columns,

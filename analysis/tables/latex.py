@@ -4,6 +4,8 @@ import unicodedata
 
 from analysis.tables.model import Cell, Table
 
+WIDE_TABLE, LONG_NAME = 120, 24
+"""In characters."""
 GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda"
 GREEK += " mu nu xi pi rho sigma tau upsilon phi chi psi omega"
 GREEK_CAPITALS = "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
@@ -76,7 +78,7 @@ def _character(character: str) -> str:
         return SYMBOLS[character]
     if " " <= character <= "~":
         return character
-    base, *marks = unicodedata.normalize("NFKD", character)
+    base, *marks = list(unicodedata.normalize("NFKD", character))
     if base.isascii() and base.isalpha() and marks and all(mark in ACCENTS for mark in marks):
         for mark in marks:
             base = f"\\{ACCENTS[mark]}{{{base}}}"
@@ -92,13 +94,33 @@ def escape_latex(text: str) -> str:
     return escaped.replace("--", "-{}-").replace("--", "-{}-")
 
 
-def _cell(cell: Cell, numeric: bool) -> str:
+def _text(cell: Cell, numeric: bool) -> str:
     text = escape_latex(cell.text.replace("-", "−") if numeric else cell.text)
     if cell.tone in ("best", "better", "worse"):
         text = rf"\textbf{{{text}}}"
-    if cell.detail:
-        text += rf" {{\scriptsize {escape_latex(cell.detail.replace('-', '−'))}}}"
-    return text + (rf"\rlap{{\textsuperscript{{{cell.mark}}}}}" if cell.mark else "")
+    return text
+
+
+def _cell(cell: Cell, numeric: bool, wide: bool) -> str:
+    """A wide table folds its names and puts each spread under its mean, to be shrunk as little as it can."""
+    text = _text(cell, numeric)
+    mark = rf"\rlap{{\textsuperscript{{{cell.mark}}}}}" if cell.mark else ""
+    detail = rf"{{\scriptsize {escape_latex(cell.detail.replace('-', '−'))}}}"
+    if wide and not numeric and len(cell.text) > LONG_NAME:
+        return rf"\parbox[t]{{{LONG_NAME // 2}em}}{{\raggedright\strut {text}{mark}\strut}}"
+    if wide and cell.detail:
+        return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}{mark}\\[-2pt]{detail}\end{{tabular}}"
+    return f"{text} {detail}{mark}" if cell.detail else text + mark
+
+
+def _rows(table: Table) -> list[str]:
+    lengths = [[len(cell.text) + len(cell.detail) + 2 for cell in row] for row in table.rows]
+    wide = sum(map(max, zip(*lengths, strict=True))) > WIDE_TABLE
+    return [
+        " & ".join(_cell(cell, column.numeric, wide) for cell, column in zip(row, table.columns, strict=True))
+        + (r" \\[2pt]" if wide else r" \\")
+        for row in table.rows
+    ]
 
 
 def _header(table: Table) -> list[str]:
@@ -119,19 +141,15 @@ def _header(table: Table) -> list[str]:
 
 
 def to_latex(table: Table, study: str) -> str:
-    rows = [
-        " & ".join(_cell(cell, column.numeric) for cell, column in zip(row, table.columns, strict=True))
-        + r" \\"
-        for row in table.rows
-    ]
     notes = [
         rf"\textsuperscript{{{mark}}}\,{escape_latex(text)}\par" for mark, text in table.footnotes.items()
     ]
-    notes += [rf"{escape_latex(note)}\par" for note in table.notes]
+    notes += map(escape_latex, table.notes)
     label = "".join(c if c.isascii() and c.isalnum() else "-" for c in study) + table.name.removeprefix(
         "table"
     )
-    caption = escape_latex(f"{table.heading.rstrip('.')}. {table.caption} {table.source}")
+    stop = "" if table.heading.endswith((".", "?", "!")) else "."
+    caption = escape_latex(f"{table.heading}{stop} {table.caption} {table.source}")
     lines = [
         OPENING,
         r"\begin{table}[htbp]",
@@ -143,7 +161,7 @@ def to_latex(table: Table, study: str) -> str:
         r"\toprule",
         *_header(table),
         r"\midrule",
-        *rows,
+        *_rows(table),
         r"\bottomrule",
         r"\end{tabular}}",
         SHRINK_TO_FIT,

@@ -14,6 +14,7 @@ from analysis.tables.cells import listing, seed_list
 from harness.records import TrialRecord
 
 MOST_LISTED = 12
+OUTPUTS: dict[str | None, str] = {"classification": "class", "regression": "value"}
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
@@ -80,20 +81,27 @@ def _more_seeds(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
         yield f"More seeds would not decide {listing(hopeless)}: it would take a larger {split} set."
 
 
+def _constant_output(arm: Arm, seed: int, split: str) -> str:
+    """In words, the tasks on which this run predicts the same for every example."""
+    found = [
+        f"one {OUTPUTS[arm.tasks[task].kind]} for all of {task_label(task)}"
+        for (where, task), answers in arm.runs[seed].answers.items()
+        if where == split and np.ptp(answers.predictions) == 0 and np.ptp(answers.examples.labels) > 0
+    ]
+    return listing(found) if found else ""
+
+
 def collapsed(arms: Sequence[Arm], split: str) -> Iterator[str]:
     found = []
     for arm in arms:
-        for name, task in arm.tasks.items():
-            seeds = [
-                seed
-                for seed, answers in arm.answers(split, name).items()
-                if np.ptp(answers.predictions) == 0 and np.ptp(answers.examples.labels) > 0
-            ]
-            what = f"one {'class' if task.kind == 'classification' else 'value'} for every {task_label(name)}"
-            if seeds:
-                found.append((what, arm.name + ("" if seeds == list(arm.runs) else f" ({seed_list(seeds)})")))
+        outputs = {seed: _constant_output(arm, seed, split) for seed in arm.runs}
+        for what in dict.fromkeys(outputs.values()):
+            seeds = [seed for seed, output in outputs.items() if output == what]
+            found.append(
+                (what, arm.name if len(seeds) == len(outputs) else f"{arm.name} ({seed_list(seeds)})")
+            )
     for what, names in _grouped(found):
-        yield f"Collapsed, predicting {what} example: {names}."
+        yield f"Collapsed, predicting {what}: {names}."
 
 
 def picks(comparisons: Sequence[Comparison]) -> Iterator[str]:
@@ -106,7 +114,7 @@ def picks(comparisons: Sequence[Comparison]) -> Iterator[str]:
         groups = _grouped((str(n), name) for name, n in sorted(unequal.items(), key=lambda item: -item[1]))
         yield (
             "Picking the best epoch on dev flatters arms with more epochs to pick from: "
-            f"{'; '.join(f'{n} for {names}' for n, names in groups)}. `select: last` or `holdout` avoids it."
+            f"{'; '.join(f'{n} for {names}' for n, names in groups)}. Selecting last or holdout avoids it."
         )
 
 

@@ -72,9 +72,9 @@ def _confirmation_columns(findings: Findings, search: Search, digits: int) -> li
 def _selection(search: Search, digits: int) -> Iterator[str]:
     if search.confirmed and search.top:
         yield (
-            f"Report the figure on fresh seeds, {search.confirmed[0].value:.{digits}f}: selection flatters the "
-            f"search's own, {search.top[0].value:.{digits}f}. Both come from the {search.split} set that guided "
-            "the search, so only a test set can remove that bias too."
+            f"Report the figure on fresh seeds, {search.confirmed[0].value:.{digits}f}: selection flatters "
+            f"the search's own, {search.top[0].value:.{digits}f}. Both come from the {search.split} set that "
+            "guided the search; only a test set is free of that bias too."
         )
     elif search.ranked:
         yield "No point has been run again on fresh seeds, so selection flatters these figures."
@@ -112,8 +112,14 @@ def _datum(value: object) -> Datum:
 def point_records(search: Search) -> list[dict[str, Datum]]:
     """Every point and confirmation, with its objective."""
     return [
-        {"arm": p.info.name, "role": p.info.role, "number": p.number, "state": p.state, "n": len(p.values)}
-        | {"objective": p.value if p.usable else None}
-        | {key: _datum(p.info.params.get(key)) for key in search.info.space}
+        {
+            "arm": p.info.name,
+            "role": p.info.role,
+            "number": p.number,
+            "state": p.state,
+            "n": len(p.values),
+            "objective": p.value if p.usable else None,
+            **{key: _datum(p.info.params.get(key)) for key in search.info.space},
+        }
         for p in (*search.points, *search.confirmations.values())
     ]

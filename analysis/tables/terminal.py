@@ -1,20 +1,17 @@
 """Tables in a terminal. One that is too wide is printed in parts, so that no number is ever cut."""
 
 import unicodedata
-from itertools import groupby
+from collections.abc import Iterator
+from itertools import groupby, zip_longest
 
-from rich import box
 from rich.console import Console
-from rich.table import Table as Grid
 from rich.text import Text
 
-from analysis.tables.model import Cell, Column, Table
+from analysis.tables.model import Column, Table
 
 STYLES = {"": "", "best": "bold", "better": "bold green", "worse": "bold red", "quiet": "dim"}
 IN_ASCII = {"±": "+/-", "Δ": "Diff", "–": "-"}
 GAP = 2
-RULED = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
-RULED_IN_ASCII = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 
 
 def literal(console: Console, text: str, style: str = "") -> Text:
@@ -25,19 +22,19 @@ def literal(console: Console, text: str, style: str = "") -> Text:
     return Text(text.encode(console.encoding, "backslashreplace").decode(console.encoding), style=style)
 
 
-def _cell(console: Console, cell: Cell) -> Text:
-    text = Text.assemble(literal(console, " ".join(cell.text.split()), STYLES[cell.tone]))
-    text.append(literal(console, f" {cell.detail}" if cell.detail else "", "dim"))
-    return text.append(f" ({cell.mark})" if cell.mark else "", "dim")
-
-
-def _header(console: Console, column: Column, table: Table, opens_group: bool) -> list[Text]:
-    lines = [literal(console, column.title, "bold")]
-    if table.groups:
-        lines.insert(0, literal(console, column.group if opens_group else "", "bold"))
-    if any(other.unit for other in table.columns):
-        lines.append(literal(console, column.unit, "dim"))
-    return lines
+def _cells(console: Console, table: Table, index: int) -> list[Text]:
+    """A column's cells. Among numbers, footnote marks get a margin of their own, so that digits line up."""
+    cells = [row[index] for row in table.rows]
+    marks = [f" ({cell.mark})" if cell.mark else "" for cell in cells]
+    margin = max(map(len, marks)) if table.columns[index].numeric else 0
+    return [
+        Text.assemble(
+            literal(console, " ".join(cell.text.split()), STYLES[cell.tone]),
+            literal(console, f" {cell.detail}" if cell.detail else "", "dim"),
+            (mark.ljust(margin if cell.text else 0), "dim"),
+        )
+        for cell, mark in zip(cells, marks, strict=True)
+    ]
 
 
 def _parts(columns: list[Column], widths: list[int], room: int) -> list[list[int]]:
@@ -56,42 +53,71 @@ def _parts(columns: list[Column], widths: list[int], room: int) -> list[list[int
     return parts
 
 
-def _grids(console: Console, table: Table) -> list[Grid]:
-    rows = [[_cell(console, cell) for cell in row] for row in table.rows]
+def _folded(console: Console, text: Text, width: int) -> list[Text]:
+    lines = list(text.wrap(console, width))
+    for line in lines:
+        line.rstrip()
+    return lines
+
+
+def _line(console: Console, texts: list[Text], columns: list[Column], widths: list[int]) -> list[Text]:
+    """One row. It takes several lines if a name has to be folded."""
+    folded = [
+        [text] if text.cell_len <= width else _folded(console, text, width)
+        for text, width in zip(texts, widths, strict=True)
+    ]
+    lines = []
+    for pieces in zip_longest(*folded, fillvalue=Text()):
+        padded = []
+        for piece, column, width in zip(pieces, columns, widths, strict=True):
+            padding = " " * (width - piece.cell_len)
+            padded.append(Text.assemble(padding, piece) if column.numeric else Text.assemble(piece, padding))
+        lines.append(Text(" " * GAP).join(padded))
+    return lines
+
+
+def _group_line(console: Console, columns: list[Column], widths: list[int], rule: str) -> Text:
+    line = Text()
+    for group, members in groupby(zip(columns, widths, strict=True), key=lambda pair: pair[0].group):
+        heading = literal(console, f"{group} " if group else "", "bold")
+        span = sum(width + GAP for _, width in members) - GAP
+        line += Text.assemble(
+            heading, ((rule if group else " ") * (span - heading.cell_len), "dim"), " " * GAP
+        )
+    return line
+
+
+def _lines(console: Console, table: Table) -> Iterator[Text]:
+    rule = "-" if console.options.ascii_only else "─"
+    titles = [literal(console, column.title, "bold") for column in table.columns]
+    units = [literal(console, column.unit, "dim") for column in table.columns]
+    cells = [_cells(console, table, index) for index in range(len(table.columns))]
     widths = []
     for index, column in enumerate(table.columns):
-        opens = index == 0 or table.columns[index - 1].group != column.group
-        texts = [*_header(console, column, table, opens), *(row[index] for row in rows)]
-        width = max(text.cell_len for text in texts)
-        # Only a very long name is folded, onto further lines.
-        widths.append(
-            width if column.numeric else min(width, console.width * (11 if index == 0 else 8) // 20)
+        # Only a very long name is folded, onto further lines. A number never is.
+        limit = max(console.width // 4, 20) if index else console.width // 2
+        header, body = (
+            max(titles[index].cell_len, units[index].cell_len),
+            max(t.cell_len for t in cells[index]),
         )
-    grids = []
+        widths.append(max(min(header, limit), body if column.numeric else min(body, limit)))
     for part in _parts(table.columns, widths, console.width - widths[0]):
-        rule = RULED_IN_ASCII if console.options.ascii_only else RULED
-        grid = Grid(box=rule, padding=(0, GAP - 1, 0, 0), pad_edge=False, show_edge=False, header_style="")
-        for before, index in zip([0, 0, *part], [0, *part], strict=False):
-            column = table.columns[index]
-            header = _header(console, column, table, table.columns[before].group != column.group)
-            grid.add_column(
-                Text("\n").join(header),
-                justify="right" if column.numeric else "left",
-                max_width=None if column.numeric else widths[index],
-                no_wrap=column.numeric,
-                overflow="fold",
-            )
-        for row in rows:
-            if len(grids) == 0 or any(row[index].plain for index in part):
-                grid.add_row(*(row[index] for index in (0, *part)))
-        grids.append(grid)
-    return grids
+        shown = [0, *part]
+        columns, spans = [table.columns[i] for i in shown], [widths[i] for i in shown]
+        yield Text()
+        if any(column.group for column in columns):
+            yield _group_line(console, columns, spans, rule)
+        for header in (titles, units) if any(column.unit for column in columns) else (titles,):
+            yield from _line(console, [header[i] for i in shown], columns, spans)
+        yield Text(rule * (sum(spans) + GAP * len(part)), "dim")
+        for row in zip(*(cells[i] for i in shown), strict=True):
+            if not part or any(text.plain for text in row[1:]):
+                yield from _line(console, list(row), columns, spans)
 
 
-def print_hanging(console: Console, bullet: str, text: str, style: str = "") -> None:
-    lines = literal(console, text, style).wrap(console, max(console.width - len(bullet) - 1, 10))
+def _print_hanging(console: Console, bullet: str, text: str) -> None:
+    lines = _folded(console, literal(console, text), max(console.width - len(bullet) - 1, 10))
     for number, line in enumerate(lines):
-        line.rstrip()
         console.print(Text(" " * len(bullet) if number else bullet, "dim"), line, soft_wrap=True)
 
 
@@ -99,12 +125,12 @@ def print_table(console: Console, table: Table) -> None:
     console.print()
     console.print(literal(console, table.heading, "bold yellow" if table.incomplete else "bold"))
     console.print(literal(console, table.source, "dim"))
-    for grid in _grids(console, table) if table.rows else ():
-        console.print()
-        console.print(grid)
+    for line in _lines(console, table) if table.rows else ():
+        line.rstrip()
+        console.print(line, soft_wrap=True)
     console.print()
     console.print(literal(console, table.caption, "dim"))
     for mark, text in table.footnotes.items():
-        print_hanging(console, f"({mark})", text)
+        _print_hanging(console, f"({mark})", text)
     for note in table.notes:
-        print_hanging(console, "-", note)
+        _print_hanging(console, "-", note)

@@ -1,0 +1,94 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from analysis.influence import INFLUENCE
+from analysis.significance import MOST_SEEDS, Estimate, estimate, example_noise, holm, seeds_to_decide
+from benchmarks.false_positives import METRICS, SEEDS, Condition, best_epoch, simulate
+from harness import metrics
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [(k, name) for k, named in metrics.METRICS.items() for name in named]
+)
+def test_influence_is_the_effect_of_one_more_copy_of_an_example(kind, name):
+    rng = np.random.default_rng(0)
+    labels = rng.choice(4, 3000, p=[0.5, 0.3, 0.15, 0.05]).astype(float)
+    if kind == "classification":
+        predictions = np.where(rng.random(3000) < 0.6, labels, rng.integers(3, size=3000))
+    else:
+        predictions = (labels + rng.normal(size=3000)).round(1)
+    metric = metrics.METRICS[kind][name]
+    effects = [
+        3001
+        * (
+            metric(np.append(labels, labels[i]), np.append(predictions, predictions[i]))
+            - metric(labels, predictions)
+        )
+        for i in range(60)
+    ]
+    influence = INFLUENCE[name](labels, predictions)
+    assert influence[:60] == pytest.approx(effects, rel=0.02, abs=0.002)
+    assert influence.sum() == pytest.approx(0, abs=1e-8)
+
+
+@pytest.mark.parametrize("name", sorted(metrics.CORRELATIONS))
+def test_an_undefined_correlation_has_no_influence(name):
+    assert not INFLUENCE[name](np.array([0.0, 1, 1]), np.ones(3)).any()
+
+
+def test_variance_follows_the_two_way_analysis_of_variance():
+    rng = np.random.default_rng(1)
+    d = rng.normal(size=(5, 1)) * 0.1 + rng.normal(size=800) + rng.normal(size=(5, 800))
+    a = d.mean(1).var(ddof=1) / 5
+    r = ((d - d.mean(0) - d.mean(1, keepdims=True) + d.mean()) ** 2).sum() / (4 * 799) / (5 * 800)
+    e = d.mean(0).var(ddof=1) / 800 - r
+    found = estimate(d.mean(1), [(1.0, example_noise(d))])
+    variance = max(a, r) + e
+    assert found.error**2 == pytest.approx(variance)
+    assert found.freedom == pytest.approx(variance**2 / (max(a, r) ** 2 / 4 + e**2 / 799))
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 8])
+def test_without_examples_it_is_the_paired_t_test(seeds):
+    d = np.random.default_rng(2).normal(1, 1, seeds)
+    found, expected = estimate(d), stats.ttest_1samp(d, 0)
+    assert found.p_value == pytest.approx(expected.pvalue)
+    assert found.difference + found.margin == pytest.approx(expected.confidence_interval().high)
+
+
+def test_holm():
+    assert holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+    assert holm([0.7, 0.8]) == [1, 1]
+    assert holm([]) == []
+
+
+def test_seeds_to_decide():
+    found = Estimate(*np.array([0.02, 1e-4, 2e-5, 1000]), seeds=3)
+    needed = seeds_to_decide(found, 0.05)
+    fewer, enough = (
+        replace(found, seeds=n, seed_variance=np.float64(3e-4 / n)) for n in (needed - 1, needed)
+    )
+    assert enough.p_value < 0.05 <= fewer.p_value
+    assert seeds_to_decide(replace(found, difference=np.float64(0.005)), 0.05) == np.inf
+    assert seeds_to_decide(replace(found, difference=np.float64(0.0089)), 0.05) == MOST_SEEDS + 1
+
+
+def test_false_positives_stay_under_seven_percent_where_simpler_tests_fail():
+    hardest, quirky = Condition(0.02, 0.15), Condition(0.0, 0.15)
+    rates = simulate([hardest, quirky], 2000)
+    assert max(rates[c, name, s] for c in (hardest, quirky) for name in METRICS for s in SEEDS) <= 0.07
+    assert rates[hardest, "examples only", 3] > 0.2
+    assert rates[quirky, "seeds only", 5] > 0.1
+
+
+def test_a_real_gain_is_found():
+    gain = Condition(0.01, 0.15, 0.03)
+    assert simulate([gain], 200)[gain, "score", 5] > 0.85
+
+
+def test_more_picks_flatter_an_arm():
+    assert best_epoch((1, 10), 100)["shift"] > 0.01
+    assert abs(best_epoch((4, 4), 100)["shift"]) < 0.003
