@@ -1,6 +1,6 @@
 about: a 2-layer BERT on a small synthetic set
 encoder: google/bert_uncased_L-2_H-128_A-2
-lr: 20
+lr: 10
 steps: 0.053  # 755 steps become one pass over STS
 synthetic: true
 train_sample: 100
