@@ -80,7 +80,7 @@ class LocalExecutor:
             env=environment,
             encoding="utf-8",
             # Ctrl-C is for the driver, which then lets each worker save.
-            start_new_session=True,
+            process_group=0,
         )
 
         def listen() -> None:

@@ -62,7 +62,7 @@ class Preparer:
                 recipe.stages, {name: task.setup.info.rows["train"] for name, task in tasks.items()}
             ),
         )
-        return trial, [f"{name}: {note}" for name, task in tasks.items() for note in task.notes]
+        return trial, [note for task in tasks.values() for note in task.notes]
 
     def data(self, task: Task, scale: Scale) -> TaskData:
         bare = Task(**task.model_dump(exclude=_ABOUT_USE))
@@ -100,7 +100,7 @@ class Preparer:
         notes = list(data.notes)
         if (cut := tokens.truncated(max_length, head.apart)) > TRUNCATION_WORTH_A_NOTE * len(train):
             notes.append(
-                f"{cut:,} of {len(train):,} training rows are cut at max_length, {max_length} tokens."
+                f"{name}: {cut:,} of {len(train):,} training rows are cut at max_length, {max_length} tokens."
             )
         whole = {**splits, "train": train}
         info = TaskInfo(
