@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from analysis.arms import Arm
-from analysis.measures import Measure
+from analysis.measures import Measure, parse_key
 from harness.records import Result
 
 Series = dict[int, list[float]]
@@ -32,13 +32,25 @@ def gap_by_epoch(arm: Arm, measure: Measure) -> Series:
     return dict(sorted(series.items()))
 
 
+def other_curves(arm: Arm) -> Iterator[tuple[str, Measure]]:
+    """The split and measure of all that a trainer without predictions reported only by epoch."""
+    keys = dict.fromkeys(key for result in arm.results for epoch in result.epochs for key in epoch.metrics)
+    for split, measure in (parse_key(key, arm.tasks) for key in keys):
+        free = measure.task in arm.tasks and arm.tasks[measure.task].kind is None
+        if free and (split != "dev" or measure not in arm.measures):
+            yield split, measure
+
+
 def by_step(arm: Arm) -> dict[str, Series]:
-    """Losses and diagnostics, by name."""
+    """Losses and diagnostics, by name. A stored point counts its steps from the start of its epoch."""
     found: dict[str, Series] = defaultdict(lambda: defaultdict(list))
     for result in arm.results:
-        for point in (point for epoch in result.epochs for point in epoch.curve):
-            for name, value in point.values.items():
-                found[name][point.step].append(value)
+        before = 0
+        for epoch in result.epochs:
+            for point in epoch.curve:
+                for name, value in point.values.items():
+                    found[name][before + point.step].append(value)
+            before += epoch.steps
     return {name: dict(sorted(series.items())) for name, series in found.items()}
 
 

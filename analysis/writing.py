@@ -39,9 +39,12 @@ class Report:
             # Unwrapped, so that paths, commands and YAML can be copied.
             console.print(literal(console, text, style), soft_wrap=True)
 
-        for table in self.tables:
-            if table.printed:
-                print_table(console, table)
+        said: set[str] = set()
+        for table in (table for table in self.tables if table.printed):
+            print_table(
+                console, table.model_copy(update={"notes": [n for n in table.notes if n not in said]})
+            )
+            said.update(table.notes)
         if self.best_yaml:
             say("\nBest recipe", "bold")
             say(self.best_yaml)

@@ -77,7 +77,7 @@ def write_predictions(folder: Path) -> None:
 def epoch(number: int, rng: np.random.Generator) -> EpochResult:
     keys = [f"{split}/{name}/{task.metric}" for split in ("train", "dev") for name, task in TASKS.items()]
     keys += ["train/overall/score", "dev/overall/score"]
-    steps = range(100 * number - 95, 100 * number + 1, 5)
+    steps = range(5, 101, 5)
     return EpochResult(
         number=number,
         stage="joint" if number > 3 else "pretrain",

@@ -59,5 +59,5 @@ def heatmap(
     shades = colours(scale(values))[..., :3] @ (0.299, 0.587, 0.114)
     for (row, column), value in np.ndenumerate(values):
         if not np.isnan(value):
-            ink = "white" if shades[row, column] < 0.55 else INK
+            ink = "white" if shades[row, column] < 0.58 else INK
             axes.text(column, row, show(value), ha="center", va="center", color=ink, size=SIZE - 1)

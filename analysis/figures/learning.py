@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from analysis.arms import Arm
-from analysis.curves import Series, by_epoch, by_step, gap_by_epoch, stages
+from analysis.curves import Series, by_epoch, by_step, gap_by_epoch, other_curves, stages
 from analysis.figures.picture import Picture
 from analysis.figures.sheet import MUTED, SIZE, Sheet, arm_colours, text_width, tidy
 from analysis.findings import Findings
@@ -24,6 +24,7 @@ BANDS = "Lines are means, and bands span the seeds."
 
 def learning_figures(findings: Findings, arms: list[Arm]) -> Iterator[Picture]:
     measures = dict.fromkeys([findings.headline, *findings.measures(arms, "dev")])
+    others = dict.fromkeys(curve for arm in arms for curve in other_curves(arm))
     steps = {arm: by_step(arm) for arm in arms}
     names = sorted(dict.fromkeys(n for found in steps.values() for n in found), key=lambda n: "loss" not in n)
     figures: dict[str, tuple[str, str, Panels]] = {
@@ -31,6 +32,11 @@ def learning_figures(findings: Findings, arms: list[Arm]) -> Iterator[Picture]:
             "Dev results by epoch",
             f"{BANDS} A task's curve starts once it has been trained.",
             {m.label: {arm: by_epoch(arm, m, "dev") for arm in arms} for m in measures},
+        ),
+        "curves-other": (
+            "Other results by epoch",
+            BANDS,
+            {f"{m.label}, {split}": {arm: by_epoch(arm, m, split) for arm in arms} for split, m in others},
         ),
         "gap": (
             "Train minus dev, by epoch",

@@ -73,7 +73,7 @@ def _light_font() -> str:
     folder = tempfile.mkdtemp(prefix="harness-font-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     entry = FontEntry(fname=str(Path(folder, "light.ttf")), name="DejaVu Sans for reports", size="scalable")
-    with TTFont(Path(mpl.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")) as font:
+    with TTFont(Path(mpl.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), recalcTimestamp=False) as font:
         for table in {"GSUB", "GPOS", "GDEF", "MATH"} & set(font.keys()):
             del font[table]
         font.save(entry.fname)

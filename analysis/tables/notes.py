@@ -70,25 +70,23 @@ def verdicts(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
 
 def _more_seeds(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
     needed = {c.arm.name: c.seeds_needed for c in comparisons if c.seeds_needed}
-    reachable = [
-        f"{name} ({f'over {MOST_SEEDS}' if seeds > MOST_SEEDS else f'about {seeds}'} in all)"
-        for name, seeds in needed.items()
-        if math.isfinite(seeds)
-    ]
+    reachable = [f"{name} (about {seeds} in all)" for name, seeds in needed.items() if seeds <= MOST_SEEDS]
     if reachable:
         yield f"If the difference holds, more seeds could decide {listing(reachable)}."
+    if far := [name for name, seeds in needed.items() if MOST_SEEDS < seeds < math.inf]:
+        yield f"More seeds could decide {listing(far)} only if there were over {MOST_SEEDS}."
     if hopeless := [name for name, seeds in needed.items() if math.isinf(seeds)]:
         yield f"More seeds would not decide {listing(hopeless)}: it would take a larger {split} set."
 
 
 def _constant_output(arm: Arm, seed: int, split: str) -> str:
     """In words, the tasks on which this run predicts the same for every example."""
-    found = [
-        f"one {OUTPUTS[arm.tasks[task].kind]} for all of {task_label(task)}"
+    constant = [
+        (OUTPUTS[arm.tasks[task].kind], task_label(task))
         for (where, task), answers in arm.runs[seed].answers.items()
         if where == split and np.ptp(answers.predictions) == 0 and np.ptp(answers.examples.labels) > 0
     ]
-    return listing(found) if found else ""
+    return ", and ".join(f"one {output} for all of {tasks}" for output, tasks in _grouped(constant))
 
 
 def collapsed(arms: Sequence[Arm], split: str) -> Iterator[str]:

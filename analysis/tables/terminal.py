@@ -37,6 +37,14 @@ def _cells(console: Console, table: Table, index: int) -> list[Text]:
     ]
 
 
+def _width(console: Console, table: Table, index: int, cells: list[Text]) -> int:
+    """Only a very long name is folded, onto further lines. A number never is."""
+    column, limit = table.columns[index], max(console.width // 4, 20) if index else console.width // 2
+    header = max(literal(console, text).cell_len for text in (column.title, column.unit))
+    body = max(text.cell_len for text in cells)
+    return max(min(header, limit), body if column.numeric else min(body, limit))
+
+
 def _parts(columns: list[Column], widths: list[int], room: int) -> list[list[int]]:
     """Share out all columns but the first among parts that fit, keeping each block whole if it can be."""
     parts: list[list[int]] = [[]]
@@ -92,15 +100,7 @@ def _lines(console: Console, table: Table) -> Iterator[Text]:
     titles = [literal(console, column.title, "bold") for column in table.columns]
     units = [literal(console, column.unit, "dim") for column in table.columns]
     cells = [_cells(console, table, index) for index in range(len(table.columns))]
-    widths = []
-    for index, column in enumerate(table.columns):
-        # Only a very long name is folded, onto further lines. A number never is.
-        limit = max(console.width // 4, 20) if index else console.width // 2
-        header, body = (
-            max(titles[index].cell_len, units[index].cell_len),
-            max(t.cell_len for t in cells[index]),
-        )
-        widths.append(max(min(header, limit), body if column.numeric else min(body, limit)))
+    widths = [_width(console, table, index, texts) for index, texts in enumerate(cells)]
     for part in _parts(table.columns, widths, console.width - widths[0]):
         shown = [0, *part]
         columns, spans = [table.columns[i] for i in shown], [widths[i] for i in shown]

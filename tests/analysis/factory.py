@@ -85,10 +85,11 @@ def epochs_of(metrics, tasks, stages, noise):
         train = {
             f"train{key[3:]}": value + 0.02 * number * noise.uniform(0.8, 1.2) for key, value in dev.items()
         }
-        steps = range(100 * number - 80, 100 * number + 1, 20)
+        steps = range(20, 101, 20)
         curve = [
             CurvePoint(
-                step=s, values={f"loss/{t}": 0.4 + np.exp(-s / 150) + noise.normal(0, 0.03) for t in tasks}
+                step=s,
+                values={f"loss/{t}": 0.4 + np.exp(-number - s / 100) + noise.normal(0, 0.03) for t in tasks},
             )
             for s in steps
         ]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,14 +7,14 @@ from matplotlib import rcParams
 from matplotlib.text import Text
 
 from analysis.agreement import agreement, mean_counts
-from analysis.curves import by_epoch, gap_by_epoch
+from analysis.curves import by_epoch, by_step, gap_by_epoch, other_curves
 from analysis.examples import all_flips
 from analysis.figures.confusion import normalised
 from analysis.figures.gallery import draw_all, file_stems
 from analysis.figures.sheet import Sheet
 from analysis.findings import Findings
-from analysis.measures import TOTAL
-from tests.analysis.factory import TASKS, search_study, study, study_of, trial_from
+from analysis.measures import TOTAL, Measure
+from tests.analysis.factory import TASKS, loss_trial, search_study, study, study_of, trial_from
 
 
 def yes_or_no(**arms):
@@ -80,6 +82,19 @@ def test_curves_line_up_seeds_by_epoch():
     arm, last = Findings(record).arms[0], [t.result.epochs[-1].metrics for t in record.trials]
     assert by_epoch(arm, TOTAL, "dev")[5] == [m["dev/overall/score"] for m in last]
     assert gap_by_epoch(arm, TOTAL)[5] == [m["train/overall/score"] - m["dev/overall/score"] for m in last]
+
+
+def test_steps_are_counted_through_all_epochs():
+    series = by_step(Findings(study({"a": 0.3}, seeds=2)).arms[0])["loss/sst"]
+    assert {step: len(values) for step, values in series.items()} == dict.fromkeys(range(20, 501, 20), 2)
+
+
+def test_a_trainers_own_curves_are_drawn():
+    own, epoch = loss_trial("a", 0, 1.0), study().trials[0].result.epochs[0]
+    epoch = epoch.model_copy(update={"metrics": {"dev/main/loss": 1.0, "train/main/norm": 2.0}, "curve": ()})
+    findings = Findings(study_of([replace(own, result=own.result.model_copy(update={"epochs": (epoch,)}))]))
+    assert list(other_curves(findings.arms[0])) == [("train", Measure("main", "norm"))]
+    assert [picture.name for picture in draw_all(findings)] == ["curves", "curves-other"]
 
 
 def test_file_stems_are_safe_and_distinct():
