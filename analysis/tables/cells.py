@@ -120,6 +120,8 @@ def count_cell(done: int, planned: int) -> Cell:
 
 def listing(words: Iterable[str]) -> str:
     *others, last = words
+    if others and any(", " in word for word in (*others, last)):
+        return "; ".join([*others, last])
     return f"{', '.join(others)} and {last}" if others else last
 
 

@@ -4,7 +4,7 @@ import unicodedata
 
 from analysis.tables.model import Cell, Table
 
-WIDE_TABLE, LONG_NAME = 120, 24
+LONG_NAME = 24
 """In characters."""
 GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda"
 GREEK += " mu nu xi pi rho sigma tau upsilon phi chi psi omega"
@@ -114,8 +114,7 @@ def _cell(cell: Cell, numeric: bool, wide: bool) -> str:
 
 
 def _rows(table: Table) -> list[str]:
-    lengths = [[len(cell.text) + len(cell.detail) + 2 for cell in row] for row in table.rows]
-    wide = sum(map(max, zip(*lengths, strict=True))) > WIDE_TABLE
+    wide = table.is_wide
     return [
         " & ".join(_cell(cell, column.numeric, wide) for cell, column in zip(row, table.columns, strict=True))
         + (r" \\[2pt]" if wide else r" \\")

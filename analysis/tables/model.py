@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 Datum = bool | int | float | str | None
 MISSING = "–"
+PAGE_CHARACTERS = 125
 
 
 class Column(BaseModel, frozen=True):
@@ -60,6 +61,12 @@ class Table(BaseModel, frozen=True):
             length = runs.pop()[1] if runs and runs[-1][0] == column.group else 0
             runs.append((column.group, length + 1))
         return runs if any(group for group, _ in runs) else []
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it would overrun a page with each row on one line."""
+        lengths = [[len(cell.text) + len(cell.detail) + 2 for cell in row] for row in self.rows]
+        return sum(map(max, zip(*lengths, strict=True))) > PAGE_CHARACTERS
 
     def records(self) -> list[dict[str, Datum]]:
         return [{key: value for cell in row for key, value in cell.data.items()} for row in self.rows]

@@ -1,7 +1,7 @@
 """What a reader must know to read a table rightly."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -39,7 +39,13 @@ def unfinished(trials: Sequence[TrialRecord]) -> Iterator[str]:
         return
     done = sum(trial.state == "complete" for trial in trials)
     yield f"Incomplete: {done} of {len(trials)} trials have finished, and only those are counted."
-    groups = list(_grouped((why, f"{arm} ({seed_list(found)})") for (why, arm), found in seeds.items()))
+    planned = Counter(trial.arm for trial in trials)
+    groups = list(
+        _grouped(
+            (why, arm if len(found) == planned[arm] else f"{arm} ({seed_list(found)})")
+            for (why, arm), found in seeds.items()
+        )
+    )
     for why, names in groups[:MOST_LISTED]:
         state, reason = why.split("\n")
         yield f"{state}: {names}. {reason}".strip()

@@ -163,8 +163,18 @@ def test_an_incomplete_study():
     assert table.heading.endswith("(incomplete)")
     assert [row[1].text for row in table.rows] == ["3", "2/3", "0/1"]
     assert rows["broken"]["score"] is None
-    for words in ("5 of 7 trials", "broken (seed 0). The loss became NaN.", "paired seeds 0 and 1 only"):
+    for words in (
+        "5 of 7 trials",
+        "Failed: broken. The loss became NaN.",
+        "slow (seed 2)",
+        "paired seeds 0 and 1 only",
+    ):
         assert words in notes
+
+
+def test_names_with_commas_stay_apart_in_a_list():
+    trials = [stopped(name, 0, "unfinished") for name in ("lr 1, batch 8", "lr 2, batch 8")]
+    assert "Unfinished: lr 1, batch 8; lr 2, batch 8." in main(study_of(trials))[2]
 
 
 def test_an_ensemble_is_compared_with_its_best_member():
