@@ -7,10 +7,15 @@ import yaml
 
 
 def show_value(value: Any) -> str:
-    """A setting, much as a study file would spell it."""
+    """A setting, much as a study file would spell it. A mapping's unset keys are left out."""
     if isinstance(value, float):
         return f"{value:.4g}".replace("e-0", "e-")
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(show_value, value))}]"
+    if isinstance(value, dict):
+        shown = {key: show_value(item) for key, item in value.items() if item is not None}
+        return "{" + ", ".join(f"{key}: {text}" for key, text in shown.items() if text != "{}") + "}"
+    return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
 def as_yaml(settings: dict[str, Any]) -> str:

@@ -45,7 +45,7 @@ def learning_figures(findings: Findings, arms: list[Arm]) -> Iterator[Picture]:
         ),
         "losses": (
             "Training, by step",
-            f"Each point is a mean since the point before. {BANDS}",
+            f"Each point is a mean since the one before; a long straight stretch is an idle task. {BANDS}",
             {_curve_label(name): {arm: steps[arm].get(name, {}) for arm in arms} for name in names},
         ),
     }
@@ -67,6 +67,7 @@ def _draw(title: str, source: str, panels: Panels, by_epochs: bool) -> Sheet:
     arms = [arm for arm in everyone if any(lines[arm] for lines in panels.values())]
     plans = {arm: tuple(stages(max(arm.results, key=lambda r: len(r.epochs)))) for arm in arms}
     shared = len(set(plans.values())) == 1
+    common = plans[arms[0]] if by_epochs and shared and len(plans[arms[0]]) > 1 else ()
     legend: list[tuple[Artist, str]] = [(Line2D([], [], color=colours[arm], lw=2), arm.name) for arm in arms]
     if by_epochs and not shared and any(len(plan) > 1 for plan in plans.values()):
         legend.append((Line2D([], [], color=MUTED, marker="D", mfc="white", ms=4, ls=""), "a new stage"))
@@ -83,8 +84,10 @@ def _draw(title: str, source: str, panels: Panels, by_epochs: bool) -> Sheet:
         tidy(axes, whole_x=True)
         axes.set_xlabel("Epoch" if by_epochs else "Step")
         axes.set_xlim((first - 0.5, last + 0.5) if by_epochs else (0, last * 1.02 + 0.5))
-        if by_epochs and shared and len(plans[arms[0]]) > 1:
-            _stage_marks(axes, plans[arms[0]], last)
+        for _, start, end in common[1::2]:
+            axes.axvspan(start - 0.5, end + 0.5, color="#f1f3f6", lw=0, zorder=0)
+    if common:
+        _name_stages(sheet.panels[0], common, last)
     return sheet
 
 
@@ -100,13 +103,11 @@ def _line(axes: Axes, series: Series, colour: Any, stage_starts: list[int]) -> N
         axes.plot(marked, [fmean(series[x]) for x in marked], "D", color=colour, mfc="white", ms=4, zorder=3)
 
 
-def _stage_marks(axes: Axes, plan: tuple[tuple[str, int, int], ...], epochs: int) -> None:
-    """Shade every other stage, and name each at its foot."""
+def _name_stages(axes: Axes, plan: tuple[tuple[str, int, int], ...], epochs: int) -> None:
+    """Name each stage at its foot. One panel is enough, and names would cross the lines in the others."""
     low, high = axes.get_ylim()
     axes.set_ylim(low - 0.08 * (high - low), high)
-    for index, (stage, first, last) in enumerate(plan):
-        if index % 2:
-            axes.axvspan(first - 0.5, last + 0.5, color="#f1f3f6", lw=0, zorder=0)
+    for stage, first, last in plan:
         upright = text_width([stage], SIZE - 1.5) > PANEL[0] * (last - first + 1) / epochs - 0.05
         axes.text(
             (first + last) / 2,

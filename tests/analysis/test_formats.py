@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from markdown_it import MarkdownIt
 
+from analysis.settings import show_value
 from analysis.tables.latex import escape_latex
 from analysis.writing import write_report
 from tests.analysis.factory import AWKWARD, study
@@ -63,6 +64,11 @@ def test_the_page_needs_no_other_file_and_its_links_work(awkward_report):
     assert sources == ["data:image/png;base64,"] * len(list(folder.glob("*.png")))
     for link in re.findall(r'<a href="([^"]+)"', page):
         assert f'id="{link[1:]}"' in page if link.startswith("#") else (folder / link).is_file()
+
+
+def test_settings_read_like_a_study_file():
+    value = {"lr": 1e-5, "tasks": ["sst", True], "limit": {"dev": None}, "metric": None}
+    assert show_value(value) == "{lr: 1e-5, tasks: [sst, true]}"
 
 
 def test_markdown_shows_names_as_written(awkward_report):
