@@ -1,1 +1,68 @@
-"""From one YAML file to an ablation table."""
+"""From one YAML file to an ablation table.
+
+The public API is what `__all__` lists here and in `analysis`, with the commands and the study keys.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from harness.errors import HarnessError, InputError, ResourceError
+
+if TYPE_CHECKING:
+    from analysis.frames import StudyFrames
+
+__all__ = ["HarnessError", "InputError", "Report", "ResourceError", "run_study"]
+
+
+class Report(Protocol):
+    """The optional third argument of your own training function."""
+
+    device: str
+    """`cuda` or `cpu`."""
+    profile: str
+    """The profile's name, by which the function can scale itself down."""
+    folder: Path
+    """For the function's own checkpoints. It outlives an interruption, and is deleted once the trial is done."""
+
+    def __call__(self, epoch: int | None = None, **metrics: float) -> None:
+        """Record the metrics of one epoch. A function that resumes gives `epoch`, counted from 1.
+
+        If the trial is pruned or the study stopped, the call does not return.
+        """
+
+
+def run_study(
+    study: str | Path | Mapping[str, Any],
+    *,
+    name: str = "study",
+    profile: str | None = None,
+    data: str | Path | None = None,
+    store: str | Path = "mlruns",
+    out: str | Path = "reports",
+    seeds: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+    retrain: bool = False,
+    quiet: bool = False,
+) -> "StudyFrames":
+    """Run or resume a study, as `python -m harness.study` does, and return its results as DataFrames.
+
+    `study` is a path, or a study file's content, which is then stored under `name`. `overrides` is `--set`.
+    A failed trial does not raise: the table shows how many seeds finished.
+    """
+    from harness.driver.api import run_one
+    from harness.driver.options import Options
+
+    options = Options(
+        profile=profile,
+        data=None if data is None else Path(data),
+        store=Path(store),
+        out=Path(out),
+        workers=workers,
+        ray=ray,
+        retrain=retrain,
+    )
+    changes = {**(overrides or {}), **({} if seeds is None else {"seeds": seeds})}
+    return run_one(study, name, changes, options, quiet)

@@ -61,6 +61,7 @@ class CurvePoint(Record):
     """Means since the previous point: `loss/<task>`, `smart/perturbation`, `pcgrad/conflict_rate`..."""
 
     step: int
+    """Counted from the start of its epoch."""
     values: dict[str, float]
 
 

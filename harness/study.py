@@ -1,7 +1,6 @@
 """Run or resume studies, print each table and write each report."""
 
 import argparse
-import os
 import signal
 import sys
 from collections.abc import Callable
@@ -105,7 +104,7 @@ def _run(arguments: argparse.Namespace) -> int:
         workers=arguments.workers,
         threads=arguments.threads,
         ray=arguments.ray,
-        optuna=arguments.optuna or os.environ.get("HARNESS_OPTUNA_URL"),
+        optuna=arguments.optuna,
         retrain=arguments.retrain,
         figures=not arguments.no_figures,
         disk_budget_gb=arguments.disk_budget,
@@ -120,8 +119,9 @@ def _run(arguments: argparse.Namespace) -> int:
         conductor.forecast_studies(studies, options, console)
     elif arguments.prefetch:
         conductor.prefetch_studies(studies, options, console)
-    elif not conductor.run_studies(studies, options, console):
-        return 1
+    else:
+        records = conductor.run_studies(studies, options, console)
+        return int(any(trial.state == "failed" for record in records for trial in record.trials))
     return 0
 
 

@@ -23,3 +23,21 @@ def real_data():
     if not REAL_DATA:
         pytest.skip("needs the real data: set HARNESS_DATA")
     return Path(os.environ["HARNESS_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def empty_databases(tmp_path_factory):
+    from harness.driver.optuna_storage import open_storage
+    from harness.store.client import database_url
+
+    folder = tmp_path_factory.mktemp("databases")
+    database_url(folder)
+    open_storage(folder, None).engine.dispose()
+    return list(folder.glob("*.db"))
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch, capsys, empty_databases):
+    from tests.lab import Lab
+
+    return Lab(tmp_path, monkeypatch, capsys, empty_databases)

@@ -1,5 +1,6 @@
 """Run a command's studies together: plan them all, then keep the workers busy until each has its report."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from harness.driver.runner import Runner
 from harness.driver.scale import choose_scale
 from harness.driver.study_run import StudyRun
 from harness.errors import HarnessError, InputError
+from harness.records import StudyRecord
 from harness.spec.loading import Study
 from harness.store.folder import create_store, sole_driver
 from harness.store.tracker import Tracker
@@ -34,8 +36,8 @@ def plain_console(quiet: bool = False) -> Console:
     return Console(markup=False, highlight=False, emoji=False, quiet=quiet)
 
 
-def run_studies(studies: list[Study], options: Options, console: Console) -> bool:
-    """Whether every trial succeeded. Raises KeyboardInterrupt, once the work is saved, if told to stop."""
+def run_studies(studies: list[Study], options: Options, console: Console) -> list[StudyRecord]:
+    """Raises KeyboardInterrupt, once the work is saved, if told to stop."""
     _check_out(options)
     store, ledger = create_store(options.store), Ledger(options.store.resolve())
     with sole_driver(options.store), closing(_executor(options)) as executor:
@@ -57,7 +59,7 @@ def run_studies(studies: list[Study], options: Options, console: Console) -> boo
                 ledger.root, store, lambda text: console.print(f"warning: {text}", style="yellow")
             )
             try:
-                storage = open_storage(ledger.root, options.optuna)
+                storage = open_storage(ledger.root, options.optuna or os.environ.get("HARNESS_OPTUNA_URL"))
                 for run in runs:
                     run.connect(storage)
                 _drive(runs, runner, tracker, stop, console)
@@ -66,7 +68,7 @@ def run_studies(studies: list[Study], options: Options, console: Console) -> boo
                 raise
         executor.close()
         tracker.close()
-    return not any(run.failed for run in runs)
+    return [run.entries.record() for run in runs]
 
 
 def forecast_studies(studies: list[Study], options: Options, console: Console) -> None:

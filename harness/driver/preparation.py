@@ -116,6 +116,7 @@ class Preparer:
         sample = tokens.sequences(np.arange(min(len(train), 2000)), max_length, head.apart)
         setup = TaskSetup(
             head=head,
+            pairs=train.pairs,
             max_length=max_length,
             data=train.digest,
             splits={split: examples.digest for split, examples in splits.items()},

@@ -28,7 +28,12 @@ class Arm:
     """None for an ensemble, and for a user's trainer."""
 
     def changes_from(self, other: "Arm") -> dict[str, tuple[Any, Any]]:
-        return differences(other._effective(), self._effective())
+        changes = differences(other._effective(), self._effective())
+        # A whole task or stage reads better as it was written than with all its defaults.
+        return {
+            key: (_as_written(other, key, old), _as_written(self, key, new))
+            for key, (old, new) in changes.items()
+        }
 
     def _effective(self) -> dict[str, Any]:
         """The settings with defaults filled in, so that spelling a default out is no change."""
@@ -44,6 +49,10 @@ class Arm:
         }
         tasks = {name: task.model_dump(mode="json") for name, task in self.recipe.tasks.items()}
         return {**settings, "tasks": tasks, "stages": stages}
+
+
+def _as_written(arm: Arm, key: str, value: Any) -> Any:
+    return lookup(arm.document, key) if isinstance(value, dict) else value
 
 
 @dataclass(frozen=True)

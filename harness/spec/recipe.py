@@ -37,7 +37,7 @@ class Optimizer(Settings):
     lr: Positive = 1e-5
     """The peak learning rate."""
     weight_decay: NonNegative = 0.0
-    """Decoupled weight decay, on matrices and embeddings but not on biases or layer norms."""
+    """Decoupled weight decay (plain L2 for SGD), on matrices and embeddings but not on biases or layer norms."""
     eps: Positive = 1e-6
     """Added to the denominator of the Adam family."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from harness.files import write_text
@@ -100,7 +100,7 @@ class Ledger:
     def predictions(self, key: str) -> Path:
         return self.cache / "results" / key / "predictions.parquet"
 
-    def trial_file(self, key: str) -> Path:
+    def _trial_file(self, key: str) -> Path:
         return self.cache / "results" / key / "trial.json"
 
     def _result_file(self, key: str) -> Path:
@@ -119,8 +119,12 @@ class Ledger:
         result = _read(Result, self._result_file(key))
         return result if result and (self.predictions(key).exists() or not result.has_predictions) else None
 
+    def trial(self, key: str) -> AnyTrial:
+        """The trial that gave a result."""
+        return TypeAdapter(AnyTrial).validate_json(self._trial_file(key).read_bytes())
+
     def write_result(self, trial: AnyTrial, result: Result) -> None:
-        write_text(self.trial_file(trial.key), trial.model_dump_json())
+        write_text(self._trial_file(trial.key), trial.model_dump_json())
         write_text(self._result_file(trial.key), result.model_dump_json())
 
     def forget(self, key: str) -> None:

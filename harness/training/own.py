@@ -30,15 +30,8 @@ TASK = "main"
 LOWER_IS_BETTER = re.compile(r"loss|error|perplexity|(^|_)(r?mse|mae|nll|ppl|wer)($|_)", re.IGNORECASE)
 
 
-class Report:
-    """The optional third argument of a training function. Call it with the metrics after each epoch."""
-
-    device: str
-    """`cuda` or `cpu`."""
-    profile: str
-    """The profile's name, by which the function can scale itself down."""
-    folder: Path
-    """For the function's own checkpoints. It outlives an interruption, and is deleted once the trial is done."""
+class Reporter:
+    """A `harness.Report`."""
 
     def __init__(self, job: Job, trial: OwnTrial) -> None:
         self.device, self.profile = trial.device, trial.profile
@@ -46,20 +39,16 @@ class Report:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._job, self._trial, self._channel = job, trial, Channel(job)
         self._before = own_history(job.ledger, trial)
-        self._epochs: list[EpochResult] = []
+        self.epochs: list[EpochResult] = []
         self._last = time.monotonic()
 
     def __call__(self, epoch: int | None = None, **metrics: float) -> None:
-        """Record one point of the curves. A function that resumes gives `epoch`, counted from 1.
-
-        If the trial is pruned or the study stopped, the call does not return.
-        """
-        if epoch and not self._epochs:
-            self._epochs = self._before[: epoch - 1]
+        if epoch and not self.epochs:
+            self.epochs = self._before[: epoch - 1]
         named = _named(metrics)
         name = self._trial.objective or next(iter(metrics), "")
         point = EpochResult(
-            number=len(self._epochs) + 1,
+            number=len(self.epochs) + 1,
             stage="train",
             steps=1,
             seconds=time.monotonic() - self._last,
@@ -67,15 +56,15 @@ class Report:
             payer=self._job.payer,
             metrics=_with_total(named, _task(self._trial, name)),
         )
-        self._epochs.append(point)
+        self.epochs.append(point)
         self._last = time.monotonic()
         curve = _curve_file(self._job.ledger, self._trial)
-        if len(self._epochs) == 1 or epoch:
-            write_text(curve, "".join(f"{item.model_dump_json()}\n" for item in self._epochs))
+        if len(self.epochs) == 1 or epoch:
+            write_text(curve, "".join(f"{item.model_dump_json()}\n" for item in self.epochs))
         else:
             with curve.open("a") as file:
                 file.write(f"{point.model_dump_json()}\n")
-        self._channel.report(len(self._epochs), 0, now=True)
+        self._channel.report(len(self.epochs), 0, now=True)
 
 
 def _curve_file(ledger: Ledger, trial: OwnTrial) -> Path:
@@ -92,7 +81,7 @@ def own_history(ledger: Ledger, trial: OwnTrial) -> list[EpochResult]:
 
 
 def run_own(job: Job, trial: OwnTrial) -> None:
-    report = Report(job, trial)
+    report = Reporter(job, trial)
     with _imported(trial) as function:
         random.seed(trial.seed)
         np.random.seed(trial.seed % 2**32)
@@ -119,7 +108,7 @@ def run_own(job: Job, trial: OwnTrial) -> None:
     if metrics[f"dev/{TASK}/{objective}"] is None and kind is None:
         raise TrialError(f"it diverged: {trial.function} returned a '{objective}' that is not finite")
     task = _task(trial, objective).model_copy(update={"kind": kind, "classes": classes})
-    epochs = [item.model_copy(update={"metrics": _with_total(item.metrics, task)}) for item in report._epochs]
+    epochs = [item.model_copy(update={"metrics": _with_total(item.metrics, task)}) for item in report.epochs]
     result = Result(
         tasks={TASK: task},
         epochs=tuple(epochs),

@@ -21,6 +21,7 @@ NUMERICS = 1
 
 class TaskSetup(Settings):
     head: HeadShape
+    pairs: bool = False
     max_length: int
     data: str
     """The digest of its training examples."""

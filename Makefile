@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# `compat` puts the checkout on the path, where a folder of yours named analysis/ cannot shadow it.
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --config-settings editable_mode=compat --editable
+
+.PHONY: study test checks docs results gpu
+
+study: .venv/installed
+	$(BIN)/python -m harness.study ablations/encoding.yaml
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+
+checks: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python -m harness.spec.schema
+
+# Runs what the store lacks of all 11 studies and the search, and writes docs/results.md. It needs the data.
+results: .venv/installed
+	$(BIN)/python -m harness.study ablations search --profile quick --seeds 3
+	$(BIN)/python -m benchmarks.results
+
+gpu: .venv/installed-dev
+	$(BIN)/python -m pytest tests/training/test_gpu.py
+	$(BIN)/python -m harness.bench --encoders base
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade pip
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into .venv, which takes a few minutes the first time."
+	$(INSTALL) .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into .venv, which takes a few minutes the first time."
+	$(INSTALL) '.[dev]'
+	@# smart-pytorch asks for old type stubs, which would hide NumPy's own types from mypy.
+	$(BIN)/pip uninstall --quiet --yes data-science-types
+	touch $@ .venv/installed

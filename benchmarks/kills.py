@@ -1,0 +1,152 @@
+"""Kill the driver or a worker with SIGKILL at seeded moments, and check that the study ends as if undisturbed."""
+
+import argparse
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from harness.store.client import KIND, Connection
+
+STUDY = """
+profile: smoke
+seeds: 2
+recipe:
+  max_length: 32
+  tasks: {{sst: {{dataset: sst}}, qqp: {{dataset: qqp}}, sts: {{dataset: sts}}}}
+  stages:
+    pretrain: {{tasks: [qqp], epochs: {epochs}}}
+    joint: {{epochs: {epochs}, steps: 1500}}
+arms:
+  plain: {{}}
+  both: {{stages.joint.pcgrad: true, stages.joint.smart.weight: 1}}
+"""
+TRIALS = 4
+PATIENCE_SECONDS = 300
+TABLES = ("table.md", "table.tex", "table.csv", "results.csv")
+
+
+class Subject:
+    """A study in a folder of its own, and every process that it has started."""
+
+    def __init__(self, folder: Path, study: Path) -> None:
+        folder.mkdir()
+        self.folder, self.store, self.study = folder, folder / "mlruns", study
+        self.family: set[psutil.Process] = set()
+        self.start()
+
+    def start(self) -> None:
+        flags = ["--workers", "2", "--threads", "1", "--no-figures", "--checkpoint-minutes", "0.001"]
+        with (self.folder / "log").open("a") as log:
+            command = [sys.executable, "-m", "harness.study", str(self.study), *flags]
+            self.driver = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
+
+    def workers(self) -> list[psutil.Process]:
+        """The oldest first."""
+        children = psutil.Process(self.driver.pid).children()
+        self.family.update(children)
+        with suppress(psutil.NoSuchProcess):
+            return sorted((item for item in children if _alive(item)), key=lambda item: item.create_time())
+        return []
+
+    def count(self, pattern: str) -> int:
+        with suppress(FileNotFoundError):
+            return len(list(self.store.glob(pattern)))
+        return 0
+
+    def wait_for(self, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not condition():
+            if self.driver.poll() is not None or time.monotonic() > deadline:
+                raise SystemExit(
+                    f"The study ended or hung before its kill:\n{(self.folder / 'log').read_text()}"
+                )
+            time.sleep(0.001)
+
+    def kill(self, victim: str, moment: str, rng: random.Random) -> None:
+        if moment == "creating the database":
+            self.wait_for(lambda: self.count(".mlflow.db.*"))
+        elif moment == "starting":
+            time.sleep(rng.uniform(0, 3))
+        else:
+            epochs = self.count("cache/epochs/*.json")
+            self.wait_for(lambda: self.count("cache/epochs/*.json") > epochs)
+            time.sleep(rng.uniform(0, 0.1))
+            if moment == "writing a checkpoint":
+                self.wait_for(lambda: self.count("checkpoints/*/.*"))
+        if victim == "worker":
+            self.wait_for(self.workers)
+            self.workers()[0].kill()
+            return
+        self.workers()
+        self.driver.kill()
+        self.driver.wait()
+        self.start()
+
+    def finish(self) -> dict[str, bytes]:
+        if self.driver.wait(PATIENCE_SECONDS):
+            raise SystemExit(f"The study failed:\n{(self.folder / 'log').read_text()}")
+        return {name: (self.folder / "reports" / self.study.stem / name).read_bytes() for name in TABLES}
+
+    def runs(self) -> Counter[tuple[str, str]]:
+        connection = Connection(self.store)
+        experiments = [experiment.experiment_id for experiment in connection.experiments()]
+        return Counter((run.data.tags[KIND], run.info.status) for run in connection.runs(experiments, ""))
+
+
+def _alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def plan_kills(count: int, rng: random.Random) -> list[tuple[str, str]]:
+    kills = [
+        ("driver", "creating the database"),
+        ("worker", "writing a checkpoint"),
+        ("driver", "writing a checkpoint"),
+    ]
+    while len(kills) < count:
+        victim = rng.choice(["driver", "worker"])
+        fresh = ["starting"] if kills[-1][0] == victim == "driver" else []
+        kills.append((victim, rng.choice(["training", "writing a checkpoint", *fresh])))
+    return kills[:count]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=30)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
+    rng = random.Random(arguments.seed)
+    kills = plan_kills(arguments.kills, rng)
+    with tempfile.TemporaryDirectory() as scratch:
+        study = Path(scratch, "kills.yaml")
+        study.write_text(STUDY.format(epochs=6 + arguments.kills))
+        expected = Subject(Path(scratch, "calm"), study).finish()
+        subject = Subject(Path(scratch, "killed"), study)
+        try:
+            for victim, moment in kills:
+                subject.kill(victim, moment, rng)
+            tables = subject.finish()
+        finally:
+            subject.driver.kill()
+        runs, orphans = subject.runs(), list(filter(_alive, subject.family))
+    for (victim, moment), count in sorted(Counter(kills).items()):
+        print(f"{count:3} kills of the {victim} while {moment}")
+    print(f"tables identical: {tables == expected}; runs: {dict(runs)}; orphan processes: {len(orphans)}")
+    whole = Counter({("trial", "FINISHED"): TRIALS, ("study", "FINISHED"): 1})
+    return int(tables != expected or runs != whole or bool(orphans))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

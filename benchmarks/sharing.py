@@ -1,0 +1,99 @@
+"""Time a BestBERT sweep with its pre-training shared, and with every arm alone in a store of its own.
+
+Both ways run on one worker, so the ratio is that of the work done. It also counts the optimizer steps that
+sharing saves over all 11 studies at the papers' sizes.
+"""
+
+import argparse
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+from harness.cli import add_data_flag
+from harness.driver.executors import LocalExecutor
+from harness.driver.options import Options
+from harness.driver.plan import Plan
+from harness.driver.preparation import Preparer
+from harness.driver.runner import Runner
+from harness.driver.scale import choose_scale
+from harness.spec.loading import Study, build_study, find_studies, load_study
+from harness.training.hardware import Hardware
+from harness.training.ledger import Ledger
+from harness.training.schedules import count_steps
+from harness.training.stages import unroll
+from harness.training.trial import Trial
+
+SWEEP = {
+    "recipe": "recipes/bestbert.yaml",
+    "seeds": 1,
+    "grid": {"stages.joint.smart.weight": [0, 0.02, 1, 10], "stages.joint.pcgrad": [False, True]},
+}
+PAPER_ROWS = {"sst": 8544, "qqp": 283_010, "sts": 6040, "cfimdb_all": 1946, "nli": 942_069}
+PAPER_EXTRA_ROWS = {"cfimdb": 1946, "yelp": 9000, "amazon": 9000, "sick": 5000}
+CPU = Hardware(cores=1, memory_bytes=0)
+
+
+def _plan(study: Study, options: Options) -> Plan:
+    return Plan(study, choose_scale(study, options, CPU), Preparer(Ledger(options.store), CPU), options)
+
+
+def sweep(profile: str, data: Path | None, scratch: Path, shared: bool) -> tuple[float, int]:
+    """Seconds, and the epochs that were trained."""
+    study, seconds, epochs = build_study(SWEEP, "sweep", "sweep", scratch, {}), 0.0, 0
+    with closing(LocalExecutor(Options())) as executor:
+        for group in [range(len(study.arms))] if shared else [[index] for index in range(len(study.arms))]:
+            options = Options(profile=profile, data=data, store=Path(tempfile.mkdtemp(dir=scratch)))
+            arms, runner = _plan(study, options).arms, Runner(Ledger(options.store), executor, options, print)
+            began = time.perf_counter()
+            works = [runner.want(arms[index].trials[0], "", payer=str(index)) for index in group]
+            while runner.waiting or runner.running:
+                runner.launch()
+                runner.wait(0.25)
+            seconds += time.perf_counter() - began
+            epochs += sum(
+                epoch.payer == work.payer for work in works if work.result for epoch in work.result.epochs
+            )
+    return seconds, epochs
+
+
+def steps_at_full(scratch: Path) -> tuple[int, int]:
+    """Without sharing and with it. Keys come from `smoke` trials given the papers' row counts."""
+    total, distinct = 0, {}
+    for path in find_studies(["ablations"]):
+        plan = _plan(load_study(path), Options(profile="smoke", store=scratch))
+        for arm, planned in zip(plan.study.arms.values(), plan.arms, strict=True):
+            for trial in planned.trials.values():
+                assert arm.recipe and isinstance(trial, Trial)
+                rows = {
+                    name: PAPER_ROWS[str(task.dataset)] + sum(PAPER_EXTRA_ROWS[extra] for extra in task.extra)
+                    for name, task in arm.recipe.active_tasks().items()
+                }
+                fields = {name: getattr(trial, name) for name in Trial.model_fields}
+                full = Trial(**fields | {"epochs": unroll(arm.recipe.active_stages(), rows)})
+                sizes = dict(zip(full.states[1:], map(count_steps, full.epochs), strict=True))
+                total += sum(sizes.values())
+                distinct |= sizes
+    return total, sum(distinct.values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--profile", default="quick")
+    add_data_flag(parser)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        total, distinct = steps_at_full(Path(scratch))
+        print(
+            f"All 11 studies at full: {distinct:,} of {total:,} steps are trained; {1 - distinct / total:.0%} saved"
+        )
+        (together, few), (alone, many) = (
+            sweep(arguments.profile, arguments.data, Path(scratch), shared) for shared in (True, False)
+        )
+    print(
+        f"Sweep, shared: {few} epochs in {together:.0f} s. Alone: {many} in {alone:.0f} s, {alone / together:.2f}x"
+    )
+
+
+if __name__ == "__main__":
+    main()

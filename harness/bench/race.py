@@ -1,0 +1,140 @@
+"""Run contenders side by side, each in a process of its own, taking turns step by step.
+
+Turns cancel a machine's slow moments out of the ratios. Separate processes give each its own peak memory.
+"""
+
+import multiprocessing
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+import torch
+
+from harness.bench import ours, peers
+from harness.bench.workload import SHAPES, Workload
+from harness.errors import HarnessError
+from harness.model.source import bert_config
+
+CONTENDERS = {"harness": ours.harness, "plain": peers.plain, "library": peers.library}
+PRELOADED = ["harness.bench.race", "transformers.trainer", "transformers.models.bert.modeling_bert"]
+TOLERANCE = {False: 2e-3, True: 5e-2}
+"""On the loss, without and with bf16."""
+
+
+@dataclass
+class Laps:
+    seconds: list[float] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)
+    peak_bytes: int = 0
+
+
+def write_weights(encoder: str, folder: Path) -> None:
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    torch.manual_seed(0)
+    transformers.BertModel(transformers.BertConfig(**bert_config(*SHAPES[encoder]))).save_pretrained(folder)
+
+
+def _peak_bytes(device: str) -> int:
+    if device == "cuda":
+        return torch.cuda.max_memory_reserved()
+    status = Path("/proc/self/status")
+    if status.exists():
+        return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
+    return psutil.Process().memory_info().rss
+
+
+def _contend(name: str, workload: Workload, checking: bool, pipe: Connection) -> None:
+    torch.set_num_threads(workload.threads)
+    before = _peak_bytes(workload.device)
+    pipe.recv()
+    began = time.perf_counter()
+
+    def tick(loss: Callable[[], float]) -> None:
+        nonlocal began
+        if workload.device == "cuda":
+            torch.cuda.synchronize()
+        seconds = time.perf_counter() - began
+        pipe.send((seconds, float(loss()) if checking else 0.0, _peak_bytes(workload.device) - before))
+        pipe.recv()
+        began = time.perf_counter()
+
+    def noise(size: Any, **_: Any) -> torch.Tensor:
+        """SMART's noise, alike for every token, whether tokens are packed or padded."""
+        pattern = torch.arange(size[-1], device=workload.device).sin()
+        return pattern.expand(size).clone()
+
+    with ExitStack() as stack:
+        if checking:
+            stack.enter_context(patch("torch.randn", noise))
+            stack.enter_context(
+                patch("torch.randn_like", lambda like, **_: noise(like.shape).requires_grad_())
+            )
+        CONTENDERS[name](workload, tick)
+
+
+def race(workload: Workload, checking: bool = False) -> dict[str, Laps]:
+    """The plain loop has neither PCGrad nor SMART, so there the library is the only rival."""
+    names = [name for name in CONTENDERS if name != "plain" or workload.case not in ("pcgrad", "smart")]
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(PRELOADED)
+    laps, pipes, processes = {name: Laps() for name in names}, {}, []
+    for name in names:
+        pipes[name], theirs = context.Pipe()
+        processes.append(
+            context.Process(target=_contend, args=(name, workload, checking, theirs), daemon=True)
+        )
+        processes[-1].start()
+        theirs.close()
+    try:
+        for _ in range(workload.steps):
+            for name, pipe in pipes.items():
+                pipe.send(None)
+                seconds, loss, laps[name].peak_bytes = pipe.recv()
+                laps[name].seconds.append(seconds)
+                laps[name].losses.append(loss)
+        for pipe in pipes.values():
+            pipe.send(None)
+    except EOFError:
+        raise HarnessError(f"The contender '{name}' stopped. Its error is above.") from None
+    finally:
+        for process in processes:
+            process.join(5)
+            process.kill()
+    return laps
+
+
+def loss_gap(workload: Workload) -> float:
+    """The largest relative difference in loss, with dropout off, before and after an update. Raises if large."""
+    small = replace(
+        workload, steps=1 if workload.case == "evaluation" else 2, batch_size=2, evaluation_rows=8
+    )
+    laps = race(replace(small, dropout=0.0, lr=3e-5), checking=True)
+    gap = max(
+        abs(theirs - mine) / abs(mine)
+        for other in laps.values()
+        for mine, theirs in zip(laps["harness"].losses, other.losses, strict=True)
+    )
+    if not gap <= TOLERANCE[workload.bf16]:
+        losses = {name: item.losses for name, item in laps.items()}
+        raise HarnessError(f"The contenders compute different losses in '{workload.case}': {losses}")
+    return gap
+
+
+def matrix_peak(device: str, bf16: bool) -> float:
+    """The machine's best rate on a large matrix product, in operations per second."""
+    size = 8192 if device == "cuda" else 2048
+    matrix = torch.randn(size, size, device=device, dtype=torch.bfloat16 if bf16 else torch.float32)
+    times = []
+    for _ in range(6):
+        began = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        times.append(time.perf_counter() - began)
+    return 2 * size**3 / min(times)

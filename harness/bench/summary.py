@@ -1,0 +1,104 @@
+"""Run the races, and put their results in a table."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import torch
+
+from harness.bench.race import loss_gap, matrix_peak, race, write_weights
+from harness.bench.workload import LENGTHS, SHAPES, Workload
+from harness.training import schedules
+from harness.training.hardware import Hardware, describe_hardware
+
+TIMED_STEPS = {"base": 4, "minilm": 10, "tiny": 60, "micro": 2}
+WARM_UP = {"cpu": 1, "cuda": 100}
+"""On a GPU this is enough steps to have captured the usual shapes."""
+GPU_STEPS = 200
+PASSES = {"evaluation": 1, "smart": 8}
+"""Matrix products for each weight and token, where it is not a step's three."""
+
+
+@dataclass(frozen=True)
+class Row:
+    encoder: str
+    case: str
+    seconds: dict[str, float]
+    peak_gb: dict[str, float]
+    floor_seconds: float
+    """What our matrix products alone would take at the machine's peak."""
+    loss_gap: float
+
+
+def heading(hardware: Hardware, bf16: bool, peak: float) -> str:
+    place = describe_hardware(hardware.device, hardware.cores)
+    return (
+        f"{place}, torch {torch.__version__}, {'bf16' if bf16 else 'fp32'}; matrix peak {peak / 1e9:,.0f} GFLOP/s\n\n"
+        "| Encoder | Case | Ours, ms | vs plain | vs library | Share of peak | Peak GB: ours / plain / library |\n"
+        "|:--|:--|--:|--:|--:|--:|--:|"
+    )
+
+
+def line(row: Row) -> str:
+    ours = row.seconds["harness"]
+    ratios = [
+        f"{row.seconds[name] / ours:.2f}x" if name in row.seconds else "–" for name in ("plain", "library")
+    ]
+    memory = " / ".join(
+        f"{row.peak_gb[name]:.2f}" if name in row.peak_gb else "–" for name in ("harness", "plain", "library")
+    )
+    return f"| {row.encoder} | {row.case} | {1000 * ours:,.1f} | {' | '.join(ratios)} | {row.floor_seconds / ours:.0%} | {memory} |"
+
+
+def measure_peak(hardware: Hardware, bf16: bool) -> float:
+    torch.set_num_threads(hardware.cores)
+    return matrix_peak(hardware.device, bf16)
+
+
+def run(
+    encoders: list[str], cases: list[str], hardware: Hardware, bf16: bool, peak: float, steps: int | None
+) -> Iterator[Row]:
+    for encoder in encoders:
+        with tempfile.TemporaryDirectory() as folder:
+            write_weights(encoder, Path(folder))
+            for case in cases:
+                timed = steps or (GPU_STEPS if hardware.gpus else TIMED_STEPS[encoder])
+                skipped = WARM_UP[hardware.device]
+                if case == "evaluation":
+                    timed, skipped = min(timed, 3), 1
+                rows = 8192 if hardware.gpus else 1024 if encoder == "tiny" else 96
+                workload = Workload(
+                    encoder,
+                    case,
+                    Path(folder),
+                    hardware.device,
+                    bf16,
+                    hardware.cores,
+                    skipped + timed,
+                    evaluation_rows=rows,
+                )
+                gap, laps = loss_gap(workload), race(workload)
+                yield Row(
+                    encoder,
+                    case,
+                    {name: fmean(item.seconds[skipped:]) for name, item in laps.items()},
+                    {name: item.peak_bytes / 1e9 for name, item in laps.items()},
+                    _operations(workload, skipped) / peak,
+                    gap,
+                )
+
+
+def _operations(workload: Workload, skipped: int) -> float:
+    """In a mean timed step. The last layer, which sees only [CLS], and attention are left out."""
+    width, layers, _ = SHAPES[workload.encoder]
+    if workload.case == "evaluation":
+        tokens = workload.evaluation_rows * fmean(map(int, LENGTHS["qqp"].split()))
+    else:
+        data, trial = workload.data(), workload.trial()
+        tokens = fmean(
+            sum(len(data[task].sequences(rows, 128, False).tokens) for task, rows in draws)
+            for (draws,) in schedules.steps(trial.epochs[0], trial.seed)[skipped:]
+        )
+    return PASSES.get(workload.case, 3) * 2 * 12 * width**2 * (layers - 1) * tokens

@@ -1,0 +1,104 @@
+"""What every contender is given: the same random weights, and the same batches of real sentence lengths."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from harness.data.tokens import Template, Tokenised
+from harness.metrics import Array
+from harness.model.shapes import HeadShape
+from harness.model.source import EncoderSource, bert_config
+from harness.records import TaskInfo
+from harness.spec.recipe import Recipe
+from harness.streams import stream
+from harness.training.stages import unroll
+from harness.training.trial import TaskSetup, Trial
+
+SHAPES = {"base": (768, 12, 12), "minilm": (384, 6, 12), "tiny": (128, 2, 2), "micro": (16, 2, 2)}
+"""Width, layers and heads of BERT-base, MiniLM-L6, the 2-layer BERT, and one for tests."""
+
+# 32 evenly spaced quantiles of the training sets' lengths in BERT's tokens, pairs read together.
+LENGTHS = {
+    "sst": "6 8 10 11 13 14 15 16 17 18 19 20 21 22 22 23 24 25 26 27 28 29 31 32 33 34 36 38 40 43 46 53",
+    "qqp": "15 17 18 19 20 21 21 22 22 23 24 24 25 25 26 27 28 28 29 30 31 32 33 34 36 37 39 41 44 48 52 62",
+    "sts": "13 15 16 17 17 17 18 18 19 19 20 20 21 22 22 23 23 24 25 26 27 28 30 32 34 37 41 45 49 55 61 71",
+}
+CLASSES = {"sst": 5, "qqp": 2, "sts": 0}
+WORDS_IN_USE = 23_533
+"""The distinct tokens of the three training sets."""
+ROWS = 6040
+MAX_LENGTH = 128
+SMART_WEIGHT = 0.02
+CLS, SEP = 101, 102
+TEMPLATE = Template([(CLS, 0), (-1, 0), (SEP, 0)], [(CLS, 0), (-1, 0), (SEP, 0), (-2, 1), (SEP, 1)])
+
+
+@dataclass(frozen=True)
+class Workload:
+    encoder: str
+    case: str
+    folder: Path
+    """Holds the random weights."""
+    device: Literal["cpu", "cuda"]
+    bf16: bool
+    threads: int
+    steps: int
+    batch_size: int = 8
+    dropout: float = 0.1
+    lr: float = 1e-5
+    evaluation_rows: int = 96
+
+    @property
+    def tasks(self) -> list[str]:
+        return ["sst"] if self.case == "single" else ["qqp"] if self.case == "evaluation" else list(LENGTHS)
+
+    def trial(self) -> Trial:
+        stage = {"steps": self.steps, "pcgrad": self.case == "pcgrad"}
+        recipe = Recipe.model_validate(
+            {
+                "tasks": {task: {"dataset": task} for task in self.tasks},
+                "stages": {"timed": stage},
+                "batch_size": self.batch_size,
+                "dropout": self.dropout,
+                "optimizer": {"lr": self.lr},
+                "smart": {"weight": SMART_WEIGHT * (self.case == "smart")},
+            }
+        )
+        config = bert_config(*SHAPES[self.encoder])
+        return Trial(
+            seed=0,
+            encoder=EncoderSource(name=self.encoder, digest="", config=config, folder=str(self.folder)),
+            pooling="cls",
+            device=self.device,
+            bf16=self.bf16,
+            select="last",
+            tasks={task: _setup(task) for task in self.tasks},
+            epochs=unroll(recipe.active_stages(), dict.fromkeys(self.tasks, ROWS)),
+        )
+
+    def data(self) -> dict[str, Tokenised]:
+        rows = self.evaluation_rows if self.case == "evaluation" else ROWS
+        return {task: _split(task, rows) for task in self.tasks}
+
+
+def _setup(task: str) -> TaskSetup:
+    return TaskSetup(
+        head=HeadShape(classes=CLASSES[task]),
+        max_length=MAX_LENGTH,
+        data="",
+        splits={},
+        divergence="kl" if CLASSES[task] else "mse",
+        info=TaskInfo(kind=None, metric=""),
+    )
+
+
+def _split(task: str, rows: int) -> Tokenised:
+    rng = stream("benchmark", task)
+    total = rng.permutation(np.resize(np.array(LENGTHS[task].split(), np.int64), rows))
+    lengths: tuple[Array, ...] = (total - 2,) if task == "sst" else ((total - 3) // 2, (total - 2) // 2)
+    tokens = tuple(rng.integers(1000, 1000 + WORDS_IN_USE, sizes.sum()) for sizes in lengths)
+    return Tokenised(
+        tokens, lengths, rng.integers(CLASSES[task] or 6, size=rows).astype(np.float64), TEMPLATE
+    )

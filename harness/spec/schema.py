@@ -1,0 +1,106 @@
+"""The JSON Schema of study files, for editors, and the reference page made from it. `make docs` writes both."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from harness.files import write_text
+from harness.spec.recipe import Dropout, Optimizer, Recipe, Smart, Stage
+from harness.spec.recipe_files import PACKAGED
+from harness.spec.study import ArmKeys, Paper, Range, Search, StudyFile
+from harness.spec.task import FileFormat, Limit, Task
+
+SCHEMA_FILE = PACKAGED / "study.schema.json"
+REFERENCE_FILE = PACKAGED.parent / "docs" / "study-keys.md"
+SECTIONS: dict[str, type[BaseModel]] = {
+    "The study": StudyFile,
+    "`arms.NAME`": ArmKeys,
+    "`search`": Search,
+    "A range in `search.space`": Range,
+    "`paper`": Paper,
+    "`recipe`": Recipe,
+    "`tasks.NAME`": Task,
+    "`tasks.NAME.limit`": Limit,
+    "`tasks.NAME.format`": FileFormat,
+    "`stages.NAME`": Stage,
+    "`optimizer`": Optimizer,
+    "`dropout`": Dropout,
+    "`smart`": Smart,
+}
+
+
+def study_schema() -> dict[str, Any]:
+    study, recipe = StudyFile.model_json_schema(), Recipe.model_json_schema()
+    definitions = study["$defs"] | recipe.pop("$defs")
+    # As written, a recipe may be partial: the rest comes from `extends`, and dotted keys reach into it.
+    del recipe["required"]
+    recipe["properties"]["extends"] = {"type": "string", "description": "A recipe file to start from."}
+    recipe["patternProperties"] = {r"\.": {}}
+    definitions["Recipe"] = recipe
+    for model, key in (("Stage", "tasks"), ("Task", "text"), ("Task", "extra")):
+        field = definitions[model]["properties"][key]
+        definitions[model]["properties"][key] = {
+            "description": field["description"],
+            "anyOf": [field, {"type": ["string", "integer"]}],
+        }
+    return study | {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "$defs": definitions,
+        "if": {"required": ["trainer"]},
+        "else": {"properties": {"recipe": {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/Recipe"}]}}},
+    }
+
+
+def schema_text() -> str:
+    return json.dumps(study_schema(), indent=1) + "\n"
+
+
+def reference_text() -> str:
+    lines = [
+        "# Study keys",
+        "",
+        "Generated from the schema by `make docs`. [Study files](studies.md) shows how the keys fit together.",
+    ]
+    for title, model in SECTIONS.items():
+        schema = model.model_json_schema()
+        lines += [
+            "",
+            f"## {title}",
+            "",
+            schema["description"],
+            "",
+            "| Key | Default | Meaning |",
+            "|:--|:--|:--|",
+        ]
+        for key, field in schema["properties"].items():
+            default = field.get("default")
+            shown = (
+                "" if default in (None, "", []) or isinstance(default, dict) else f"`{json.dumps(default)}`"
+            )
+            if key in schema.get("required", ()) and (model, key) != (Recipe, "stages"):
+                shown = "required"
+            meaning = " ".join(str(model.model_fields[key].description).split())
+            choices = [f"`{choice}`" for choice in _choices(field)]
+            if any(choice not in meaning for choice in choices):
+                meaning += f" One of {', '.join(choices)}."
+            lines.append(f"| `{key}` | {shown} | {meaning} |")
+    return "\n".join(lines) + "\n"
+
+
+def _choices(field: dict[str, Any]) -> list[str]:
+    return [
+        choice
+        for form in (field, field.get("items", {}), *field.get("anyOf", ()))
+        for choice in form.get("enum", ())
+    ]
+
+
+def generated() -> dict[Path, str]:
+    return {SCHEMA_FILE: schema_text(), REFERENCE_FILE: reference_text()}
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        write_text(path, text)

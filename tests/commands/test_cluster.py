@@ -1,0 +1,138 @@
+"""A real Ray cluster, MLflow server and PostgreSQL, all on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import optuna
+import psutil
+import pytest
+
+from harness.store.client import QUIET, Connection
+from harness.store.reading import read_studies
+from tests.support import METHOD_ARMS, RECIPE, command, same_as_alone, wait_until, write_study
+
+HEAD = """
+import sys, ray
+context = ray.init(address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1",
+                   object_store_memory=100_000_000)
+print(context.address_info["gcs_address"], flush=True)
+sys.stdin.read()
+ray.shutdown()
+"""
+LONGER = {"stages.joint.epochs": 12}
+
+
+@pytest.fixture
+def database():
+    """Makes empty PostgreSQL databases."""
+    server = os.environ.get("HARNESS_TEST_POSTGRES")
+    if not server:
+        pytest.skip("needs PostgreSQL: set HARNESS_TEST_POSTGRES to postgresql://USER@127.0.0.1:PORT")
+    import psycopg
+
+    def create():
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{server}/{name}"
+
+    return create
+
+
+@contextmanager
+def started(arguments, **options):
+    with subprocess.Popen(arguments, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for member in (*psutil.Process(process.pid).children(recursive=True), process):
+                    with suppress(psutil.NoSuchProcess):
+                        member.kill()
+
+
+@contextmanager
+def mlflow_server(url, folder, port):
+    environment = (
+        os.environ
+        | QUIET
+        | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PATH": str(Path(sys.executable).parent)}
+    )
+    flags = [
+        "--backend-store-uri",
+        url,
+        "--artifacts-destination",
+        folder,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+    ]
+    with started(
+        command("mlflow", "server", *flags, "--workers", 1), env=environment, stderr=subprocess.DEVNULL
+    ):
+        wait_until(lambda: listening(port))
+        yield
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def busy_worker(head):
+    for process in psutil.Process(head.pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if "".join(process.cmdline()).startswith("ray::_run"):
+                return process
+    return None
+
+
+def test_a_study_on_ray_outlives_a_killed_worker_and_a_server_that_goes_down(tmp_path, database, monkeypatch):
+    # Without these, Ray asks cloud metadata services and routes to the internet to learn its address.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    mlflow_url, optuna_url, uri = database(), database(), f"http://127.0.0.1:{port}"
+    environment = os.environ | {
+        "HOME": str(tmp_path),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "COLUMNS": "200",
+    }
+    study, log = write_study(tmp_path, recipe=RECIPE | LONGER, arms=METHOD_ARMS, seeds=2), tmp_path / "log"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with started([sys.executable, "-c", HEAD], env=environment, **pipes) as head, log.open("w") as output:
+        flags = ["--ray", head.stdout.readline().strip(), "--optuna", optuna_url, "--no-figures"]
+        first_server = mlflow_server(mlflow_url, tmp_path / "served", port)
+        first_server.__enter__()
+        options = {
+            "cwd": tmp_path,
+            "env": environment | {"MLFLOW_TRACKING_URI": uri},
+            "stdout": output,
+            "stderr": output,
+        }
+        with started(command("harness.study", study, *flags), **options) as driver:
+            try:
+                wait_until(
+                    lambda: len(list(tmp_path.glob("mlruns/cache/epochs/*.json"))) > 2 or driver.poll()
+                )
+                assert driver.poll() is None, log.read_text()
+                wait_until(lambda: busy_worker(head)).kill()
+            finally:
+                first_server.__exit__(None, None, None)
+            wait_until(lambda: "does not answer" in log.read_text())
+            with mlflow_server(mlflow_url, tmp_path / "served", port):
+                assert driver.wait(400) == 0, log.read_text()
+                monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+                (stored,) = read_studies(tmp_path / "nowhere")
+                assert same_as_alone(stored.load(), tmp_path, LONGER)
+                runs = Connection(tmp_path).runs([stored.experiment_id], "")
+                assert [item.info.status for item in runs] == ["FINISHED"] * 5
+    assert "its Ray worker died" in log.read_text()
+    assert len(optuna.load_study(study_name="study/arms", storage=optuna_url).trials) == 4
+    assert not list((tmp_path / "mlruns").glob("*.db"))

@@ -1,0 +1,114 @@
+"""Real worker processes, real signals."""
+
+import os
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from harness.driver.executors import share_machine, visible_gpu
+from harness.driver.options import Options
+from harness.store.reading import read_studies
+from harness.training.hardware import Hardware
+from tests.support import METHOD_ARMS, RECIPE, ROOT, command, run, same_as_alone, wait_until, write_study
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_any_number_of_workers_gives_the_bits_of_a_trial_trained_alone(tmp_path, workers):
+    study = write_study(tmp_path, arms=METHOD_ARMS, seeds=2)
+    run("harness.study", study, "--workers", workers, "--threads", 1, "--no-figures", cwd=tmp_path)
+    assert same_as_alone(read_studies(tmp_path / "mlruns")[0].load(), tmp_path)
+
+
+def test_sigterm_to_every_process_saves_within_the_epoch(tmp_path):
+    study = write_study(tmp_path, recipe=RECIPE | {"stages.joint.steps": 10_000_000})
+    with subprocess.Popen(command("harness.study", study), cwd=tmp_path, stdout=subprocess.DEVNULL) as driver:
+        try:
+            wait_until(
+                lambda: any(
+                    path.read_text()[:3] not in ("", "1,0") and path.read_text()[0] == "1"
+                    for path in tmp_path.glob("mlruns/jobs/*.progress")
+                )
+            )
+            workers = psutil.Process(driver.pid).children()
+            for process in (driver, *workers):
+                os.kill(process.pid, signal.SIGTERM)
+            assert driver.wait(120) == 130
+        finally:
+            driver.kill()
+    assert not any(worker.is_running() for worker in workers)
+    assert len(list(tmp_path.glob("mlruns/checkpoints/*/midway.safetensors"))) == 1
+
+
+def test_sigkill_at_seeded_moments_changes_nothing():
+    assert "tables identical: True" in run("benchmarks.kills", "--kills", 4, cwd=ROOT)
+
+
+def test_points_are_pruned_and_a_worker_that_ran_out_of_memory_is_replaced(tmp_path):
+    (tmp_path / "toy.py").write_text(
+        "import os, time\n"
+        "def train(config, seed, report):\n"
+        "    open('pids', 'a').write(f'{os.getpid()}\\n')\n"
+        "    calls = len(open('pids').readlines())\n"
+        "    print('this must not garble the pipe')\n"
+        "    if calls == 1:\n"
+        "        bytearray(2**60)\n"
+        "    for _ in range(3 if calls < 6 else 1000):\n"
+        "        report(quality=-calls)\n"
+        "        time.sleep(0.05)\n"
+        "    return {'quality': -calls}\n"
+    )
+    search = {"trials": 7, "confirm": 0, "space": {"x": {"low": 0.0, "high": 1.0}}}
+    study = write_study(tmp_path, trainer="toy:train", recipe={"x": 0}, search=search)
+    assert "out of memory" in run(
+        "harness.study", study, "--workers", 1, "--no-figures", cwd=tmp_path, code=1
+    )
+    states = [trial.state for trial in read_studies(tmp_path / "mlruns")[0].load().trials]
+    assert states == ["failed", *["complete"] * 4, "pruned", "pruned"]
+    first, *others = (tmp_path / "pids").read_text().split()
+    assert len(set(others)) == 1 and first not in others
+
+
+@pytest.mark.parametrize(
+    ("hardware", "options", "trials", "expected"),
+    [
+        (Hardware(8, 64), {}, 20, (8, 1)),
+        (Hardware(8, 64), {}, 2, (2, 4)),
+        (Hardware(8, 8), {}, 20, (2, 4)),
+        (Hardware(8, 64), {"threads": 2}, 20, (4, 2)),
+        (Hardware(16, 64, gpus=2), {}, 20, (2, 4)),
+        (Hardware(16, 64, gpus=2), {"workers": 8}, 20, (8, 2)),
+    ],
+)
+def test_the_default_fills_the_machine(hardware, options, trials, expected):
+    assert share_machine(hardware, Options(**options), trials, memory_bytes=4) == expected
+
+
+def test_workers_take_the_visible_gpus_in_turn(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    assert [visible_gpu(slot, 2) for slot in range(4)] == ["3", "5", "3", "5"]
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        "harness.study",
+        "harness.ui",
+        "harness.data",
+        "harness.predict",
+        "harness.bench",
+        "harness.disk",
+        "analysis.report",
+        "analysis.score",
+    ],
+)
+def test_help_loads_no_heavy_library(module, tmp_path):
+    output = run(module, "--help", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in output.splitlines()}
+    assert "argparse" in imported and not imported & {"torch", "mlflow", "optuna", "pandas", "numpy"}
+
+
+def test_the_benchmarks_contenders_compute_the_same_loss(tmp_path):
+    output = run("harness.bench", "--encoders", "micro", cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
+    assert output.count("| micro |") == 5 and "losses agree" in output

@@ -1,0 +1,36 @@
+import shutil
+import subprocess
+import sys
+
+from tests.support import ROOT, run
+
+
+def test_the_wheel_runs_a_packaged_study_outside_the_checkout(tmp_path):
+    source, installed, work = tmp_path / "source", tmp_path / "installed", tmp_path / "work"
+    for name in ("harness", "analysis", "studies"):
+        shutil.copytree(ROOT / name, source / name)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True
+    )
+    shutil.unpack_archive(next(source.glob("dist/*.whl")), installed, "zip")
+    # A user's own folders of these names must not shadow ours.
+    for name in ("analysis", "studies"):
+        (work / name).mkdir(parents=True)
+    environment = {"PYTHONPATH": str(installed)}
+    run(
+        "harness.study",
+        "ablations/encoding.yaml",
+        "--profile",
+        "smoke",
+        "--seeds",
+        1,
+        cwd=work,
+        env=environment,
+    )
+    report = {path.name for path in (work / "reports/encoding").rglob("*")}
+    assert {"table.md", "table.tex", "table.csv", "results.csv", "index.html"} < report
+    assert any("confusion" in name and name.endswith(".png") for name in report)
+    (config,) = {path.name for path in installed.glob("studies/*.json")}
+    assert config == "study.schema.json" and list(installed.glob("harness/__pycache__/study*"))

@@ -1,0 +1,88 @@
+"""Run the study command in this process, in a folder of its own, and look at what it stored."""
+
+import shutil
+
+import optuna
+import pandas as pd
+
+from harness import study
+from harness.driver import conductor
+from harness.store.client import KIND, Connection
+from harness.store.folder import sqlite_url
+from harness.store.reading import read_studies
+from harness.training.learner import Learner
+from harness.training.worker import run_job
+from tests.support import CPU, write_study
+
+
+class InProcessExecutor:
+    """Runs a job each time the driver waits, which spares the seconds that a worker takes to start."""
+
+    hardware, threads = CPU, 1
+
+    def __init__(self, lab, options):
+        self.lab, self.slots, self.queued = lab, options.workers or 2, []
+
+    def size(self, trials, memory_bytes):
+        pass
+
+    def submit(self, job):
+        self.queued.append(job)
+
+    def wait(self, seconds):
+        return [(job.id, self.lab.run_job(job)) for job in [self.queued.pop(0)]] if self.queued else []
+
+    def close(self):
+        pass
+
+
+class Lab:
+    def __init__(self, folder, monkeypatch, capsys, databases):
+        self.folder, self.store, self.capsys = folder, folder / "mlruns", capsys
+        self.run_job = run_job
+        self.steps = 0
+        """Optimizer steps taken by the last command."""
+        self.store.mkdir()
+        for database in databases:
+            shutil.copy(database, self.store)
+        step = Learner.step
+
+        def counted(learner, *arguments):
+            step(learner, *arguments)
+            self.steps += 1
+
+        monkeypatch.chdir(folder)
+        monkeypatch.setenv("COLUMNS", "200")
+        monkeypatch.setattr(Learner, "step", counted)
+        monkeypatch.setattr(conductor, "LocalExecutor", lambda options: InProcessExecutor(self, options))
+
+    def write(self, name="study", recipe=None, **keys):
+        return write_study(self.folder, name, recipe, **keys)
+
+    def call(self, main, *arguments, code=0):
+        returned = main(list(map(str, arguments)))
+        output = "".join(self.capsys.readouterr())
+        assert returned == code, output
+        return output
+
+    def run(self, *arguments, code=0):
+        self.steps = 0
+        return self.call(study.main, *arguments, "--no-figures", code=code)
+
+    def stored(self, name="study"):
+        return read_studies(self.store, name)[0].load()
+
+    def results(self, name="study"):
+        return pd.read_csv(self.folder / "reports" / name / "results.csv")
+
+    def runs(self, kind="trial"):
+        connection = Connection(self.store)
+        experiments = [experiment.experiment_id for experiment in connection.experiments()]
+        return list(connection.runs(experiments, f"tags.`{KIND}` = '{kind}'"))
+
+    def optuna_trials(self):
+        url = sqlite_url(self.store / "optuna.db")
+        return {
+            name: optuna.load_study(study_name=name, storage=url).trials
+            for name in optuna.get_all_study_names(url)
+        }

@@ -1,0 +1,136 @@
+"""Small studies and trials that run in this process."""
+
+import os
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import pandas as pd
+import yaml
+
+from harness.data.tokens import read_tokens
+from harness.driver.options import Options
+from harness.driver.plan import Plan
+from harness.driver.preparation import Preparer
+from harness.driver.scale import choose_scale
+from harness.spec.loading import build_study
+from harness.spec.overrides import override
+from harness.training import schedules
+from harness.training.hardware import Hardware
+from harness.training.job import Job
+from harness.training.learner import Learner
+from harness.training.ledger import Ledger
+from harness.training.worker import run_job
+
+ROOT = Path(__file__).resolve().parents[1]
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+CPU = Hardware(cores=2, memory_bytes=2**34)
+RECIPE = {
+    "max_length": 32,
+    "tasks": {"sst": {"dataset": "sst"}, "qqp": {"dataset": "qqp"}, "sts": {"dataset": "sts"}},
+    "stages": {"pre": {"tasks": ["sst"], "epochs": 1}, "joint": {"epochs": 2}},
+}
+
+
+def plan_study(store, study, profile="smoke", hardware=CPU, data=None):
+    if isinstance(study, dict):
+        study = build_study(study, "study", "study.yaml", Path(store), {})
+    options = Options(profile=profile, store=Path(store), data=data)
+    return Plan(
+        study, choose_scale(study, options, hardware), Preparer(Ledger(Path(store)), hardware), options
+    )
+
+
+def make_trial(store, changes=None, seed=0, **options):
+    plan = plan_study(store, {"recipe": override(RECIPE, changes or {}), "seeds": [seed]}, **options)
+    return plan.arms[0].trials[seed]
+
+
+def make_job(store, trial, **settings):
+    job = Job(id=uuid.uuid4().hex, payer=settings.pop("payer", "test"), store=store, trial=trial, **settings)
+    job.lease.parent.mkdir(exist_ok=True)
+    job.lease.touch()
+    return job
+
+
+def train(store, changes=None, seed=0, payer="test", **options):
+    """The trial, its result and its predictions."""
+    trial = make_trial(store, changes, seed, **options)
+    outcome = run_job(make_job(store, trial, payer=payer))
+    assert outcome.state == "complete", outcome.details or outcome.reason
+    ledger = Ledger(store)
+    return trial, ledger.result(trial.key), pd.read_parquet(ledger.predictions(trial.key))
+
+
+def same_predictions(first, second):
+    """Bit for bit."""
+
+    def exact(frame):
+        return [
+            (value, None if p is None else p.tobytes())
+            for value, p in zip(frame.prediction, frame.probabilities, strict=True)
+        ]
+
+    return exact(first) == exact(second)
+
+
+def make_learner(store, changes=None, epoch=2, static=None, **options):
+    """A learner at the start of an epoch, and that epoch's steps."""
+    trial = make_trial(store, changes, **options)
+    ledger = Ledger(store)
+    data = {
+        name: read_tokens(ledger.tokens(task.data, trial.encoder.digest))
+        for name, task in trial.tasks.items()
+    }
+    learner = Learner(trial, data, static=static)
+    learner.begin(epoch)
+    return learner, schedules.steps(trial.epochs[epoch - 1], trial.seed)
+
+
+def write_study(folder, name="study", recipe=None, **keys):
+    path = Path(folder) / f"{name}.yaml"
+    study = {"profile": "smoke", "seeds": 1, "recipe": RECIPE if recipe is None else recipe, **keys}
+    path.write_text(yaml.safe_dump(study, sort_keys=False))
+    return path
+
+
+def command(module, *arguments):
+    return [sys.executable, "-m", module, *map(str, arguments)]
+
+
+def run(module, *arguments, cwd, code=0, env=None):
+    """Run a command as a user would, and return all that it printed."""
+    done = subprocess.run(
+        command(module, *arguments),
+        cwd=cwd,
+        env=os.environ | {"COLUMNS": "200"} | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == code, done.stdout
+    return done.stdout
+
+
+METHOD_ARMS = {"plain": {}, "both": {"stages.joint.pcgrad": True, "stages.joint.smart.weight": 1}}
+
+
+def same_as_alone(study, folder, base=None):
+    """The contract of every executor: each stored trial has the bits of one trained here, from scratch."""
+    alone = [
+        train(folder / f"alone {index}", (base or {}) | METHOD_ARMS[trial.arm], trial.seed)[2]
+        for index, trial in enumerate(study.trials)
+    ]
+    pairs = zip(study.trials, alone, strict=True)
+    return bool(alone) and all(same_predictions(trial.predictions(None), frame) for trial, frame in pairs)
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return value
