@@ -3,7 +3,7 @@ BIN := .venv/bin
 # `compat` puts the checkout on the path, where a folder of yours named analysis/ cannot shadow it.
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --config-settings editable_mode=compat --editable
 
-.PHONY: study test checks docs results gpu
+.PHONY: study test checks docs gpu
 
 study: .venv/installed
 	$(BIN)/python -m harness.study ablations/encoding.yaml
@@ -19,11 +19,6 @@ checks: .venv/installed-dev
 
 docs: .venv/installed
 	$(BIN)/python -m harness.spec.schema
-
-# Runs what the store lacks of all 11 studies and the search, and writes docs/results.md. It needs the data.
-results: .venv/installed
-	$(BIN)/python -m harness.study ablations search --profile quick --seeds 3
-	$(BIN)/python -m benchmarks.results
 
 gpu: .venv/installed-dev
 	$(BIN)/python -m pytest tests/training/test_gpu.py

@@ -5,6 +5,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from harness.errors import InputError, suggest
+from harness.files import PACKAGED
 
 if TYPE_CHECKING:
     from harness.store.reading import StoredStudy
@@ -23,8 +24,8 @@ def read_all(store: Path) -> list["StoredStudy"]:
 
 def _sources(given: str) -> set[PurePath]:
     """What a manifest would call this path: absolute, or relative to the packaged studies."""
-    path, packaged = Path(given).resolve(), Path(__file__).resolve().parents[1] / "studies"
-    return {path, PurePath(given), *([path.relative_to(packaged)] if path.is_relative_to(packaged) else [])}
+    path = Path(given).resolve()
+    return {path, PurePath(given), *([path.relative_to(PACKAGED)] if path.is_relative_to(PACKAGED) else [])}
 
 
 def matching(runs: Sequence["StoredStudy"], given: str) -> list["StoredStudy"]:

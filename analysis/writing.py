@@ -3,7 +3,6 @@
 import shlex
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from analysis.index import write_index
 from analysis.tables.model import Table
 from analysis.tables.plain import to_markdown
 from analysis.tables.terminal import literal, print_table
-from harness.files import digest, digest_file
+from harness.files import PACKAGED, digest, digest_file
 from harness.records import Manifest, Result, StudyRecord
 
 
@@ -104,12 +103,14 @@ def _result_stamp(result: Result) -> object:
 @cache
 def _code_version() -> str:
     sources = [path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".j2", ".css")]
-    published = files("studies").joinpath("published.csv").read_text(encoding="utf-8")
+    published = digest_file(PACKAGED / "published.csv")
     return digest([digest_file(path) for path in sorted(sources)], published)
 
 
 def _best_command(manifest: Manifest, path: Path) -> str:
     """The command that runs the best recipe on the search's own profile, data and store."""
     words = shlex.split(manifest.command)
-    kept = [word for pair in pairwise(words) if pair[0] in ("--data", "--store") for word in pair]
-    return shlex.join(["python", "-m", "harness.study", str(path), "--profile", manifest.profile, *kept])
+    kept = [
+        word for pair in pairwise(words) if pair[0] in ("--profile", "--data", "--store") for word in pair
+    ]
+    return shlex.join(["python", "-m", "harness.study", str(path), *kept])

@@ -1,4 +1,4 @@
-"""Atomic writes and content hashes."""
+"""Atomic writes, content hashes, and where the packaged studies lie."""
 
 import hashlib
 import json
@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+PACKAGED = Path(__file__).resolve().parents[1] / "studies"
+"""Found by path: a user's own `studies` folder or module would shadow an import."""
 TEMPORARY_SUFFIX = ".tmp"
 
 

@@ -3,7 +3,6 @@
 import csv
 from collections.abc import Iterator
 from functools import cache
-from importlib.resources import files
 from statistics import fmean
 
 from analysis.arms import Arm
@@ -13,6 +12,7 @@ from analysis.tables import cells
 from analysis.tables.arms import stage_minutes
 from analysis.tables.cells import Filled, Footnotes
 from analysis.tables.model import MISSING, Cell, Column, Table
+from harness.files import PACKAGED
 from harness.metrics import score_scale, total_score
 
 Row = dict[str, str]
@@ -29,7 +29,7 @@ ROUNDING = 0.001
 
 @cache
 def published_rows() -> list[Row]:
-    text = files("studies").joinpath("published.csv").read_text(encoding="utf-8")
+    text = (PACKAGED / "published.csv").read_text(encoding="utf-8")
     return list(csv.DictReader(text.splitlines()))
 
 

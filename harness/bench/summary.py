@@ -49,7 +49,8 @@ def line(row: Row) -> str:
     memory = " / ".join(
         f"{row.peak_gb[name]:.2f}" if name in row.peak_gb else "–" for name in ("harness", "plain", "library")
     )
-    return f"| {row.encoder} | {row.case} | {1000 * ours:,.1f} | {' | '.join(ratios)} | {row.floor_seconds / ours:.0%} | {memory} |"
+    cells = [row.encoder, row.case, f"{1000 * ours:,.1f}", *ratios, f"{row.floor_seconds / ours:.0%}", memory]
+    return f"| {' | '.join(cells)} |"
 
 
 def measure_peak(hardware: Hardware, bf16: bool) -> float:

@@ -14,7 +14,7 @@ from harness.driver.dry_run import dry_run
 from harness.driver.estimates import worker_memory_bytes
 from harness.driver.executors import Executor, LocalExecutor
 from harness.driver.options import Options
-from harness.driver.optuna_storage import open_storage
+from harness.driver.optuna_storage import database_errors, open_storage
 from harness.driver.plan import Plan
 from harness.driver.preparation import Preparer
 from harness.driver.progress import Display
@@ -52,7 +52,7 @@ def run_studies(studies: list[Study], options: Options, console: Console) -> lis
             console.print(
                 f"{len(runner.waiting)} trial(s) to train on {executor.slots} worker(s); {cached} already done."
             )
-        with _stop_signals() as stop:
+        with _stop_signals() as stop, database_errors():
             # Workers start first, and load torch while this process loads MLflow.
             runner.launch()
             tracker = Tracker(
@@ -159,7 +159,7 @@ def _wind_down(runs: list[StudyRun], runner: Runner, tracker: Tracker) -> None:
     """Let the workers save, and close every run. The error that led here matters more than any met on the way."""
     runner.stop()
     changed = []
-    with suppress(KeyboardInterrupt, HarnessError):
+    with suppress(KeyboardInterrupt, HarnessError, OSError):
         while runner.running:
             changed += runner.wait(TURN_SECONDS)
     changed += runner.abandon()

@@ -3,7 +3,7 @@
 from harness.training.schedules import count_examples, count_steps
 from harness.training.trial import AnyTrial, Trial
 
-FLOPS = {"cpu": 45e9, "cuda": 150e12}
+FLOPS = {"cpu": 40e9, "cuda": 150e12}
 """What training sustains. The first is measured, on one core; the second is a guess at a recent GPU."""
 PASS_SECONDS_PER_LAYER = {"cpu": 1.5e-3, "cuda": 0.4e-3}
 OPTIMIZER_SECONDS_PER_WEIGHT = {"cpu": 0.8e-9, "cuda": 0.015e-9}

@@ -1,9 +1,12 @@
 """Open Optuna's database, and enter named arms in it beside the searches."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import optuna
 from optuna.trial import TrialState
+from sqlalchemy.exc import SQLAlchemyError
 
 from harness.errors import ResourceError
 from harness.store.client import shown
@@ -15,12 +18,19 @@ def open_storage(root: Path, url: str | None) -> optuna.storages.RDBStorage:
     url = url or create_database(
         root / "optuna.db", lambda draft: optuna.storages.RDBStorage(draft).engine.dispose()
     )
+    # A study outlasts a database server's idle connections.
+    return optuna.storages.RDBStorage(url, engine_kwargs={"pool_pre_ping": True})
+
+
+@contextmanager
+def database_errors() -> Iterator[None]:
     try:
-        # A study outlasts a database server's idle connections.
-        return optuna.storages.RDBStorage(url, engine_kwargs={"pool_pre_ping": True})
-    except Exception as error:
-        cause = shown(str(error).splitlines()[0])
-        raise ResourceError(f"Could not open Optuna's database at {shown(url)}: {cause}") from None
+        yield
+    except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+        raise ResourceError(
+            f"Optuna's database failed: {shown(str(error.__cause__ or error).splitlines()[0])}. Finished "
+            "results are kept. Check --optuna and the disk, and run the same command to continue."
+        ) from None
 
 
 class ArmTrials:

@@ -35,7 +35,9 @@ class Plan:
         """Everything that can be wrong with the study or its data is found here, before any training."""
         self.study, self.scale, self.preparer, self.options = study, scale, preparer, options
         variants = study.variants()
-        self.scaler = Scaler(scale.profile, [arm.recipe for arm in variants if arm.recipe])
+        self.scaler = Scaler(
+            scale.profile, [arm.recipe for arm in variants if arm.recipe], study.encoder_is_set
+        )
         self.notes: dict[str, None] = {}
         self._sources = study.file.trainer and source_digest(study.file.trainer, study.folder)
         self._digest_file = cache(digest_file)

@@ -112,10 +112,14 @@ class Runner:
             work.state, work.job = "waiting", None
         return [*self._changed, *works]
 
+    def _claimed(self) -> set[str]:
+        """The states that running trials have yet to reach."""
+        return {state for work in self.running.values() for state in work.states[work.progress[0] :]}
+
     def launch(self) -> None:
         if not self.has_room:
             return
-        claimed = {state for work in self.running.values() for state in work.states[work.progress[0] :]}
+        claimed = self._claimed()
         for work in list(self.waiting):
             if self.has_room and claimed.isdisjoint(work.states):
                 self._start(work)
@@ -220,7 +224,10 @@ class Runner:
     def _tidy(self, work: Work, epochs: int) -> None:
         if isinstance(work.trial, Trial):
             retention.mark_branches(self.ledger, work.trial, every_early_epoch=work.in_search)
-            retention.drop_passed(self.ledger, work.states[:epochs], self._needed_by(self._family(work)))
+            # Another trial may be training these epochs again, and be halfway through saving one.
+            claimed = self._claimed()
+            passed = [state for state in work.states[:epochs] if state not in claimed]
+            retention.drop_passed(self.ledger, passed, self._needed_by(self._family(work)))
 
     def _needed_by(self, trials: list[Trial]) -> set[Path]:
         needed: set[Path] = set()

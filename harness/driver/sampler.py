@@ -58,12 +58,10 @@ class Sampler:
 
     def _holds(self, params: dict[str, Any]) -> bool:
         try:
-            return params.keys() == self.space.keys() and all(
-                self.space[key]._contains(self.space[key].to_internal_repr(value))
-                for key, value in params.items()
-            )
-        except ValueError:
+            optuna.trial.create_trial(state=TrialState.RUNNING, params=params, distributions=self.space)
+        except (ValueError, KeyError):
             return False
+        return True
 
     @property
     def trials(self) -> list[FrozenTrial]:

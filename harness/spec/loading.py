@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError, suggest
+from harness.files import PACKAGED
 from harness.spec.arms import expand_arms
 from harness.spec.document import folder_of, key_like, own_key, plain, read_document, where
 from harness.spec.overrides import differences, lookup, override
 from harness.spec.recipe import Recipe
-from harness.spec.recipe_files import PACKAGED, check_targets, read_recipe, to_recipe, with_defaults
+from harness.spec.recipe_files import check_targets, read_recipe, to_recipe, with_defaults
 from harness.spec.study import MAX_TRIALS, ArmKeys, Range, StudyFile
 from harness.spec.validation import validate
 
@@ -67,6 +68,8 @@ class Study:
     space: dict[str, Any]
     """The search space, with keys that know their origin."""
     arms: dict[str, Arm] = field(default_factory=dict)
+    encoder_is_set: bool = False
+    """Whether `--set` names the encoder, which no profile then replaces by another."""
 
     @property
     def seeds(self) -> tuple[int, ...]:
@@ -155,6 +158,7 @@ def build_study(
         path = folder_of(own_key(document, "profile")) / file.profile
         file = file.model_copy(update={"profile": str(path)})
     study = Study(name, source, folder, file, start(document), document.get("search", {}).get("space", {}))
+    study = replace(study, encoder_is_set="encoder" in recipe_overrides)
     written = expand_arms(document, study.base)
     _check_size(study, len(written))
     for label, arm in written.items():

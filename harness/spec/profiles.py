@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import InputError, suggest
+from harness.files import PACKAGED
 from harness.spec.base import Positive, PositiveCount, Settings
 from harness.spec.document import read_document
 from harness.spec.recipe import Recipe, Stage
-from harness.spec.recipe_files import PACKAGED
 from harness.spec.task import Limit, Task
 from harness.spec.validation import validate
 
@@ -51,6 +51,7 @@ class Scaler:
     profile: Profile
     recipes: list[Recipe]
     """Everything that the study varies."""
+    keep_encoder: bool = False
 
     def scale(self, recipe: Recipe) -> Recipe:
         """The recipe as it runs: only active tasks and stages, with every setting filled in."""
@@ -69,7 +70,7 @@ class Scaler:
         compared = any(recipe.encoder != written for recipe in self.recipes)
         if self.profile.encoder == "micro":
             return MICRO + (Path(written).name if compared else "")
-        return written if compared else self.profile.encoder or written
+        return written if compared or self.keep_encoder else self.profile.encoder or written
 
     def _stage(self, stage: Stage, rate: float) -> Stage:
         # Rounded, so that 1e-5 x 20 has the same key as 2e-4.

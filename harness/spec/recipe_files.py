@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError, suggest
+from harness.files import PACKAGED
 from harness.spec.document import folder_of, own_key, plain, read_document, where
 from harness.spec.overrides import merge, override, without_nulls
 from harness.spec.recipe import DEFAULT_STAGES, Recipe
 from harness.spec.validation import validate
 
-PACKAGED = Path(__file__).resolve().parents[2] / "studies"
-"""Found by path: a user's own `studies` folder or module would shadow an import."""
 MAX_CHAIN = 20
 
 

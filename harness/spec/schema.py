@@ -6,9 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from harness.files import write_text
+from harness.files import PACKAGED, write_text
 from harness.spec.recipe import Dropout, Optimizer, Recipe, Smart, Stage
-from harness.spec.recipe_files import PACKAGED
 from harness.spec.study import ArmKeys, Paper, Range, Search, StudyFile
 from harness.spec.task import FileFormat, Limit, Task
 

@@ -27,6 +27,7 @@ KIND, TRIAL, STATE, REASON = "harness.kind", "harness.trial", "harness.state", "
 STORE, UPDATED, RESULT = "harness.store", "harness.updated", "harness.result"
 MANIFEST, RESULT_FILE, PREDICTIONS = "manifest.json", "result.json", "predictions.parquet"
 PORTABLE = "mlflow-artifacts:/"
+PAGE = 1000
 
 
 def server_uri() -> str | None:
@@ -118,7 +119,7 @@ class Connection:
 def _pages(search: Any, *arguments: Any) -> Iterator[Any]:
     token = None
     while True:
-        page = search(*arguments, max_results=1000, page_token=token)
+        page = search(*arguments, max_results=PAGE, page_token=token)
         yield from page
         if not (token := page.token):
             return

@@ -55,6 +55,21 @@ class TrialUpdate:
     details: str = ""
 
 
+@dataclass
+class Held:
+    """What a trial's run is known to hold."""
+
+    run: Any
+    status: str
+    tags: dict[str, str]
+    has_params: bool
+    epochs: int = 0
+
+    @classmethod
+    def of(cls, run: Any) -> "Held":
+        return cls(run, run.info.status, dict(run.data.tags), bool(run.data.params))
+
+
 def close_abandoned(connection: Connection, store: str) -> None:
     """Mark the runs that a dead driver left. Only this store's: other drivers may share the server."""
     experiments = [experiment.experiment_id for experiment in connection.experiments()]
@@ -72,8 +87,7 @@ class StudyRuns:
         self.manifest = manifest
         self.experiment = connection.ensure_experiment(manifest.name)
         trials = connection.runs([self.experiment], f"tags.`{KIND}` = 'trial'")
-        self.trials = {run.data.tags[TRIAL]: run for run in trials}
-        self.logged_epochs: dict[str, int] = {}
+        self.trials = {run.data.tags[TRIAL]: Held.of(run) for run in trials}
         self.parent = self._find_parent() or self.client.create_run(
             self.experiment,
             tags={KIND: "study", STORE: store},
@@ -110,57 +124,51 @@ class StudyRuns:
         """Before a trial is trained again, so that its old curves do not mix with the new."""
         tag = trial_tag(self.manifest.name, arm, seed, key)
         if tag in self.trials:
-            self.client.delete_run(self.trials.pop(tag).info.run_id)
+            self.client.delete_run(self.trials.pop(tag).run.info.run_id)
 
     def update(self, trial: TrialUpdate) -> None:
         tag = trial_tag(self.manifest.name, trial.arm, trial.seed, trial.key)
-        stored = trial.result.model_dump_json().encode() if trial.result else b""
-        tags = {PARENT: self.parent.info.run_id, STATE: trial.state, REASON: trial.reason, STORE: self.store}
-        tags[RESULT] = digest(stored.decode())
-        run = self.trials.get(tag)
-        if run is None:
-            known = {KIND: "trial", TRIAL: tag, "arm": trial.arm, "seed": str(trial.seed), "key": trial.key}
-            started = (
-                trial.epochs[0].finished_at - trial.epochs[0].seconds
-                if trial.result and trial.epochs
-                else None
-            )
-            run = self.client.create_run(
-                self.experiment,
-                start_time=started and int(1000 * started),
-                tags=self._common_tags() | known | {PARENT: tags[PARENT]},
-                run_name=f"{trial.arm} · seed {trial.seed}",
-            )
-            self.trials[tag] = run
-        held, status = run.data.tags, STATUS[trial.state]
-        if status != "RUNNING" and run.info.status == status and held.get(RESULT) == tags[RESULT]:
-            self._log(run, tags={name: value for name, value in tags.items() if held.get(name, "") != value})
-            held.update(tags)
-            return
-        if not run.data.params:
-            self.connection.write(run, "config.json", json.dumps(trial.config, indent=1).encode())
-            self._log(run, params=trial.params)
-            run.data.params.update(trial.params)
-        metrics = _curves(trial.epochs, self.logged_epochs.get(tag, 0))
-        if trial.result:
-            metrics += _finals(trial.result, payer=tag)
-            tags["hardware"] = trial.result.hardware
-            self.connection.write(run, RESULT_FILE, stored)
-        if trial.predictions:
-            self.connection.write(run, PREDICTIONS, trial.predictions)
-        if trial.details:
-            self.connection.write(run, "traceback.txt", trial.details.encode())
-        # The status goes last: a run that says FINISHED has everything.
+        if tag not in self.trials:
+            self.trials[tag] = Held.of(self._create(trial, tag))
+        held, status = self.trials[tag], STATUS[trial.state]
+        stored = trial.result.model_dump_json() if trial.result else ""
+        tags = {PARENT: self.parent.info.run_id, STORE: self.store, STATE: trial.state}
+        tags |= {REASON: trial.reason, RESULT: digest(stored)}
+        if status == "RUNNING" or held.status != status or held.tags.get(RESULT) != tags[RESULT]:
+            self._fill(held, trial, tag, stored)
         self._log(
-            run, metrics, tags={name: value for name, value in tags.items() if held.get(name, "") != value}
+            held.run, tags={name: text for name, text in tags.items() if held.tags.get(name, "") != text}
         )
-        held.update(tags)
-        self.logged_epochs[tag] = len(trial.epochs)
-        if status != "RUNNING":
-            self.client.set_terminated(run.info.run_id, status)
-        elif run.info.status != status:
-            self.client.update_run(run.info.run_id, status=status)
-        run.info._status = status
+        held.tags |= tags
+        # The status goes last: a run that says FINISHED has everything.
+        if held.status != status:
+            change = self.client.update_run if status == "RUNNING" else self.client.set_terminated
+            change(held.run.info.run_id, status)
+            held.status = status
+
+    def _create(self, trial: TrialUpdate, tag: str) -> Any:
+        tags = {KIND: "trial", TRIAL: tag, PARENT: self.parent.info.run_id, "key": trial.key}
+        name = f"{trial.arm} · seed {trial.seed}"
+        return self.client.create_run(self.experiment, tags=self._common_tags() | tags, run_name=name)
+
+    def _fill(self, held: Held, trial: TrialUpdate, tag: str, stored: str) -> None:
+        # MLflow refuses a changed param, and paths and stage names can change under one key.
+        if not held.has_params:
+            self.connection.write(held.run, "config.json", json.dumps(trial.config, indent=1).encode())
+            self._log(held.run, params=trial.params)
+            held.has_params = True
+        artifacts: dict[str, bytes | Path | None] = {
+            RESULT_FILE: stored.encode(),
+            PREDICTIONS: trial.predictions,
+            "traceback.txt": trial.details.encode(),
+        }
+        for name, content in artifacts.items():
+            if content:
+                self.connection.write(held.run, name, content)
+        finals = _finals(trial.result, payer=tag) if trial.result else []
+        tags = {"hardware": trial.result.hardware} if trial.result else {}
+        self._log(held.run, _curves(trial.epochs, held.epochs) + finals, tags=tags)
+        held.epochs = len(trial.epochs)
 
     def finish(self, state: str, table: str, folder: Path | None, files: list[Path]) -> None:
         stamp = digest([table, [(path.name, path.stat().st_size) for path in files]])

@@ -16,6 +16,8 @@ from harness.store.runs import StudyRuns, close_abandoned
 
 PATIENCE_SECONDS = 120
 """How long a finished command waits for a server that is down."""
+BUSY_SECONDS = 10
+"""The same for the store's own database, which a reader can hold for a moment."""
 RETRY_SECONDS = 2
 
 Action = Callable[[StudyRuns], None]
@@ -50,7 +52,7 @@ class Tracker:
 
     def close(self, patient: bool = True) -> None:
         """Wait until everything is logged. Raises if it cannot be."""
-        self._patience = PATIENCE_SECONDS if patient and server_uri() else 0
+        self._patience = (PATIENCE_SECONDS if server_uri() else BUSY_SECONDS) if patient else 0
         self._queue.put(None)
         self._thread.join()
         if self._error:

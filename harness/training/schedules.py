@@ -40,7 +40,7 @@ def count_examples(epoch: Epoch) -> dict[str, float]:
         return {feed.task: feed.rows * feed.passes for feed in epoch.feeds}
     shares = np.ones(len(epoch.feeds)) if epoch.alpha is None else _shares(epoch)
     return {
-        feed.task: epoch.rounds * share * feed.rows / batch_count(feed)
+        feed.task: epoch.rounds * float(share) * feed.rows / batch_count(feed)
         for feed, share in zip(epoch.feeds, shares, strict=True)
     }
 

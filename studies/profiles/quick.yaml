@@ -1,4 +1,4 @@
-about: a 2-layer BERT on fixed samples of the real data
+about: a 2-layer BERT, learning rates x10, on fixed samples of the real data
 encoder: google/bert_uncased_L-2_H-128_A-2
 lr: 10
 steps: 0.083  # the share of STS that is kept, so that 755 steps are still one pass over it

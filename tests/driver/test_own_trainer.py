@@ -1,7 +1,7 @@
 import pytest
 
 import harness
-from harness.spec.recipe_files import PACKAGED
+from harness.files import PACKAGED
 
 
 def write(lab, body, **keys):
@@ -25,7 +25,8 @@ def test_the_shipped_example_gets_a_table_with_predictions(lab):
 
 
 def test_results_are_cached_until_the_source_a_helper_or_a_named_file_changes(lab):
-    body = "import helper\ndef train(config, seed):\n    open('calls', 'a').write('.')\n    return {'m': helper.N + int(open(config['data']).read()) + %d}\n"
+    body = "import helper\ndef train(config, seed):\n    open('calls', 'a').write('.')\n"
+    body += "    return {'m': helper.N + int(open(config['data']).read()) + %d}\n"
     files = {"helper.py": "N = 1", "input.txt": "10", "mine.py": body % 100}
     study = write(lab, files["mine.py"])
     for name, text in files.items():

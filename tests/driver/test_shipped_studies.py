@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
+from harness.files import PACKAGED
 from harness.spec.loading import find_studies, load_study
 from harness.spec.profiles import Scaler, load_profile
-from harness.spec.recipe_files import PACKAGED
 from tests.support import plan_study
 
 ABLATIONS = find_studies(["ablations"])

@@ -142,6 +142,7 @@ def test_set_changes_the_study_or_the_recipe_and_an_arm_still_wins(load):
     assert [arm.recipe.optimizer.lr for arm in study.arms.values()] == [2e-5, 3e-5]
     assert study.file.search.trials == 2 and list(study.space) == ["batch_size", "optimizer.lr"]
     assert study.arms["a"].recipe.dropout.head == 0
+    assert load(text, "encoder=x/y").encoder_is_set and not study.encoder_is_set
     with pytest.raises(InputError, match=r"--set batch_sise: batch_sise: unknown key"):
         load(text, "batch_sise=2")
     with pytest.raises(InputError, match="write key=value"):
@@ -173,7 +174,8 @@ def test_leave_one_out_drops_each_component_in_turn(load):
 def test_a_stage_inherits_key_by_key_and_keeps_its_place(load):
     text = (
         BASE
-        + "  dropout: 0.3\narms: {a: {dropout.head: 0.2, stages.first: {optimizer: {name: sgd}, dropout: {encoder: 0}}}}"
+        + "  dropout: 0.3\n"
+        + "arms: {a: {dropout.head: 0.2, stages.first: {optimizer: {name: sgd}, dropout: {encoder: 0}}}}"
     )
     first, joint = load(text).arms["a"].recipe.active_stages().values()
     assert (first.optimizer.name, first.optimizer.lr, first.dropout.encoder, first.dropout.head) == (
@@ -233,7 +235,8 @@ def test_set_reads_values_as_json_writes_them(value):
 def test_no_damage_to_a_study_file_gives_a_traceback(load):
     text = (
         BASE
-        + "arms: {a: {dropout: 0.2}, b: {versus: a}}\nsearch: {trials: 2, space: {batch_size: [8]}}\ngrid: {smart.weight: [1]}\n"
+        + "arms: {a: {dropout: 0.2}, b: {versus: a}}\n"
+        + "search: {trials: 2, space: {batch_size: [8]}}\ngrid: {smart.weight: [1]}\n"
     )
     whole = yaml.safe_load(text)
 
