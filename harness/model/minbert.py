@@ -8,12 +8,13 @@ Shapes: T tokens, S sequences, L the padded length, H the width, N heads, D = H 
 """
 
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
+from safetensors import safe_open
 from torch import Tensor, nn
 
 from harness.errors import TrialError
@@ -147,37 +148,47 @@ _NAMES = {
 }
 
 
-def from_hugging_face(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def _our_name(name: str) -> str:
+    for pattern, replacement in _NAMES.items():
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def from_hugging_face(named: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
     """Rename a Hugging Face BERT's tensors to ours, and fuse its queries, keys and values."""
-    renamed = {}
-    for name, tensor in tensors.items():
-        for pattern, replacement in _NAMES.items():
-            name = re.sub(pattern, replacement, name)
-        renamed[name] = tensor
+    renamed = {_our_name(name): tensor for name, tensor in named}
     for name in [name for name in renamed if ".query." in name]:
-        parts = [renamed.pop(name.replace("query", part)) for part in ("query", "key", "value")]
-        renamed[name.replace("query", "qkv")] = torch.cat(parts)
+        renamed[name.replace("query", "qkv")] = torch.cat(
+            [renamed.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+        )
     return renamed
+
+
+def _read(folder: Path) -> Iterator[tuple[str, Tensor]]:
+    """Each tensor through a mapping of its own, which goes when it does: the weights are never held twice."""
+    for path in folder.glob("model*.safetensors"):
+        with safe_open(path, "pt") as index:
+            for name in index.offset_keys():
+                with safe_open(path, "pt") as file:
+                    yield name, file.get_tensor(name)
 
 
 def load_minbert(
     config: dict[str, Any], folder: Path | None, pooling: str, pooler: bool, seed: int
 ) -> tuple[MinBert, Tensor]:
     """The encoder and its word embeddings: from `folder`, or else drawn at random from `seed`."""
-    encoder = MinBert(config, pooling, pooler)
     if folder is None:
-        generator = torch.Generator().manual_seed(seed)
+        encoder, generator = MinBert(config, pooling, pooler), torch.Generator().manual_seed(seed)
         for name, parameter in encoder.named_parameters():
             if "norm" not in name:
                 nn.init.normal_(parameter, std=0.02, generator=generator)
         return encoder, 0.02 * torch.randn(config["vocab_size"], encoder.width, generator=generator)
-    tensors = from_hugging_face(
-        {
-            name: tensor
-            for path in folder.glob("model*.safetensors")
-            for name, tensor in load_file(path).items()
-        }
-    )
-    if missing := encoder.load_state_dict(tensors, strict=False).missing_keys:
+    with torch.device("meta"):
+        encoder = MinBert(config, pooling, pooler)
+    tensors, names = from_hugging_face(_read(folder)), list(encoder.state_dict())
+    if missing := [name for name in ("words", *names) if name not in tensors]:
         raise TrialError(f"the weights in {folder} are not a whole BERT: {missing[0]} is missing")
-    return encoder, tensors["words"].to(torch.float32, copy=True)
+    encoder.load_state_dict(
+        {name: tensors.pop(name).to(torch.float32, copy=True) for name in names}, assign=True
+    )
+    return encoder, tensors["words"].float()

@@ -47,7 +47,7 @@ def compare(name, tmp_path, first, second, pooling="cls", shape=None, max_length
     reference = {name: item.grad for name, item in theirs.named_parameters() if item.grad is not None}
     torch.testing.assert_close(table.grad, theirs.get_input_embeddings().weight.grad, atol=1e-4, rtol=1e-4)
     if source.is_bert:
-        reference = from_hugging_face(reference)
+        reference = from_hugging_face(reference.items())
         assert {name for name, _ in ours.encoder.named_parameters()} == reference.keys() - {"words"}
         for name, parameter in ours.encoder.named_parameters():
             torch.testing.assert_close(parameter.grad, reference[name], atol=1e-4, rtol=0, msg=name)
