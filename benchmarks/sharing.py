@@ -59,7 +59,7 @@ def sweep(profile: str, data: Path | None, scratch: Path, shared: bool) -> tuple
 
 def steps_at_full(scratch: Path) -> tuple[int, int]:
     """Without sharing and with it. Keys come from `smoke` trials given the papers' row counts."""
-    total, distinct = 0, {}
+    total, distinct = 0, dict[str, int]()
     for path in find_studies(["ablations"]):
         plan = _plan(load_study(path), Options(profile="smoke", store=scratch))
         for arm, planned in zip(plan.study.arms.values(), plan.arms, strict=True):

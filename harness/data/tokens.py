@@ -87,9 +87,11 @@ class Template:
 
     @classmethod
     def of(cls, tokenizer: Tokenizer) -> Self:
-        def layout(*texts: str) -> list[tuple[int, int]]:
-            encoded, parts, text = tokenizer.encode(*texts), [], 0
-            sizes = [len(tokenizer.encode(item, add_special_tokens=False)) for item in texts]
+        def layout(first: str, second: str | None = None) -> list[tuple[int, int]]:
+            encoded, parts, text = tokenizer.encode(first, second), [], 0
+            sizes = [
+                len(tokenizer.encode(item, add_special_tokens=False)) for item in (first, second) if item
+            ]
             position = 0
             while position < len(encoded):
                 if encoded.special_tokens_mask[position]:
@@ -125,7 +127,7 @@ class Tokenised:
         """Every token that its sequences can hold."""
         special = [token for token, _ in (*self.template.single, *self.template.pair) if token >= 0]
         seen = np.zeros(max(0, *special, *(int(tokens.max(initial=0)) for tokens in self.tokens)) + 1, bool)
-        for tokens in (special, *self.tokens):
+        for tokens in (np.array(special, np.int64), *self.tokens):
             seen[tokens] = True
         return np.flatnonzero(seen)
 
@@ -136,7 +138,7 @@ class Tokenised:
     def truncated(self, max_length: int, apart: bool) -> int:
         """How many rows lose tokens."""
         cut = [
-            sum(self.lengths[column] for column in columns) > self._room(columns, max_length)
+            np.sum([self.lengths[column] for column in columns], axis=0) > self._room(columns, max_length)
             for columns in self._readings(apart)
         ]
         return int(np.any(cut, axis=0).sum())

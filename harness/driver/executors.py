@@ -95,7 +95,7 @@ class LocalExecutor:
     def wait(self, seconds: float) -> list[tuple[str, Outcome]]:
         # Deaths are noted first, so that an answer given just before one still counts.
         dead = {slot: code for slot in self._jobs if (code := self._workers[slot].poll()) is not None}
-        ended = []
+        ended: list[tuple[str, Outcome]] = []
         with suppress(queue.Empty):
             while True:
                 slot, worker, line = self._answers.get(timeout=0 if ended else seconds)

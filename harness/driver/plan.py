@@ -123,6 +123,8 @@ class Plan:
         kept = file.model_dump(
             mode="json", include={"seeds", "trainer", "objective", "direction"}, exclude_none=True
         )
+        if file.trainer:
+            kept["workdir"] = str(self.study.folder)
         return SearchInfo(
             trials=file.search.trials,
             space=plain(self.study.space),

@@ -162,7 +162,7 @@ def _head(task: Task, data: TaskData) -> HeadShape:
 def _divide(name: str, recipe: Recipe, data: TaskData) -> tuple[Examples, dict[str, Examples]]:
     """What is trained on, and what is measured. Samples are the same for every arm and seed."""
     train = data.splits["train"]
-    splits = {split: data.splits[split] for split in ("dev", "test") if split in data.splits}
+    splits = {split: examples for split, examples in data.splits.items() if split != "train"}
     if recipe.select == "holdout" and recipe.tasks[name].weight:
         order = stream("holdout").permutation(len(train))
         size = math.ceil(recipe.holdout * len(train))

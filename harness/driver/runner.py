@@ -244,16 +244,18 @@ class Runner:
         return self._needed_by([work.trial for work in works if isinstance(work.trial, Trial)])
 
     def _keep_to_budget(self) -> None:
-        excess = (
-            sum(kept.size for kept in retention.inventory(self.ledger)) - self.options.disk_budget_gb * GB
-        )
-        if excess > 0:
-            gone = retention.evict(self.ledger, ["branch", "model"], excess, self._needed())
-            if models := sum(kept.kind == "model" for kept in gone):
-                self.say(
-                    f"Deleted the weights of {models} finished trial(s), whose results stay, to keep within "
-                    f"--disk-budget {self.options.disk_budget_gb:g} (GB)."
-                )
+        """What this command still needs does not count, or it would push out models for a moment's use."""
+        budget, files = self.options.disk_budget_gb * GB, retention.inventory(self.ledger)
+        if sum(kept.size for kept in files) <= budget:
+            return
+        needed = self._needed()
+        size = sum(kept.size for kept in files if kept.kind != "unfinished" and kept.path not in needed)
+        gone = retention.evict(self.ledger, ["branch", "model"], size - budget, needed)
+        if models := sum(kept.kind == "model" for kept in gone):
+            self.say(
+                f"Deleted the weights of {models} finished trial(s), whose results stay, to keep within "
+                f"--disk-budget {self.options.disk_budget_gb:g} (GB)."
+            )
 
     def _make_room(self, size: int, work: Work) -> None:
         if (short := size - retention.free_bytes(self.ledger)) > 0:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
@@ -34,7 +34,7 @@ class Sampler:
         family: str,
         version: str,
         search: Search,
-        direction: str,
+        direction: Literal["maximize", "minimize"],
         fresh: bool,
     ) -> None:
         """Searches of one `family` differ only in their space. A new `version` starts from the others' points."""

@@ -63,7 +63,7 @@ class StudyRun:
         work, result = entry.work, entry.result
         if self.arm_trials and entry.arm.info.role == "arm":
             self.arm_trials.enter(
-                entry.tag, entry.arm.info.name, entry.seed, result and result.metrics[SCORE]
+                entry.tag, entry.arm.info.name, entry.seed, result.metrics[SCORE] if result else None
             )
         if work is None or work.payer != entry.tag:
             return

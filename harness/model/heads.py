@@ -36,7 +36,8 @@ class Head(nn.Module):
         if self.shape.encoding == "bi":
             features = torch.cat(features.chunk(2), dim=1)
         elif self.shape.encoding == "cosine":
-            features = F.cosine_similarity(*features.chunk(2)).unsqueeze(1)
+            first, second = features.chunk(2)
+            features = F.cosine_similarity(first, second).unsqueeze(1)
             if self.shape.label_range:
                 low, high = self.shape.label_range
                 return low + (high - low) * features.relu()

@@ -74,7 +74,7 @@ def pack(sequences: Sequences, *, grouped: bool = True, shape: tuple[int, int] |
 def _group(lengths: Array) -> list[Array]:
     """Split by length for as long as the padding saved pays for another call."""
     order = np.argsort(lengths, kind="stable")
-    groups = []
+    groups: list[Array] = []
     while True:
         squares = lengths[order] ** 2
         saved = np.arange(1, len(order) + 1) * (squares[-1] - squares)

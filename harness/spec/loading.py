@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from harness.files import PACKAGED
 from harness.spec.arms import expand_arms
 from harness.spec.document import folder_of, key_like, own_key, plain, read_document, where
 from harness.spec.overrides import differences, lookup, override
-from harness.spec.recipe import Recipe
+from harness.spec.recipe import INHERITED, Recipe
 from harness.spec.recipe_files import check_targets, read_recipe, to_recipe, with_defaults
 from harness.spec.study import MAX_TRIALS, ArmKeys, Range, StudyFile
 from harness.spec.validation import validate
@@ -29,31 +30,34 @@ class Arm:
     """None for an ensemble, and for a user's trainer."""
 
     def changes_from(self, other: "Arm") -> dict[str, tuple[Any, Any]]:
-        changes = differences(other._effective(), self._effective())
-        # A whole task or stage reads better as it was written than with all its defaults.
-        return {
-            key: (_as_written(other, key, old), _as_written(self, key, new))
-            for key, (old, new) in changes.items()
+        """Dotted key -> (the other's value, ours). Spelling out a default or an inherited value is no change."""
+        before, after = other._settings(), self._settings()
+        shown = {
+            key: (other._shown(before, key, old), self._shown(after, key, new))
+            for key, (old, new) in differences(before, after).items()
         }
+        return {key: (old, new) for key, (old, new) in shown.items() if old != new}
 
-    def _effective(self) -> dict[str, Any]:
-        """The settings with defaults filled in, so that spelling a default out is no change."""
+    def _settings(self) -> dict[str, Any]:
         if self.recipe is None:
             return self.document
-        settings = self.recipe.model_dump(mode="json", exclude={"stages", "tasks"})
-        inherited = ("optimizer", "dropout", "smart")
-        stages = {
-            name: stage.model_dump(mode="json", exclude=set(inherited))
-            | {key: getattr(stage, key).model_dump(mode="json", exclude_unset=True) for key in inherited}
-            | ({"pcgrad": self.recipe.pcgrad} if stage.pcgrad is None and self.recipe.pcgrad else {})
-            for name, stage in self.recipe.stages.items()
-        }
-        tasks = {name: task.model_dump(mode="json") for name, task in self.recipe.tasks.items()}
-        return {**settings, "tasks": tasks, "stages": stages}
+        settings = self.recipe.model_dump(mode="json")
+        for name, stage in self.recipe.stages.items():
+            for block in INHERITED:
+                settings["stages"][name][block] = getattr(stage, block).model_dump(
+                    mode="json", exclude_unset=True
+                )
+        return settings
 
-
-def _as_written(arm: Arm, key: str, value: Any) -> Any:
-    return lookup(arm.document, key) if isinstance(value, dict) else value
+    def _shown(self, settings: dict[str, Any], key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            # A whole task or stage reads better as it was written than with all its defaults.
+            return lookup(self.document, key)
+        block, *names = key.split(".", 2)
+        if self.recipe and value is None and block == "stages" and names[1:] and names[1] != "tasks":
+            with suppress(KeyError):
+                return lookup(settings, names[1])
+        return value
 
 
 @dataclass(frozen=True)
@@ -157,6 +161,10 @@ def build_study(
     if not file.profile.isalpha():
         path = folder_of(own_key(document, "profile")) / file.profile
         file = file.model_copy(update={"profile": str(path)})
+    if file.workdir:
+        key = own_key(document, "workdir")
+        if not (folder := (folder_of(key) / Path(file.workdir).expanduser()).resolve()).is_dir():
+            raise InputError(f"{where(key)}workdir: there is no folder {folder}. Correct the path.")
     study = Study(name, source, folder, file, start(document), document.get("search", {}).get("space", {}))
     study = replace(study, encoder_is_set="encoder" in recipe_overrides)
     written = expand_arms(document, study.base)

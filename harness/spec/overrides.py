@@ -14,7 +14,7 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
     A changed key keeps its place, since stages run in order, and takes on the origin of the change.
     """
     keys = {str(key): key for key in (*base, *changes)}
-    merged = {key: base.get(name) for name, key in keys.items()}
+    merged: dict[str, Any] = {key: base.get(name) for name, key in keys.items()}
     for name, value in changes.items():
         both = isinstance(value, dict) and isinstance(merged[name], dict)
         merged[name] = merge(merged[name], value) if both else value

@@ -23,6 +23,8 @@ Select = Literal["best", "last", "holdout"]
 BatchSize = PositiveCount | dict[str, PositiveCount]
 
 FULL_PASS_SCHEDULES = ("sequential", "round_robin")
+INHERITED = ("optimizer", "dropout", "smart")
+"""The blocks that a stage takes from its recipe, key by key."""
 DEFAULT_BATCH_SIZE = 8
 DEFAULT_MAX_LENGTH = 128
 DEFAULT_STAGES = {"train": {"epochs": 3}}
@@ -186,7 +188,7 @@ class Recipe(Settings):
     def _check_names(place: str, names: Any, known: list[str]) -> None:
         for name in names if isinstance(names, dict | list) else ():
             if name not in known:
-                raise ValueError(f"{place}: there is no task '{name}' here. {suggest(name, known)[:-1]}")
+                raise ValueError(f"{place}: there is no task '{name}' here. {suggest(name, known)}")
 
     def active_stages(self) -> dict[str, Stage]:
         """The stages that train, each with the recipe's settings filled in."""
@@ -202,7 +204,7 @@ class Recipe(Settings):
             }
         blocks = {
             name: getattr(self, name).model_copy(update=getattr(stage, name).model_dump(exclude_unset=True))
-            for name in ("optimizer", "dropout", "smart")
+            for name in INHERITED
         }
         pcgrad = self.pcgrad and stage.schedule == "combined" if stage.pcgrad is None else stage.pcgrad
         return stage.model_copy(update={**blocks, "tasks": tasks, "batch_size": sizes, "pcgrad": pcgrad})

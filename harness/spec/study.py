@@ -102,7 +102,9 @@ class StudyFile(Settings):
     search: Search | None = None
     """A search."""
     trainer: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
-    """Your own training function, as `module:function`. The module lies beside the study, or is installed."""
+    """Your own training function, as `module:function`. The module lies in `workdir`, or is installed."""
+    workdir: str | None = None
+    """With `trainer`, the folder that it runs in. The default is the study file's."""
     objective: str | None = None
     """With `trainer`, the returned metric that is the score. The default is the first."""
     direction: Literal["maximize", "minimize"] | None = None
@@ -116,9 +118,9 @@ class StudyFile(Settings):
     def _consistent(self) -> Self:
         if isinstance(self.seeds, tuple) and len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: a seed is listed twice. Keep only one")
-        if not self.trainer and (self.objective or self.direction):
+        if not self.trainer and (self.objective or self.direction or self.workdir):
             raise ValueError(
-                "'objective' and 'direction' go with 'trainer'. For a search, use search.objective"
+                "'objective', 'direction' and 'workdir' go with 'trainer'. A search has its own objective"
             )
         if not self.trainer and not self.recipe:
             raise ValueError("recipe: this key is required. Give a recipe, or the path of one")

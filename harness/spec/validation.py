@@ -1,5 +1,6 @@
 """Validate a document, and word each failure with its file, line, key, cause and fix."""
 
+import re
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -23,6 +24,9 @@ def validate(model: type[Model], document: dict[str, Any], origin: str, context:
         ):
             place, names = _locate(document, error["loc"], missing=error["type"] == "missing")
             dotted = ".".join(names)
+            # A check across keys has no location of its own, and starts its message with the key to blame.
+            if not names and (blamed := re.match(r"Value error, ([^:]+):", error["msg"])):
+                place = _locate(document, tuple(blamed[1].split(".")), missing=False)[0]
             if not any(key == dotted or key.startswith(f"{dotted}.") for key in by_key):
                 cause = _cause(model, error, names)
                 by_key[dotted] = f"{place or f'{origin}: '}{f'{dotted}: ' if dotted else ''}{cause}{context}"
@@ -47,7 +51,9 @@ def _cause(model: type[BaseModel], error: Any, names: list[str]) -> str:
     if error["type"] in ("model_type", "dict_type"):
         return f"expected 'key: value' settings, not {error['input']!r:.60}."
     message = error["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
-    return f"{message}." if isinstance(error["input"], dict) else f"{message}, not {error['input']!r:.60}."
+    if not isinstance(error["input"], dict):
+        return f"{message}, not {error['input']!r:.60}."
+    return message if message.endswith((".", "?")) else f"{message}."
 
 
 def _known_keys(model: type[BaseModel], names: list[str]) -> list[str]:

@@ -15,7 +15,7 @@ from harness.model.multitask import MultiTaskModel
 from harness.model.packing import pack
 from harness.training.batches import to_device
 
-BATCH_TOKENS = {"cpu": 1024, "cuda": 32768}
+BATCH_TOKENS = {"cpu": 2048, "cuda": 32768}
 CHUNK_ROWS = 100_000
 """Rows whose embeddings are held at once."""
 

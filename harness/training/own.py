@@ -93,7 +93,7 @@ def run_own(job: Job, trial: OwnTrial) -> None:
     if not isinstance(returned, Mapping):
         returned = {trial.objective or "score": returned}
     values = {name: value for name, value in returned.items() if name != "predictions"}
-    metrics, kind, classes = _named(values), None, ()
+    metrics, kind, classes = _named(values), None, tuple[str, ...]()
     if (predictions := returned.get("predictions")) is not None:
         table, kind, classes = _predictions(predictions, trial.objective or next(iter(values), ""))
         write_predictions(job.ledger.predictions(trial.key), [table])

@@ -61,7 +61,10 @@ def test_numbers_are_numbers_and_names_stay_text(load):
         ("arms:\n  a: {optimizer.lr: .nan}", "optimizer.lr: must be a"),
         ("arms:\n  a: {batch_size: true}", "batch_size: expected a number"),
         ("arms:\n  a: {stages.jiont.epochs: 1}", r"study.yaml:10: .*Did you mean 'joint'\?"),
-        ("arms:\n  a: {stages.joint.tasks: [sts, ssd]}", r"no task 'ssd' here. Did you mean 'sst'\?"),
+        (
+            "arms:\n  a: {stages.joint.tasks: [sts, sst5]}",
+            r"yaml:10: .*no task 'sst5' here. Did you mean 'sst'\?",
+        ),
         ("arms:\n  a: {stages.joint.schedule: sequential}", "PCGrad needs all tasks in one step"),
         ("arms:\n  a: {stages.first.passes: {sst: 2}}", "counts steps"),
         ("arms:\n  a: {tasks.new: {train: absent.csv}}", r"study.yaml:10: tasks.new.train: there is no file"),

@@ -74,4 +74,7 @@ def test_golden_losses_and_key(tmp_path):
     changes = {"stages.joint": {"pcgrad": True, "smart": {"weight": 1}}, "tasks.sts.encoding": "bi"}
     trial, result, _ = train(tmp_path, changes)
     losses = [result.epochs[-1].curve[-1].values[f"loss/{task}"] for task in ("sst", "qqp", "sts")]
-    assert (trial.key, losses) == ("GOLDEN", pytest.approx([0, 0, 0], rel=1e-4))
+    assert (trial.key, losses) == (
+        "c09f0005c6ce30e6ba323514",
+        pytest.approx([1.591864, 0.689727, 6.697605], rel=1e-4),
+    )
