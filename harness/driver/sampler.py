@@ -106,10 +106,12 @@ class Sampler:
         """Report a point's curve so far, and say whether it has fallen behind."""
         trial = self._live(number)
         known = self.trials[number].intermediate_values
-        for step, value in enumerate(curve):
-            if step not in known:
-                trial.report(value, step)
-        return trial.should_prune()
+        behind = False
+        # Short epochs arrive several at a time, and the pruner looks only at the latest that it was told.
+        for step in range(len(known), len(curve)):
+            trial.report(curve[step], step)
+            behind = behind or trial.should_prune()
+        return behind
 
     def tell(self, number: int, state: TrialState, value: float | None = None, reason: str = "") -> None:
         if reason:

@@ -32,5 +32,8 @@ def test_the_wheel_runs_a_packaged_study_outside_the_checkout(tmp_path):
     report = {path.name for path in (work / "reports/encoding").rglob("*")}
     assert {"table.md", "table.tex", "table.csv", "results.csv", "index.html"} < report
     assert any("confusion" in name and name.endswith(".png") for name in report)
-    (config,) = {path.name for path in installed.glob("studies/*.json")}
-    assert config == "study.schema.json" and list(installed.glob("harness/__pycache__/study*"))
+    # With the wheel's copy of the study gone, the command fails: so it was not the checkout that ran.
+    (installed / "studies/ablations/encoding.yaml").unlink()
+    assert "no such study" in run(
+        "harness.study", "ablations/encoding.yaml", cwd=work, env=environment, code=2
+    )
