@@ -1,6 +1,7 @@
 """What every command shares: its exit codes and its common flags."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -13,6 +14,9 @@ INTERRUPTED = 130
 
 def run_command(command: Callable[[], int]) -> int:
     """Run a command and turn expected failures into a message and an exit code."""
+    # An arm's name may hold characters that the terminal's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return command()
     except HarnessError as error:

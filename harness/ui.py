@@ -10,7 +10,8 @@ from harness.cli import add_store_flag, run_command
 def _serve(arguments: argparse.Namespace) -> int:
     from harness.store.client import server_uri, shown
     from harness.store.reading import read_studies
-    from harness.store.server import HOST, free_port, report_link, runs_link, serving
+    from harness.store.server import HOST, free_port, serving
+    from harness.store.view import study_link, trials_link
 
     # The oldest comes first, so that the latest run of each study is the one that stays.
     latest = {study.manifest.name: study for study in reversed(read_studies(arguments.store))}
@@ -19,10 +20,8 @@ def _serve(arguments: argparse.Namespace) -> int:
         print(f"MLflow is at {base}")
         for name, study in latest.items():
             print(f"\n{name} ({study.manifest.profile})")
-            print(
-                f"  trials: {runs_link(base, study)}\n  table and figures: {report_link(base, study)}",
-                flush=True,
-            )
+            print(f"  trials: {trials_link(base, study.experiment_id)}")
+            print(f"  table and figures: {study_link(base, study.experiment_id, study.run_id)}")
 
     if (uri := server_uri()) and uri.startswith("http"):
         show(shown(uri).rstrip("/"))

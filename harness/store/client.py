@@ -26,6 +26,7 @@ QUIET = {
 KIND, TRIAL, STATE, REASON = "harness.kind", "harness.trial", "harness.state", "harness.reason"
 STORE, UPDATED, RESULT = "harness.store", "harness.updated", "harness.result"
 MANIFEST, RESULT_FILE, PREDICTIONS = "manifest.json", "result.json", "predictions.parquet"
+PARENT = "mlflow.parentRunId"
 PORTABLE = "mlflow-artifacts:/"
 PAGE = 1000
 

@@ -15,6 +15,7 @@ from harness.records import EpochResult, Manifest, Result
 from harness.store.client import (
     KIND,
     MANIFEST,
+    PARENT,
     PREDICTIONS,
     REASON,
     RESULT,
@@ -27,8 +28,8 @@ from harness.store.client import (
     import_mlflow,
     trial_tag,
 )
+from harness.store.view import saved_view
 
-PARENT = "mlflow.parentRunId"
 STATUS = {
     "running": "RUNNING",
     "complete": "FINISHED",
@@ -94,6 +95,7 @@ class StudyRuns:
             run_name=f"{manifest.name} ({manifest.profile})",
         )
         self.client.update_run(self.parent.info.run_id, status="RUNNING")
+        self.client.set_experiment_tag(self.experiment, *saved_view(self.parent.info.run_id))
         self.describe(manifest)
 
     def _find_parent(self) -> Any:

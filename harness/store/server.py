@@ -1,4 +1,4 @@
-"""Start MLflow's UI on a store, and link to the page that shows the runs."""
+"""Start MLflow's UI on a store."""
 
 import os
 import socket
@@ -8,29 +8,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import quote
 
 from harness.errors import InputError, ResourceError
 from harness.store.client import QUIET, database_url, server_uri
-from harness.store.reading import StoredStudy
 
 HOST = "127.0.0.1"
 START_SECONDS = 180
-
-
-def runs_link(base: str, study: StoredStudy) -> str:
-    """MLflow would open on an empty GenAI page, with child runs collapsed and no metric in view."""
-    columns = ["params.`arm`", "params.`seed`", "metrics.`final/dev/overall/score`", "metrics.`final/epoch`"]
-    columns += ["metrics.`time/full_seconds`", "metrics.`time/paid_seconds`"]
-    only_trials = quote(f"tags.`mlflow.parentRunId` = '{study.run_id}'")
-    return (
-        f"{base}/#/experiments/{study.experiment_id}/runs?workflowType=machine_learning"
-        f"&searchFilter={only_trials}&selectedColumns={quote(','.join(columns))}"
-    )
-
-
-def report_link(base: str, study: StoredStudy) -> str:
-    return f"{base}/#/experiments/{study.experiment_id}/runs/{study.run_id}?workflowType=machine_learning"
 
 
 def free_port(wanted: int | None) -> int:
