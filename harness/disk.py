@@ -14,6 +14,8 @@ KINDS = {
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from rich.filesize import decimal
+
     from harness.driver import retention
     from harness.store.folder import sole_driver, store_id
     from harness.training.ledger import Ledger
@@ -26,7 +28,7 @@ def _run(arguments: argparse.Namespace) -> int:
         with sole_driver(arguments.store):
             retention.sweep(ledger)
             gone = retention.evict(ledger, kinds, float("inf"))
-        print(f"Freed {sum(kept.size for kept in gone) / retention.GB:.2f} GB.")
+        print(f"Freed {decimal(sum(kept.size for kept in gone))}.")
     kept = retention.inventory(ledger)
     rows = [
         (name, sum(item.size for item in kept if item.kind == kind), about)
@@ -40,7 +42,7 @@ def _run(arguments: argparse.Namespace) -> int:
     )
     rows.append(("free", retention.free_bytes(ledger), "on this disk"))
     for name, size, about in rows:
-        print(f"{name:<11}{size / retention.GB:8.2f} GB  {about}")
+        print(f"{name:<11}{decimal(size):>10}  {about}")
     return 0
 
 

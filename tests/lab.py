@@ -23,7 +23,7 @@ class InProcessExecutor:
     def __init__(self, lab, options):
         self.lab, self.slots, self.queued = lab, options.workers or 2, []
 
-    def size(self, trials, memory_bytes):
+    def size(self, demand):
         pass
 
     def submit(self, job):

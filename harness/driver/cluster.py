@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from harness.driver.estimates import Demand
 from harness.driver.executors import share_machine
 from harness.driver.options import Options
 from harness.errors import InputError, ResourceError
@@ -69,9 +70,9 @@ class RayExecutor:
             raise InputError(f"Ray's workers do not see the store at {store}. Put --store on shared storage.")
         return Hardware(cores, memory, gpus, bf16)
 
-    def size(self, trials: int, memory_bytes: int) -> None:
+    def size(self, demand: Demand) -> None:
         options = replace(self.options, threads=self.options.threads or 1)
-        self.slots, self.threads = share_machine(self.hardware, options, trials, memory_bytes)
+        self.slots, self.threads = share_machine(self.hardware, options, demand)
         usable = [node for node in self._nodes if node.get("GPU") or not self.hardware.gpus]
         if self.threads > (most := max(node.get("CPU", 0) for node in usable)):
             raise InputError(f"--threads {self.threads}: no node of the cluster has more than {most:g} CPUs.")

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from harness.driver import retention
 from harness.driver.dry_run import dry_run
-from harness.driver.estimates import worker_memory_bytes
+from harness.driver.estimates import Demand
 from harness.driver.executors import Executor, LocalExecutor
 from harness.driver.options import Options
 from harness.driver.optuna_storage import database_errors, open_storage
@@ -129,10 +129,8 @@ def _plan(
                 said.add(note)
                 console.print(f"note: {note}", style="dim")
     searched = sum(study.file.search.trials for study in studies if study.file.search)
-    executor.size(
-        trials=searched + sum(len(arm.trials) for plan in plans for arm in plan.arms),
-        memory_bytes=max(worker_memory_bytes(trial) for plan in plans for trial in plan.samples),
-    )
+    trials = searched + sum(len(arm.trials) for plan in plans for arm in plan.arms)
+    executor.size(Demand.of(trials, [trial for plan in plans for trial in plan.samples]))
     return plans
 
 

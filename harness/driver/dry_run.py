@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 
 from rich.console import Console
+from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
@@ -112,8 +113,8 @@ def dry_run(
         working = executor.slots * max(working_disk_bytes(trial) for plan in plans for trial in plan.samples)
         kept = options.disk_budget_gb * GB if searching else min(forecast.disk, options.disk_budget_gb * GB)
         console.print(
-            f"Disk: up to {kept / GB:.2g} GB kept (--disk-budget {options.disk_budget_gb:g}) and {working / GB:.2g} GB "
-            f"while training; {retention.free_bytes(ledger) / GB:.0f} GB is free."
+            f"Disk: up to {decimal(int(kept))} kept (--disk-budget {options.disk_budget_gb:g}) and {decimal(working)} "
+            f"while training; {decimal(retention.free_bytes(ledger))} is free."
         )
 
 

@@ -1,5 +1,7 @@
 """Rough costs, for dry runs, progress bars and the choice of a worker count."""
 
+from dataclasses import dataclass
+
 from harness.training.schedules import count_examples, count_steps
 from harness.training.trial import AnyTrial, Trial
 
@@ -7,6 +9,9 @@ FLOPS = {"cpu": 40e9, "cuda": 150e12}
 """What training sustains. The first is measured, on one core; the second is a guess at a recent GPU."""
 PASS_SECONDS_PER_LAYER = {"cpu": 1.5e-3, "cuda": 0.4e-3}
 OPTIMIZER_SECONDS_PER_WEIGHT = {"cpu": 0.8e-9, "cuda": 0.015e-9}
+MAX_THREADS = 64
+WEIGHTS_PER_THREAD = 1_000_000
+"""Below this, threads spend longer meeting than multiplying."""
 SMART_PASSES = 2.7
 """One clean pass, one with no weight gradients, and one perturbed."""
 
@@ -50,5 +55,21 @@ def working_disk_bytes(trial: AnyTrial) -> int:
     return 10 * weights_bytes(trial)
 
 
-def worker_memory_bytes(trial: AnyTrial) -> int:
-    return 2**30 + 10 * weights_bytes(trial)
+@dataclass(frozen=True)
+class Demand:
+    """What a command asks of the machine."""
+
+    trials: int
+    """Finished ones too: the thread count, and with it the last bits, must not change on resume."""
+    memory_bytes: int
+    """For the largest trial."""
+    threads: int = MAX_THREADS
+    """The most that one trial can put to use."""
+
+    @classmethod
+    def of(cls, trials: int, samples: list[AnyTrial]) -> "Demand":
+        shapes = [trial.encoder.shape for trial in samples if isinstance(trial, Trial)]
+        useful = max(
+            (12 * layers * width**2 // WEIGHTS_PER_THREAD for width, layers, _ in shapes), default=MAX_THREADS
+        )
+        return cls(trials, 2**30 + 10 * max(map(weights_bytes, samples)), min(max(useful, 1), MAX_THREADS))

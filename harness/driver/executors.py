@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from harness.driver.estimates import Demand
 from harness.driver.options import Options
 from harness.training.hardware import Hardware, probe_hardware
 from harness.training.job import Job, Outcome
@@ -21,8 +22,8 @@ class Executor(Protocol):
     """How many jobs run at once."""
     threads: int
 
-    def size(self, trials: int, memory_bytes: int) -> None:
-        """Settle `slots` and `threads`, given the trials planned and the memory that the largest takes."""
+    def size(self, demand: Demand) -> None:
+        """Settle `slots` and `threads`."""
 
     def submit(self, job: Job) -> None: ...
 
@@ -33,14 +34,12 @@ class Executor(Protocol):
         """End every worker."""
 
 
-def share_machine(hardware: Hardware, options: Options, trials: int, memory_bytes: int) -> tuple[int, int]:
-    """Workers, and threads for each. Single-threaded workers side by side beat one with many threads.
-
-    `trials` counts finished ones too: the thread count, and with it the last bits, must not change on resume.
-    """
-    fitting = min(hardware.cores // (options.threads or 1), hardware.memory_bytes // memory_bytes)
-    workers = options.workers or max(1, min(hardware.gpus or fitting, trials))
-    return workers, options.threads or max(1, min(hardware.cores // workers, 4 if hardware.gpus else 64))
+def share_machine(hardware: Hardware, options: Options, demand: Demand) -> tuple[int, int]:
+    """Workers, and threads for each. Single-threaded workers side by side beat one with many threads."""
+    fitting = min(hardware.cores // (options.threads or 1), hardware.memory_bytes // demand.memory_bytes)
+    workers = options.workers or max(1, min(hardware.gpus or fitting, demand.trials))
+    useful = min(demand.threads, 4) if hardware.gpus else demand.threads
+    return workers, options.threads or max(1, min(hardware.cores // workers, useful))
 
 
 class LocalExecutor:
@@ -52,8 +51,8 @@ class LocalExecutor:
         self._jobs: dict[int, str] = {}
         self._answers: queue.Queue[tuple[int, subprocess.Popen[str], str]] = queue.Queue()
 
-    def size(self, trials: int, memory_bytes: int) -> None:
-        self.slots, self.threads = share_machine(self.hardware, self.options, trials, memory_bytes)
+    def size(self, demand: Demand) -> None:
+        self.slots, self.threads = share_machine(self.hardware, self.options, demand)
 
     def submit(self, job: Job) -> None:
         slot = min(set(range(self.slots)) - set(self._jobs))

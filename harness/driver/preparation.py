@@ -98,7 +98,9 @@ class Preparer:
                 with atomic(self.ledger.examples(examples.digest)) as temporary:
                     pq.write_table(examples.table, temporary, compression="zstd")
         notes = list(data.notes)
-        if (cut := tokens.truncated(max_length, head.apart)) > TRUNCATION_WORTH_A_NOTE * len(train):
+        # The micro-encoder reads letter by letter, so what it cuts says nothing about the real one.
+        cut = tokens.truncated(max_length, head.apart) if encoder.folder else 0
+        if cut > TRUNCATION_WORTH_A_NOTE * len(train):
             notes.append(
                 f"{name}: {cut:,} of {len(train):,} training rows are cut at max_length, {max_length} tokens."
             )

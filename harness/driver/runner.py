@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from rich.filesize import decimal
+
 from harness.driver import retention
 from harness.driver.estimates import working_disk_bytes
 from harness.driver.executors import Executor
@@ -262,8 +264,8 @@ class Runner:
             retention.evict(self.ledger, ["branch"], short, self._needed())
         if (free := retention.free_bytes(self.ledger)) < size:
             raise self._no_room(
-                f"{work.label} needs up to {size / GB:.2g} GB for its checkpoints, and the disk that holds "
-                f"{self.ledger.root} has {free / GB:.2g} GB free."
+                f"{work.label} needs up to {decimal(size)} for its checkpoints, and the disk that holds "
+                f"{self.ledger.root} has {decimal(free)} free."
             )
 
     @staticmethod

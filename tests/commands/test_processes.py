@@ -7,11 +7,22 @@ import subprocess
 import psutil
 import pytest
 
+from harness.driver.estimates import Demand
 from harness.driver.executors import share_machine, visible_gpu
 from harness.driver.options import Options
 from harness.store.reading import read_studies
 from harness.training.hardware import Hardware
-from tests.support import METHOD_ARMS, RECIPE, ROOT, command, run, same_as_alone, wait_until, write_study
+from tests.support import (
+    METHOD_ARMS,
+    RECIPE,
+    ROOT,
+    command,
+    make_trial,
+    run,
+    same_as_alone,
+    wait_until,
+    write_study,
+)
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -82,7 +93,11 @@ def test_points_are_pruned_and_a_worker_that_ran_out_of_memory_is_replaced(tmp_p
     ],
 )
 def test_the_default_fills_the_machine(hardware, options, trials, expected):
-    assert share_machine(hardware, Options(**options), trials, memory_bytes=4) == expected
+    assert share_machine(hardware, Options(**options), Demand(trials, memory_bytes=4)) == expected
+
+
+def test_a_small_encoder_gets_one_thread_however_many_cores_are_free(tmp_path):
+    assert share_machine(Hardware(8, 2**36), Options(), Demand.of(1, [make_trial(tmp_path)])) == (1, 1)
 
 
 def test_workers_take_the_visible_gpus_in_turn(monkeypatch):

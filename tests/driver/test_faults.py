@@ -95,7 +95,7 @@ def test_a_full_disk_stops_the_study_with_its_results_kept(lab, monkeypatch):
 
 def test_room_is_checked_before_training(lab, monkeypatch):
     monkeypatch.setattr(retention, "free_bytes", lambda _: 1000)
-    assert "GB free" in lab.run(lab.write(), code=1) and lab.steps == 0
+    assert "1.0 kB free" in lab.run(lab.write(), code=1) and lab.steps == 0
 
 
 def test_a_second_driver_is_told_who_has_the_store(lab, monkeypatch):
