@@ -168,7 +168,7 @@ def _read(folder: Path) -> Iterator[tuple[str, Tensor]]:
     """Each tensor through a mapping of its own, which goes when it does: the weights are never held twice."""
     for path in folder.glob("model*.safetensors"):
         with safe_open(path, "pt") as index:
-            for name in index.offset_keys():
+            for name in index.keys():  # noqa: SIM118
                 with safe_open(path, "pt") as file:
                     yield name, file.get_tensor(name)
 
