@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# `compat` puts the checkout on the path, where a folder of yours named analysis/ cannot shadow it.
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --config-settings editable_mode=compat --editable
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: study test checks docs gpu
 

@@ -72,8 +72,8 @@ def _confirmation_columns(findings: Findings, search: Search, digits: int) -> li
 def _selection(search: Search, digits: int) -> Iterator[str]:
     if search.confirmed and search.top:
         yield (
-            f"Report the figure on fresh seeds, {search.confirmed[0].value:.{digits}f}: selection flatters "
-            f"the search's own, {search.top[0].value:.{digits}f}. Both come from the {search.split} set that "
+            f"Report the figure on fresh seeds, {search.confirmed[0].value:.{digits}f}. The search's own, "
+            f"{search.top[0].value:.{digits}f}, is open to selection bias. Both come from the {search.split} set that "
             "guided the search; only a test set is free of that bias too."
         )
     elif search.ranked:
