@@ -32,7 +32,10 @@ def run_job(job: Job) -> Outcome:
             # Adam's moments for idle rows decay into subnormal numbers, on which a CPU is many times slower.
             torch.set_flush_denormal(True)
             keep_freed_memory()
-            TrialRun(job, job.trial).run()
+            try:
+                TrialRun(job, job.trial).run()
+            finally:
+                torch.set_flush_denormal(False)
     except Stopped:
         return Outcome(state="stopped")
     except HarnessError as error:

@@ -160,7 +160,7 @@ def study_of(trials, arms=None, **fields):
         "title": "An example",
         "profile": "demo",
         "data_source": "synthetic sentences",
-        "command": "python -m harness.study ablations/example.yaml --data 'my data'",
+        "command": "python -m harness.study ablations/example.yaml --profile demo --data 'my data'",
         "baseline": names[0] if names else None,
     }
     return StudyRecord("run-1", 0.0, Manifest(arms=tuple(infos), **defaults | fields), tuple(trials))
