@@ -77,6 +77,9 @@ class Entries:
         self._described = False
         return entries
 
+    def add_note(self, text: str) -> None:
+        self.plan.notes[text], self._described = None, False
+
     def start(self, entry: Entry) -> None:
         label = f"{self.plan.study.name}: {entry.arm.info.name}, seed {entry.seed}"
         entry.work = self.runner.want(entry.trial, label, entry.tag, in_search=entry.arm.info.role == "point")
@@ -90,7 +93,7 @@ class Entries:
         if entry.work:
             self.runner.drop(entry.work)
 
-    def note(self, changed: list[Work]) -> None:
+    def mark_changed(self, changed: list[Work]) -> None:
         self._unlogged |= {
             entry: None for work in changed for entry in self.by_work.get(work, ()) if not entry.verdict
         }

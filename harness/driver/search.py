@@ -83,8 +83,8 @@ class SearchRun:
             point.entries = self._add(point, "point", tuple(range(self.settings.seeds)))
         except InputError as error:
             # Each value is valid alone, but not these together.
+            self.entries.add_note(f"Point {point.number} could not run: {error}")
             if trial.state == TrialState.RUNNING:
-                self.runner.say(f"Point {point.number} cannot run: {error}")
                 self.sampler.tell(point.number, TrialState.FAIL)
             return
         if trial.state in _ENDS:

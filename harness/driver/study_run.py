@@ -52,7 +52,7 @@ class StudyRun:
         return self.search.undrawn * settings.seeds + settings.confirm * len(self.plan.study.seeds)
 
     def advance(self, changed: list[Work], tracker: Tracker) -> None:
-        self.entries.note(changed)
+        self.entries.mark_changed(changed)
         if self.search and not self.entries.runner.stopping:
             self.search.advance()
         for entry in self.entries.log(tracker):
@@ -98,6 +98,6 @@ class StudyRun:
 
     def abandon(self, changed: list[Work], tracker: Tracker) -> None:
         """Leave no run looking alive."""
-        self.entries.note(changed)
+        self.entries.mark_changed(changed)
         self.entries.log(tracker)
         tracker.submit(self.entries.manifest, lambda runs: runs.finish("unfinished", "", None, []))

@@ -98,3 +98,9 @@ def test_a_search_over_a_recipe_shares_stages_and_never_looks_at_test(lab):
     lab.run(lab.folder / "reports/study/best.yaml")
     assert lab.steps == 0
     assert "is not measured" in lab.run("study.yaml", "--set", "search.objective=test/sst/accuracy", code=2)
+
+
+def test_a_point_whose_values_do_not_fit_together_is_reported(lab):
+    space = {"stages.joint.pcgrad": [False, True], "stages.joint.schedule": ["combined", "sequential"]}
+    output = lab.run(lab.write(search={"trials": 4, "space": space, "confirm": 0}))
+    assert "could not run" in output and "PCGrad needs" in output and len(points(lab)) == 3
