@@ -29,6 +29,7 @@ from harness.store.tracker import Tracker
 from harness.training.ledger import Ledger
 
 TURN_SECONDS = 0.25
+LONG_BACKLOG = 50
 
 
 def plain_console(quiet: bool = False) -> Console:
@@ -67,6 +68,8 @@ def run_studies(studies: list[Study], options: Options, console: Console) -> lis
                 _wind_down(runs, runner, tracker)
                 raise
         executor.close()
+        if tracker.backlog > LONG_BACKLOG:
+            console.print(f"Still logging to MLflow: {tracker.backlog:,} updates to go.")
         tracker.close()
     return [run.entries.record() for run in runs]
 

@@ -50,6 +50,10 @@ class Tracker:
     def submit(self, manifest: Manifest, action: Action) -> None:
         self._queue.put((manifest.source, action))
 
+    @property
+    def backlog(self) -> int:
+        return self._queue.qsize()
+
     def close(self, patient: bool = True) -> None:
         """Wait until everything is logged. Raises if it cannot be."""
         self._patience = (PATIENCE_SECONDS if server_uri() else BUSY_SECONDS) if patient else 0
