@@ -14,7 +14,7 @@ from harness.driver.scale import Scale
 from harness.errors import InputError
 from harness.files import atomic, digest
 from harness.metrics import METRICS
-from harness.model.shapes import HeadShape
+from harness.model.shapes import COSINE_GAIN, HeadShape
 from harness.model.source import EncoderSource, resolve_encoder, tokenizer_path
 from harness.records import TaskInfo
 from harness.spec.recipe import DEFAULT_MAX_LENGTH, Recipe
@@ -157,8 +157,11 @@ def _check(task: Task, data: TaskData) -> None:
 
 
 def _head(task: Task, data: TaskData) -> HeadShape:
-    stretched = data.label_range if task.encoding == "cosine" and data.kind == "regression" else None
-    return HeadShape(classes=len(data.classes), encoding=task.encoding, label_range=stretched)
+    if task.encoding != "cosine":
+        return HeadShape(classes=len(data.classes), encoding=task.encoding)
+    if data.kind == "regression":
+        return HeadShape(classes=0, encoding="cosine", label_range=data.label_range)
+    return HeadShape(classes=len(data.classes), encoding="cosine", gain=COSINE_GAIN)
 
 
 def _divide(name: str, recipe: Recipe, data: TaskData) -> tuple[Examples, dict[str, Examples]]:

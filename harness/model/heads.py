@@ -27,21 +27,24 @@ class Head(nn.Module):
             outputs = shape.classes if shape.classes > 2 else 1
             self.weight, self.bias = drawn(outputs, inputs), drawn(outputs)
         elif shape.classes:
-            self.weight = nn.Parameter(torch.tensor([[COSINE_SCALE]]))
-            self.bias = nn.Parameter(torch.tensor([-COSINE_SCALE / 2]))
+            self.weight = nn.Parameter(torch.tensor([[COSINE_SCALE / shape.gain]]))
+            self.bias = nn.Parameter(torch.tensor([-COSINE_SCALE / shape.gain / 2]))
 
     def forward(self, pooled: Tensor, masks: Masks) -> Tensor:
         """For pairs read apart, `pooled` holds all the first texts and then all the second."""
         features = masks.drop(pooled, masks.head)
+        if self.shape.encoding == "cosine":
+            first, second = features.chunk(2)
+            return self._from_cosine(F.cosine_similarity(first, second).unsqueeze(1))
         if self.shape.encoding == "bi":
             features = torch.cat(features.chunk(2), dim=1)
-        elif self.shape.encoding == "cosine":
-            first, second = features.chunk(2)
-            features = F.cosine_similarity(first, second).unsqueeze(1)
-            if self.shape.label_range:
-                low, high = self.shape.label_range
-                return low + (high - low) * features.relu()
         return F.linear(features, self.weight, self.bias)
+
+    def _from_cosine(self, cosine: Tensor) -> Tensor:
+        if self.shape.label_range:
+            low, high = self.shape.label_range
+            return low + (high - low) * cosine.relu()
+        return self.shape.gain * F.linear(cosine, self.weight, self.bias)
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         if self.shape.classes > 2:

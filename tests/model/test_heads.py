@@ -4,6 +4,7 @@ import torch
 from harness.model.dropout import Masks
 from harness.model.heads import Head
 from harness.model.shapes import HeadShape
+from tests.support import make_trial
 
 # Three pairs, first texts and then second: alike, unrelated and opposed.
 POOLED = torch.tensor([[1.0, 0], [1, 0], [1, 0], [2, 0], [0, 1], [-1, 0]])
@@ -14,12 +15,17 @@ def test_cosine_regression_is_five_times_the_rectified_cosine():
     assert head(POOLED, Masks()).flatten().tolist() == pytest.approx([5, 0, 0])
 
 
-def test_cosine_classification_learns_a_scale_and_a_bias():
-    head = Head(HeadShape(classes=2, encoding="cosine"), 2, seed=0)
-    logits = head(POOLED, Masks())
-    head.loss(logits, torch.tensor([1.0, 0, 0])).backward()
-    assert (logits.flatten() > 0).tolist() == [True, False, False]
-    assert [parameter.grad.abs().item() > 0 for parameter in head.parameters()] == [True, True]
+def test_a_cosine_classifier_moves_its_threshold_at_a_fine_tuning_rate(tmp_path):
+    head = Head(make_trial(tmp_path, {"tasks.qqp.encoding": "cosine"}).tasks["qqp"].head, 2, seed=0)
+    # An encoder's vectors start out much alike: cosines of 1 and 0.6 here.
+    pooled, labels = torch.tensor([[1.0, 0], [1, 0], [1, 0], [0.6, 0.8]]), torch.tensor([1.0, 0])
+    assert head(pooled, Masks()).flatten().tolist() == pytest.approx([2.5, 0.5])
+    optimizer = torch.optim.Adam(head.parameters(), 1e-4)
+    for _ in range(300):
+        optimizer.zero_grad()
+        head.loss(head(pooled, Masks()), labels).backward()
+        optimizer.step()
+    assert (head(pooled, Masks()).flatten() > 0).tolist() == [True, False]
 
 
 def test_bi_encoding_concatenates_each_pair():
