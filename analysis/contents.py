@@ -6,9 +6,9 @@ from analysis.findings import RESULT_COLUMNS, Findings
 from analysis.page import render_page
 from analysis.tables.build import build_tables
 from analysis.tables.latex import to_latex
-from analysis.tables.model import Table
 from analysis.tables.plain import csv_text, records_csv, to_markdown
 from analysis.tables.search import point_records
+from analysis.tables.table import Table
 from harness.records import StudyRecord
 
 

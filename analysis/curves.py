@@ -1,35 +1,38 @@
 """What was measured while arms trained, lined up across seeds."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from analysis.arms import Arm
 from analysis.measures import Measure, parse_key
-from harness.records import Result
+from harness.records import Metrics, Result
 
 Series = dict[int, list[float]]
 """Epoch or step -> the value on each seed."""
 
 
-def by_epoch(arm: Arm, measure: Measure, split: str) -> Series:
+def _over_epochs(arm: Arm, value_of: Callable[[Metrics], float | None]) -> Series:
     series = defaultdict(list)
     for result in arm.results:
         for epoch in result.epochs:
-            if (value := measure.value(epoch.metrics, split)) is not None:
+            if (value := value_of(epoch.metrics)) is not None:
                 series[epoch.number].append(value)
     return dict(sorted(series.items()))
 
 
+def by_epoch(arm: Arm, measure: Measure, split: str) -> Series:
+    return _over_epochs(arm, lambda metrics: measure.value(metrics, split))
+
+
 def gap_by_epoch(arm: Arm, measure: Measure) -> Series:
     """Train minus dev."""
-    series = defaultdict(list)
-    for result in arm.results:
-        for epoch in result.epochs:
-            train, dev = measure.value(epoch.metrics, "train"), measure.value(epoch.metrics, "dev")
-            if train is not None and dev is not None:
-                series[epoch.number].append(train - dev)
-    return dict(sorted(series.items()))
+
+    def gap(metrics: Metrics) -> float | None:
+        train, dev = measure.value(metrics, "train"), measure.value(metrics, "dev")
+        return None if train is None or dev is None else train - dev
+
+    return _over_epochs(arm, gap)
 
 
 def other_curves(arm: Arm) -> Iterator[tuple[str, Measure]]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from analysis.arms import Arm, ArmReader
+from analysis.arms import Arm
 from analysis.comparisons import Comparison, best, compare_all
 from analysis.measures import TOTAL, Measure, headline, parse_key
+from analysis.reader import ArmReader
 from analysis.search import read_search
 from harness.records import StudyRecord
 

@@ -1,4 +1,4 @@
-"""A report's folder. A ledger in it says whose report it is and which files are ours to replace."""
+"""A report's folder. A receipt in it says whose report it is and which files are ours to replace."""
 
 from collections.abc import Mapping
 from itertools import count
@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from analysis.tables.model import Table
-from harness.files import atomic, write_text
+from analysis.tables.table import Table
+from harness.files import write_bytes, write_text
 
-LEDGER = ".report.json"
+RECEIPT = ".report.json"
 
 
 class Identity(BaseModel, frozen=True):
@@ -20,7 +20,7 @@ class Identity(BaseModel, frozen=True):
     data_source: str
 
 
-class Ledger(BaseModel, frozen=True):
+class Receipt(BaseModel, frozen=True):
     identity: Identity
     files: list[str] = []
     stamp: str = ""
@@ -31,22 +31,22 @@ class Ledger(BaseModel, frozen=True):
 
 
 class _Ownership(BaseModel, frozen=True):
-    """The part of a ledger that every version writes alike."""
+    """The part of a receipt that every version writes alike."""
 
     identity: Identity
     files: list[str]
 
 
-def read_ledger(folder: Path) -> Ledger | None:
+def read_receipt(folder: Path) -> Receipt | None:
     try:
-        text = (folder / LEDGER).read_bytes()
+        text = (folder / RECEIPT).read_bytes()
         owned = _Ownership.model_validate_json(text)
     except (OSError, ValidationError):
         return None
     try:
-        return Ledger.model_validate_json(text)
+        return Receipt.model_validate_json(text)
     except ValidationError:
-        return Ledger(identity=owned.identity, files=owned.files)
+        return Receipt(identity=owned.identity, files=owned.files)
 
 
 def move_aside(path: Path, label: str, why: str) -> str:
@@ -62,9 +62,9 @@ def claim(folder: Path, identity: Identity) -> list[str]:
     """Make the name free for this report, and say what had to move."""
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return []
-    if (ledger := read_ledger(folder)) is None:
+    if (receipt := read_receipt(folder)) is None:
         return [move_aside(folder, "old", "it was not written as a report")]
-    old = ledger.identity
+    old = receipt.identity
     if old.source != identity.source:
         return [move_aside(folder, "old", f"it reports another study, {old.source}")]
     if old.profile != identity.profile:
@@ -75,19 +75,18 @@ def claim(folder: Path, identity: Identity) -> list[str]:
     return []
 
 
-def replace_files(folder: Path, contents: Mapping[str, bytes], ledger: Ledger) -> list[str]:
+def replace_files(folder: Path, contents: Mapping[str, bytes], receipt: Receipt) -> list[str]:
     """Write the files, drop those of the last build that are now stale, and say what had to move."""
-    previous = read_ledger(folder)
+    previous = read_receipt(folder)
     ours = {name for name in (previous.files if previous else ()) if Path(name).name == name}
     foreign = [folder / name for name in contents if name not in ours and (folder / name).exists()]
     moved = [move_aside(path, "old", "the report did not write it") for path in foreign]
     # Should the writing be cut short, the next build still knows which files are its own.
-    pending = Ledger(identity=ledger.identity, files=sorted(ours | contents.keys()))
-    write_text(folder / LEDGER, pending.model_dump_json())
+    pending = Receipt(identity=receipt.identity, files=sorted(ours | contents.keys()))
+    write_text(folder / RECEIPT, pending.model_dump_json())
     for name, content in contents.items():
-        with atomic(folder / name) as temporary:
-            temporary.write_bytes(content)
+        write_bytes(folder / name, content)
     for name in ours - contents.keys():
         (folder / name).unlink(missing_ok=True)
-    write_text(folder / LEDGER, ledger.model_dump_json())
+    write_text(folder / RECEIPT, receipt.model_dump_json())
     return moved

@@ -13,14 +13,29 @@ from harness.records import StudyRecord
 
 
 class StudyFrames:
-    """Each frame is built when it is first asked for."""
+    """What `load_study` and `run_study` return. Each frame is built when it is first asked for."""
 
     def __init__(self, study: StudyRecord) -> None:
-        self.manifest = study.manifest
+        self._study = study
         self._findings = Findings(study)
 
     def __repr__(self) -> str:
-        return f"<study {self.manifest.name}. {self._findings.source}>"
+        return f"<study {self.name}. {self._findings.source}>"
+
+    @property
+    def name(self) -> str:
+        return self._study.manifest.name
+
+    @property
+    def profile(self) -> str:
+        """The profile that it ran with, never `auto`."""
+        return self._study.manifest.profile
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """One row for each arm and seed: its state (complete, pruned, failed or unfinished) and why it failed."""
+        rows = [(trial.arm, trial.seed, trial.state, trial.reason) for trial in self._study.trials]
+        return pd.DataFrame(rows, columns=["arm", "seed", "state", "reason"])
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -37,7 +52,7 @@ class StudyFrames:
         """Like `results`, for every epoch."""
         rows = [
             (info.name, seed, epoch.number, epoch.stage, split, measure.task, measure.metric, value)
-            for info in self.manifest.arms
+            for info in self._study.manifest.arms
             for seed, result in self._findings.reader.results(info.name).items()
             for epoch in result.epochs
             for key, value in epoch.metrics.items()

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from analysis.folder import move_aside, read_ledger
+from analysis.folder import move_aside, read_receipt
 from analysis.markup import GENERATOR, render
 from harness.files import write_text
 
 
 def write_index(out: Path) -> list[str]:
     """Write `out/index.html`, and say what had to move."""
-    ledgers = {folder.name: read_ledger(folder) for folder in sorted(out.iterdir())}
-    reports = {name: ledger.tables[0] for name, ledger in ledgers.items() if ledger and ledger.tables}
+    receipts = {folder.name: read_receipt(folder) for folder in sorted(out.iterdir())}
+    reports = {name: receipt.tables[0] for name, receipt in receipts.items() if receipt and receipt.tables}
     path, page, moved = out / "index.html", render("index.html.j2", reports=reports), []
     old = path.read_bytes() if path.is_file() else b""
     if path.exists() and GENERATOR.encode() not in old:

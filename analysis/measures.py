@@ -20,6 +20,10 @@ def task_label(task: str) -> str:
     return task.upper() if task in ACRONYMS else task
 
 
+def class_name(task: TaskInfo, index: int) -> str:
+    return task.classes[index] if 0 <= index < len(task.classes) else str(index)
+
+
 @dataclass(frozen=True)
 class Measure:
     """One task's metric, or the total, on any split."""

@@ -3,14 +3,14 @@
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 
-from analysis.examples import all_flips
 from analysis.figures.picture import MOST_ARMS, Picture
 from analysis.findings import Findings
+from analysis.flips import all_flips
 from analysis.markup import render
 from analysis.measures import task_label
-from analysis.settings import as_yaml, show_value
-from analysis.tables.model import Table
+from analysis.setting_text import as_yaml, show_value
 from analysis.tables.search import point_records
+from analysis.tables.table import Table
 
 SECTIONS = {
     "differences": "Differences",

@@ -54,7 +54,7 @@ def score(arguments: argparse.Namespace) -> int:
     from analysis.tables.scores import score_tables
     from analysis.tables.terminal import literal, print_table
     from analysis.writing import write_report
-    from harness.data.tasks import find_data_folder
+    from harness.data.source import find_data_folder
 
     if (data := find_data_folder(arguments.data)) is None:
         raise InputError(

@@ -1,21 +1,16 @@
 """What a search found: its points, the settings that mattered, and the best recipe."""
 
-import json
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import Any
 
-from analysis.arms import ArmReader
+from analysis.importance import importance
 from analysis.measures import TOTAL, Measure, headline, parse_key
-from analysis.settings import as_yaml
+from analysis.reader import ArmReader
+from analysis.setting_text import as_yaml
 from harness.records import ArmInfo, SearchInfo, State
 
 TOP_POINTS = 5
-FEWEST_FOR_IMPORTANCE = 8
-TOP_SHARE = 0.25
-EVALUATOR = f"Optuna's PED-ANOVA, on the best {TOP_SHARE:.0%} of the complete points"
 
 
 @dataclass(frozen=True)
@@ -85,7 +80,8 @@ class Search:
     @cached_property
     def importance(self) -> dict[str, float]:
         """Each setting's share, largest first. Empty while there are too few points to say."""
-        return _importance(self)
+        tried = [(point.info.params, self.sign * point.value) for point in self.ranked]
+        return importance(self.info.space, tried)
 
 
 def read_search(reader: ArmReader) -> Search | None:
@@ -111,48 +107,3 @@ def read_search(reader: ArmReader) -> Search | None:
     points = sorted(map(point, tried), key=lambda p: p.number)
     repeats = [point(arm) for arm in manifest.arms if arm.role == "confirmation"]
     return Search(info, split, measure, sign, points, {p.number: p for p in repeats})
-
-
-def _importance(search: Search) -> dict[str, float]:
-    points = search.ranked
-    if len(points) < FEWEST_FOR_IMPORTANCE or points[0].value == points[-1].value:
-        return {}
-    import optuna
-
-    columns, distributions = {}, {}
-    for key, space in search.info.space.items():
-        values = [point.info.params.get(key) for point in points]
-        if None not in values or isinstance(space, list):
-            columns[key], distributions[key] = _distribution(space, values)
-    varied = {key: found for key, found in distributions.items() if not found.single()}
-    if not varied:
-        return {}
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            study = optuna.create_study(direction="maximize")
-            study.add_trials(
-                optuna.trial.create_trial(
-                    params={key: columns[key][row] for key in varied},
-                    distributions=varied,
-                    value=search.sign * point.value,
-                )
-                for row, point in enumerate(points)
-            )
-            evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=TOP_SHARE)
-            shares = optuna.importance.get_param_importances(study, evaluator=evaluator)
-    finally:
-        optuna.logging.set_verbosity(verbosity)
-    return {key: float(shares[key]) for key in sorted(varied, key=lambda key: -round(shares[key], 9))}
-
-
-def _distribution(space: Any, values: list[Any]) -> tuple[list[Any], Any]:
-    """Values as Optuna takes them, and a distribution fitted to them: the space may have been edited."""
-    from optuna.distributions import CategoricalDistribution, FloatDistribution
-
-    if isinstance(space, list):
-        names = [json.dumps(value, sort_keys=True) for value in values]
-        return names, CategoricalDistribution(sorted(set(names)))
-    log = bool(space.get("log")) and min(values) > 0
-    return [float(value) for value in values], FloatDistribution(min(values), max(values), log=log)

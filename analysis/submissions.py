@@ -10,13 +10,15 @@ from typing import Literal
 
 import pandas as pd
 
-from harness.data.tasks import DataSource, load_task
+from harness.data.course import SUBMISSIONS
+from harness.data.source import DataSource
+from harness.data.tasks import load_task
 from harness.errors import InputError
 from harness.metrics import METRICS
 from harness.records import ArmInfo, Manifest, Result, StudyRecord, TaskInfo, TrialRecord
 from harness.spec.task import Task
 
-FILES = {"sst": "sst-dev-output.csv", "qqp": "para-dev-output.csv", "sts": "sts-dev-output.csv"}
+FILES = {task: submission.file("dev") for task, submission in SUBMISSIONS.items()}
 ENSEMBLES: tuple[Literal["vote", "median"], ...] = ("vote", "median")
 # The header is separated by a tab and the rows by a comma, each with stray spaces.
 SEPARATOR = re.compile(r"\s*[,\t]\s*")
@@ -147,4 +149,4 @@ def read_submissions(folders: Sequence[Path], data: Path) -> StudyRecord:
         arms=tuple(arms),
         baseline=names[0],
     )
-    return StudyRecord("", 0.0, manifest, tuple(trials))
+    return StudyRecord(manifest, tuple(trials))

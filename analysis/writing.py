@@ -8,10 +8,10 @@ from pathlib import Path
 
 from rich.console import Console
 
-from analysis.folder import Identity, Ledger, claim, read_ledger, replace_files
+from analysis.folder import Identity, Receipt, claim, read_receipt, replace_files
 from analysis.index import write_index
-from analysis.tables.model import Table
 from analysis.tables.plain import to_markdown
+from analysis.tables.table import Table
 from analysis.tables.terminal import literal, print_table
 from harness.files import PACKAGED, digest, digest_file
 from harness.records import Manifest, Result, StudyRecord
@@ -60,13 +60,13 @@ def write_report(study: StudyRecord, out: Path, *, figures: bool = True, rebuild
     folder = out / manifest.name
     identity = Identity(source=manifest.source, profile=manifest.profile, data_source=manifest.data_source)
     moved = claim(folder, identity)
-    stamp, ledger = _stamp(study), read_ledger(folder)
+    stamp, receipt = _stamp(study), read_receipt(folder)
     changed = False
-    if rebuild or ledger is None or not _is_current(ledger, folder, stamp, figures):
+    if rebuild or receipt is None or not _is_current(receipt, folder, stamp, figures):
         from analysis.contents import build_contents
 
         built = build_contents(study, figures)
-        ledger = Ledger(
+        receipt = Receipt(
             identity=identity,
             files=list(built.files),
             stamp=stamp,
@@ -74,17 +74,17 @@ def write_report(study: StudyRecord, out: Path, *, figures: bool = True, rebuild
             tables=built.tables,
             best_yaml=built.best_yaml,
         )
-        moved += replace_files(folder, built.files, ledger)
+        moved += replace_files(folder, built.files, receipt)
         changed = True
     moved += write_index(out)
-    paths = [folder / name for name in ledger.files]
-    command = _best_command(manifest, folder / "best.yaml") if ledger.best_yaml else ""
-    return Report(folder, paths, changed, ledger.tables, moved, ledger.best_yaml, command)
+    paths = [folder / name for name in receipt.files]
+    command = _best_command(manifest, folder / "best.yaml") if receipt.best_yaml else ""
+    return Report(folder, paths, changed, receipt.tables, moved, receipt.best_yaml, command)
 
 
-def _is_current(ledger: Ledger, folder: Path, stamp: str, figures: bool) -> bool:
-    whole = all((folder / name).is_file() for name in ledger.files)
-    return ledger.stamp == stamp and whole and (ledger.figures or not figures)
+def _is_current(receipt: Receipt, folder: Path, stamp: str, figures: bool) -> bool:
+    whole = all((folder / name).is_file() for name in receipt.files)
+    return receipt.stamp == stamp and whole and (receipt.figures or not figures)
 
 
 def _stamp(study: StudyRecord) -> str:

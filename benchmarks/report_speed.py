@@ -114,7 +114,7 @@ def study(folder: Path) -> StudyRecord:
         arms=tuple(ArmInfo(name=f"arm {arm}", versus="arm 0" if arm else None) for arm in range(ARMS)),
         baseline="arm 0",
     )
-    return StudyRecord("", 0.0, manifest, tuple(trials))
+    return StudyRecord(manifest, tuple(trials))
 
 
 def report(folder: Path) -> None:

@@ -11,13 +11,15 @@ from contextlib import closing
 from pathlib import Path
 
 from harness.cli import add_data_flag
-from harness.driver.executors import LocalExecutor
+from harness.data.catalog import CATALOG, REVIEW_ROWS
+from harness.driver.local_executor import LocalExecutor
 from harness.driver.options import Options
 from harness.driver.plan import Plan
 from harness.driver.preparation import Preparer
 from harness.driver.runner import Runner
 from harness.driver.scale import choose_scale
-from harness.spec.loading import Study, build_study, find_studies, load_study
+from harness.spec.loading import build_study, find_studies, load_study_file
+from harness.spec.study import Study
 from harness.training.hardware import Hardware
 from harness.training.ledger import Ledger
 from harness.training.schedules import count_steps
@@ -29,8 +31,13 @@ SWEEP = {
     "seeds": 1,
     "grid": {"stages.joint.smart.weight": [0, 0.02, 1, 10], "stages.joint.pcgrad": [False, True]},
 }
-PAPER_ROWS = {"sst": 8544, "qqp": 283_010, "sts": 6040, "cfimdb_all": 1946, "nli": 942_069}
-PAPER_EXTRA_ROWS = {"cfimdb": 1946, "yelp": 9000, "amazon": 9000, "sick": 5000}
+PAPER_ROWS = {
+    **{name: CATALOG[name].papers_rows["train"] for name in ("sst", "qqp", "sts")},
+    **dict.fromkeys(("cfimdb", "cfimdb_all"), 1946),
+    **dict.fromkeys(("yelp", "amazon"), REVIEW_ROWS),
+    "sick": 5000,
+    "nli": 942_069,
+}
 CPU = Hardware(cores=1, memory_bytes=0)
 
 
@@ -61,12 +68,12 @@ def steps_at_full(scratch: Path) -> tuple[int, int]:
     """Without sharing and with it. Keys come from `smoke` trials given the papers' row counts."""
     total, distinct = 0, dict[str, int]()
     for path in find_studies(["ablations"]):
-        plan = _plan(load_study(path), Options(profile="smoke", store=scratch))
+        plan = _plan(load_study_file(path), Options(profile="smoke", store=scratch))
         for arm, planned in zip(plan.study.arms.values(), plan.arms, strict=True):
             for trial in planned.trials.values():
                 assert arm.recipe and isinstance(trial, Trial)
                 rows = {
-                    name: PAPER_ROWS[str(task.dataset)] + sum(PAPER_EXTRA_ROWS[extra] for extra in task.extra)
+                    name: sum(PAPER_ROWS[str(dataset)] for dataset in (task.dataset, *task.extra))
                     for name, task in arm.recipe.active_tasks().items()
                 }
                 fields = {name: getattr(trial, name) for name in Trial.model_fields}

@@ -1,6 +1,6 @@
 """From one YAML file to an ablation table.
 
-The public API is what `__all__` lists here and in `analysis`, with the commands and the study keys.
+The public API is what `__all__` lists here and in `analysis`, with the commands and the study keys (docs/api.md).
 """
 
 from collections.abc import Mapping
@@ -12,10 +12,10 @@ from harness.errors import HarnessError, InputError, ResourceError
 if TYPE_CHECKING:
     from analysis.frames import StudyFrames
 
-__all__ = ["HarnessError", "InputError", "Report", "ResourceError", "run_study"]
+__all__ = ["HarnessError", "InputError", "Reporter", "ResourceError", "run_study"]
 
 
-class Report(Protocol):
+class Reporter(Protocol):
     """The optional third argument of your own training function."""
 
     device: str
@@ -50,7 +50,7 @@ def run_study(
     """Run or resume a study, as `python -m harness.study` does, and return its results as DataFrames.
 
     `study` is a path, or a study file's content, which is then stored under `name`. `overrides` is `--set`.
-    A failed trial does not raise: the table shows how many seeds finished.
+    A failed trial does not raise: `trials` says how each one ended.
     """
     from harness.driver.api import run_one
     from harness.driver.options import Options

@@ -14,7 +14,7 @@ INTERRUPTED = 130
 
 def run_command(command: Callable[[], int]) -> int:
     """Run a command and turn expected failures into a message and an exit code."""
-    # An arm's name may hold characters that the terminal's encoding lacks.
+    # A user's text may hold characters that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

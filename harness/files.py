@@ -1,5 +1,6 @@
 """Atomic writes, content hashes, and where the packaged studies lie."""
 
+import errno
 import hashlib
 import json
 import os
@@ -11,6 +12,8 @@ from pathlib import Path
 PACKAGED = Path(__file__).resolve().parents[1] / "studies"
 """Found by path: a user's own `studies` folder or module would shadow an import."""
 TEMPORARY_SUFFIX = ".tmp"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+"""A full disk, a quota, and a limit on a file's size."""
 
 
 @contextmanager
@@ -27,10 +30,14 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as temporary:
+        temporary.write_bytes(content)
+
+
 def write_text(path: Path, text: str) -> None:
     """Write UTF-8 atomically, with line ends as given."""
-    with atomic(path) as temporary:
-        temporary.write_bytes(text.encode())
+    write_bytes(path, text.encode())
 
 
 def digest(*parts: object) -> str:

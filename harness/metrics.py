@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Kind = Literal["classification", "regression"]
+Direction = Literal["maximize", "minimize"]
 
 
 def confusion(labels: Array, predictions: Array, classes: int = 0) -> Array:

@@ -13,9 +13,9 @@ def _run(arguments: argparse.Namespace) -> int:
     file, out = arguments.file, arguments.out
     if file and out and (out.is_dir() or out.resolve() == file.resolve()):
         raise InputError(f"--out {out}: name a new file for the predictions.")
-    from harness.data.tasks import DataSource, find_data_folder
-    from harness.driver.models import load_arm
-    from harness.driver.outputs import predictions_csv, write_submissions
+    from harness.data.source import DataSource, find_data_folder
+    from harness.inference.outputs import predictions_csv, write_submissions
+    from harness.inference.trained import load_arm
 
     arm = load_arm(arguments.study, arguments.arm, arguments.seed, arguments.store, arguments.profile)
     print(f"Predicting with '{arm.info.name}', seed {arm.seed}, profile {arm.profile}.", file=sys.stderr)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from harness.metrics import Kind, score_scale, total_score
+from harness.metrics import Direction, Kind, score_scale, total_score
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 Metrics = dict[str, float | None]
 State = Literal["complete", "pruned", "failed", "unfinished"]
 OVERALL = "overall"
+
+
+def score_name(split: str) -> str:
+    return f"{split}/{OVERALL}/score"
 
 
 class Record(BaseModel):
@@ -134,7 +138,7 @@ class SearchInfo(Record):
     """Dotted key -> a list of choices, or {low, high, log}."""
     objective: str
     """A metric's full name, such as `dev/overall/score`."""
-    direction: Literal["maximize", "minimize"]
+    direction: Direction
     template: dict[str, Any]
     """A study file that lacks only its `recipe`. With a point's recipe, it can be run."""
 
@@ -186,8 +190,6 @@ class TrialRecord:
 
 @dataclass(frozen=True)
 class StudyRecord:
-    run_id: str
-    updated_at: float
     manifest: Manifest
     trials: tuple[TrialRecord, ...]
     """One for every arm and seed in the manifest, finished or not."""

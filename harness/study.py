@@ -89,12 +89,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from harness.spec.loading import find_studies, load_study
+    from harness.spec.loading import find_studies, load_study_file
     from harness.spec.overrides import parse_assignments
 
     seeds = [f"seeds={arguments.seeds}"] if arguments.seeds else []
     overrides = parse_assignments([*arguments.set, *seeds])
-    studies = [load_study(path, overrides) for path in find_studies(arguments.studies)]
+    studies = [load_study_file(path, overrides) for path in find_studies(arguments.studies)]
     flags = [part for assignment in arguments.set for part in ("--set", assignment)]
     options = Options(
         profile=arguments.profile,
@@ -112,17 +112,17 @@ def _run(arguments: argparse.Namespace) -> int:
         flags=(*flags, *(["--seeds", str(arguments.seeds)] if seeds else [])),
     )
 
-    from harness.driver import conductor
+    # Only now, so that a mistake in a study file is reported at once.
+    from harness.driver.conductor import run_studies
+    from harness.driver.dry_run import dry_run
+    from harness.driver.prefetch import prefetch
+    from harness.driver.progress import plain_console
 
-    console = conductor.plain_console()
-    if arguments.dry_run:
-        conductor.forecast_studies(studies, options, console)
-    elif arguments.prefetch:
-        conductor.prefetch_studies(studies, options, console)
-    else:
-        records = conductor.run_studies(studies, options, console)
-        return int(any(trial.state == "failed" for record in records for trial in record.trials))
-    return 0
+    if arguments.dry_run or arguments.prefetch:
+        (dry_run if arguments.dry_run else prefetch)(studies, options, plain_console())
+        return 0
+    records = run_studies(studies, options, plain_console())
+    return int(any(trial.state == "failed" for record in records for trial in record.trials))
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -6,7 +6,7 @@ import optuna
 import pandas as pd
 
 from harness import study
-from harness.driver import conductor
+from harness.driver import planning
 from harness.store.client import KIND, Connection
 from harness.store.folder import sqlite_url
 from harness.store.reading import read_studies
@@ -54,7 +54,7 @@ class Lab:
         monkeypatch.chdir(folder)
         monkeypatch.setenv("COLUMNS", "200")
         monkeypatch.setattr(Learner, "step", counted)
-        monkeypatch.setattr(conductor, "LocalExecutor", lambda options: InProcessExecutor(self, options))
+        monkeypatch.setattr(planning, "LocalExecutor", lambda options: InProcessExecutor(self, options))
 
     def write(self, name="study", recipe=None, **keys):
         return write_study(self.folder, name, recipe, **keys)

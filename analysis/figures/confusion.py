@@ -7,12 +7,11 @@ import seaborn as sns
 
 from analysis.agreement import mean_counts
 from analysis.arms import Arm
-from analysis.examples import class_name
 from analysis.figures.heatmap import heatmap, names_height, side
 from analysis.figures.picture import Picture
 from analysis.figures.sheet import Sheet, fold, text_width
 from analysis.findings import Findings
-from analysis.measures import task_label
+from analysis.measures import class_name, task_label
 from harness.metrics import Array
 
 

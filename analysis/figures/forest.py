@@ -27,9 +27,6 @@ def forest_figure(findings: Findings) -> Iterator[Picture]:
         fold(c.arm.name, 34) + (f"\n{fold(f'vs {c.reference.name}', 34)}" if len(references) > 1 else "")
         for c in comparisons
     ]
-    verdicts = [v for v in COLOURS if any(c.verdict == v for c in comparisons)]
-    legend = [(Line2D([], [], color=COLOURS[v], marker=MARKERS[v], ms=5, lw=1.4), v) for v in verdicts]
-    legend.append((Line2D([], [], color=MUTED, marker="|", ms=5, ls=""), "one seed"))
     sheet = Sheet(
         f"Difference from {references.pop() if len(references) == 1 else 'the reference arm'} on dev",
         findings.source,
@@ -39,10 +36,10 @@ def forest_figure(findings: Findings) -> Iterator[Picture]:
         right=0.1,
         bottom=0.32,
         gap=(0.3, 0.35),
-        legend=legend,
+        legend=verdict_legend(comparisons),
     )
     for index, (axes, measure) in enumerate(zip(sheet.panels, shown, strict=True)):
-        _panel(axes, comparisons, measure)
+        draw_rows(axes, comparisons, measure)
         sheet.name_rows(index, names)
     yield sheet.finish(
         "differences",
@@ -51,7 +48,14 @@ def forest_figure(findings: Findings) -> Iterator[Picture]:
     )
 
 
-def _panel(axes: Axes, comparisons: list[Comparison], measure: Measure) -> None:
+def verdict_legend(comparisons: list[Comparison]) -> list[tuple[Line2D, str]]:
+    verdicts = [v for v in COLOURS if any(c.verdict == v for c in comparisons)]
+    legend = [(Line2D([], [], color=COLOURS[v], marker=MARKERS[v], ms=5, lw=1.4), v) for v in verdicts]
+    legend.append((Line2D([], [], color=MUTED, marker="|", ms=5, ls=""), "one seed"))
+    return legend
+
+
+def draw_rows(axes: Axes, comparisons: list[Comparison], measure: Measure) -> None:
     axes.axvline(0, color=MUTED, lw=0.8)
     for row, comparison in enumerate(comparisons):
         axes.axhline(row, color=FAINT, lw=0.6, zorder=0)

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from analysis.figures.agreement import agreement_figures
 from analysis.figures.confusion import confusion_figures
-from analysis.figures.errors import agreement_figures, scatter_figure
 from analysis.figures.forest import forest_figure
 from analysis.figures.learning import learning_figures
 from analysis.figures.picture import MOST_ARMS, Picture
+from analysis.figures.scatter import scatter_figure
 from analysis.figures.search import search_figures
 from analysis.figures.sheet import house_style
 from analysis.findings import Findings

@@ -12,8 +12,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from analysis.figures.picture import Picture
 from analysis.figures.sheet import BLUE, INK, MUTED, RED, SIZE, Sheet, fold, text_height, text_width, tidy
-from analysis.search import EVALUATOR, Search
-from analysis.settings import show_value
+from analysis.importance import EVALUATOR
+from analysis.search import Search
+from analysis.setting_text import show_value
 from harness.streams import stream
 
 CHOSEN: dict[str, Any] = {"marker": "*", "color": RED, "ms": 11, "mec": "white", "mew": 0.5, "ls": ""}

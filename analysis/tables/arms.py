@@ -9,7 +9,7 @@ from analysis.findings import Findings
 from analysis.measures import TOTAL, Measure
 from analysis.tables import cells, notes
 from analysis.tables.cells import Filled, Footnotes
-from analysis.tables.model import MISSING, Cell, Column, Table
+from analysis.tables.table import MISSING, Cell, Column, Table
 
 
 def results_table(findings: Findings, split: str) -> Table:

@@ -2,9 +2,9 @@
 
 from analysis.findings import Findings
 from analysis.tables.arms import results_table, task_differences_table
-from analysis.tables.model import Table
 from analysis.tables.published import published_table
 from analysis.tables.search import settings_table, top_points_table
+from analysis.tables.table import Table
 
 
 def build_tables(findings: Findings) -> list[Table]:

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
 
 from analysis.arms import Arm
-from analysis.comparisons import BETTER, WORSE, Comparison, Difference
+from analysis.comparisons import BETTER, WORSE, Comparison
 from analysis.influence import INFLUENCE
 from analysis.measures import TOTAL, Measure
-from analysis.tables.model import MISSING, Cell, Column, Datum
+from analysis.pairing import Difference
+from analysis.tables.table import MISSING, Cell, Column, Datum
 
 Filled = tuple[Column, list[Cell]]
 """A column with its cells, top to bottom."""

@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from analysis.tables.model import Cell, Table
+from analysis.tables.table import Cell, Table
 
 LONG_NAME = 24
 """In characters."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from rich.cells import cell_len
 
-from analysis.tables.model import Cell, Datum, Table
+from analysis.tables.table import Cell, Datum, Table
 
 # An underscore inside a word is literal already, and names are full of them.
 MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]|(?<=^\d)[.)](?= )")

@@ -11,18 +11,14 @@ from analysis.measures import TOTAL, Measure, scored_weights, task_label
 from analysis.tables import cells
 from analysis.tables.arms import stage_minutes
 from analysis.tables.cells import Filled, Footnotes
-from analysis.tables.model import MISSING, Cell, Column, Table
+from analysis.tables.table import MISSING, Cell, Column, Table
+from harness.data.catalog import CATALOG
 from harness.files import PACKAGED
 from harness.metrics import score_scale, total_score
 
 Row = dict[str, str]
 MEASURES = (Measure("sst", "accuracy"), Measure("qqp", "accuracy"), Measure("sts", "pearson"))
 PAPERS = {"unbertlievable": "Andrews and Boneh", "mastering-minbert": "Escandon, Rivas and Uribe"}
-SIZES = {
-    "sst": {"train": 8_544, "dev": 1_101, "test": 2_210},
-    "qqp": {"train": 283_010, "dev": 40_429, "test": 80_859},
-    "sts": {"train": 6_040, "dev": 863, "test": 1_725},
-}
 # Three columns and a total, each rounded to three decimals, cannot disagree by this much.
 ROUNDING = 0.001
 
@@ -132,8 +128,8 @@ def _differences_in_scale(profile: str, pairs: list[tuple[Arm, Row]]) -> Iterato
     if profile != "full":
         yield f"Not the paper's scale: the {profile} profile does not train BERT-base on all the data."
     differing = []
-    for task, sizes in SIZES.items():
-        for split, size in sizes.items():
+    for task in (measure.task for measure in MEASURES):
+        for split, size in CATALOG[task].papers_rows.items():
             arms = [arm for arm, row in pairs if task in arm.tasks and split in ("train", row["split"])]
             # An arm may add data on purpose, as the paper's row did, so one match is enough.
             found = {arm.tasks[task].rows.get(split, 0) for arm in arms} - {0}

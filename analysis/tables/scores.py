@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from analysis.agreement import STS_TOLERANCE, agreement, mean_counts
 from analysis.arms import Arm
-from analysis.comparisons import on_examples_alone
 from analysis.findings import Findings
 from analysis.measures import TOTAL, task_label
+from analysis.pairing import on_examples_alone
 from analysis.tables import cells, notes
 from analysis.tables.cells import Filled
-from analysis.tables.model import Cell, Column, Table
+from analysis.tables.table import Cell, Column, Table
 
 DIGITS = 6
 

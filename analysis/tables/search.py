@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from analysis.findings import Findings
-from analysis.search import EVALUATOR, FEWEST_FOR_IMPORTANCE, Search
-from analysis.settings import show_value
+from analysis.importance import EVALUATOR, FEWEST_FOR_IMPORTANCE
+from analysis.search import Search
+from analysis.setting_text import show_value
 from analysis.tables import cells, notes
 from analysis.tables.cells import Filled
-from analysis.tables.model import MISSING, Cell, Column, Datum, Table
+from analysis.tables.table import MISSING, Cell, Column, Datum, Table
 
 
 def top_points_table(findings: Findings, search: Search) -> Table:

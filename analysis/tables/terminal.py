@@ -7,7 +7,7 @@ from itertools import groupby, zip_longest
 from rich.console import Console
 from rich.text import Text
 
-from analysis.tables.model import Column, Table
+from analysis.tables.table import Column, Table
 
 STYLES = {"": "", "best": "bold", "better": "bold green", "worse": "bold red", "quiet": "dim"}
 IN_ASCII = {"±": "+/-", "Δ": "Diff", "–": "-"}

@@ -28,9 +28,8 @@ def harness(workload: Workload, tick: Tick) -> None:
     learner.begin(1)
 
     def loss() -> float:
-        assert learner.stepper
         weights = {"loss": 1.0, "smart/penalty": SMART_WEIGHT}
-        logged = learner.stepper.meter.drain()
+        logged = learner.meter.drain()
         return sum(weights.get(name.rpartition("/")[0], 0) * value for name, value in logged.items())
 
     for index, step in enumerate(schedules.steps(trial.epochs[0], trial.seed)):

@@ -9,7 +9,7 @@ from statistics import fmean
 import torch
 
 from harness.bench.race import loss_gap, matrix_peak, race, write_weights
-from harness.bench.workload import LENGTHS, SHAPES, Workload
+from harness.bench.workload import LENGTHS, MAX_LENGTH, SHAPES, Workload
 from harness.training import schedules
 from harness.training.hardware import Hardware, describe_hardware
 
@@ -99,7 +99,7 @@ def _operations(workload: Workload, skipped: int) -> float:
     else:
         data, trial = workload.data(), workload.trial()
         tokens = fmean(
-            sum(len(data[task].sequences(rows, 128, False).tokens) for task, rows in draws)
+            sum(len(data[task].sequences(rows, MAX_LENGTH, False).tokens) for task, rows in draws)
             for (draws,) in schedules.steps(trial.epochs[0], trial.seed)[skipped:]
         )
     return PASSES.get(workload.case, 3) * 2 * 12 * width**2 * (layers - 1) * tokens

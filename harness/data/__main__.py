@@ -43,10 +43,7 @@ def _show(arguments: argparse.Namespace) -> int:
 
     format = FileFormat(**{key: getattr(arguments, key) for key in FileFormat.model_fields})
     summary = summarise(arguments.file, arguments.text, arguments.label, arguments.kind, format)
-    text = json.dumps(summary, indent=2) if arguments.json else describe(summary)
-    # A console with a narrow character set should show an escape, not fail.
-    charset = sys.stdout.encoding or "utf-8"
-    print(text.encode(charset, "backslashreplace").decode(charset))
+    print(json.dumps(summary, indent=2) if arguments.json else describe(summary))
     return 0
 
 

@@ -32,11 +32,11 @@ class Entry:
     values: tuple[str, ...] = ()
     lowest: float = 0
     """The lowest score in the files."""
-    papers_rows: int = 0
-    """The size of the papers' training split."""
+    papers_rows: Mapping[str, int] = field(default_factory=dict)
+    """The size of each split in the papers."""
     max_length: int | None = None
-    as_extra: tuple[int, ...] | None = None
-    """Each class's place among the five sentiments; empty for scores; None if it cannot be `extra`."""
+    as_extra: tuple[int, ...] = ()
+    """For `extra` data, each class's place among the five sentiments."""
 
 
 def _course(stem: str) -> Layout:
@@ -68,6 +68,7 @@ SNLI_FILES = {s: f"snli/snli-{s}.csv|snli/snli_1.0_{s}.jsonl" for s in ("train",
 MNLI_TRAIN = "mnli/train.jsonl|mnli/multinli_1.0_train.jsonl"
 MNLI_DEV = "mnli/dev.jsonl|mnli/multinli_1.0_dev_matched.jsonl"
 
+_CFIMDB_ROWS = {"train": 1707, "dev": 245}
 _FIVE = tuple("01234")
 _REVIEWS = Entry(
     local=(),
@@ -84,7 +85,7 @@ CATALOG = {
         hub=Layout({split: (HubFile(*SST5, f"{split}.jsonl"),) for split in ("train", "dev", "test")}),
         classes=SENTIMENTS,
         values=_FIVE,
-        papers_rows=8544,
+        papers_rows={"train": 8544, "dev": 1101, "test": 2210},
     ),
     "qqp": Entry(
         local=(_course("quora"),),
@@ -92,19 +93,24 @@ CATALOG = {
         texts=2,
         classes=("different", "duplicate"),
         values=("0.0", "1.0"),
-        papers_rows=283_010,
+        papers_rows={"train": 283_010, "dev": 40_429, "test": 80_859},
     ),
-    "sts": Entry(local=(_course("sts"),), hub=_glue("stsb"), texts=2, papers_rows=6040),
+    "sts": Entry(
+        local=(_course("sts"),),
+        hub=_glue("stsb"),
+        texts=2,
+        papers_rows={"train": 6040, "dev": 863, "test": 1725},
+    ),
     "cfimdb": Entry(
         local=(_course("ids-cfimdb"),),
         hub=Layout(
             {"train": (_parquet(IMDB, "plain_text/train"),), "dev": (_parquet(IMDB, "plain_text/test"),)},
             note="CFIMDB is not on the Hub, so a sample of IMDB of the same size stands in for it.",
-            rows={"train": 1707, "dev": 245},
+            rows=_CFIMDB_ROWS,
         ),
         classes=("negative", "positive"),
         values=("0", "1"),
-        papers_rows=1707,
+        papers_rows=_CFIMDB_ROWS,
         max_length=REVIEW_TOKENS,
         as_extra=(0, 4),
     ),
@@ -139,7 +145,6 @@ CATALOG = {
         hub=Layout({"train": (HubFile(*SICK, "test.jsonl.gz"),)}, rows={"train": 5000}),
         texts=2,
         lowest=1,
-        as_extra=(),
     ),
     "yelp": replace(
         _REVIEWS,

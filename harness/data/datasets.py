@@ -40,8 +40,9 @@ def load_dataset(name: str, source: DataSource, sizes: Mapping[str, int]) -> tup
                 notes += remarks
         if parts:
             splits[split] = sample(join(parts), layout.rows.get(split), name, split, "stand-in")
-    if len(splits["train"]) < entry.papers_rows and not layout.note:
-        notes.append(f"{name}: {len(splits['train']):,} training rows; the papers had {entry.papers_rows:,}.")
+    rows, papers = len(splits["train"]), entry.papers_rows.get("train", 0)
+    if rows < papers and not layout.note:
+        notes.append(f"{name}: the files hold {rows:,} training rows; the papers had {papers:,}.")
     return splits, notes
 
 

@@ -35,11 +35,6 @@ class Examples:
     def labels(self) -> NDArray[np.float64]:
         return self.table["label"].to_numpy()
 
-    @property
-    def labelled(self) -> bool:
-        """Whether every example has a label."""
-        return not np.isnan(self.labels).any()
-
     def take(self, indices: ArrayLike) -> "Examples":
         return Examples(self.table.take(np.asarray(indices, dtype=np.int64)))
 

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from harness.data.binary import read_excel, read_parquet
 from harness.data.decoding import TextFile, open_bytes, text_file
 from harness.data.delimited import read_delimited
-from harness.data.records import FASTTEXT_LABEL, read_fasttext, read_json, read_jsonl
+from harness.data.excel import read_excel
+from harness.data.parquet import read_parquet
+from harness.data.record_files import FASTTEXT_LABEL, read_fasttext, read_json, read_jsonl
 from harness.data.sheet import Sheet
 from harness.errors import InputError
 from harness.spec.task import FileFormat

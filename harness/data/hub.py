@@ -61,7 +61,8 @@ class HubFile:
     @contextmanager
     def lines(self) -> Iterator[Iterator[str]]:
         """The file's lines as they arrive, for one too large to download."""
-        from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status
+        from huggingface_hub import get_session, hf_raise_for_status
+        from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
         options: dict[str, Any] = {
             "headers": build_hf_headers(),

@@ -16,7 +16,7 @@ from harness.data.examples import Examples, make_examples
 from harness.data.formats import GZIP_ERRORS
 from harness.data.hub import HubFile
 from harness.data.reading import fingerprint
-from harness.data.records import Record, json_lines
+from harness.data.record_files import Record, json_lines
 from harness.data.sheet import strings
 from harness.data.wording import count, listing
 from harness.errors import InputError

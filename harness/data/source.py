@@ -4,12 +4,11 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from harness.data.examples import Examples
 from harness.errors import InputError
+from harness.metrics import Kind
 
-Kind = Literal["classification", "regression"]
 Caps = Mapping[str, Mapping[str, int]]
 
 

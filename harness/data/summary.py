@@ -8,10 +8,10 @@ import numpy as np
 
 from harness.data.columns import Wanted
 from harness.data.hub import local_path
-from harness.data.own import Classes, class_notes, kind_of, values_of
+from harness.data.own_files import Classes, class_notes, kind_of, values_of
 from harness.data.reading import read_file
-from harness.data.source import Kind
 from harness.data.wording import listing, quote
+from harness.metrics import Kind
 from harness.spec.task import FileFormat
 
 HEAD_ROWS = 5

@@ -9,18 +9,16 @@ import numpy as np
 
 from harness.data.catalog import CATALOG, MERGED, SENTIMENTS
 from harness.data.columns import Wanted
-from harness.data.datasets import TOP_SCORE, hub_serves_data, load_dataset
+from harness.data.datasets import TOP_SCORE, load_dataset
 from harness.data.examples import Examples, join
 from harness.data.overlap import count_overlap
-from harness.data.own import load_own
+from harness.data.own_files import load_own
 from harness.data.reading import DETECT, read_file
 from harness.data.sampling import sample, split_off_dev
-from harness.data.source import Caps, DataSource, TaskData, find_data_folder
+from harness.data.source import Caps, DataSource, TaskData
 from harness.data.wording import count
 from harness.errors import InputError
 from harness.spec.task import FileFormat, Task
-
-__all__ = ["DataSource", "TaskData", "find_data_folder", "hub_serves_data", "load_task", "read_unlabelled"]
 
 NO_CAPS: Caps = MappingProxyType({})
 
@@ -86,14 +84,8 @@ def _from_catalog(name: str, source: DataSource, sizes: Mapping[str, int], dev_f
 
 
 def _check_extra(task: Task, data: TaskData, extra: str) -> None:
-    name = MERGED.get(extra, extra)
-    entry, pairs = CATALOG[name], data.splits["train"].pairs
-    if entry.as_extra is None:
-        allowed = ", ".join(name for name, entry in CATALOG.items() if entry.as_extra is not None)
-        raise InputError(
-            f"'extra' names '{extra}', which cannot be merged into a task. Choose from: {allowed}."
-        )
-    if [MERGED.get(other or "", other) for other in (task.dataset, *task.extra)].count(name) > 1:
+    entry, pairs = CATALOG[extra], data.splits["train"].pairs
+    if [MERGED.get(task.dataset or "", task.dataset), *task.extra].count(extra) > 1:
         raise InputError(f"'extra' names '{extra}', which the task already trains on. Remove it.")
     if pairs != (entry.texts == 2) or len(data.classes) != (len(SENTIMENTS) if entry.classes else 0):
         fits = "single texts in five classes, like sst" if entry.classes else "pairs with a score, like sts"
@@ -103,8 +95,7 @@ def _check_extra(task: Task, data: TaskData, extra: str) -> None:
         )
 
 
-def _with_extra(data: TaskData, extra: str, source: DataSource, sizes: Mapping[str, int]) -> TaskData:
-    name = MERGED.get(extra, extra)
+def _with_extra(data: TaskData, name: str, source: DataSource, sizes: Mapping[str, int]) -> TaskData:
     entry = CATALOG[name]
     examples, notes = _pooled(name, source, sizes)
     examples = sample(examples, sizes.get("train"), name, "extra").with_id_prefix(name)

@@ -5,7 +5,6 @@ Texts are stored bare, with no special tokens and no truncation, so one file ser
 """
 
 import json
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import chain
@@ -17,65 +16,14 @@ from safetensors import safe_open
 from safetensors.numpy import save
 from tokenizers import Tokenizer
 
-from harness.files import atomic
+from harness.data.sequences import Sequences, offsets_of, spans
+from harness.files import write_bytes
 from harness.metrics import Array
 
 if TYPE_CHECKING:
     from harness.data.examples import Examples
 
 CHUNK_ROWS = 10_000
-
-
-def offsets_of(lengths: Array) -> Array:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-
-
-def spans(starts: Array, lengths: Array) -> Array:
-    """`arange(start, start + length)` for each pair, end to end."""
-    ends = np.cumsum(lengths)
-    return np.repeat(starts - ends + lengths, lengths) + np.arange(ends[-1] if len(ends) else 0)
-
-
-@dataclass(frozen=True)
-class Sequences:
-    """Token sequences of any lengths, end to end."""
-
-    tokens: Array
-    types: Array
-    lengths: Array
-
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    @cached_property
-    def offsets(self) -> Array:
-        return offsets_of(self.lengths)
-
-    def take(self, rows: Array) -> "Sequences":
-        index = spans(self.offsets[rows], self.lengths[rows])
-        return Sequences(self.tokens[index], self.types[index], self.lengths[rows])
-
-    @classmethod
-    def join(cls, parts: Sequence["Sequences"]) -> "Sequences":
-        if len(parts) == 1:
-            return parts[0]
-        return cls(
-            *(
-                np.concatenate([getattr(part, name) for part in parts])
-                for name in ("tokens", "types", "lengths")
-            )
-        )
-
-    def distinct(self) -> tuple["Sequences", Array]:
-        """Each different sequence once, and where every original is among them."""
-        seen: dict[bytes, int] = {}
-        place = np.array(
-            [
-                seen.setdefault(self.tokens[start:end].tobytes() + self.types[start:end].tobytes(), len(seen))
-                for start, end in zip(self.offsets[:-1], self.offsets[1:], strict=True)
-            ]
-        )
-        return self.take(np.unique(place, return_index=True)[1]), place
 
 
 @dataclass(frozen=True)
@@ -196,10 +144,10 @@ def load_tokenizer(path: Path) -> Tokenizer:
 
 def tokenise(examples: "Examples", tokenizer: Tokenizer) -> Tokenised:
     tokens, lengths = [], []
-    for name in ("text_a", "text_b")[: 1 + examples.pairs]:
+    for column in examples.texts:
         chunks, sizes = [], []
         for start in range(0, len(examples), CHUNK_ROWS):
-            texts = examples.table[name].slice(start, CHUNK_ROWS).to_pylist()
+            texts = column.slice(start, CHUNK_ROWS).to_pylist()
             ids = [encoded.ids for encoded in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
             chunks.append(np.fromiter(chain.from_iterable(ids), np.int32))
             sizes.append(np.fromiter(map(len, ids), np.int64))
@@ -212,8 +160,7 @@ def write_tokens(path: Path, split: Tokenised) -> None:
     arrays = {"labels": np.ascontiguousarray(split.labels)}
     for column, (tokens, lengths) in enumerate(zip(split.tokens, split.lengths, strict=True)):
         arrays |= {f"tokens{column}": tokens, f"lengths{column}": lengths}
-    with atomic(path) as temporary:
-        temporary.write_bytes(save(arrays, {"template": json.dumps(asdict(split.template))}))
+    write_bytes(path, save(arrays, {"template": json.dumps(asdict(split.template))}))
 
 
 def read_tokens(path: Path) -> Tokenised:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from analysis.frames import StudyFrames
-from harness.driver.conductor import plain_console, run_studies
+from harness.driver.conductor import run_studies
 from harness.driver.options import Options
+from harness.driver.progress import plain_console
 from harness.errors import InputError
-from harness.spec.loading import build_study, find_studies, load_study
+from harness.spec.loading import build_study, find_studies, load_study_file
 
 
 def run_one(
@@ -32,7 +33,7 @@ def run_one(
         path, *others = find_studies([str(given)])
         if others:
             raise InputError(f"{given}: this folder holds several studies. Name one of them.")
-        study = load_study(path, overrides)
+        study = load_study_file(path, overrides)
     flags = [part for key, value in overrides.items() for part in ("--set", f"{key}={json.dumps(value)}")]
     (record,) = run_studies([study], replace(options, flags=tuple(flags)), plain_console(quiet))
     return StudyFrames(record)

@@ -1,6 +1,7 @@
 """Say what a command would do and what that would cost, and do none of it."""
 
 import json
+from contextlib import closing
 from dataclasses import dataclass
 
 from rich.console import Console
@@ -13,8 +14,11 @@ from harness.driver.estimates import epoch_costs, weights_bytes, working_disk_by
 from harness.driver.executors import Executor
 from harness.driver.options import Options
 from harness.driver.plan import Plan, PlannedArm
+from harness.driver.planning import open_executor, plan_studies
 from harness.driver.progress import duration
 from harness.driver.retention import GB
+from harness.spec.study import Study
+from harness.store.folder import create_store
 from harness.training.ledger import Ledger
 from harness.training.schedules import count_steps
 from harness.training.trial import AnyTrial, Trial
@@ -38,6 +42,8 @@ class Forecast:
         self.seen: set[str] = set()
         self.total = Tally()
         self.seconds = self.disk = 0.0
+        self.searching = 0.0
+        """Seconds, if no point is pruned and none shares an epoch."""
 
     def count(self, arm: PlannedArm) -> Tally:
         tally = Tally()
@@ -61,8 +67,7 @@ class Forecast:
             return 0
         if not isinstance(trial, Trial):
             return int(self.ledger.result(trial.key) is not None)
-        start = self.ledger.start(trial)
-        return len(trial.epochs) if self.ledger.result(trial.key) or start.done == start.until else start.done
+        return len(trial.epochs) if self.ledger.result(trial.key) else self.ledger.epochs_done(trial)
 
 
 def _kept(trial: Trial, number: int) -> int:
@@ -72,50 +77,59 @@ def _kept(trial: Trial, number: int) -> int:
     return 3 if trial.epochs[number].stage != trial.epochs[number - 1].stage else 0
 
 
-def dry_run(
-    plans: list[Plan], ledger: Ledger, executor: Executor, options: Options, console: Console
-) -> None:
-    forecast, searching = Forecast(ledger, options.retrain), 0.0
+def dry_run(studies: list[Study], options: Options, console: Console) -> None:
+    create_store(options.store)
+    ledger = Ledger(options.store.resolve())
+    with closing(open_executor(options)) as executor:
+        plans = plan_studies(studies, ledger, executor, options, console)
+    forecast = Forecast(ledger, options.retrain)
     for plan in plans:
-        if plan.arms:
-            console.print(_table(plan, forecast))
-        for arm in plan.arms:
-            if len(arm.info.changes) > 1:
-                console.print(
-                    f"warning: '{arm.info.name}' changes {len(arm.info.changes)} settings from "
-                    f"'{arm.info.versus}', so a difference cannot be put down to any one of them."
-                )
-        if search := plan.study.file.search:
-            trials = search.trials * search.seeds + min(search.confirm, search.trials) * len(plan.study.seeds)
-            costs = [sum(epoch_costs(trial).values()) for trial in plan.samples if isinstance(trial, Trial)]
-            searching += trials * sum(costs) / max(len(costs), 1)
-            console.print(
-                f"{plan.study.name}: a search of {search.trials} points over {', '.join(search.space)}, and its top "
-                f"{search.confirm} again on fresh seeds: at most {trials} trials in all."
-            )
+        _show_study(plan, forecast, console)
     total = forecast.total
-    unit = (
-        "optimizer steps"
-        if forecast.seconds or not any(plan.study.file.trainer for plan in plans)
-        else "trials"
-    )
+    own = not forecast.seconds and any(study.file.trainer for study in studies)
+    unit = "trials" if own else "optimizer steps"
     console.print(
         f"Left to train: {total.left:,} {unit}. Shared: {total.shared:,}. Cached: {total.cached:,}."
     )
-    if forecast.seconds or searching:
-        gpus = executor.hardware.gpus
-        speed = min(gpus, executor.slots) or executor.slots * (1 + EXTRA_THREAD * (executor.threads - 1))
-        more = f", and up to {duration(searching / speed)} for searching" if searching else ""
-        basis = "a guess at a recent GPU" if gpus else "a rough estimate"
+    if forecast.seconds or forecast.searching:
+        console.print(_time(forecast, executor))
+        console.print(_disk(forecast, plans, executor, options.disk_budget_gb))
+
+
+def _show_study(plan: Plan, forecast: Forecast, console: Console) -> None:
+    if plan.arms:
+        console.print(_table(plan, forecast))
+    for arm in plan.arms:
+        if len(arm.info.changes) > 1:
+            console.print(
+                f"warning: '{arm.info.name}' changes {len(arm.info.changes)} settings from "
+                f"'{arm.info.versus}', so a difference cannot be put down to any one of them."
+            )
+    if search := plan.study.file.search:
+        trials = search.trials * search.seeds + min(search.confirm, search.trials) * len(plan.study.seeds)
+        costs = [sum(epoch_costs(trial).values()) for trial in plan.extremes if isinstance(trial, Trial)]
+        forecast.searching += trials * sum(costs) / max(len(costs), 1)
         console.print(
-            f"Time: {duration(forecast.seconds / speed)}{more}, on {executor.slots} worker(s) ({basis})."
+            f"{plan.study.name}: a search of {search.trials} points over {', '.join(search.space)}, and its top "
+            f"{search.confirm} again on fresh seeds: at most {trials} trials in all."
         )
-        working = executor.slots * max(working_disk_bytes(trial) for plan in plans for trial in plan.samples)
-        kept = options.disk_budget_gb * GB if searching else min(forecast.disk, options.disk_budget_gb * GB)
-        console.print(
-            f"Disk: up to {decimal(int(kept))} kept (--disk-budget {options.disk_budget_gb:g}) and {decimal(working)} "
-            f"while training; {decimal(retention.free_bytes(ledger))} is free."
-        )
+
+
+def _time(forecast: Forecast, executor: Executor) -> str:
+    gpus = executor.hardware.gpus
+    speed = min(gpus, executor.slots) or executor.slots * (1 + EXTRA_THREAD * (executor.threads - 1))
+    more = f", and up to {duration(forecast.searching / speed)} for searching" if forecast.searching else ""
+    basis = "a guess at a recent GPU" if gpus else "a rough estimate"
+    return f"Time: {duration(forecast.seconds / speed)}{more}, on {executor.slots} worker(s) ({basis})."
+
+
+def _disk(forecast: Forecast, plans: list[Plan], executor: Executor, budget_gb: float) -> str:
+    working = executor.slots * max(working_disk_bytes(trial) for plan in plans for trial in plan.samples)
+    kept = budget_gb * GB if forecast.searching else min(forecast.disk, budget_gb * GB)
+    return (
+        f"Disk: up to {decimal(int(kept))} kept (--disk-budget {budget_gb:g}) and {decimal(working)} "
+        f"while training; {decimal(retention.free_bytes(forecast.ledger))} is free."
+    )
 
 
 def _table(plan: Plan, forecast: Forecast) -> Table:

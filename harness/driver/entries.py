@@ -150,7 +150,7 @@ class Entries:
             )
             for entry in self.all
         )
-        return StudyRecord("", 0.0, self.manifest, trials)
+        return StudyRecord(self.manifest, trials)
 
     def _predictions(self, key: str, columns: list[str] | None = None) -> "pd.DataFrame":
         import pandas as pd

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+STORE = Path("mlruns")
 DISK_BUDGET_GB = 20.0
 CHECKPOINT_MINUTES = 5.0
 
@@ -11,7 +12,7 @@ CHECKPOINT_MINUTES = 5.0
 class Options:
     profile: str | None = None
     data: Path | None = None
-    store: Path = Path("mlruns")
+    store: Path = STORE
     out: Path = Path("reports")
     workers: int | None = None
     threads: int | None = None

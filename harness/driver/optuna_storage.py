@@ -1,11 +1,10 @@
-"""Open Optuna's database, and enter named arms in it beside the searches."""
+"""Open Optuna's database."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import optuna
-from optuna.trial import TrialState
 from sqlalchemy.exc import SQLAlchemyError
 
 from harness.errors import ResourceError
@@ -31,22 +30,3 @@ def database_errors() -> Iterator[None]:
             f"Optuna's database failed: {shown(str(error.__cause__ or error).splitlines()[0])}. Finished "
             "results are kept. Check --optuna and the disk, and run the same command to continue."
         ) from None
-
-
-class ArmTrials:
-    """Arms x seeds are enumerated, not sampled, so each enters Optuna whole, once it has ended."""
-
-    def __init__(self, storage: optuna.storages.RDBStorage, name: str) -> None:
-        self.study = optuna.create_study(
-            storage=storage, study_name=f"{name}/arms", direction="maximize", load_if_exists=True
-        )
-        self.known = {
-            (trial.user_attrs.get("trial"), trial.value) for trial in self.study.get_trials(deepcopy=False)
-        }
-
-    def enter(self, tag: str, arm: str, seed: int, score: float | None) -> None:
-        if (tag, score) not in self.known:
-            self.known.add((tag, score))
-            state = TrialState.FAIL if score is None else TrialState.COMPLETE
-            attributes = {"trial": tag, "arm": arm, "seed": seed}
-            self.study.add_trial(optuna.trial.create_trial(state=state, value=score, user_attrs=attributes))

@@ -3,22 +3,22 @@
 import shlex
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
-from harness.driver.options import Options
+from harness.driver.objective import resolve_objective
+from harness.driver.options import STORE, Options
 from harness.driver.preparation import Preparer
 from harness.driver.provenance import provenance
 from harness.driver.scale import Scale
-from harness.driver.sources import named_files, source_digest
-from harness.errors import InputError, suggest
+from harness.driver.trainer_inputs import named_files, source_digest
+from harness.errors import InputError
 from harness.files import digest, digest_file
-from harness.metrics import METRICS, score_scale
-from harness.records import OVERALL, ArmInfo, Manifest, PublishedRow, SearchInfo
+from harness.records import ArmInfo, Manifest, PublishedRow, SearchInfo
+from harness.spec.changes import changes
 from harness.spec.document import plain
-from harness.spec.loading import Arm, Study
 from harness.spec.overrides import flatten
 from harness.spec.profiles import Scaler
-from harness.training.own import LOWER_IS_BETTER, TASK
+from harness.spec.study import Arm, Study
 from harness.training.trial import AnyTrial, OwnTrial, Trial
 
 
@@ -34,16 +34,15 @@ class Plan:
     def __init__(self, study: Study, scale: Scale, preparer: Preparer, options: Options) -> None:
         """Everything that can be wrong with the study or its data is found here, before any training."""
         self.study, self.scale, self.preparer, self.options = study, scale, preparer, options
-        variants = study.variants()
-        self.scaler = Scaler(
-            scale.profile, [arm.recipe for arm in variants if arm.recipe], study.encoder_is_set
-        )
+        self.scaler = Scaler(scale.profile, study.recipes(), study.encoder_is_set)
         self.notes: dict[str, None] = {}
         self._sources = study.file.trainer and source_digest(study.file.trainer, study.folder)
         self._digest_file = cache(digest_file)
         self.arms = [self.arm(arm, study.seeds) for arm in study.arms.values()]
-        self.samples = [self.trial(arm, 0) for arm in variants]
-        """One trial for each arm, and for each choice in the search."""
+        self.extremes = [self.trial(point, 0) for point in study.extremes()]
+        """A trial for each choice in the search."""
+        self.samples = [*(arm.trials[study.seeds[0]] for arm in self.arms if arm.trials), *self.extremes]
+        """One trial of each kind that the study will run."""
         self.search = self._search()
         self._check_arms()
 
@@ -79,7 +78,7 @@ class Plan:
             name=arm.name,
             note=arm.keys.note,
             versus=versus,
-            changes=arm.changes_from(other) if other and not other.keys.ensemble else {},
+            changes=changes(other, arm) if other and not other.keys.ensemble else {},
             members=arm.keys.ensemble or (),
             combine=arm.keys.combine,
             published=PublishedRow(paper=paper.name, table=paper.table, row=arm.keys.published)
@@ -119,7 +118,7 @@ class Plan:
         file = self.study.file
         if file.search is None:
             return None
-        objective, direction = self._objective(file.search.objective)
+        objective, direction = resolve_objective(file.search.objective, self.samples[-1], self.study.source)
         kept = file.model_dump(
             mode="json", include={"seeds", "trainer", "objective", "direction"}, exclude_none=True
         )
@@ -133,27 +132,6 @@ class Plan:
             template={"title": f"The best point of {self.study.name}", "profile": self.scale.choice, **kept},
         )
 
-    def _objective(self, name: str) -> tuple[str, Literal["maximize", "minimize"]]:
-        trial = self.samples[-1]
-        if name == "score":
-            return f"dev/{OVERALL}/score", "maximize"
-        if isinstance(trial, OwnTrial):
-            stated = trial.direction if name == trial.objective else None
-            return f"dev/{TASK}/{name}", stated or (
-                "minimize" if LOWER_IS_BETTER.search(name) else "maximize"
-            )
-        known = {}
-        for task, setup in trial.tasks.items():
-            if setup.info.kind and "dev" in setup.splits:
-                known[task] = (task, setup.info.metric)
-                known |= {f"{task}/{metric}": (task, metric) for metric in METRICS[setup.info.kind]}
-        if name not in known:
-            raise InputError(
-                f"{self.study.source}: search.objective: '{name}' is not measured. {suggest(name, ['score', *known])}"
-            )
-        task, metric = known[name]
-        return f"dev/{task}/{metric}", "maximize" if score_scale(metric)[0] > 0 else "minimize"
-
     def manifest(self, arms: list[ArmInfo]) -> Manifest:
         study, scale = self.study, self.scale
         trials = [trial for trial in self.samples if isinstance(trial, Trial)]
@@ -161,9 +139,6 @@ class Plan:
         sources = [
             scale.source.label if listed else "your own files" for listed in sorted(catalog, reverse=True)
         ]
-        command = ["python", "-m", "harness.study", study.source, "--profile", scale.choice]
-        if scale.source.folder and not scale.source.synthetic:
-            command += ["--data", str(scale.source.folder)]
         return Manifest(
             name=study.name,
             source=study.source,
@@ -172,7 +147,7 @@ class Plan:
             profile=scale.name,
             encoder=", ".join(dict.fromkeys(trial.encoder.name for trial in trials)),
             data_source=" and ".join(sources) or f"the data of {study.file.trainer}",
-            command=shlex.join([*command, *self.options.flags]),
+            command=self._command(),
             arms=tuple(arms),
             baseline=study.baseline,
             search=self.search,
@@ -180,3 +155,12 @@ class Plan:
             notes=tuple(self.notes),
             provenance=provenance(study.folder),
         )
+
+    def _command(self) -> str:
+        source = self.scale.source
+        words = ["python", "-m", "harness.study", self.study.source, "--profile", self.scale.choice]
+        if source.folder and not source.synthetic:
+            words += ["--data", str(source.folder)]
+        if self.options.store != STORE:
+            words += ["--store", str(self.options.store)]
+        return shlex.join([*words, *self.options.flags])

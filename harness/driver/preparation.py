@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from harness.data.examples import Examples
-from harness.data.tasks import TaskData, load_task
+from harness.data.source import TaskData
+from harness.data.tasks import load_task
 from harness.data.tokens import Tokenised, load_tokenizer, read_tokens, tokenise, write_tokens
 from harness.driver.scale import Scale
 from harness.errors import InputError

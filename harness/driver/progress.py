@@ -16,6 +16,11 @@ from harness.training.trial import Trial
 LINE_SECONDS = 60
 
 
+def plain_console(quiet: bool = False) -> Console:
+    """Arm names and error messages are printed as they are, never read as markup."""
+    return Console(markup=False, highlight=False, emoji=False, quiet=quiet)
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"

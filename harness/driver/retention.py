@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.files import TEMPORARY_SUFFIX
-from harness.training.ledger import MIDWAY, STATE, WEIGHTS, Ledger, selected_epoch
+from harness.training.ledger import MIDWAY, STATE, WEIGHTS, Ledger
+from harness.training.selection import selected_epoch
 from harness.training.trial import Trial
 
 KINDS = ("branch", "model", "unfinished")

@@ -9,21 +9,15 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
-from rich.filesize import decimal
-
-from harness.driver import retention
-from harness.driver.estimates import working_disk_bytes
 from harness.driver.executors import Executor
+from harness.driver.housekeeping import Housekeeper
 from harness.driver.options import Options
-from harness.driver.retention import GB
-from harness.errors import ResourceError
 from harness.records import EpochResult, Result
 from harness.training.job import Job, Outcome
-from harness.training.ledger import MIDWAY, WEIGHTS, Ledger
-from harness.training.own import own_history
+from harness.training.ledger import Ledger
+from harness.training.own_trainer import own_history
 from harness.training.trial import AnyTrial, Evaluation, Trial
 
 MAX_CRASHES = 4
@@ -57,6 +51,7 @@ class Runner:
         self, ledger: Ledger, executor: Executor, options: Options, say: Callable[[str], None]
     ) -> None:
         self.ledger, self.executor, self.options, self.say = ledger, executor, options, say
+        self.housekeeper = Housekeeper(ledger, options.disk_budget_gb, self._unfinished, say)
         self.works: dict[str, Work] = {}
         self.waiting: dict[Work, None] = {}
         self.running: dict[str, Work] = {}
@@ -140,7 +135,7 @@ class Runner:
         return changed
 
     def _start(self, work: Work) -> None:
-        self._make_room(working_disk_bytes(work.trial), work)
+        self.housekeeper.make_room(work.trial, work.label)
         job = Job(
             id=uuid.uuid4().hex,
             payer=work.payer,
@@ -152,15 +147,17 @@ class Runner:
         )
         job.lease.parent.mkdir(exist_ok=True)
         job.lease.touch()
-        done = 0
-        if isinstance(work.trial, Trial):
-            start = self.ledger.start(work.trial)
-            done = len(work.states) if start.done == start.until else start.done
+        done = self.ledger.epochs_done(work.trial) if isinstance(work.trial, Trial) else 0
         work.state, work.job, work.progress = "running", job, (done, 0)
         del self.waiting[work]
         self.running[job.id] = work
         self._changed[work] = None
         self.executor.submit(job)
+
+    def _unfinished(self) -> list[Trial]:
+        return [
+            work.trial for work in (*self.waiting, *self.running.values()) if isinstance(work.trial, Trial)
+        ]
 
     def _family(self, work: Work) -> list[Trial]:
         """The unfinished trials that may share epochs with this one, itself included."""
@@ -188,7 +185,7 @@ class Runner:
         self._changed[work] = None
         if result := self.ledger.result(work.trial.key):
             self._complete(work, result)
-            self._keep_to_budget()
+            self.housekeeper.keep_to_budget()
         elif outcome.state in ("failed", "out_of_memory"):
             work.state = "failed"
         elif not work.wanted:
@@ -210,67 +207,20 @@ class Runner:
         work.state = "waiting"
         self.waiting = {work: None, **self.waiting}
         if outcome.state == "disk_full":
-            if not retention.evict(self.ledger, ["branch"], float("inf"), self._needed()):
-                raise self._no_room(f"Could not write to the store {self.ledger.root}: {outcome.reason}.")
-            self.say("The disk was full, so the spare branch points were deleted.")
+            self.housekeeper.relieve(outcome.reason)
         elif outcome.state == "crashed" and not self.stopping:
             self.say(f"{work.label}: {outcome.reason}. It resumes from its last checkpoint.")
 
     def _complete(self, work: Work, result: Result) -> None:
         work.state, work.result = "complete", result
         if isinstance(work.trial, Trial):
-            retention.mark(self.ledger.checkpoint(work.trial.states[result.selected_epoch], WEIGHTS), "model")
+            self.housekeeper.keep_model(work.trial, result)
             if work.outcome:
                 self._tidy(work, len(work.states))
 
     def _tidy(self, work: Work, epochs: int) -> None:
         if isinstance(work.trial, Trial):
-            retention.mark_branches(self.ledger, work.trial, every_early_epoch=work.in_search)
             # Another trial may be training these epochs again, and be halfway through saving one.
             claimed = self._claimed()
             passed = [state for state in work.states[:epochs] if state not in claimed]
-            retention.drop_passed(self.ledger, passed, self._needed_by(self._family(work)))
-
-    def _needed_by(self, trials: list[Trial]) -> set[Path]:
-        needed: set[Path] = set()
-        for trial in trials:
-            start = self.ledger.start(trial)
-            needed |= start.files
-            needed.update(
-                self.ledger.checkpoint(state, MIDWAY) for state in trial.states[start.done + 1 :][:1]
-            )
-        return needed
-
-    def _needed(self) -> set[Path]:
-        works = [*self.waiting, *self.running.values()]
-        return self._needed_by([work.trial for work in works if isinstance(work.trial, Trial)])
-
-    def _keep_to_budget(self) -> None:
-        """What this command still needs does not count, or it would push out models for a moment's use."""
-        budget, files = self.options.disk_budget_gb * GB, retention.inventory(self.ledger)
-        if sum(kept.size for kept in files) <= budget:
-            return
-        needed = self._needed()
-        size = sum(kept.size for kept in files if kept.kind != "unfinished" and kept.path not in needed)
-        gone = retention.evict(self.ledger, ["branch", "model"], size - budget, needed)
-        if models := sum(kept.kind == "model" for kept in gone):
-            self.say(
-                f"Deleted the weights of {models} finished trial(s), whose results stay, to keep within "
-                f"--disk-budget {self.options.disk_budget_gb:g} (GB)."
-            )
-
-    def _make_room(self, size: int, work: Work) -> None:
-        if (short := size - retention.free_bytes(self.ledger)) > 0:
-            retention.evict(self.ledger, ["branch"], short, self._needed())
-        if (free := retention.free_bytes(self.ledger)) < size:
-            raise self._no_room(
-                f"{work.label} needs up to {decimal(size)} for its checkpoints, and the disk that holds "
-                f"{self.ledger.root} has {decimal(free)} free."
-            )
-
-    @staticmethod
-    def _no_room(cause: str) -> ResourceError:
-        return ResourceError(
-            f"{cause} Finished results are kept. Free some space (see python -m harness.disk) or move the "
-            "store, and run the same command to continue."
-        )
+            self.housekeeper.tidy(work.trial, passed, self._family(work), work.in_search)

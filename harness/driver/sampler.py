@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from harness.spec.study import Range, Search
+from harness.metrics import Direction
+from harness.spec.study_file import Range, Search
 from harness.streams import stream_seed
 
 DRAWS = 200
@@ -34,7 +35,7 @@ class Sampler:
         family: str,
         version: str,
         search: Search,
-        direction: Literal["maximize", "minimize"],
+        direction: Direction,
         fresh: bool,
     ) -> None:
         """Searches of one `family` differ only in their space. A new `version` starts from the others' points."""

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from harness.data.tasks import DataSource, find_data_folder, hub_serves_data
+from harness.data.datasets import hub_serves_data
+from harness.data.source import DataSource, find_data_folder
 from harness.driver.options import Options
 from harness.files import digest, write_text
-from harness.spec.loading import Study
 from harness.spec.profiles import Profile, load_profile
+from harness.spec.study import Study
 from harness.training.hardware import Hardware
 
 _hub_serves_data = cache(hub_serves_data)
@@ -43,7 +44,7 @@ class Scale:
 
 
 def choose_scale(study: Study, options: Options, hardware: Hardware) -> Scale:
-    recipes = [arm.recipe for arm in study.variants() if arm.recipe]
+    recipes = study.recipes()
     catalog = any(task.dataset or task.extra for recipe in recipes for task in recipe.active_tasks().values())
     folder = find_data_folder(options.data) if catalog or options.data else None
     choice, marker = options.profile or study.file.profile, None

@@ -11,7 +11,7 @@ from harness.driver.entries import Entries, Entry
 from harness.driver.sampler import Sampler
 from harness.errors import InputError
 from harness.files import digest
-from harness.records import ArmInfo, State
+from harness.records import State
 from harness.training.trial import Trial
 
 FIRST_FRESH_SEED = 1000
@@ -37,9 +37,7 @@ class SearchRun:
         self.sampler = Sampler(
             storage,
             family=f"{study.name}/search-{digest(base.key, self.info.objective, self.settings.seeds)[:10]}",
-            version=digest(self.info.space, [trial.key for trial in self.plan.samples[len(self._arms()) :]])[
-                :10
-            ],
+            version=digest(self.info.space, [trial.key for trial in self.plan.extremes])[:10],
             search=self.settings,
             direction=self.info.direction,
             fresh=self.runner.options.retrain,
@@ -50,9 +48,6 @@ class SearchRun:
         # A point that a dead driver left RUNNING is simply taken up again, from its checkpoint.
         for trial in self.sampler.trials:
             self._admit(trial)
-
-    def _arms(self) -> list[ArmInfo]:
-        return [arm.info for arm in self.plan.arms if arm.trials]
 
     @property
     def undrawn(self) -> int:
@@ -76,7 +71,7 @@ class SearchRun:
             trial.number,
             self.sampler.values(trial),
             [],
-            trial.value if trial.state.name == "COMPLETE" else None,
+            trial.value if trial.state == TrialState.COMPLETE else None,
         )
         self.points.append(point)
         try:

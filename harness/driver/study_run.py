@@ -5,16 +5,16 @@ from pathlib import Path
 import optuna
 from rich.console import Console
 
+from harness.driver.arm_trials import ArmTrials
 from harness.driver.entries import Entries, Entry
-from harness.driver.optuna_storage import ArmTrials
 from harness.driver.plan import Plan
 from harness.driver.progress import duration
 from harness.driver.runner import Runner, Work
 from harness.driver.search import SearchRun
-from harness.records import OVERALL
+from harness.records import score_name
 from harness.store.tracker import Tracker
 
-SCORE = f"dev/{OVERALL}/score"
+SCORE = score_name("dev")
 
 
 class StudyRun:

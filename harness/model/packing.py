@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.data.tokens import Sequences
+from harness.data.sequences import Sequences
 from harness.metrics import Array
 
 GROUP_COST = 20_000

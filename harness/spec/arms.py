@@ -8,7 +8,7 @@ from typing import Any
 from harness.errors import InputError, suggest
 from harness.spec.document import key_like, own_key, plain, where
 from harness.spec.overrides import flatten, lookup
-from harness.spec.study import MAX_ARMS
+from harness.spec.study_file import MAX_ARMS
 
 Arms = dict[str, dict[str, Any]]
 

@@ -2,115 +2,26 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError, suggest
 from harness.files import PACKAGED
-from harness.spec.arms import expand_arms
+from harness.spec.arms import Arms, expand_arms
 from harness.spec.document import folder_of, key_like, own_key, plain, read_document, where
-from harness.spec.overrides import differences, lookup, override
-from harness.spec.recipe import INHERITED, Recipe
-from harness.spec.recipe_files import check_targets, read_recipe, to_recipe, with_defaults
-from harness.spec.study import MAX_TRIALS, ArmKeys, Range, StudyFile
+from harness.spec.overrides import override
+from harness.spec.recipe_files import (
+    check_targets,
+    check_trainer_targets,
+    read_recipe,
+    with_defaults,
+)
+from harness.spec.study import Arm, Study
+from harness.spec.study_file import MAX_TRIALS, ArmKeys, StudyFile
 from harness.spec.validation import validate
 
 SUFFIXES = (".yaml", ".yml")
-
-
-@dataclass(frozen=True)
-class Arm:
-    name: str
-    keys: ArmKeys
-    document: dict[str, Any]
-    """The recipe as written, with `extends` and overrides applied. Empty for an ensemble."""
-    recipe: Recipe | None
-    """None for an ensemble, and for a user's trainer."""
-
-    def changes_from(self, other: "Arm") -> dict[str, tuple[Any, Any]]:
-        """Dotted key -> (the other's value, ours). Spelling out a default or an inherited value is no change."""
-        before, after = other._settings(), self._settings()
-        shown = {
-            key: (other._shown(before, key, old), self._shown(after, key, new))
-            for key, (old, new) in differences(before, after).items()
-        }
-        return {key: (old, new) for key, (old, new) in shown.items() if old != new}
-
-    def _settings(self) -> dict[str, Any]:
-        if self.recipe is None:
-            return self.document
-        settings = self.recipe.model_dump(mode="json")
-        for name, stage in self.recipe.stages.items():
-            for block in INHERITED:
-                settings["stages"][name][block] = getattr(stage, block).model_dump(
-                    mode="json", exclude_unset=True
-                )
-        return settings
-
-    def _shown(self, settings: dict[str, Any], key: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            # A whole task or stage reads better as it was written than with all its defaults.
-            return lookup(self.document, key)
-        block, *names = key.split(".", 2)
-        if self.recipe and value is None and block == "stages" and names[1:] and names[1] != "tasks":
-            with suppress(KeyError):
-                return lookup(settings, names[1])
-        return value
-
-
-@dataclass(frozen=True)
-class Study:
-    name: str
-    source: str
-    """The file: its path under `studies/` if it is packaged, else its absolute path."""
-    folder: Path
-    file: StudyFile
-    base: dict[str, Any]
-    """The recipe's document, before any arm's overrides."""
-    space: dict[str, Any]
-    """The search space, with keys that know their origin."""
-    arms: dict[str, Arm] = field(default_factory=dict)
-    encoder_is_set: bool = False
-    """Whether `--set` names the encoder, which no profile then replaces by another."""
-
-    @property
-    def seeds(self) -> tuple[int, ...]:
-        return tuple(range(self.file.seeds)) if isinstance(self.file.seeds, int) else self.file.seeds
-
-    @property
-    def baseline(self) -> str | None:
-        return self.file.baseline or next(
-            (arm.name for arm in self.arms.values() if not arm.keys.ensemble), None
-        )
-
-    def versus(self, arm: Arm) -> str | None:
-        other = arm.keys.versus or self.baseline
-        return None if arm.keys.ensemble or other == arm.name else other
-
-    def variant(self, name: str, overrides: Mapping[str, Any], base: dict[str, Any] | None = None) -> Arm:
-        """The recipe with overrides applied."""
-        base = self.base if base is None else base
-        if self.file.trainer:
-            for dotted in overrides:
-                _check_free_key(base, dotted)
-            return Arm(name, ArmKeys(), plain(override(base, overrides)), None)
-        check_targets(base, dict(overrides))
-        context = f" (in '{name}')" if overrides else ""
-        recipe, document = to_recipe(override(base, overrides), self.source, context)
-        return Arm(name, ArmKeys(), document, recipe)
-
-    def point(self, name: str, params: Mapping[str, Any]) -> Arm:
-        return self.variant(name, {own_key(self.space, key): value for key, value in params.items()})
-
-    def variants(self) -> list[Arm]:
-        """Every arm that trains, and a point for each choice and each end of a range in the search."""
-        found = [arm for arm in self.arms.values() if not arm.keys.ensemble]
-        for key, values in (self.file.search.space if self.file.search else {}).items():
-            ends = (values.low, values.high) if isinstance(values, Range) else values
-            found += [self.point("search", {key: value}) for value in ends]
-        return found
 
 
 def find_studies(names: list[str]) -> list[Path]:
@@ -132,7 +43,7 @@ def find_studies(names: list[str]) -> list[Path]:
     return list({path.resolve(): path for path in found}.values())
 
 
-def load_study(path: Path, overrides: Mapping[str, Any] | None = None) -> Study:
+def load_study_file(path: Path, overrides: Mapping[str, Any] | None = None) -> Study:
     resolved = path.resolve()
     source = resolved.relative_to(PACKAGED) if resolved.is_relative_to(PACKAGED) else resolved
     return build_study(read_document(path), path.stem, source.as_posix(), resolved.parent, overrides or {})
@@ -142,42 +53,23 @@ def build_study(
     document: dict[str, Any], name: str, source: str, folder: Path, overrides: Mapping[str, Any]
 ) -> Study:
     """Overrides reach the study's own keys (`seeds`, `search.trials`); all others go to the recipe."""
-    if "recipe" not in document and ("extends" in document or "tasks" in document):
-        outer = {key: value for key, value in document.items() if key in StudyFile.model_fields}
-        document = {**outer, "recipe": {key: value for key, value in document.items() if key not in outer}}
-    document, recipe_overrides = _apply_study_overrides(document, overrides)
+    document, for_recipe = _apply_study_overrides(_as_study(document), overrides)
     file = validate(StudyFile, document, source)
-
-    def start(holder: dict[str, Any]) -> dict[str, Any]:
-        recipe = read_recipe(holder.get("recipe", {}), own_key(holder, "recipe"))
-        if file.trainer:
-            for dotted in recipe_overrides:
-                _check_free_key(recipe, dotted)
-        else:
-            recipe = with_defaults(recipe)
-            check_targets(recipe, recipe_overrides)
-        return override(recipe, recipe_overrides)
-
     if not file.profile.isalpha():
         path = folder_of(own_key(document, "profile")) / file.profile
         file = file.model_copy(update={"profile": str(path)})
-    if file.workdir:
-        key = own_key(document, "workdir")
-        if not (folder := (folder_of(key) / Path(file.workdir).expanduser()).resolve()).is_dir():
-            raise InputError(f"{where(key)}workdir: there is no folder {folder}. Correct the path.")
-    study = Study(name, source, folder, file, start(document), document.get("search", {}).get("space", {}))
-    study = replace(study, encoder_is_set="encoder" in recipe_overrides)
+    study = Study(
+        name=name,
+        source=source,
+        folder=_workdir(document, file.workdir) if file.workdir else folder,
+        file=file,
+        base=_recipe_of(document, file, for_recipe),
+        space=document.get("search", {}).get("space", {}),
+        encoder_is_set="encoder" in for_recipe,
+    )
     written = expand_arms(document, study.base)
     _check_size(study, len(written))
-    for label, arm in written.items():
-        keys = validate(ArmKeys, {key: arm[key] for key in arm if key in ArmKeys.model_fields}, source)
-        changes = {key: value for key, value in arm.items() if key not in ArmKeys.model_fields}
-        _check_arm(label, keys, changes, written, has_paper=file.paper is not None)
-        if keys.ensemble:
-            study.arms[str(label)] = Arm(str(label), keys, {}, None)
-        else:
-            variant = study.variant(str(label), changes, start(arm) if keys.recipe else None)
-            study.arms[str(label)] = replace(variant, keys=keys)
+    study = replace(study, arms={str(label): _arm(study, label, written, for_recipe) for label in written})
     if file.baseline is not None and file.baseline not in study.arms:
         place = where(own_key(document, "baseline"))
         raise InputError(
@@ -185,6 +77,43 @@ def build_study(
         )
     _check_space(study)
     return study
+
+
+def _as_study(document: dict[str, Any]) -> dict[str, Any]:
+    """A recipe file runs as a study of one arm."""
+    if "recipe" in document or not ("extends" in document or "tasks" in document):
+        return document
+    outer = {key: value for key, value in document.items() if key in StudyFile.model_fields}
+    return {**outer, "recipe": {key: value for key, value in document.items() if key not in outer}}
+
+
+def _workdir(document: dict[str, Any], written: str) -> Path:
+    key = own_key(document, "workdir")
+    if not (folder := (folder_of(key) / Path(written).expanduser()).resolve()).is_dir():
+        raise InputError(f"{where(key)}workdir: there is no folder {folder}. Correct the path.")
+    return folder
+
+
+def _recipe_of(holder: dict[str, Any], file: StudyFile, overrides: dict[str, Any]) -> dict[str, Any]:
+    """The recipe that a study or an arm names, with the command's overrides applied."""
+    recipe = read_recipe(holder.get("recipe", {}), own_key(holder, "recipe"))
+    if file.trainer:
+        check_trainer_targets(recipe, overrides)
+    else:
+        recipe = with_defaults(recipe)
+        check_targets(recipe, overrides)
+    return override(recipe, overrides)
+
+
+def _arm(study: Study, label: str, written: Arms, overrides: dict[str, Any]) -> Arm:
+    arm = written[label]
+    keys = validate(ArmKeys, {key: arm[key] for key in arm if key in ArmKeys.model_fields}, study.source)
+    changes = {key: value for key, value in arm.items() if key not in ArmKeys.model_fields}
+    _check_arm(label, keys, changes, written, has_paper=study.file.paper is not None)
+    if keys.ensemble:
+        return Arm(str(label), keys, {}, None)
+    base = _recipe_of(arm, study.file, overrides) if keys.recipe else None
+    return replace(study.variant(str(label), changes, base), keys=keys)
 
 
 def _apply_study_overrides(
@@ -210,18 +139,6 @@ def _nested(head: str, rest: str, value: Any, origin: str) -> Any:
     return value
 
 
-def _check_free_key(config: dict[str, Any], dotted: str) -> None:
-    """A trainer's settings have no schema, so only the recipe can tell a new key from a misspelt one."""
-    try:
-        lookup(config, dotted)
-    except KeyError:
-        if config:
-            raise InputError(
-                f"{where(dotted)}'{dotted}' is not in the recipe. {suggest(dotted, config)} "
-                "To vary a new setting, give it a default in the recipe."
-            ) from None
-
-
 def _check_size(study: Study, arms: int) -> None:
     search = study.file.search
     total = arms * len(study.seeds) + (search.trials * search.seeds if search else 0)
@@ -229,9 +146,7 @@ def _check_size(study: Study, arms: int) -> None:
         raise InputError(f"{study.source}: {total:,} trials; the limit is {MAX_TRIALS:,}. Split the study.")
 
 
-def _check_arm(
-    name: str, keys: ArmKeys, changes: dict[str, Any], arms: dict[str, dict[str, Any]], has_paper: bool
-) -> None:
+def _check_arm(name: str, keys: ArmKeys, changes: dict[str, Any], arms: Arms, has_paper: bool) -> None:
     place = f"{where(name)}arms.{name}: "
     if not name.strip() or len(name) > 200 or not name.isprintable():
         raise InputError(f"{place}an arm's name must be 1 to 200 printable characters.")
@@ -256,4 +171,4 @@ def _check_space(study: Study) -> None:
     for key, values in study.space.items():
         if isinstance(values, list) and len({json.dumps(plain(value)) for value in values}) < len(values):
             raise InputError(f"{where(key)}search.space: '{key}' lists a choice twice. Keep only one.")
-    study.variants()
+    study.extremes()

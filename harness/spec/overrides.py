@@ -1,4 +1,4 @@
-"""Merge settings, apply dotted overrides, and list how two recipes differ."""
+"""Merge settings and apply dotted overrides."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -57,20 +57,6 @@ def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
-
-
-def differences(
-    old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
-) -> dict[str, tuple[Any, Any]]:
-    """Dotted key -> (old, new). A block that only one side has is one difference."""
-    found: dict[str, tuple[Any, Any]] = {}
-    for key in dict.fromkeys((*old, *new)):
-        before, after = old.get(key), new.get(key)
-        if isinstance(before, dict) and isinstance(after, dict):
-            found |= differences(before, after, f"{prefix}{key}.")
-        elif before != after:
-            found[f"{prefix}{key}"] = (before, after)
-    return found
 
 
 def parse_assignments(assignments: list[str]) -> dict[str, Any]:

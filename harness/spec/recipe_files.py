@@ -1,12 +1,13 @@
 """Find recipe files, follow `extends`, and turn a merged document into a recipe."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError, suggest
 from harness.files import PACKAGED
 from harness.spec.document import folder_of, own_key, plain, read_document, where
-from harness.spec.overrides import merge, override, without_nulls
+from harness.spec.overrides import lookup, merge, override, without_nulls
 from harness.spec.recipe import DEFAULT_STAGES, Recipe
 from harness.spec.validation import validate
 
@@ -65,6 +66,18 @@ def check_targets(document: dict[str, Any], overrides: dict[str, Any]) -> None:
                 f"{suggest(names[0], known)} To add one, give it whole: {block}.{names[0]}: {{...}}"
             )
         document = override(document, {dotted: value})
+
+
+def check_trainer_targets(config: dict[str, Any], overrides: Iterable[str]) -> None:
+    """A trainer's settings have no schema, so only the recipe can tell a new key from a misspelt one."""
+    for dotted in overrides if config else ():
+        try:
+            lookup(config, dotted)
+        except KeyError:
+            raise InputError(
+                f"{where(dotted)}'{dotted}' is not in the recipe. {suggest(dotted, config)} "
+                "To vary a new setting, give it a default in the recipe."
+            ) from None
 
 
 def to_recipe(document: dict[str, Any], origin: str, context: str) -> tuple[Recipe, dict[str, Any]]:

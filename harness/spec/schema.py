@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from harness.files import PACKAGED, write_text
+from harness.spec.profiles import Profile
 from harness.spec.recipe import Dropout, Optimizer, Recipe, Smart, Stage
-from harness.spec.study import ArmKeys, Paper, Range, Search, StudyFile
+from harness.spec.study_file import ArmKeys, Paper, Range, Search, StudyFile
 from harness.spec.task import FileFormat, Limit, Task
 
 SCHEMA_FILE = PACKAGED / "study.schema.json"
@@ -27,6 +28,7 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "`optimizer`": Optimizer,
     "`dropout`": Dropout,
     "`smart`": Smart,
+    "A profile file": Profile,
 }
 
 
@@ -81,14 +83,14 @@ def reference_text() -> str:
             if key in schema.get("required", ()) and (model, key) != (Recipe, "stages"):
                 shown = "required"
             meaning = " ".join(str(model.model_fields[key].description).split())
-            choices = [f"`{choice}`" for choice in _choices(field)]
-            if any(choice not in meaning for choice in choices):
-                meaning += f" One of {', '.join(choices)}."
+            allowed = [f"`{choice}`" for choice in choices(field)]
+            if any(choice not in meaning for choice in allowed):
+                meaning += f" One of {', '.join(allowed)}."
             lines.append(f"| `{key}` | {shown} | {meaning} |")
     return "\n".join(lines) + "\n"
 
 
-def _choices(field: dict[str, Any]) -> list[str]:
+def choices(field: dict[str, Any]) -> list[str]:
     return [
         choice
         for form in (field, field.get("items", {}), *field.get("anyOf", ()))

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from harness.spec.base import ONE_OR_MANY, Fraction, NonNegative, PositiveCount, Settings, Text
 
 Dataset = Literal["sst", "qqp", "sts", "cfimdb", "cfimdb_all", "nli", "sick", "yelp", "amazon"]
+Extra = Literal["cfimdb", "yelp", "amazon", "sick"]
 Encoding = Literal["cross", "bi", "cosine"]
 Divergence = Literal["kl", "symmetric_kl", "mse"]
 
@@ -64,8 +65,8 @@ class Task(Settings):
     """How to read the files."""
     dev_fraction: Annotated[Fraction, Field(gt=0)] = 0.1
     """The share of `train` set aside when there is no dev file."""
-    extra: Annotated[tuple[Dataset, ...], ONE_OR_MANY] = ()
-    """Catalog data merged into training: cfimdb, yelp or amazon for SST, and sick for STS."""
+    extra: Annotated[tuple[Extra, ...], ONE_OR_MANY] = ()
+    """Catalog data merged into training: `cfimdb`, `yelp` or `amazon` for SST, and `sick` for STS."""
     limit: Limit = Limit()
     """Use only the first rows of a split."""
     encoding: Encoding = "cross"

@@ -48,7 +48,7 @@ class StoredStudy:
                 for arm in self.manifest.arms
                 for seed, key in arm.trials.items()
             )
-        return StudyRecord(self.run_id, self.updated_at, self.manifest, trials)
+        return StudyRecord(self.manifest, trials)
 
     def _trial(self, arm: str, seed: int, run: Any) -> TrialRecord:
         tags = run.data.tags if run else {}

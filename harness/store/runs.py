@@ -28,6 +28,7 @@ from harness.store.client import (
     import_mlflow,
     trial_tag,
 )
+from harness.store.series import Logged, curve_metrics, final_metrics
 from harness.store.view import saved_view
 
 STATUS = {
@@ -167,9 +168,9 @@ class StudyRuns:
         for name, content in artifacts.items():
             if content:
                 self.connection.write(held.run, name, content)
-        finals = _finals(trial.result, payer=tag) if trial.result else []
+        finals = final_metrics(trial.result, payer=tag) if trial.result else []
         tags = {"hardware": trial.result.hardware} if trial.result else {}
-        self._log(held.run, _curves(trial.epochs, held.epochs) + finals, tags=tags)
+        self._log(held.run, curve_metrics(trial.epochs, held.epochs) + finals, tags=tags)
         held.epochs = len(trial.epochs)
 
     def finish(self, state: str, table: str, folder: Path | None, files: list[Path]) -> None:
@@ -184,7 +185,7 @@ class StudyRuns:
     def _log(
         self,
         run: Any,
-        metrics: list[tuple[str, float, int, int]] | None = None,
+        metrics: list[Logged] | None = None,
         params: dict[str, Any] | None = None,
         tags: dict[str, str] | None = None,
     ) -> None:
@@ -214,27 +215,3 @@ def _contents(manifest: Manifest) -> set[tuple[Any, ...]]:
         for seed, key in arm.trials.items()
     }
     return {(manifest.profile, manifest.data_source), *trials}
-
-
-def _curves(epochs: tuple[EpochResult, ...], skip: int) -> list[tuple[str, float, int, int]]:
-    """Losses by optimizer step, and metrics by epoch. Times come from the record, so a repeat is no duplicate."""
-    metrics = []
-    steps = sum(epoch.steps for epoch in epochs[:skip])
-    for epoch in epochs[skip:]:
-        stamp = int(1000 * epoch.finished_at)
-        for point in epoch.curve:
-            metrics += [(name, value, stamp, steps + point.step) for name, value in point.values.items()]
-        values = {**epoch.metrics, "time/epoch_seconds": epoch.seconds}
-        metrics += [(name, value, stamp, epoch.number) for name, value in values.items() if value is not None]
-        steps += epoch.steps
-    return metrics
-
-
-def _finals(result: Result, payer: str) -> list[tuple[str, float, int, int]]:
-    """Under keys of their own, since MLflow shows a curve's last value, and that is rarely the selected one."""
-    values = {f"final/{name}": value for name, value in result.metrics.items() if value is not None}
-    values["final/epoch"] = result.selected_epoch
-    values["time/full_seconds"] = sum(epoch.seconds for epoch in result.epochs)
-    values["time/paid_seconds"] = sum(epoch.seconds for epoch in result.epochs if epoch.payer == payer)
-    stamp = int(1000 * result.epochs[-1].finished_at) if result.epochs else 0
-    return [(name, value, stamp, 0) for name, value in values.items()]

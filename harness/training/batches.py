@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.data.tokens import Sequences, Tokenised
+from harness.data.sequences import Sequences
+from harness.data.tokens import Tokenised
 from harness.model.multitask import MultiTaskModel
 from harness.model.packing import Pack, pack
 from harness.streams import stream, stream_seed

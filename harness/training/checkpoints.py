@@ -1,6 +1,5 @@
 """Write and read tensors as safetensors. Nothing is pickled."""
 
-import errno
 import os
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from harness.files import atomic
+from harness.files import NO_ROOM, atomic
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], note: str = "") -> None:
@@ -20,7 +19,7 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], note: str = "") -> None
             temporary.chmod(path.parent.stat().st_mode & 0o666)
     except SafetensorError as error:
         # The library wraps the system's error, and callers need to tell a full disk from the rest.
-        for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        for code in NO_ROOM:
             if os.strerror(code) in str(error):
                 raise OSError(code, os.strerror(code), str(path)) from None
         raise

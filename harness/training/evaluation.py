@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from harness.data.tokens import Sequences, Tokenised
+from harness.data.sequences import Sequences
+from harness.data.tokens import Tokenised
 from harness.errors import TrialError
 from harness.metrics import Array
 from harness.model.dropout import Masks

@@ -14,6 +14,7 @@ from harness.streams import stream, stream_seed
 from harness.training import optimizers, smart
 from harness.training.batches import make_update, to_device
 from harness.training.graphs import GraphedStepper
+from harness.training.meter import Meter
 from harness.training.schedules import Step
 from harness.training.stages import has_teacher
 from harness.training.step import Stepper
@@ -61,6 +62,11 @@ class Learner:
     @property
     def epoch(self) -> Epoch:
         return self.trial.epochs[self._number - 1]
+
+    @property
+    def meter(self) -> Meter:
+        assert self.stepper
+        return self.stepper.meter
 
     def begin(self, number: int, midway: bool = False) -> None:
         """Get ready for an epoch, counted from 1. `midway` says that the loaded state is from within it."""

@@ -5,7 +5,6 @@ either whole or unknown, and resuming, branching and reusing a result are all on
 """
 
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -14,7 +13,8 @@ from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from harness.files import write_text
-from harness.records import OVERALL, CurvePoint, EpochResult, Metrics, Record, Result, overall
+from harness.records import CurvePoint, EpochResult, Metrics, Record, Result
+from harness.training.selection import selected_epoch, with_totals
 from harness.training.trial import AnyTrial, Trial
 
 Stored = TypeVar("Stored", bound=Record)
@@ -42,25 +42,6 @@ class Start:
     """The last epoch to train. It is an earlier one than the trial's last if only its weights are missing."""
     files: frozenset[Path]
     """The checkpoint files that it needs."""
-
-
-def selected_epoch(trial: Trial, history: Sequence[EpochResult]) -> int:
-    """The epoch that would be reported if training ended here. The earliest wins a tie."""
-    eligible = [number for number in trial.eligible if number <= len(history)]
-    if trial.select == "last" or not eligible:
-        return len(history)
-    name = f"{trial.selection_split}/{OVERALL}/score"
-    return max(eligible, key=lambda number: history[number - 1].metrics[name] or 0.0)
-
-
-def with_totals(trial: Trial, metrics: Metrics) -> Metrics:
-    infos = trial.infos
-    totals = {
-        split: overall(infos, metrics, split) for split in sorted({name.split("/")[0] for name in metrics})
-    }
-    return metrics | {
-        f"{split}/{OVERALL}/score": total for split, total in totals.items() if total is not None
-    }
 
 
 def is_whole(path: Path) -> bool:
@@ -165,6 +146,11 @@ class Ledger:
             if all(map(is_whole, files)):
                 return Start(done, until, frozenset(files))
         return Start(0, until, frozenset())
+
+    def epochs_done(self, trial: Trial) -> int:
+        """How many of its epochs need no more training."""
+        start = self.start(trial)
+        return len(trial.epochs) if start.done == start.until else start.done
 
 
 def _read(kind: type[Stored], path: Path) -> Stored | None:

@@ -3,35 +3,38 @@
 import math
 import time
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import BaseModel
 
 from harness.data.tokens import Tokenised, read_tokens
 from harness.errors import TrialError
 from harness.metrics import measure
-from harness.records import CurvePoint, EpochResult, Metrics, Record, Result
+from harness.records import CurvePoint, EpochResult, Metrics, Result
 from harness.training import schedules
 from harness.training.checkpoints import load_tensors, save_tensors
 from harness.training.evaluation import Predictions, predict
 from harness.training.hardware import describe_hardware
 from harness.training.job import Channel, Job, Stopped
 from harness.training.learner import Learner
-from harness.training.ledger import MIDWAY, STATE, WEIGHTS, EpochRecord, is_whole, selected_epoch, with_totals
+from harness.training.ledger import MIDWAY, STATE, WEIGHTS, EpochRecord, is_whole
 from harness.training.predictions import prediction_table, write_predictions
+from harness.training.selection import selected_epoch, with_totals
 from harness.training.trial import Evaluation, Trial
 
 POINTS_PER_EPOCH = 10
 MAX_STEPS_PER_POINT = 500
 
 
-class Midway(Record):
+class Midway(BaseModel):
     """How far an epoch has come."""
 
     step: int = 0
     seconds: float = 0.0
-    curve: tuple[CurvePoint, ...] = ()
+    curve: list[CurvePoint] = []
     meter: dict[str, tuple[float, float]] = {}
 
 
@@ -56,19 +59,30 @@ class TrialRun:
     def _read_tokens(self, examples: str) -> Tokenised:
         return read_tokens(self.ledger.tokens(examples, self.trial.encoder.digest))
 
+    def _file(self, number: int, name: str) -> Path:
+        return self.ledger.checkpoint(self.trial.states[number], name)
+
     def _load(self, number: int, with_state: bool) -> None:
-        state = self.trial.states[number]
-        weights, _ = load_tensors(self.ledger.checkpoint(state, WEIGHTS))
-        self.learner.load(
-            weights, load_tensors(self.ledger.checkpoint(state, STATE))[0] if with_state else {}
-        )
+        weights, _ = load_tensors(self._file(number, WEIGHTS))
+        self.learner.load(weights, load_tensors(self._file(number, STATE))[0] if with_state else {})
         self.holds = number
+
+    def _epoch(self, number: int) -> None:
+        midway = self._begin(number)
+        try:
+            self._train(number, midway)
+            record = self._evaluate(number, midway)
+        except Stopped:
+            self._save_midway(number, midway)
+            raise
+        self._save(number, record)
+        best = selected_epoch(self.trial, self.ledger.history(self.trial)[:number])
+        self.predicted = {key: value for key, value in self.predicted.items() if key[0] == best}
 
     def _begin(self, number: int) -> Midway:
         """Put the learner where the epoch starts, or where an earlier attempt left it."""
-        saved = self.ledger.checkpoint(self.trial.states[number], MIDWAY)
         midway = Midway()
-        if is_whole(saved):
+        if is_whole(saved := self._file(number, MIDWAY)):
             tensors, note = load_tensors(saved)
             weights = {name[2:]: tensors.pop(name) for name in list(tensors) if name.startswith("w/")}
             self.learner.load(weights, tensors)
@@ -78,60 +92,56 @@ class TrialRun:
         elif self.holds != number - 1:
             self._load(number - 1, with_state=True)
         self.learner.begin(number, midway=midway.step > 0)
+        self.learner.meter.load(midway.meter)
         self.holds = None
         return midway
 
-    def _epoch(self, number: int) -> None:
-        midway, state = self._begin(number), self.trial.states[number]
-        assert self.learner.stepper
-        meter, curve = self.learner.stepper.meter, list(midway.curve)
-        meter.load(midway.meter)
+    def _train(self, number: int, midway: Midway) -> None:
+        """Take the epoch's remaining steps, and keep `midway` up to date."""
         steps = schedules.steps(self.trial.epochs[number - 1], self.trial.seed)
         every = min(math.ceil(len(steps) / POINTS_PER_EPOCH), MAX_STEPS_PER_POINT)
-        done, seconds, saved_at = midway.step, midway.seconds, time.monotonic()
+        saved_at = time.monotonic()
+        while midway.step < len(steps):
+            began = time.monotonic()
+            self.learner.step(midway.step, steps[midway.step])
+            midway.step += 1
+            if midway.step % every == 0 or midway.step == len(steps):
+                values = _finite(self.learner.meter.drain(), number, midway.step)
+                midway.curve.append(CurvePoint(step=midway.step, values=values))
+            midway.seconds += time.monotonic() - began
+            if time.monotonic() - saved_at > self.job.checkpoint_seconds:
+                self._save_midway(number, midway)
+                saved_at = time.monotonic()
+            self.channel.report(number - 1, midway.step)
+        self.holds = number
 
-        def save_midway() -> None:
-            weights = self.learner.model.weights(self.trial.trained[number])
-            tensors = {f"w/{name}": tensor for name, tensor in weights.items()} | self.learner.state()
-            note = Midway(step=done, seconds=seconds, curve=tuple(curve), meter=meter.state())
-            save_tensors(self.ledger.checkpoint(state, MIDWAY), tensors, note.model_dump_json())
-
-        try:
-            while done < len(steps):
-                began = time.monotonic()
-                self.learner.step(done, steps[done])
-                done += 1
-                if done % every == 0 or done == len(steps):
-                    curve.append(CurvePoint(step=done, values=_finite(meter.drain(), number, done)))
-                seconds += time.monotonic() - began
-                if time.monotonic() - saved_at > self.job.checkpoint_seconds:
-                    save_midway()
-                    saved_at = time.monotonic()
-                self.channel.report(number - 1, done)
-            self.holds, began = number, time.monotonic()
-            wanted = {*self.trial.evaluations(number).values(), *self.job.also_measure.get(state, ())}
-            measured = {item.key: self._measure(item, (number - 1, done)) for item in wanted}
-        except Stopped:
-            save_midway()
-            raise
+    def _evaluate(self, number: int, trained: Midway) -> EpochRecord:
+        """Measure what this trial needs, and what others that share the epoch do."""
+        state, began = self.trial.states[number], time.monotonic()
+        wanted = {*self.trial.evaluations(number).values(), *self.job.also_measure.get(state, ())}
+        measured = {item.key: self._measure(number, item, (number - 1, trained.step)) for item in wanted}
         earlier = self.ledger.epoch(state)
-        record = EpochRecord(
-            steps=done,
-            seconds=seconds,
+        return EpochRecord(
+            steps=trained.step,
+            seconds=trained.seconds,
             evaluation_seconds=time.monotonic() - began,
             finished_at=time.time(),
             payer=self.job.payer,
-            curve=tuple(curve),
+            curve=tuple(trained.curve),
             measured=(earlier.measured if earlier else {}) | measured,
         )
-        save_tensors(
-            self.ledger.checkpoint(state, WEIGHTS), self.learner.model.weights(self.trial.trained[number])
-        )
-        save_tensors(self.ledger.checkpoint(state, STATE), self.learner.state())
-        self.ledger.write_epoch(state, record)
-        self.ledger.checkpoint(state, MIDWAY).unlink(missing_ok=True)
-        best = selected_epoch(self.trial, self.ledger.history(self.trial)[:number])
-        self.predicted = {key: value for key, value in self.predicted.items() if key[0] == best}
+
+    def _save_midway(self, number: int, midway: Midway) -> None:
+        weights = self.learner.model.weights(self.trial.trained[number])
+        tensors = {f"w/{name}": tensor for name, tensor in weights.items()} | self.learner.state()
+        midway.meter = self.learner.meter.state()
+        save_tensors(self._file(number, MIDWAY), tensors, midway.model_dump_json())
+
+    def _save(self, number: int, record: EpochRecord) -> None:
+        save_tensors(self._file(number, WEIGHTS), self.learner.model.weights(self.trial.trained[number]))
+        save_tensors(self._file(number, STATE), self.learner.state())
+        self.ledger.write_epoch(self.trial.states[number], record)
+        self._file(number, MIDWAY).unlink(missing_ok=True)
 
     def _predict(self, number: int, item: Evaluation, progress: tuple[int, int]) -> Predictions:
         if (number, item.key) not in self.predicted:
@@ -146,9 +156,9 @@ class TrialRun:
             )
         return self.predicted[number, item.key]
 
-    def _measure(self, item: Evaluation, progress: tuple[int, int], number: int | None = None) -> Metrics:
+    def _measure(self, number: int, item: Evaluation, progress: tuple[int, int]) -> Metrics:
         """Empty if the labels are hidden."""
-        predictions = self._predict(progress[0] + 1 if number is None else number, item, progress)
+        predictions = self._predict(number, item, progress)
         labels, kind = self.tokens(item.examples).labels, self.trial.tasks[item.task].info.kind
         known = ~np.isnan(labels)
         return measure(kind, labels[known], predictions.values[known]) if kind and known.any() else {}
@@ -164,7 +174,7 @@ class TrialRun:
         for name, task in self.trial.tasks.items():
             for split, examples in task.splits.items():
                 item = Evaluation(task=name, examples=examples)
-                measured = self._measure(item, progress, selected)
+                measured = self._measure(selected, item, progress)
                 metrics |= {f"{split}/{name}/{metric}": value for metric, value in measured.items()}
                 if split in ("dev", "test"):
                     table = pq.read_table(self.ledger.examples(examples))

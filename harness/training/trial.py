@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from harness.files import digest
+from harness.metrics import Direction
 from harness.model.shapes import HeadShape
 from harness.model.source import EncoderSource
 from harness.records import TaskInfo
@@ -182,7 +183,7 @@ class OwnTrial(Settings):
     profile: str
     device: Literal["cpu", "cuda"]
     objective: str | None
-    direction: Literal["maximize", "minimize"] | None
+    direction: Direction | None
 
     @cached_property
     def key(self) -> str:

@@ -1,6 +1,5 @@
 """A worker: it takes jobs as JSON lines on standard input and answers each with an outcome. It only trains."""
 
-import errno
 import os
 import queue
 import signal
@@ -9,18 +8,17 @@ import threading
 import traceback
 
 from harness.errors import HarnessError
+from harness.files import NO_ROOM
 from harness.training.hardware import keep_freed_memory
 from harness.training.job import Channel, Job, Outcome, Stopped
 from harness.training.trial import OwnTrial
-
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def run_job(job: Job) -> Outcome:
     """Every way in which a trial can end becomes an outcome."""
     try:
         if isinstance(job.trial, OwnTrial):
-            from harness.training.own import run_own
+            from harness.training.own_trainer import run_own
 
             run_own(job, job.trial)
         else:

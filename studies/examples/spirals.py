@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from harness import Report
+from harness import Reporter
 
 ARMS = 3
 
@@ -18,7 +18,7 @@ def spirals(points: int, seed: int) -> tuple[Tensor, Tensor]:
     return radius[:, None] * torch.stack([angle.cos(), angle.sin()], dim=1), labels
 
 
-def train(config: dict[str, Any], seed: int, report: Report) -> dict[str, Any]:
+def train(config: dict[str, Any], seed: int, report: Reporter) -> dict[str, Any]:
     # The data is the same for every trial. The seed decides only the weights and the order.
     (inputs, labels), (dev_inputs, dev_labels) = spirals(900, seed=1), spirals(600, seed=2)
     torch.manual_seed(seed)

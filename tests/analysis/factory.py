@@ -163,7 +163,7 @@ def study_of(trials, arms=None, **fields):
         "command": "python -m harness.study ablations/example.yaml --profile demo --data 'my data'",
         "baseline": names[0] if names else None,
     }
-    return StudyRecord("run-1", 0.0, Manifest(arms=tuple(infos), **defaults | fields), tuple(trials))
+    return StudyRecord(Manifest(arms=tuple(infos), **defaults | fields), tuple(trials))
 
 
 def study(skills=None, seeds=3, arms=None, fields=None, **options):

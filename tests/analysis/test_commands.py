@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from analysis import finding, load_study, report
+from analysis import load_study, lookup, report
 from harness.errors import InputError
 from tests.analysis.factory import loss_trial, study, study_of
 
@@ -30,7 +30,7 @@ def runs(monkeypatch, tmp_path):
         for run, name, source, profile in rows
     ]
     monkeypatch.chdir(tmp_path)
-    for module in (finding, report):
+    for module in (lookup, report):
         monkeypatch.setattr(module, "read_all", lambda store: found)
     return found
 
@@ -90,13 +90,14 @@ def test_the_commands_start_without_heavy_imports():
 
 def test_load_study(monkeypatch):
     record = study(arms={"all": {"members": ("base", "good", "same")}})
-    monkeypatch.setattr(finding, "read_all", lambda store: [stored("a", record)])
+    monkeypatch.setattr(lookup, "read_all", lambda store: [stored("a", record)])
     loaded = load_study("example")
     assert loaded.table.arm.tolist() == ["base", "good", "same", "all"]
     scores = loaded.results.query("split == 'dev' and metric == 'score'").groupby("arm", sort=False).value
     assert scores.mean().tolist() == pytest.approx(loaded.table.score.tolist())
     assert set(zip(loaded.curves.epoch, loaded.curves.stage, strict=True)) >= {(1, "pretrain"), (5, "joint")}
     assert len(loaded.predictions("all", 2)) == len(loaded.predictions("base", 0)) == 600
+    assert loaded.trials.groupby("arm").state.count().to_dict() == dict.fromkeys(["base", "good", "same"], 3)
     with pytest.raises(InputError, match="finished seeds: 0, 1, 2"):
         loaded.predictions("base", 7)
     with pytest.raises(InputError, match="Did you mean 'base'"):
@@ -104,6 +105,6 @@ def test_load_study(monkeypatch):
 
 
 def test_load_study_takes_one_study(runs):
-    assert load_study("one", profile="full").manifest.title == "aa2"
+    assert load_study("one", profile="full").profile == "full"
     with pytest.raises(InputError, match="several studies"):
         load_study("ablations")

@@ -8,11 +8,11 @@ from matplotlib.text import Text
 
 from analysis.agreement import agreement, mean_counts
 from analysis.curves import by_epoch, by_step, gap_by_epoch, other_curves
-from analysis.examples import all_flips
 from analysis.figures.confusion import normalised
 from analysis.figures.gallery import draw_all, file_stems
 from analysis.figures.sheet import Sheet
 from analysis.findings import Findings
+from analysis.flips import all_flips
 from analysis.measures import TOTAL, Measure
 from tests.analysis.factory import TASKS, loss_trial, search_study, study, study_of, trial_from
 

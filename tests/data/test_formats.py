@@ -13,8 +13,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from harness.data.decoding import MAX_FIELD_CHARACTERS
+from harness.data.source import DataSource
 from harness.data.summary import summarise
-from harness.data.tasks import DataSource, load_task, read_unlabelled
+from harness.data.tasks import load_task, read_unlabelled
 from harness.errors import InputError
 from harness.spec.task import FileFormat, Task
 

@@ -14,7 +14,9 @@ import pytest
 from huggingface_hub import constants
 
 from harness.data.catalog import AMAZON, GLUE, IMDB, SICK, SNLI, SST5, YELP
-from harness.data.tasks import DataSource, hub_serves_data, load_task
+from harness.data.datasets import hub_serves_data
+from harness.data.source import DataSource
+from harness.data.tasks import load_task
 from harness.errors import InputError, ResourceError
 from harness.spec.task import Task
 

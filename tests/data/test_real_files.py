@@ -1,7 +1,8 @@
 import pytest
 
+from harness.data.source import DataSource
 from harness.data.summary import summarise
-from harness.data.tasks import DataSource, load_task
+from harness.data.tasks import load_task
 from harness.spec.task import FileFormat, Task
 
 SENTENCES = ["sentence1", "sentence2"]

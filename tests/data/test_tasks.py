@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from harness.data import reading, reviews
-from harness.data.tasks import DataSource, find_data_folder, load_task
+from harness.data.source import DataSource, find_data_folder
+from harness.data.tasks import load_task
 from harness.errors import InputError
 from harness.spec.task import Dataset, Task
 
@@ -53,8 +54,8 @@ def test_the_courses_files(folder):
     assert data.splits["dev"].table.slice(3, 1).to_pylist() == [
         {"id": "dev3", "text_a": "dev text 3", "label": 3}
     ]
-    assert (column(data.splits["test"], "id"), data.splits["test"].labelled) == (["abc"], False)
-    assert data.notes == ("sst: 50 training rows; the papers had 8,544.",)
+    assert column(data.splits["test"], "id") == ["abc"] and np.isnan(data.splits["test"].labels).all()
+    assert data.notes == ("sst: the files hold 50 training rows; the papers had 8,544.",)
 
 
 def test_a_missing_file_is_named_with_its_folder(folder, tmp_path):
@@ -102,7 +103,7 @@ def test_sick_is_rescaled_and_its_overlap_with_dev_reported(folder):
 
 @pytest.mark.parametrize(
     ("dataset", "extra"),
-    [("sst", "sick"), ("sts", "yelp"), ("qqp", "sick"), ("sst", "nli"), ("yelp", "yelp")],
+    [("sst", "sick"), ("sts", "yelp"), ("qqp", "sick"), ("cfimdb_all", "cfimdb"), ("yelp", "yelp")],
 )
 def test_extra_data_must_fit(dataset, extra):
     with pytest.raises(InputError, match=f"'extra' names '{extra}'"):
@@ -157,7 +158,7 @@ def test_a_synthetic_twin_works_with_four_rows(name):
     data = load_task(Task(dataset=name), SYNTHETIC, {name: {"train": 4, "dev": 4}})
     assert "synthetic" in data.source
     for examples in data.splits.values():
-        assert len(examples) == 4 and examples.labelled and len(set(examples.labels)) > 1
+        assert len(examples) == 4 and np.isfinite(examples.labels).all() and len(set(examples.labels)) > 1
 
 
 @pytest.mark.parametrize(
@@ -213,7 +214,7 @@ def test_named_classes_set_the_order(write):
 def test_a_test_file_may_hide_its_labels(write, header, row):
     train = write("t.tsv", "text,label", [("one", 0), ("two", 1)])
     data = own(train=train, dev=train, test=write("test.tsv", header, [row]), label="label")
-    assert (len(data.splits["test"]), data.splits["test"].labelled, data.classes) == (1, False, ("0", "1"))
+    assert np.isnan(data.splits["test"].labels).tolist() == [True] and data.classes == ("0", "1")
 
 
 @pytest.mark.parametrize(

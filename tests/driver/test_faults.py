@@ -146,10 +146,10 @@ def test_an_unfinished_study_keeps_the_profile_that_auto_chose(lab, monkeypatch)
 
     from harness.driver import scale
     from harness.driver.options import Options
-    from harness.spec.loading import load_study
+    from harness.spec.loading import load_study_file
     from tests.support import CPU
 
-    study = load_study(lab.write(profile="auto", recipe=RECIPE))
+    study = load_study_file(lab.write(profile="auto", recipe=RECIPE))
 
     def chosen(gpus=0, **options):
         return scale.choose_scale(study, Options(**options), replace(CPU, gpus=gpus))

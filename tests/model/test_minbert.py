@@ -4,7 +4,8 @@ import torch
 import transformers
 
 from harness.data.examples import make_examples
-from harness.data.tasks import DataSource, load_task
+from harness.data.source import DataSource
+from harness.data.tasks import load_task
 from harness.data.tokens import load_tokenizer, tokenise
 from harness.model.dropout import Masks
 from harness.model.minbert import from_hugging_face

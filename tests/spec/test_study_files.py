@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from harness.errors import InputError
 from harness.spec import schema
+from harness.spec.changes import changes, differences
 from harness.spec.document import parse, plain, read_document
-from harness.spec.loading import find_studies, load_study
-from harness.spec.overrides import differences, lookup, override, parse_assignments
+from harness.spec.loading import find_studies, load_study_file
+from harness.spec.overrides import lookup, override, parse_assignments
 from harness.spec.profiles import Scaler, load_profile
 
 BASE = """\
@@ -31,7 +32,7 @@ def load(tmp_path):
     def load(text, *assignments):
         path = tmp_path / "study.yaml"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load_study(path, parse_assignments(list(assignments)))
+        return load_study_file(path, parse_assignments(list(assignments)))
 
     return load
 
@@ -170,8 +171,8 @@ def test_leave_one_out_drops_each_component_in_turn(load):
         BASE + "leave_one_out: [stages.first, stages.joint.pcgrad]"
     ).arms.values()
     assert (whole.name, no_stage.name) == ("all", "without stages.first")
-    assert list(no_stage.changes_from(whole)) == ["stages.first"]
-    assert no_pcgrad.changes_from(whole) == {"stages.joint.pcgrad": (True, False)}
+    assert list(changes(whole, no_stage)) == ["stages.first"]
+    assert changes(whole, no_pcgrad) == {"stages.joint.pcgrad": (True, False)}
 
 
 def test_a_stage_inherits_key_by_key_and_keeps_its_place(load):

@@ -12,9 +12,10 @@ from harness.data.hub import local_path
 from harness.data.labels import class_key, infer_kind, require_numbers, to_number
 from harness.data.reading import Reading, read_file
 from harness.data.sampling import split_off_dev
-from harness.data.source import Kind, TaskData
+from harness.data.source import TaskData
 from harness.data.wording import count, listing, quote, setting
 from harness.errors import InputError, suggest
+from harness.metrics import Kind
 from harness.spec.task import Task
 
 

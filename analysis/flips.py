@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from analysis.agreement import Agreement, agreement
-from analysis.arms import NUMBERS, Arm, ArmReader, Examples
+from analysis.arms import Arm, ExampleSet
 from analysis.ensembles import vote
 from analysis.findings import Findings
-from analysis.measures import task_label
+from analysis.measures import class_name, task_label
+from analysis.reader import NUMBERS, ArmReader
 from harness.metrics import Array
 from harness.records import TaskInfo
 
@@ -41,14 +42,10 @@ class Flips:
     breaks: list[Example]
 
 
-def class_name(task: TaskInfo, index: int) -> str:
-    return task.classes[index] if 0 <= index < len(task.classes) else str(index)
-
-
 class FlipFinder:
     def __init__(self, reader: ArmReader) -> None:
         self._reader = reader
-        self._texts: dict[Examples, pd.DataFrame] = {}
+        self._texts: dict[ExampleSet, pd.DataFrame] = {}
 
     def flips(self, arm: Arm, reference: Arm) -> Iterator[Flips]:
         for task in arm.tasks:

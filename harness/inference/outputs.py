@@ -3,18 +3,13 @@
 from pathlib import Path
 
 from analysis.tables.plain import csv_text
-from harness.data.tasks import DataSource, load_task, read_unlabelled
-from harness.driver.models import TrainedArm
+from harness.data.course import SUBMISSIONS
+from harness.data.source import DataSource
+from harness.data.tasks import load_task, read_unlabelled
 from harness.errors import InputError, suggest
 from harness.files import write_text
+from harness.inference.trained import TrainedArm
 from harness.spec.task import Task
-
-# The stem, the header and the number format that the course's grader expects, its misspelling included.
-SUBMISSIONS = {
-    "sst": ("sst", "Predicted_Sentiment", int),
-    "qqp": ("para", "Predicted_Is_Paraphrase", float),
-    "sts": ("sts", "Predicted_Similiary", float),
-}
 
 
 def predictions_csv(arm: TrainedArm, task: str | None, file: Path, text: list[str] | None) -> str:
@@ -53,14 +48,14 @@ def write_submissions(arm: TrainedArm, source: DataSource, folder: Path) -> list
     loaded = {name: load_task(Task(dataset=dataset), source) for name, dataset in tasks.items()}
     written = []
     for name, data in loaded.items():
-        stem, header, number = SUBMISSIONS[str(tasks[name])]
+        submission = SUBMISSIONS[str(tasks[name])]
         for split in ("dev", "test"):
             if split in data.splits:
                 frame = arm.predict(name, data.splits[split])
                 rows = (
-                    f"{row} , {number(value)} \n"
+                    f"{row} , {submission.number(value)} \n"
                     for row, value in zip(frame["id"], frame["prediction"], strict=True)
                 )
-                written.append(folder / f"{stem}-{split}-output.csv")
-                write_text(written[-1], f"id \t {header} \n{''.join(rows)}")
+                written.append(folder / submission.file(split))
+                write_text(written[-1], f"id \t {submission.heading} \n{''.join(rows)}")
     return written

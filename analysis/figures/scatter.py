@@ -1,0 +1,36 @@
+"""Predicted against true values, for regression."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from analysis.arms import Arm
+from analysis.figures.picture import Picture
+from analysis.figures.sheet import BLUE, MUTED, SIZE, Sheet, tidy
+from analysis.findings import Findings
+from analysis.measures import Measure, task_label
+
+
+def scatter_figure(findings: Findings, arms: list[Arm], task: str, stem: str) -> Iterator[Picture]:
+    first = {arm: next(iter(arm.answers("dev", task).items())) for arm in arms}
+    values = np.concatenate([v for _, a in first.values() for v in (a.examples.labels, a.predictions)])
+    pad = 0.05 * (np.ptp(values) or 1)
+    limits = (values.min() - pad, values.max() + pad)
+    title, names = f"{task_label(task)}: predicted against true", [arm.name for arm in arms]
+    sheet = Sheet(title, findings.source, names, panel=(1.9, 1.9), left=0.55, gap=(0.45, 0.45), right=0.1)
+    for index, (axes, (arm, (seed, answers))) in enumerate(zip(sheet.panels, first.items(), strict=True)):
+        labels, measure = answers.examples.labels, Measure(task, arm.tasks[task].metric)
+        opacity = float(np.clip(10 / np.sqrt(len(labels)), 0.04, 0.8))
+        axes.plot(limits, limits, color=MUTED, lw=0.7, ls=(0, (4, 3)))
+        axes.plot(labels, answers.predictions, "o", color=BLUE, ms=2.8, mew=0, alpha=opacity, rasterized=True)
+        value = arm.runs[seed].metrics.get(measure.key("dev"))
+        text = f"{measure.unit} {'undefined' if value is None else f'{value:.3f}'}, seed {seed}"
+        backing = {"facecolor": "white", "alpha": 0.8, "lw": 0, "pad": 1.5}
+        axes.text(0.04, 0.97, text, transform=axes.transAxes, va="top", size=SIZE - 1, bbox=backing)
+        tidy(axes, "both")
+        axes.set(
+            xlim=limits, ylim=limits, xlabel="True", ylabel="Predicted" if sheet.opens_row(index) else ""
+        )
+    yield sheet.finish(
+        f"scatter-{stem}", "errors", "Each arm's first seed on dev. The dashed line is perfect."
+    )

@@ -1,0 +1,1 @@
+"""Apply trained arms to new texts."""

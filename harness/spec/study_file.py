@@ -1,0 +1,127 @@
+"""The keys of a study file."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from harness.spec.base import NUMBER, Count, PositiveCount, Settings, Text
+
+MAX_TRIALS = 100_000
+MAX_ARMS = 5_000
+
+
+class ArmKeys(Settings):
+    """An arm is a set of dotted overrides of the recipe, such as `optimizer.lr: 2e-5`, and these keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+    versus: Text | None = None
+    """The arm to compare it with, in place of the baseline."""
+    recipe: str | None = None
+    """A recipe file to start from, in place of the study's."""
+    ensemble: Annotated[tuple[Text, ...], Field(min_length=2)] | None = None
+    """Arms whose predictions are combined, seed by seed. It is compared with its best member."""
+    combine: Literal["vote", "median", "mean"] = "vote"
+    """How an ensemble combines classes. Regression is always averaged."""
+    note: Text = ""
+    """A footnote in the table."""
+    published: Text | None = None
+    """The row of the study's `paper` table that it rebuilds."""
+
+
+class Range(Settings):
+    """A range to search. It holds whole numbers if both ends are whole."""
+
+    low: Annotated[int | float, NUMBER]
+    """The smallest value."""
+    high: Annotated[int | float, NUMBER]
+    """The largest value."""
+    log: bool = False
+    """Draw on a log scale."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.low > self.high:
+            raise ValueError("'low' is above 'high'. Swap them")
+        if self.log and self.low <= 0:
+            raise ValueError("a log range must start above 0")
+        return self
+
+
+class Search(Settings):
+    """An Optuna search (TPE) over dotted keys of the recipe."""
+
+    trials: Annotated[PositiveCount, Field(le=MAX_TRIALS)]
+    """Points to try: a total, not a number per invocation."""
+    space: Annotated[dict[str, Range | Annotated[list[Any], Field(min_length=1)]], Field(min_length=1)]
+    """Dotted key -> a list of choices, or a range."""
+    objective: str = "score"
+    """`score`, a task's name, or `task/metric`, measured on dev."""
+    seeds: Annotated[PositiveCount, Field(le=1000)] = 1
+    """Seeds averaged at each point."""
+    prune: bool = True
+    """Stop a point that falls below the median, epoch by epoch once all scored tasks have been trained."""
+    confirm: Count = 3
+    """Top points to run again on fresh seeds, as many as the study's `seeds`."""
+
+
+class Paper(Settings):
+    """A published table to show beside the measured one."""
+
+    name: Literal["unbertlievable", "mastering-minbert"]
+    """The paper."""
+    table: PositiveCount
+    """The table's number."""
+
+
+class StudyFile(Settings):
+    """A recipe, and the arms or the search that vary it."""
+
+    title: Text = ""
+    """The report's title. The default is the file's name."""
+    description: Text = ""
+    """A paragraph for the report."""
+    recipe: str | dict[str, Any] = {}
+    """A recipe, or the path of a recipe file. With `trainer`, any settings at all."""
+    seeds: (
+        Annotated[PositiveCount, Field(le=MAX_TRIALS)] | Annotated[tuple[Count, ...], Field(min_length=1)]
+    ) = 3
+    """How many seeds each arm runs, counted from 0, or a list of seeds."""
+    profile: str = "full"
+    """`full`, `quick`, `demo`, `smoke`, `auto`, or the path of a profile file."""
+    arms: dict[str, ArmKeys | None] = {}
+    """Named sets of dotted overrides."""
+    baseline: Text | None = None
+    """The arm that others are compared with. The default is the first."""
+    grid: dict[
+        str, Annotated[list[Any], Field(min_length=1)] | Annotated[dict[str, Any], Field(min_length=1)]
+    ] = {}
+    """Factors to cross into arms: a dotted key with a list of values, or a name with named overrides."""
+    leave_one_out: list[str] | dict[str, dict[str, Any]] = []
+    """Components to drop, one per arm: dotted keys to remove, or names with the overrides that drop them."""
+    search: Search | None = None
+    """A search."""
+    trainer: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
+    """Your own training function, as `module:function`. The module lies in `workdir`, or is installed."""
+    workdir: str | None = None
+    """With `trainer`, the folder that it runs in. The default is the study file's."""
+    objective: str | None = None
+    """With `trainer`, the returned metric that is the score. The default is the first."""
+    direction: Literal["maximize", "minimize"] | None = None
+    """With `trainer`, which way is better. By default a metric named like a loss or error is minimised."""
+    paper: Paper | None = None
+    """A published table to show beside the measured one."""
+    columns: tuple[Literal["train", "minutes_per_epoch"], ...] = ()
+    """Extra columns for the table."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if isinstance(self.seeds, tuple) and len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("seeds: a seed is listed twice. Keep only one")
+        if not self.trainer and (self.objective or self.direction or self.workdir):
+            raise ValueError(
+                "'objective', 'direction' and 'workdir' go with 'trainer'. A search has its own objective"
+            )
+        if not self.trainer and not self.recipe:
+            raise ValueError("recipe: this key is required. Give a recipe, or the path of one")
+        return self
