@@ -14,7 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from harness.store.client import KIND, Connection
+from harness.store.client import Connection
+from harness.store.names import KIND
 
 STUDY = """
 profile: smoke

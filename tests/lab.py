@@ -7,8 +7,9 @@ import pandas as pd
 
 from harness import study
 from harness.driver import planning
-from harness.store.client import KIND, Connection
+from harness.store.client import Connection
 from harness.store.folder import sqlite_url
+from harness.store.names import KIND
 from harness.store.reading import read_studies
 from harness.training.learner import Learner
 from harness.training.worker import run_job

@@ -9,7 +9,9 @@ from analysis.agreement import Agreement, agreement, tolerance
 from analysis.arms import Arm
 from analysis.figures.heatmap import heatmap, is_slanted, names_height, side
 from analysis.figures.picture import Picture
-from analysis.figures.sheet import BLUE, SIZE, Sheet, fold, text_height, text_width
+from analysis.figures.sheet import Sheet
+from analysis.figures.style import BLUE, SIZE
+from analysis.figures.text import fold, text_height, text_width
 from analysis.findings import Findings
 from analysis.measures import task_label
 

@@ -9,7 +9,8 @@ from analysis.agreement import mean_counts
 from analysis.arms import Arm
 from analysis.figures.heatmap import heatmap, names_height, side
 from analysis.figures.picture import Picture
-from analysis.figures.sheet import Sheet, fold, text_width
+from analysis.figures.sheet import Sheet
+from analysis.figures.text import fold, text_width
 from analysis.findings import Findings
 from analysis.measures import class_name, task_label
 from harness.metrics import Array

@@ -8,7 +8,9 @@ from matplotlib.ticker import MaxNLocator
 
 from analysis.comparisons import BETTER, UNDECIDED, WORSE, Comparison
 from analysis.figures.picture import Picture
-from analysis.figures.sheet import FAINT, GREEN, INK, MUTED, RED, Sheet, fold, text_height, text_width
+from analysis.figures.sheet import Sheet
+from analysis.figures.style import FAINT, GREEN, INK, MUTED, RED
+from analysis.figures.text import fold, text_height, text_width
 from analysis.findings import Findings
 from analysis.measures import Measure
 

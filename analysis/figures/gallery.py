@@ -10,7 +10,7 @@ from analysis.figures.learning import learning_figures
 from analysis.figures.picture import MOST_ARMS, Picture
 from analysis.figures.scatter import scatter_figure
 from analysis.figures.search import search_figures
-from analysis.figures.sheet import house_style
+from analysis.figures.style import house_style
 from analysis.findings import Findings
 
 BY_KIND = {"classification": confusion_figures, "regression": scatter_figure}

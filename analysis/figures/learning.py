@@ -11,7 +11,9 @@ from matplotlib.lines import Line2D
 from analysis.arms import Arm
 from analysis.curves import Series, by_epoch, by_step, gap_by_epoch, other_curves, stages
 from analysis.figures.picture import Picture
-from analysis.figures.sheet import MUTED, SIZE, Sheet, arm_colours, text_width, tidy
+from analysis.figures.sheet import Sheet
+from analysis.figures.style import MUTED, SIZE, arm_colours, tidy
+from analysis.figures.text import text_width
 from analysis.findings import Findings
 from analysis.measures import task_label
 

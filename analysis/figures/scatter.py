@@ -6,7 +6,8 @@ import numpy as np
 
 from analysis.arms import Arm
 from analysis.figures.picture import Picture
-from analysis.figures.sheet import BLUE, MUTED, SIZE, Sheet, tidy
+from analysis.figures.sheet import Sheet
+from analysis.figures.style import BLUE, MUTED, SIZE, tidy
 from analysis.findings import Findings
 from analysis.measures import Measure, task_label
 

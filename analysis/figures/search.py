@@ -11,7 +11,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from analysis.figures.picture import Picture
-from analysis.figures.sheet import BLUE, INK, MUTED, RED, SIZE, Sheet, fold, text_height, text_width, tidy
+from analysis.figures.sheet import Sheet
+from analysis.figures.style import BLUE, INK, MUTED, RED, SIZE, tidy
+from analysis.figures.text import fold, text_height, text_width
 from analysis.importance import EVALUATOR
 from analysis.search import Search
 from analysis.setting_text import show_value

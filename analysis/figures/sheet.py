@@ -1,135 +1,24 @@
-"""The look that all figures share, and a sheet of panels to draw on.
+"""A sheet of panels to draw on.
 
 Panels are placed by arithmetic, in inches. A layout engine would draw each figure several times over,
 and drawing is most of what a report costs.
 """
 
-import atexit
 import io
 import math
-import shutil
-import tempfile
-import textwrap
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
-import matplotlib as mpl
-import seaborn as sns
-from fontTools.ttLib import TTFont
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontEntry, FontProperties, fontManager
-from matplotlib.textpath import text_to_path
-from matplotlib.ticker import MaxNLocator
 
 from analysis.figures.picture import Picture
+from analysis.figures.style import MUTED, SIZE
+from analysis.figures.text import fit, text_height, text_width
 
-INK, MUTED, FAINT = "#1f2933", "#66727f", "#e4e8ec"
-BLUE, GREEN, RED = "#2166ac", "#13795b", "#c2410c"
-SIZE = 8.0
-LINE = 0.155
-"""The height of a line of text, in inches."""
 EDGE = 0.16
 NARROWEST = 4.6
 DPI = 160
-FALLBACK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei")
-STYLE = {
-    "font.size": SIZE,
-    "text.color": INK,
-    # Names are users' text: a dollar sign must not start a formula.
-    "text.parse_math": False,
-    "axes.edgecolor": "#aab3bc",
-    "axes.linewidth": 0.6,
-    "axes.labelcolor": MUTED,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlesize": SIZE + 0.5,
-    "axes.titley": 1.0,
-    "axes.titlepad": 5,
-    "axes.formatter.useoffset": False,
-    "grid.color": FAINT,
-    "grid.linewidth": 0.6,
-    **{
-        f"{axis}tick.{key}": value
-        for axis in "xy"
-        for key, value in (("color", "#aab3bc"), ("labelcolor", INK))
-    },
-    **{f"{axis}tick.major.{key}": value for axis in "xy" for key, value in (("size", 2.5), ("width", 0.6))},
-    "xtick.labelsize": SIZE - 0.5,
-    "ytick.labelsize": SIZE - 0.5,
-    # Many publishers refuse the default Type 3 fonts.
-    "pdf.fonttype": 42,
-}
-
-
-@cache
-def _light_font() -> str:
-    """Register DejaVu Sans without its layout tables, which take 0.15 s to embed in each PDF."""
-    folder = tempfile.mkdtemp(prefix="harness-font-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    entry = FontEntry(fname=str(Path(folder, "light.ttf")), name="DejaVu Sans for reports", size="scalable")
-    with TTFont(Path(mpl.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), recalcTimestamp=False) as font:
-        for table in {"GSUB", "GPOS", "GDEF", "MATH"} & set(font.keys()):
-            del font[table]
-        font.save(entry.fname)
-    fontManager.ttflist.append(entry)
-    return entry.name
-
-
-@contextmanager
-def house_style() -> Iterator[None]:
-    """Our style, whatever the user's matplotlibrc says, and only for as long as we draw."""
-    installed = {font.name for font in fontManager.ttflist}
-    fonts = [_light_font(), *(name for name in FALLBACK_FONTS if name in installed)]
-    settings: Any = {**sns.axes_style("ticks"), **STYLE, "font.family": fonts}
-    with mpl.rc_context(), warnings.catch_warnings():
-        mpl.rcdefaults()
-        mpl.rcParams.update(settings)
-        warnings.filterwarnings("ignore", message="Glyph .* missing from")
-        yield
-
-
-def arm_colours(count: int) -> list[Any]:
-    if count > 10:
-        return list(sns.color_palette("husl", count))
-    colours = sns.color_palette("colorblind")
-    return [colours[index] for index in (0, 3, 2, 4, 9, 7, 1, 5, 6, 8)[:count]]
-
-
-def fold(text: str, characters: int) -> str:
-    return "\n".join(textwrap.wrap("".join(c if c.isprintable() else " " for c in text), max(characters, 4)))
-
-
-@cache
-def _line_width(line: str, size: float) -> float:
-    return text_to_path.get_text_width_height_descent(line, FontProperties(size=size), ismath=False)[0] / 72
-
-
-def text_width(texts: Iterable[str], size: float = SIZE) -> float:
-    """The widest line, in inches."""
-    return max((_line_width(line, size) for text in texts for line in text.splitlines()), default=0.0)
-
-
-def text_height(texts: Iterable[str]) -> float:
-    return LINE * max((text.count("\n") + 1 for text in texts), default=0)
-
-
-def fit(text: str, inches: float, size: float = SIZE) -> str:
-    """Fold a text to about this width."""
-    line = fold(text, len(text) + 1)
-    width = text_width([line], size)
-    return line if width <= inches else fold(line, int(0.95 * len(line) * inches / width))
-
-
-def tidy(axes: Axes, grid: Any = "y", whole_x: bool = False) -> None:
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=whole_x, steps=[1, 2, 5, 10], min_n_ticks=1))
-    axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
-    axes.grid(axis=grid)
 
 
 class Sheet:

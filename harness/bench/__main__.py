@@ -13,20 +13,20 @@ from harness.errors import InputError
 def _run(arguments: argparse.Namespace) -> int:
     if missing := [name for name in ("accelerate", "torchjd", "smart_pytorch") if not find_spec(name)]:
         raise InputError(f"The benchmark's rivals need {', '.join(missing)}: pip install '.[bench]'")
-    from harness.bench import summary
+    from harness.bench import cases, table
     from harness.training.hardware import probe_hardware
 
     hardware = probe_hardware()
     bf16 = hardware.bf16 and not arguments.fp32
-    peak = summary.measure_peak(hardware, bf16)
-    rows = summary.run(arguments.encoders, arguments.cases, hardware, bf16, peak, arguments.steps)
+    peak = cases.matrix_peak(hardware, bf16)
+    rows = cases.run(arguments.encoders, arguments.cases, hardware, bf16, peak, arguments.steps)
     if arguments.json:
         print(json.dumps([asdict(row) for row in rows], indent=1))
         return 0
-    print(summary.heading(hardware, bf16, peak), flush=True)
+    print(table.heading(hardware, bf16, peak), flush=True)
     gaps = []
     for row in rows:
-        print(summary.line(row), flush=True)
+        print(table.line(row), flush=True)
         gaps.append(row.loss_gap)
     print(f"\nWith dropout off, the contenders' losses agree within {max(gaps):.1e} (relative).")
     return 0

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 
-import torch
-
 from harness.bench.workload import MAX_LENGTH, SMART_WEIGHT, Workload
 from harness.training import schedules
+from harness.training.cpu import tuned_cpu
 from harness.training.evaluation import predict
-from harness.training.hardware import keep_freed_memory
 from harness.training.learner import Learner
 
 Tick = Callable[[Callable[[], float]], None]
@@ -15,16 +13,22 @@ Tick = Callable[[Callable[[], float]], None]
 
 
 def harness(workload: Workload, tick: Tick) -> None:
-    torch.set_flush_denormal(True)
-    keep_freed_memory()
-    trial, data = workload.trial(), workload.data()
-    learner = Learner(trial, data)
-    if workload.case == "evaluation":
-        for _ in range(workload.steps):
-            probabilities = predict(learner.model, "qqp", data["qqp"], MAX_LENGTH).probabilities
-            assert probabilities is not None
-            tick(probabilities[:, 1].std)
-        return
+    with tuned_cpu(workload.threads):
+        learner = Learner(workload.trial(), workload.data())
+        if workload.case == "evaluation":
+            _evaluate(learner, workload.steps, tick)
+        else:
+            _train(learner, tick)
+
+
+def _evaluate(learner: Learner, passes: int, tick: Tick) -> None:
+    for _ in range(passes):
+        probabilities = predict(learner.model, "qqp", learner.data["qqp"], MAX_LENGTH).probabilities
+        assert probabilities is not None
+        tick(probabilities[:, 1].std)
+
+
+def _train(learner: Learner, tick: Tick) -> None:
     learner.begin(1)
 
     def loss() -> float:
@@ -32,6 +36,6 @@ def harness(workload: Workload, tick: Tick) -> None:
         logged = learner.meter.drain()
         return sum(weights.get(name.rpartition("/")[0], 0) * value for name, value in logged.items())
 
-    for index, step in enumerate(schedules.steps(trial.epochs[0], trial.seed)):
+    for index, step in enumerate(schedules.steps(learner.epoch, learner.trial.seed)):
         learner.step(index, step)
         tick(loss)

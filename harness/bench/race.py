@@ -17,9 +17,8 @@ import psutil
 import torch
 
 from harness.bench import ours, peers
-from harness.bench.workload import SHAPES, Workload
+from harness.bench.workload import Workload
 from harness.errors import HarnessError
-from harness.model.source import bert_config
 
 CONTENDERS = {"harness": ours.harness, "plain": peers.plain, "library": peers.library}
 PRELOADED = ["harness.bench.race", "transformers.trainer", "transformers.models.bert.modeling_bert"]
@@ -32,14 +31,6 @@ class Laps:
     seconds: list[float] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
     peak_bytes: int = 0
-
-
-def write_weights(encoder: str, folder: Path) -> None:
-    import transformers
-
-    transformers.logging.disable_progress_bar()
-    torch.manual_seed(0)
-    transformers.BertModel(transformers.BertConfig(**bert_config(*SHAPES[encoder]))).save_pretrained(folder)
 
 
 def _peak_bytes(device: str) -> int:
@@ -126,15 +117,3 @@ def loss_gap(workload: Workload) -> float:
         losses = {name: item.losses for name, item in laps.items()}
         raise HarnessError(f"The contenders compute different losses in '{workload.case}': {losses}")
     return gap
-
-
-def matrix_peak(device: str, bf16: bool) -> float:
-    """The machine's best rate on a large matrix product, in operations per second."""
-    size = 8192 if device == "cuda" else 2048
-    matrix = torch.randn(size, size, device=device, dtype=torch.bfloat16 if bf16 else torch.float32)
-    times = []
-    for _ in range(6):
-        began = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        times.append(time.perf_counter() - began)
-    return 2 * size**3 / min(times)

@@ -1,54 +1,22 @@
-"""A task made from the user's own files: its kind, its classes and its splits."""
+"""A task made from the user's own files."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.data.classes import Classes, class_notes, training_classes
 from harness.data.columns import Wanted
 from harness.data.examples import Examples
 from harness.data.hub import local_path
-from harness.data.labels import class_key, infer_kind, require_numbers, to_number
+from harness.data.labels import infer_kind, require_numbers
 from harness.data.reading import Reading, read_file
 from harness.data.sampling import split_off_dev
 from harness.data.source import TaskData
 from harness.data.wording import count, listing, quote, setting
-from harness.errors import InputError, suggest
+from harness.errors import InputError
 from harness.metrics import Kind
 from harness.spec.task import Task
-
-
-@dataclass
-class Classes:
-    """The classes met so far, in order: key -> name, and key -> the label as the file writes it."""
-
-    names: dict[str, str] = field(default_factory=dict)
-    values: dict[str, str] = field(default_factory=dict)
-
-    def add(self, reading: Reading) -> list[str]:
-        """Give each label of a file a class, and return the keys of the new ones."""
-        labels, new = reading.labels, []
-        rows = np.bincount(labels.codes)
-
-        def order(code: int) -> tuple[bool, float, str, int]:
-            """Numbers by value, then words; of a class's spellings, the commonest first."""
-            number = labels.numbers[code]
-            return number is None, number or 0.0, labels.key(code), -rows[code]
-
-        for code in sorted(labels.used, key=order):
-            key, spelling = labels.key(code), labels.spellings[code]
-            self.values.setdefault(key, spelling)
-            if key not in self.names:
-                self.names[key] = reading.class_names.get(
-                    key, spelling if labels.numbers[code] is None else key
-                )
-                new.append(key)
-        return new
-
-    def indices(self, reading: Reading) -> NDArray[np.float64]:
-        order = {key: index for index, key in enumerate(self.names)}
-        return reading.labels.per_row(lambda code: order[reading.labels.key(code)])
 
 
 def kind_of(reading: Reading) -> Kind:
@@ -62,23 +30,6 @@ def values_of(reading: Reading) -> NDArray[np.float64]:
     return reading.labels.per_row(reading.labels.numbers.__getitem__)
 
 
-def class_notes(reading: Reading) -> list[str]:
-    """Point out labels that are nearly the same, merged or not, and a -1 that may mean no label."""
-    labels, notes = reading.labels, []
-    groups: dict[str, list[int]] = {}
-    for code in labels.used:
-        if labels.numbers[code] is None:
-            groups.setdefault(labels.key(code).rstrip(".,;:!"), []).append(code)
-    for codes in groups.values():
-        if len(codes) > 1:
-            verdict = "one class" if len(set(map(labels.key, codes))) == 1 else "different classes"
-            spellings = listing(quote(labels.spellings[code]) for code in codes)
-            notes.append(f"{reading.path.name}: the labels {spellings} are read as {verdict}.")
-    if -1 in labels.numbers and 2 in labels.numbers and -2 not in labels.numbers:
-        notes.append(f"{reading.path.name}: -1 is read as a class. If it means no label, empty those cells.")
-    return notes
-
-
 def load_own(task: Task) -> TaskData:
     readings = _read_files(task)
     train = readings["train"]
@@ -86,7 +37,7 @@ def load_own(task: Task) -> TaskData:
     if kind == "regression" and task.classes:
         raise InputError(f"{train.path}: a regression task has no 'classes'. Remove them or 'kind'.")
     notes = _inference_notes(task, train, kind)
-    classes = _training_classes(train, task.classes) if kind == "classification" else None
+    classes = training_classes(train, task.classes) if kind == "classification" else None
     splits: dict[str, Examples] = {}
     for split, reading in readings.items():
         if split == "test" and _hidden(reading, train):
@@ -158,23 +109,6 @@ def _hidden(test: Reading, train: Reading) -> bool:
         and -1 in test.labels.numbers
         and -1 not in train.labels.numbers
     )
-
-
-def _training_classes(train: Reading, named: Mapping[str, str] | None) -> Classes:
-    if not named:
-        classes = Classes()
-        classes.add(train)
-        return classes
-    classes = Classes({class_key(label, to_number(label)): name for label, name in named.items()})
-    listed = list(classes.names)
-    if unlisted := classes.add(train):
-        label = classes.values[unlisted[0]]
-        row = train.labels.first_row(train.labels.spellings.index(label))
-        raise InputError(
-            f"{train.locate(row)}: the label {quote(label)} is not among the task's 'classes'. "
-            f"Add it there or correct the row. {suggest(label, listed)}"
-        )
-    return classes
 
 
 def _inference_notes(task: Task, train: Reading, kind: Kind) -> list[str]:

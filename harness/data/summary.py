@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from harness.data.classes import Classes, class_notes
 from harness.data.columns import Wanted
 from harness.data.hub import local_path
-from harness.data.own_files import Classes, class_notes, kind_of, values_of
+from harness.data.own_files import kind_of, values_of
 from harness.data.reading import read_file
 from harness.data.wording import listing, quote
 from harness.metrics import Kind

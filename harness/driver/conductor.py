@@ -60,6 +60,10 @@ def run_studies(studies: list[Study], options: Options, console: Console) -> lis
         if tracker.backlog > LONG_BACKLOG:
             console.print(f"Still logging to MLflow: {tracker.backlog:,} updates to go.")
         tracker.close()
+    if len(runs) > 1:
+        console.print(
+            f"\nAll {len(runs)} reports: {options.out / 'index.html'}", style="bold", soft_wrap=True
+        )
     return [run.entries.record() for run in runs]
 
 
@@ -85,7 +89,7 @@ def _drive(
             for run in unfinished:
                 run.advance(changed, tracker)
             runner.launch()
-            display.update(changed, sum(run.trials_to_come for run in unfinished))
+            display.update(changed, sum(run.cost_to_come for run in unfinished))
             if finished := next((run for run in unfinished if run.done), None):
                 finished.report(tracker, runner.options.out, runner.options.figures)
 

@@ -107,8 +107,7 @@ def _show_study(plan: Plan, forecast: Forecast, console: Console) -> None:
             )
     if search := plan.study.file.search:
         trials = search.trials * search.seeds + min(search.confirm, search.trials) * len(plan.study.seeds)
-        costs = [sum(epoch_costs(trial).values()) for trial in plan.extremes if isinstance(trial, Trial)]
-        forecast.searching += trials * sum(costs) / max(len(costs), 1)
+        forecast.searching += 0 if plan.study.file.trainer else trials * plan.point_cost
         console.print(
             f"{plan.study.name}: a search of {search.trials} points over {', '.join(search.space)}, and its top "
             f"{search.confirm} again on fresh seeds: at most {trials} trials in all."

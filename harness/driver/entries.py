@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from harness.driver.plan import Plan, PlannedArm
 from harness.driver.runner import Runner, Work
 from harness.records import ArmInfo, Result, State, StudyRecord, TrialRecord
-from harness.store.client import trial_tag
+from harness.store.names import trial_tag
 from harness.store.runs import StudyRuns, TrialUpdate
 from harness.store.tracker import Tracker
 from harness.training.trial import AnyTrial, Trial

@@ -2,9 +2,11 @@
 
 import shlex
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from statistics import fmean
 from typing import Any
 
+from harness.driver.estimates import epoch_costs
 from harness.driver.objective import resolve_objective
 from harness.driver.options import STORE, Options
 from harness.driver.preparation import Preparer
@@ -45,6 +47,11 @@ class Plan:
         """One trial of each kind that the study will run."""
         self.search = self._search()
         self._check_arms()
+
+    @cached_property
+    def point_cost(self) -> float:
+        """The estimate for one trial of the search."""
+        return fmean(sum(epoch_costs(trial).values()) for trial in self.extremes)
 
     def trial(self, arm: Arm, seed: int) -> AnyTrial:
         file = self.study.file

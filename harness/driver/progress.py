@@ -54,16 +54,15 @@ class Display:
         with self.bars:
             yield
 
-    def update(self, changed: list[Work], trials_to_come: int) -> None:
-        """`trials_to_come` are those that searches have yet to draw."""
+    def update(self, changed: list[Work], cost_to_come: float) -> None:
+        """`cost_to_come` is that of the trials that searches have yet to draw."""
         running = list(self.runner.running.values())
         if changed:
             self._recount(changed)
         partial = sum(self._show(work) for work in running)
         for work in self._rows.keys() - set(running):
             self.bars.remove_task(self._rows.pop(work))
-        typical = (self._done + sum(self._left.values())) / max(len(self._costs), 1)
-        done, left = self._done + partial, sum(self._left.values()) - partial + trials_to_come * typical
+        done, left = self._done + partial, sum(self._left.values()) - partial + cost_to_come
         elapsed = time.monotonic() - self._began
         note = f"about {duration(elapsed * left / done)} left" if done > 0 and left > 0 else ""
         self.bars.update(self._whole, completed=done / max(done + left, 1e-9), note=note)

@@ -45,11 +45,13 @@ class StudyRun:
         return any(entry.state == "failed" for entry in self.entries.all)
 
     @property
-    def trials_to_come(self) -> int:
+    def cost_to_come(self) -> float:
+        """Of the trials that its search has yet to draw."""
         if self.search is None or self.search.confirming:
             return 0
         settings = self.search.settings
-        return self.search.undrawn * settings.seeds + settings.confirm * len(self.plan.study.seeds)
+        trials = self.search.undrawn * settings.seeds + settings.confirm * len(self.plan.study.seeds)
+        return trials * self.plan.point_cost
 
     def advance(self, changed: list[Work], tracker: Tracker) -> None:
         self.entries.mark_changed(changed)

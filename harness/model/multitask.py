@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from harness.model.adapter import Adapter, load_adapter
 from harness.model.dropout import Masks
 from harness.model.heads import Head
-from harness.model.minbert import MinBert, load_minbert
+from harness.model.minbert import MinBert
+from harness.model.minbert_weights import load_minbert
 from harness.model.packing import Pack
 from harness.model.shapes import HeadShape
 from harness.model.source import EncoderSource

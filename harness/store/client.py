@@ -23,10 +23,6 @@ QUIET = {
 }
 """Settings that MLflow reads when it is imported. The user's own win."""
 
-KIND, TRIAL, STATE, REASON = "harness.kind", "harness.trial", "harness.state", "harness.reason"
-STORE, UPDATED, RESULT = "harness.store", "harness.updated", "harness.result"
-MANIFEST, RESULT_FILE, PREDICTIONS = "manifest.json", "result.json", "predictions.parquet"
-PARENT = "mlflow.parentRunId"
 PORTABLE = "mlflow-artifacts:/"
 PAGE = 1000
 
@@ -38,11 +34,6 @@ def server_uri() -> str | None:
 def shown(uri: str) -> str:
     """A URI without its password."""
     return re.sub(r"(://[^/:@]*):[^/]*@", r"\1:***@", uri)
-
-
-def trial_tag(study: str, arm: str, seed: int, key: str) -> str:
-    """What makes a trial's run unique."""
-    return digest(study, arm, seed, key)
 
 
 def import_mlflow() -> Any:

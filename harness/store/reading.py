@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from harness.errors import InputError, ResourceError
 from harness.records import Manifest, Result, State, StudyRecord, TrialRecord
-from harness.store.client import (
+from harness.store.client import Connection, import_mlflow, server_uri, shown
+from harness.store.folder import store_id
+from harness.store.names import (
     KIND,
     MANIFEST,
     PREDICTIONS,
@@ -19,13 +21,8 @@ from harness.store.client import (
     STATE,
     TRIAL,
     UPDATED,
-    Connection,
-    import_mlflow,
-    server_uri,
-    shown,
     trial_tag,
 )
-from harness.store.folder import store_id
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,7 +12,8 @@ from typing import Any
 
 from harness.files import digest
 from harness.records import EpochResult, Manifest, Result
-from harness.store.client import (
+from harness.store.client import Connection, import_mlflow
+from harness.store.names import (
     KIND,
     MANIFEST,
     PARENT,
@@ -24,8 +25,6 @@ from harness.store.client import (
     STORE,
     TRIAL,
     UPDATED,
-    Connection,
-    import_mlflow,
     trial_tag,
 )
 from harness.store.series import Logged, curve_metrics, final_metrics

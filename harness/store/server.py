@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from harness.errors import InputError, ResourceError
 from harness.store.client import QUIET, database_url, server_uri
 
@@ -58,8 +60,6 @@ def _listening(port: int) -> bool:
 
 
 def _stop(server: "subprocess.Popen[bytes]") -> None:
-    import psutil
-
     with suppress(psutil.NoSuchProcess):
         for child in psutil.Process(server.pid).children(recursive=True):
             child.terminate()

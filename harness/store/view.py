@@ -5,7 +5,7 @@ Left alone, MLflow opens an experiment on an empty GenAI page, with child runs c
 
 import json
 
-from harness.store.client import PARENT
+from harness.store.names import PARENT
 
 SCORE = "metrics.`final/dev/overall/score`"
 COLUMNS = (SCORE, "metrics.`final/epoch`", "metrics.`time/full_seconds`", "metrics.`time/paid_seconds`")

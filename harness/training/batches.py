@@ -1,8 +1,8 @@
 """Turn a step's draws into tensors. Everything random in them is drawn here, outside any CUDA graph."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -89,24 +89,3 @@ def _bucket(sequences: list[Sequences]) -> tuple[int, int]:
     length = max(int(part.lengths.max()) for part in sequences)
     half_octaves = math.ceil(2 * math.log2(max(tokens, 256)))
     return 64 * math.ceil(2 ** (half_octaves / 2) / 64), 2 ** math.ceil(math.log2(max(length, 64)))
-
-
-def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
-    """Apply a function to each tensor in nested tuples."""
-    if isinstance(value, Tensor):
-        return function(value)
-    if not isinstance(value, tuple):
-        return value
-    items = [map_tensors(function, item) for item in value]
-    return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-
-
-def pinned(tensor: Tensor) -> Tensor:
-    """A copy from pinned memory does not make the host wait for the GPU."""
-    return tensor if tensor.is_cuda else tensor.pin_memory()
-
-
-def to_device(value: Any, device: torch.device) -> Any:
-    if device.type == "cpu":
-        return value
-    return map_tensors(lambda tensor: pinned(tensor).to(device, non_blocking=True), value)

@@ -14,7 +14,7 @@ from harness.model.dropout import Masks
 from harness.model.heads import class_logits
 from harness.model.multitask import MultiTaskModel
 from harness.model.packing import pack
-from harness.training.batches import to_device
+from harness.training.transfer import to_device
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 32768}
 CHUNK_ROWS = 100_000

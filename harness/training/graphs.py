@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from harness.model.dropout import Masks
-from harness.training.batches import Update, map_tensors, pinned, to_device
+from harness.training.batches import Update
 from harness.training.step import Stepper
+from harness.training.transfer import map_tensors, pinned, to_device
 
 MAX_GRAPHS = 64
 TOLERANCE = {False: 1e-3, True: 5e-2}

@@ -63,12 +63,3 @@ def describe_hardware(device: str, threads: int) -> str:
     import torch
 
     return torch.cuda.get_device_name()
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse a step's buffers, where it would hand them to the kernel and fault them in again."""
-    trim_threshold, mmap_threshold = -1, -3
-    with suppress(OSError, AttributeError):
-        mallopt = ctypes.CDLL("libc.so.6").mallopt
-        mallopt(mmap_threshold, 32 * 2**20)
-        mallopt(trim_threshold, 2**30)

@@ -12,12 +12,13 @@ from harness.model.dropout import Masks
 from harness.model.multitask import MultiTaskModel
 from harness.streams import stream, stream_seed
 from harness.training import optimizers, smart
-from harness.training.batches import make_update, to_device
+from harness.training.batches import make_update
 from harness.training.graphs import GraphedStepper
 from harness.training.meter import Meter
 from harness.training.schedules import Step
 from harness.training.stages import has_teacher
 from harness.training.step import Stepper
+from harness.training.transfer import to_device
 from harness.training.trial import Epoch, Trial
 
 WORDS = "optimizer/words.live/"

@@ -9,7 +9,6 @@ import traceback
 
 from harness.errors import HarnessError
 from harness.files import NO_ROOM
-from harness.training.hardware import keep_freed_memory
 from harness.training.job import Channel, Job, Outcome, Stopped
 from harness.training.trial import OwnTrial
 
@@ -22,18 +21,11 @@ def run_job(job: Job) -> Outcome:
 
             run_own(job, job.trial)
         else:
-            import torch
-
+            from harness.training.cpu import tuned_cpu
             from harness.training.loop import TrialRun
 
-            torch.set_num_threads(job.threads)
-            # Adam's moments for idle rows decay into subnormal numbers, on which a CPU is many times slower.
-            torch.set_flush_denormal(True)
-            keep_freed_memory()
-            try:
+            with tuned_cpu(job.threads):
                 TrialRun(job, job.trial).run()
-            finally:
-                torch.set_flush_denormal(False)
     except Stopped:
         return Outcome(state="stopped")
     except HarnessError as error:

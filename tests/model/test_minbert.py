@@ -8,7 +8,7 @@ from harness.data.source import DataSource
 from harness.data.tasks import load_task
 from harness.data.tokens import load_tokenizer, tokenise
 from harness.model.dropout import Masks
-from harness.model.minbert import from_hugging_face
+from harness.model.minbert_weights import from_hugging_face
 from harness.model.multitask import MultiTaskModel
 from harness.model.packing import pack
 from harness.model.source import resolve_encoder, tokenizer_path

@@ -8,8 +8,9 @@ import torch
 
 from harness.model.dropout import Masks
 from harness.spec.recipe import Optimizer
-from harness.training.batches import make_update, map_tensors
+from harness.training.batches import make_update
 from harness.training.optimizers import learning_rate
+from harness.training.transfer import map_tensors
 from harness.training.trial import Horizon
 from tests.support import make_learner
 

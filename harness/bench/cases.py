@@ -1,17 +1,20 @@
-"""Run the races, and put their results in a table."""
+"""Race each encoder and case, and set the times against the machine's peak."""
 
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
 import torch
+import transformers
 
-from harness.bench.race import loss_gap, matrix_peak, race, write_weights
+from harness.bench.race import loss_gap, race
 from harness.bench.workload import LENGTHS, MAX_LENGTH, SHAPES, Workload
+from harness.model.source import bert_config
 from harness.training import schedules
-from harness.training.hardware import Hardware, describe_hardware
+from harness.training.hardware import Hardware
 
 TIMED_STEPS = {"base": 4, "minilm": 10, "tiny": 60, "micro": 2}
 WARM_UP = {"cpu": 1, "cuda": 100}
@@ -32,30 +35,17 @@ class Row:
     loss_gap: float
 
 
-def heading(hardware: Hardware, bf16: bool, peak: float) -> str:
-    place = describe_hardware(hardware.device, hardware.cores)
-    return (
-        f"{place}, torch {torch.__version__}, {'bf16' if bf16 else 'fp32'}; matrix peak {peak / 1e9:,.0f} GFLOP/s\n\n"
-        "| Encoder | Case | Ours, ms | vs plain | vs library | Share of peak | Peak GB: ours / plain / library |\n"
-        "|:--|:--|--:|--:|--:|--:|--:|"
-    )
-
-
-def line(row: Row) -> str:
-    ours = row.seconds["harness"]
-    ratios = [
-        f"{row.seconds[name] / ours:.2f}x" if name in row.seconds else "–" for name in ("plain", "library")
-    ]
-    memory = " / ".join(
-        f"{row.peak_gb[name]:.2f}" if name in row.peak_gb else "–" for name in ("harness", "plain", "library")
-    )
-    cells = [row.encoder, row.case, f"{1000 * ours:,.1f}", *ratios, f"{row.floor_seconds / ours:.0%}", memory]
-    return f"| {' | '.join(cells)} |"
-
-
-def measure_peak(hardware: Hardware, bf16: bool) -> float:
+def matrix_peak(hardware: Hardware, bf16: bool) -> float:
+    """The machine's best rate on a large matrix product, in operations per second."""
     torch.set_num_threads(hardware.cores)
-    return matrix_peak(hardware.device, bf16)
+    size = 8192 if hardware.gpus else 2048
+    matrix = torch.randn(size, size, device=hardware.device, dtype=torch.bfloat16 if bf16 else torch.float32)
+    times = []
+    for _ in range(6):
+        began = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        times.append(time.perf_counter() - began)
+    return 2 * size**3 / min(times)
 
 
 def run(
@@ -63,7 +53,7 @@ def run(
 ) -> Iterator[Row]:
     for encoder in encoders:
         with tempfile.TemporaryDirectory() as folder:
-            write_weights(encoder, Path(folder))
+            _write_weights(encoder, Path(folder))
             for case in cases:
                 timed = steps or (GPU_STEPS if hardware.gpus else TIMED_STEPS[encoder])
                 skipped = WARM_UP[hardware.device]
@@ -89,6 +79,12 @@ def run(
                     _operations(workload, skipped) / peak,
                     gap,
                 )
+
+
+def _write_weights(encoder: str, folder: Path) -> None:
+    transformers.logging.disable_progress_bar()
+    torch.manual_seed(0)
+    transformers.BertModel(transformers.BertConfig(**bert_config(*SHAPES[encoder]))).save_pretrained(folder)
 
 
 def _operations(workload: Workload, skipped: int) -> float:
