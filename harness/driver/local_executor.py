@@ -5,6 +5,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,11 @@ from harness.driver.executors import share_machine
 from harness.driver.options import Options
 from harness.training.hardware import probe_hardware
 from harness.training.job import Job, Outcome
+from harness.training.trial import Trial
+
+WORKER_SECONDS = 180
+"""A CPU worker older than this is replaced after its trial. Tensors of ever-changing sizes fragment the heap:
+after 50 minutes with a small encoder, a worker was a quarter slower than a new one, and twice its size."""
 
 
 class LocalExecutor:
@@ -21,7 +27,8 @@ class LocalExecutor:
         self.hardware = probe_hardware()
         self.slots = self.threads = 1
         self._workers: dict[int, subprocess.Popen[str]] = {}
-        self._jobs: dict[int, str] = {}
+        self._born: dict[int, float] = {}
+        self._jobs: dict[int, Job] = {}
         self._answers: queue.Queue[tuple[int, subprocess.Popen[str], str]] = queue.Queue()
 
     def size(self, demand: Demand) -> None:
@@ -32,8 +39,8 @@ class LocalExecutor:
         if slot in self._workers and self._workers[slot].poll() is not None:
             self._end(slot)
         if slot not in self._workers:
-            self._workers[slot] = self._start(slot)
-        self._jobs[slot] = job.id
+            self._workers[slot], self._born[slot] = self._start(slot), time.monotonic()
+        self._jobs[slot] = job
         # If the worker has just died, its listener reports that.
         with suppress(BrokenPipeError):
             print(job.model_dump_json(), file=self._workers[slot].stdin, flush=True)
@@ -72,18 +79,24 @@ class LocalExecutor:
             while True:
                 slot, worker, line = self._answers.get(timeout=0 if ended else seconds)
                 if self._workers.get(slot) is worker and line.endswith("\n"):
-                    outcome = Outcome.model_validate_json(line)
-                    ended.append((self._jobs.pop(slot), outcome))
-                    # A failure can leave memory held, or a CUDA context unusable.
-                    if outcome.state == "out_of_memory" or (outcome.details and self.hardware.gpus):
+                    job, outcome = self._jobs.pop(slot), Outcome.model_validate_json(line)
+                    ended.append((job.id, outcome))
+                    if self._is_spent(slot, job, outcome):
                         self._end(slot)
         for slot in dead.keys() & self._jobs.keys():
             how = (
                 f"was killed by signal {-dead[slot]}" if dead[slot] < 0 else f"exited with code {dead[slot]}"
             )
-            ended.append((self._jobs.pop(slot), Outcome(state="crashed", reason=f"its worker {how}")))
+            ended.append((self._jobs.pop(slot).id, Outcome(state="crashed", reason=f"its worker {how}")))
             self._end(slot)
         return ended
+
+    def _is_spent(self, slot: int, job: Job, outcome: Outcome) -> bool:
+        # A failure can leave memory held, or a CUDA context unusable.
+        if outcome.state == "out_of_memory" or (outcome.details and self.hardware.gpus):
+            return True
+        on_cpu = isinstance(job.trial, Trial) and not self.hardware.gpus
+        return on_cpu and time.monotonic() - self._born[slot] > WORKER_SECONDS
 
     def _end(self, slot: int) -> None:
         worker = self._workers.pop(slot)
