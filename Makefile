@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: study test checks docs gpu
+.PHONY: study test checks docs results gpu
 
 study: .venv/installed
 	$(BIN)/python -m harness.study ablations/encoding.yaml
@@ -18,6 +18,12 @@ checks: .venv/installed-dev
 
 docs: .venv/installed
 	$(BIN)/python -m harness.spec.schema
+
+results: .venv/installed
+	$(BIN)/python -m harness.study ablations search --profile quick --seeds 3
+	$(BIN)/python -m harness.study benchmarks/results/controls.yaml --profile quick
+	$(BIN)/python -m harness.study benchmarks/results/bert-base.yaml
+	$(BIN)/python -m benchmarks.results
 
 gpu: .venv/installed-dev
 	$(BIN)/python -m pytest tests/training/test_gpu.py

@@ -6,9 +6,10 @@ from harness.training.schedules import count_examples, count_steps
 from harness.training.trial import AnyTrial, Trial
 
 FLOPS = {"cpu": 40e9, "cuda": 150e12}
-"""What training sustains. The first is measured, on one core; the second is a guess at a recent GPU."""
+"""About what training sustains on one core, and a guess at a recent GPU. A busy machine can take twice as long."""
 PASS_SECONDS_PER_LAYER = {"cpu": 1.5e-3, "cuda": 0.4e-3}
 OPTIMIZER_SECONDS_PER_WEIGHT = {"cpu": 0.8e-9, "cuda": 0.015e-9}
+USUAL_TRAIN_SAMPLE = 500
 MAX_THREADS = 64
 WEIGHTS_PER_THREAD = 1_000_000
 """Below this, threads spend longer meeting than multiplying."""
@@ -33,7 +34,7 @@ def epoch_seconds(trial: Trial, number: int) -> float:
     updates = 0 if method.frozen else count_steps(epoch) * trial.encoder.parameters
     measured = sum(
         trial.tasks[task].tokens_per_example
-        * min(trial.tasks[task].info.rows[split], 500 if split == "train" else 1e9)
+        * min(trial.tasks[task].info.rows[split], USUAL_TRAIN_SAMPLE if split == "train" else 1e9)
         for split, task in trial.evaluations(number)
     )
     return training + updates * OPTIMIZER_SECONDS_PER_WEIGHT[trial.device] + forward * measured

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 
+import numpy as np
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -266,7 +267,7 @@ def test_parquet_metadata_names_the_classes_and_hides_minus_one(save):
 def test_a_file_to_predict_keeps_every_row(save, content, texts):
     examples = read_unlabelled(save(content), pairs=False)
     assert examples.table["text_a"].to_pylist() == texts
-    assert not examples.labelled
+    assert np.isnan(examples.labels).all()
 
 
 def test_a_file_to_predict_must_match_the_task(save):

@@ -4,9 +4,9 @@ from collections import Counter
 import pytest
 
 from harness.files import PACKAGED
-from harness.spec.loading import find_studies, load_study
+from harness.spec.loading import find_studies, load_study_file
 from harness.spec.profiles import Scaler, load_profile
-from tests.support import plan_study
+from tests.support import ROOT, plan_study
 
 ABLATIONS = find_studies(["ablations"])
 each_study = pytest.mark.parametrize("path", ABLATIONS, ids=lambda path: path.stem)
@@ -17,7 +17,7 @@ def test_every_published_row_maps_to_exactly_one_arm():
         rows = [(row["paper"], int(row["table"]), row["row"]) for row in csv.DictReader(file)]
     arms = Counter(
         (study.file.paper.name, study.file.paper.table, arm.keys.published)
-        for study in map(load_study, ABLATIONS)
+        for study in map(load_study_file, ABLATIONS)
         for arm in study.arms.values()
         if arm.keys.published
     )
@@ -28,7 +28,7 @@ def test_every_published_row_maps_to_exactly_one_arm():
 @each_study
 @pytest.mark.parametrize("profile", ["smoke", "demo", "quick", "full"])
 def test_arms_that_differ_as_written_differ_under_every_profile(path, profile):
-    recipes = [arm.recipe for arm in load_study(path).arms.values() if arm.recipe]
+    recipes = [arm.recipe for arm in load_study_file(path).arms.values() if arm.recipe]
     scaler = Scaler(load_profile(profile), recipes)
     assert len({scaler.scale(recipe).model_dump_json() for recipe in recipes}) == len(recipes)
 
@@ -38,7 +38,7 @@ def test_arms_that_differ_as_written_differ_under_every_profile(path, profile):
 def test_and_so_do_the_epochs_that_they_resolve_to(path, profile, request, tmp_path_factory):
     data = request.getfixturevalue("real_data") if profile == "quick" else None
     plan = plan_study(
-        tmp_path_factory.getbasetemp() / "plans", load_study(path, {"seeds": 1}), profile, data=data
+        tmp_path_factory.getbasetemp() / "plans", load_study_file(path, {"seeds": 1}), profile, data=data
     )
     states = [arm.trials[0].states[-1] for arm in plan.arms if arm.trials]
     assert len(set(states)) == len(states)
@@ -50,8 +50,15 @@ def test_and_so_do_the_epochs_that_they_resolve_to(path, profile, request, tmp_p
 def test_runs_under_smoke(path, lab):
     lab.run(path, "--profile", "smoke", "--seeds", 1, "--set", "max_length=16")
     totals = lab.results(path.stem).query("split == 'dev' and task == 'overall'")
-    assert totals.arm.tolist() == list(load_study(path).arms)
+    assert totals.arm.tolist() == list(load_study_file(path).arms)
     assert totals.value.between(0, 1).all()
+
+
+def test_the_results_pages_own_studies_run_under_smoke(lab):
+    lab.run(ROOT / "benchmarks/results", "--profile", "smoke", "--seeds", 1, "--set", "max_length=16")
+    for name in ("controls", "bert-base"):
+        keys = [arm.trials[0] for arm in lab.stored(name).manifest.arms]
+        assert len(set(keys)) == len(keys) > 1
 
 
 def test_the_search_and_the_best_recipe_run_under_smoke(lab):
