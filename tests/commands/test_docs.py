@@ -35,8 +35,27 @@ def test_an_example_study_runs(name, lab):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w\- ]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_the_architecture_page_names_files_that_exist():
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert (
+        named
+        and [name for name in named if not any((ROOT / top / name).exists() for top in ("", "harness"))] == []
+    )
+
+
+def test_the_python_example_runs(lab):
+    (code,) = re.findall(r"```python\n(import .*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
+    names = {}
+    exec(code, names)
+    assert names["study"].table.arm.tolist() == ["cross", "combo", "bi"]
 
 
 def test_the_slurm_script_lets_the_driver_save_and_then_requeues(tmp_path):
