@@ -1,4 +1,4 @@
-"""The figures that the page's prose quotes, so that none is typed by hand."""
+"""The figures that the page's prose takes from the stored runs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
