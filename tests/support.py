@@ -15,7 +15,7 @@ from harness.driver.options import Options
 from harness.driver.plan import Plan
 from harness.driver.preparation import Preparer
 from harness.driver.scale import choose_scale
-from harness.spec.loading import build_study
+from harness.spec.loading import build_study, load_study_file
 from harness.spec.overrides import override
 from harness.training import schedules
 from harness.training.hardware import Hardware
@@ -134,3 +134,11 @@ def wait_until(condition, seconds=240):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
     return value
+
+
+def content_keys(store, path, profile):
+    """For each arm at seed 0, and each extreme of a search: the result key, and then every epoch's key."""
+    plan = plan_study(store, load_study_file(Path(path), {"seeds": 1}), profile)
+    trials = {arm.info.name: arm.trials[0] for arm in plan.arms if arm.trials}
+    trials |= {f"search {number}": trial for number, trial in enumerate(plan.extremes)}
+    return {name: [trial.key, *getattr(trial, "states", ())[1:]] for name, trial in trials.items()}
