@@ -14,7 +14,7 @@ def load_study(
 ) -> "StudyFrames":
     """The latest run of a study, as DataFrames. `name` is the study file's stem or path."""
     from analysis.frames import StudyFrames
-    from analysis.lookup import find_one
+    from analysis.sources.store import find_one
 
     return StudyFrames(find_one(str(name), Path(store), profile).load())
 

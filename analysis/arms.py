@@ -1,12 +1,21 @@
-"""An arm as the analysis sees it: its metrics and its answers, seed by seed."""
+"""Read each arm's results from a study's record, seed by seed.
 
-from dataclasses import dataclass
+Dev and test metrics are recomputed from the stored predictions, so a table always agrees with them.
+"""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
 import pandas as pd
 
-from analysis.measures import Measure, parse_key
-from harness.metrics import Array
-from harness.records import ArmInfo, Metrics, Result, TaskInfo
+from analysis.ensembles import combine
+from analysis.measures import TOTAL, Measure, parse_key
+from harness.errors import InputError, suggest
+from harness.metrics import Array, measure
+from harness.records import ArmInfo, Metrics, Result, StudyRecord, TaskInfo, TrialRecord, overall
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +28,14 @@ class ExampleSet:
 
 @dataclass(frozen=True)
 class Answers:
+    """A model's predictions, in the order of the examples."""
+
     examples: ExampleSet
     predictions: Array
 
 
 @dataclass(frozen=True)
-class Run:
+class SeedResult:
     """One arm on one seed."""
 
     metrics: Metrics
@@ -35,10 +46,12 @@ class Run:
 
 
 @dataclass(frozen=True, eq=False)
-class Arm:
+class ArmResults:
+    """What one arm scored and predicted on each of its seeds."""
+
     info: ArmInfo
     tasks: dict[str, TaskInfo]
-    runs: dict[int, Run]
+    runs: dict[int, SeedResult]
     """The complete ones, by seed."""
     planned: int
     problem: str = ""
@@ -53,11 +66,12 @@ class Arm:
         return [run.result for run in self.runs.values() if run.result]
 
     def values(self, measure: Measure, split: str) -> dict[int, float]:
-        """By seed, where it was measured."""
+        """The measure's value by seed, for the seeds that have one."""
         found = {seed: measure.value(run.metrics, split) for seed, run in self.runs.items()}
         return {seed: value for seed, value in found.items() if value is not None}
 
     def undefined(self, measure: Measure, split: str) -> list[int]:
+        """The seeds on which it was measured but has no value, as a correlation with a constant has none."""
         return [seed for seed, run in self.runs.items() if run.metrics.get(measure.key(split), 0) is None]
 
     def answers(self, split: str, task: str) -> dict[int, Answers]:
@@ -65,8 +79,112 @@ class Arm:
 
     @property
     def measures(self) -> list[Measure]:
-        """Each task's own metric and, from a trainer that gives no predictions, all else that it reported."""
+        """Each task's scored metric. For a task with no predictions, its other dev metrics too."""
         own = [Measure(name, task.metric) for name, task in self.tasks.items()]
         keys = [parse_key(key, self.tasks) for run in self.runs.values() for key in run.metrics]
         free = {name for name, task in self.tasks.items() if task.kind is None}
         return list(dict.fromkeys(own + [m for split, m in keys if split == "dev" and m.task in free]))
+
+
+# Texts and probabilities are most of a predictions file, and no metric needs them.
+NUMBERS = ["split", "task", "id", "label", "prediction"]
+
+
+@dataclass
+class Scorer:
+    """Computes a seed's metrics from its predictions, and recognises example sets that it has seen."""
+
+    seen: list[ExampleSet] = field(default_factory=list)
+
+    def run(
+        self, frame: pd.DataFrame | None, tasks: Mapping[str, TaskInfo], result: Result | None
+    ) -> SeedResult:
+        metrics = dict(result.metrics) if result else {}
+        answers = {}
+        groups = () if frame is None else frame[frame["label"].notna()].groupby(["split", "task"])
+        for (split, task), rows in groups:
+            if task in tasks and (kind := tasks[task].kind):
+                found = answers[split, task] = self._answers(rows.sort_values("id", kind="stable"))
+                scores = measure(kind, found.examples.labels, found.predictions)
+                metrics |= {f"{split}/{task}/{name}": value for name, value in scores.items()}
+        for split in dict.fromkeys(key.partition("/")[0] for key in metrics):
+            if (total := overall(tasks, metrics, split)) is not None:
+                metrics[TOTAL.key(split)] = total
+        return SeedResult(metrics, answers, result)
+
+    def _answers(self, rows: pd.DataFrame) -> Answers:
+        ids, labels = pd.Index(rows["id"]), rows["label"].to_numpy(np.float64)
+        same = (
+            known for known in self.seen if np.array_equal(known.labels, labels) and known.ids.equals(ids)
+        )
+        examples = next(same, None)
+        if examples is None:
+            self.seen.append(examples := ExampleSet(ids, labels))
+        return Answers(examples, rows["prediction"].to_numpy(np.float64))
+
+
+class ArmReader:
+    """Reads each arm once, when it is first asked for."""
+
+    def __init__(self, study: StudyRecord) -> None:
+        self.study = study
+        self.infos = {info.name: info for info in study.manifest.arms}
+        self._scorer = Scorer()
+        self._arms: dict[str, ArmResults] = {}
+
+    @cached_property
+    def trials(self) -> dict[str, list[TrialRecord]]:
+        """By arm, in order of seed."""
+        by_arm = defaultdict(list)
+        for trial in sorted(self.study.trials, key=lambda trial: trial.seed):
+            by_arm[trial.arm].append(trial)
+        return {name: by_arm[name] for name in self.infos}
+
+    def results(self, name: str) -> dict[int, Result]:
+        return {t.seed: t.result for t in self.trials[name] if t.state == "complete" and t.result}
+
+    def arm(self, name: str) -> ArmResults:
+        if name not in self.infos:
+            raise InputError(f"The study has no arm '{name}'. {suggest(name, self.infos)}")
+        if name not in self._arms:
+            info = self.infos[name]
+            self._arms[name] = self._ensemble(info) if info.members else self._trained(info)
+        return self._arms[name]
+
+    def predictions(self, name: str, seed: int, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        """A complete run's predictions. For an ensemble, `columns` must include `NUMBERS`."""
+        info = self.infos[name]
+        if not info.members:
+            trial = next(trial for trial in self.trials[name] if trial.seed == seed)
+            return trial.predictions(None if columns is None else list(columns))
+        if columns is not None and info.combine == "mean":
+            columns = list(dict.fromkeys([*columns, "probabilities"]))
+        frames = [self.predictions(member, seed, columns) for member in info.members]
+        return combine(frames, self._shared_tasks(info), info.combine)
+
+    def _trained(self, info: ArmInfo) -> ArmResults:
+        results = self.results(info.name)
+        runs = {}
+        for seed, result in results.items():
+            frame = self.predictions(info.name, seed, NUMBERS) if result.has_predictions else None
+            runs[seed] = self._scorer.run(frame, result.tasks, result)
+        tasks = next((result.tasks for result in results.values()), {})
+        return ArmResults(info, tasks, runs, len(self.trials[info.name]))
+
+    def _shared_tasks(self, info: ArmInfo) -> dict[str, TaskInfo]:
+        first, *others = (self.arm(member).tasks for member in info.members)
+        return {name: task for name, task in first.items() if all(name in tasks for tasks in others)}
+
+    def _ensemble(self, info: ArmInfo) -> ArmResults:
+        members = [self.arm(member) for member in info.members]
+        tasks, planned = self._shared_tasks(info), min(member.planned for member in members)
+        seeds = [seed for seed in members[0].runs if all(seed in member.runs for member in members)]
+        if any(not member.runs[seed].answers for member in members for seed in seeds):
+            return ArmResults(
+                info, {}, {}, planned, "A member has no predictions. Return them from its trainer."
+            )
+        try:
+            runs = {s: self._scorer.run(self.predictions(info.name, s, NUMBERS), tasks, None) for s in seeds}
+        except InputError as error:
+            return ArmResults(info, {}, {}, planned, str(error))
+        return ArmResults(info, tasks, runs, planned)

@@ -1,13 +1,15 @@
-"""The files of a report, built in memory."""
+"""Decide which tables a study gets, and build all the files of its report in memory."""
 
 from dataclasses import dataclass
 
-from analysis.findings import RESULT_COLUMNS, Findings
-from analysis.page import render_page
-from analysis.tables.build import build_tables
+from analysis.findings import Findings
+from analysis.frames import points_frame, results_frame
+from analysis.page.study import render_page
+from analysis.tables.arms import arms_table, task_differences_table
 from analysis.tables.latex import to_latex
-from analysis.tables.plain import csv_text, records_csv, to_markdown
-from analysis.tables.search import point_records
+from analysis.tables.plain import to_csv, to_markdown
+from analysis.tables.published import published_table
+from analysis.tables.search import settings_table, top_points_table
 from analysis.tables.table import Table
 from harness.records import StudyRecord
 
@@ -19,6 +21,21 @@ class Contents:
     best_yaml: str
 
 
+def build_tables(findings: Findings) -> list[Table]:
+    """The main table comes first, and carries the study's own notes."""
+    tables: list[Table | None] = []
+    if findings.arms or not findings.search:
+        tables.append(arms_table(findings, "dev"))
+        if findings.measures(findings.arms, "test"):
+            tables.append(arms_table(findings, "test"))
+        tables += [task_differences_table(findings), published_table(findings)]
+    if search := findings.search:
+        tables.append(top_points_table(findings, search))
+        tables.append(settings_table(findings, search) if search.top else None)
+    main, *others = filter(None, tables)
+    return [main.model_copy(update={"notes": [*main.notes, *findings.manifest.notes]}), *others]
+
+
 def build_contents(study: StudyRecord, figures: bool) -> Contents:
     findings, manifest = Findings(study), study.manifest
     tables = build_tables(findings)
@@ -27,12 +44,10 @@ def build_contents(study: StudyRecord, figures: bool) -> Contents:
     for table in tables:
         texts[f"{table.name}.md"] = to_markdown(table)
         texts[f"{table.name}.tex"] = to_latex(table, manifest.name)
-        texts[f"{table.name}.csv"] = records_csv(
-            table.records(), {"complete": not table.incomplete, **source}
-        )
-    texts["results.csv"] = csv_text(RESULT_COLUMNS, findings.results())
+        texts[f"{table.name}.csv"] = to_csv(table.data, complete=not table.incomplete, **source)
+    texts["results.csv"] = to_csv(results_frame(findings))
     if search := findings.search:
-        texts["search.csv"] = records_csv(point_records(search), source)
+        texts["search.csv"] = to_csv(points_frame(search), **source)
         texts |= {"best.yaml": search.best_yaml} if search.best else {}
     pictures = []
     if figures:

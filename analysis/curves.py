@@ -1,60 +1,46 @@
-"""What was measured while arms trained, lined up across seeds."""
+"""Learning curves: select one from a `curves_frame`, and summarise it over the seeds."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from analysis.arms import Arm
-from analysis.measures import Measure, parse_key
-from harness.records import Metrics, Result
+import pandas as pd
 
-Series = dict[int, list[float]]
-"""Epoch or step -> the value on each seed."""
-
-
-def _over_epochs(arm: Arm, value_of: Callable[[Metrics], float | None]) -> Series:
-    series = defaultdict(list)
-    for result in arm.results:
-        for epoch in result.epochs:
-            if (value := value_of(epoch.metrics)) is not None:
-                series[epoch.number].append(value)
-    return dict(sorted(series.items()))
+from analysis.arms import ArmResults
+from analysis.measures import Measure
+from harness.metrics import CORRELATIONS
+from harness.records import Result
 
 
-def by_epoch(arm: Arm, measure: Measure, split: str) -> Series:
-    return _over_epochs(arm, lambda metrics: measure.value(metrics, split))
+def curve(curves: pd.DataFrame, measure: Measure, split: str) -> pd.Series:
+    """One measure's values, indexed by arm, epoch and seed. An undefined correlation counts as 0."""
+    wanted = (
+        (curves["split"] == split) & (curves["task"] == measure.task) & (curves["metric"] == measure.metric)
+    )
+    values = curves[wanted].set_index(["arm", "epoch", "seed"])["value"].sort_index()
+    return values.fillna(0) if measure.metric in CORRELATIONS else values.dropna()
 
 
-def gap_by_epoch(arm: Arm, measure: Measure) -> Series:
-    """Train minus dev."""
-
-    def gap(metrics: Metrics) -> float | None:
-        train, dev = measure.value(metrics, "train"), measure.value(metrics, "dev")
-        return None if train is None or dev is None else train - dev
-
-    return _over_epochs(arm, gap)
+def gap(curves: pd.DataFrame, measure: Measure) -> pd.Series:
+    """The train curve minus the dev curve, where both were measured."""
+    return (curve(curves, measure, "train") - curve(curves, measure, "dev")).dropna()
 
 
-def other_curves(arm: Arm) -> Iterator[tuple[str, Measure]]:
-    """The split and measure of all that a trainer without predictions reported only by epoch."""
-    keys = dict.fromkeys(key for result in arm.results for epoch in result.epochs for key in epoch.metrics)
-    for split, measure in (parse_key(key, arm.tasks) for key in keys):
-        free = measure.task in arm.tasks and arm.tasks[measure.task].kind is None
-        if free and (split != "dev" or measure not in arm.measures):
-            yield split, measure
+def bands(values: pd.Series) -> dict[str, pd.DataFrame]:
+    """For each arm, the mean, min and max over seeds, indexed by epoch or step."""
+    summary = values.groupby(level=[0, 1]).agg(["mean", "min", "max"])
+    return {arm: band.droplevel(0) for arm, band in summary.groupby(level=0)}
 
 
-def by_step(arm: Arm) -> dict[str, Series]:
-    """Losses and diagnostics, by name. A stored point counts its steps from the start of its epoch."""
-    found: dict[str, Series] = defaultdict(lambda: defaultdict(list))
-    for result in arm.results:
-        before = 0
-        for epoch in result.epochs:
-            for point in epoch.curve:
-                for name, value in point.values.items():
-                    found[name][before + point.step].append(value)
-            before += epoch.steps
-    return {name: dict(sorted(series.items())) for name, series in found.items()}
+def other_curves(curves: pd.DataFrame, arms: Iterable[ArmResults]) -> list[tuple[str, Measure]]:
+    """The split and measure of each curve that a trainer with no predictions reported, and no table shows."""
+    found = []
+    for arm in arms:
+        free = [name for name, task in arm.tasks.items() if task.kind is None]
+        rows = curves[(curves["arm"] == arm.name) & curves["task"].isin(free)]
+        for split, task, metric in rows[["split", "task", "metric"]].drop_duplicates().to_numpy():
+            if split != "dev" or Measure(task, metric) not in arm.measures:
+                found.append((split, Measure(task, metric)))
+    return list(dict.fromkeys(found))
 
 
 def stages(result: Result) -> Iterator[tuple[str, int, int]]:

@@ -1,19 +1,17 @@
-"""Everything that is computed about a study, before any of it is formatted."""
+"""Turn a study's record into its arms, their comparisons and its search. `frames.py` tabulates them."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
-from analysis.arms import Arm
+from analysis.arms import ArmReader, ArmResults
 from analysis.comparisons import Comparison, best, compare_all
-from analysis.measures import TOTAL, Measure, headline, parse_key
-from analysis.reader import ArmReader
+from analysis.measures import TOTAL, Measure, headline
 from analysis.search import read_search
 from harness.records import StudyRecord
 
-RESULT_COLUMNS = ("arm", "seed", "split", "task", "metric", "value")
-
 
 class Findings:
+    """All that is computed about one study. Each part is computed once, when it is first needed."""
+
     def __init__(self, study: StudyRecord) -> None:
         self.study = study
         self.manifest = study.manifest
@@ -28,24 +26,24 @@ class Findings:
         return f"Profile: {self.manifest.profile}. Data: {self.manifest.data_source.rstrip('.')}."
 
     @cached_property
-    def finalists(self) -> list[Arm]:
+    def finalists(self) -> list[ArmResults]:
         """A search's top points on fresh seeds, best first, or else its best point."""
         if self.search is None:
             return []
         return [self.reader.arm(p.info.name) for p in self.search.confirmed or self.search.ranked[:1]]
 
     @property
-    def pictured(self) -> list[Arm]:
+    def pictured(self) -> list[ArmResults]:
         """The arms that figures show."""
         return [arm for arm in self.arms + self.finalists[: 1 if self.arms else None] if arm.runs]
 
-    def measures(self, arms: list[Arm], split: str) -> list[Measure]:
+    def measures(self, arms: list[ArmResults], split: str) -> list[Measure]:
         """Those that some arm has on this split, with the total last unless it would repeat a column."""
         found = list(dict.fromkeys(measure for arm in arms for measure in arm.measures))
         found += [TOTAL] if self.headline == TOTAL else []
         return [m for m in found if any(arm.values(m, split) or arm.undefined(m, split) for arm in arms)]
 
-    def reference(self, arm: Arm) -> Arm | None:
+    def reference(self, arm: ArmResults) -> ArmResults | None:
         if arm.info.versus:
             return self.reader.arm(arm.info.versus)
         members = [self.reader.arm(member) for member in arm.info.members]
@@ -64,16 +62,3 @@ class Findings:
             return {}
         pairs = [(arm, self.finalists[0]) for arm in self.finalists[1:]]
         return compare_all(pairs, self.search.measure, self.search.split)
-
-    def results(self) -> Iterator[tuple[str, int, str, str, str, float | None]]:
-        """Every metric of every complete run, under `RESULT_COLUMNS`."""
-        for info in self.manifest.arms:
-            if info.role == "point":
-                runs = {seed: (r.tasks, r.metrics) for seed, r in self.reader.results(info.name).items()}
-            else:
-                arm = self.reader.arm(info.name)
-                runs = {seed: (arm.tasks, run.metrics) for seed, run in arm.runs.items()}
-            for seed, (tasks, metrics) in runs.items():
-                for key in sorted(metrics):
-                    split, measure = parse_key(key, tasks)
-                    yield info.name, seed, split, measure.task, measure.metric, metrics[key]

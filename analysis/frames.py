@@ -1,15 +1,219 @@
-"""A study as pandas DataFrames, for notebooks."""
+"""A study's results as DataFrames. Tables, CSV files, figures and the Python API are all views of these."""
 
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from functools import cached_property
+from statistics import fmean, stdev
+from typing import Any
 
 import pandas as pd
 
-from analysis.findings import RESULT_COLUMNS, Findings
-from analysis.measures import parse_key
-from analysis.tables.build import build_tables
-from analysis.tables.search import point_records
+from analysis.arms import ArmResults
+from analysis.comparisons import Comparison, Difference
+from analysis.findings import Findings
+from analysis.measures import TOTAL, Measure, parse_key
+from analysis.search import SearchResults
+from analysis.settings import show_value
 from harness.errors import InputError
 from harness.records import StudyRecord
+
+Row = dict[str, Any]
+METRIC_COLUMNS = ["split", "task", "metric", "value"]
+DIFFERENCE_COLUMNS = ["difference", "difference_low", "difference_high"]
+VERDICT_COLUMNS = ["versus", "p_holm", "verdict", "seeds_to_decide"]
+
+
+def records(frame: pd.DataFrame) -> list[Row]:
+    """A frame's rows, with None for each missing value."""
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
+def trials_frame(study: StudyRecord) -> pd.DataFrame:
+    """One row for each arm and seed: its state, and the reason for a failure."""
+    rows = [(trial.arm, trial.seed, trial.state, trial.reason) for trial in study.trials]
+    return pd.DataFrame(rows, columns=["arm", "seed", "state", "reason"])
+
+
+def results_frame(findings: Findings) -> pd.DataFrame:
+    """One row for each arm, seed, split, task and metric. An undefined value is NaN."""
+    rows = []
+    for info in findings.manifest.arms:
+        if info.role == "point":
+            runs = {seed: (r.tasks, r.metrics) for seed, r in findings.reader.results(info.name).items()}
+        else:
+            arm = findings.reader.arm(info.name)
+            runs = {seed: (arm.tasks, run.metrics) for seed, run in arm.runs.items()}
+        rows += [
+            (info.name, seed, *_metric(key, tasks), metrics[key])
+            for seed, (tasks, metrics) in runs.items()
+            for key in sorted(metrics)
+        ]
+    return pd.DataFrame(rows, columns=["arm", "seed", *METRIC_COLUMNS]).astype({"value": float})
+
+
+def curves_frame(findings: Findings, arms: Iterable[str]) -> pd.DataFrame:
+    """The same for every epoch of these arms."""
+    rows = [
+        (arm, seed, epoch.number, epoch.stage, *_metric(key, result.tasks), value)
+        for arm in arms
+        for seed, result in findings.reader.results(arm).items()
+        for epoch in result.epochs
+        for key, value in epoch.metrics.items()
+    ]
+    columns = ["arm", "seed", "epoch", "stage", *METRIC_COLUMNS]
+    return pd.DataFrame(rows, columns=columns).astype({"value": float})
+
+
+def _metric(key: str, tasks: Iterable[str]) -> tuple[str, str, str]:
+    split, measure = parse_key(key, tasks)
+    return split, measure.task, measure.metric
+
+
+def steps_frame(findings: Findings, arms: Iterable[str]) -> pd.DataFrame:
+    """Training losses and diagnostics, by optimizer step counted from the start of the trial."""
+    rows = []
+    for arm in arms:
+        for seed, result in findings.reader.results(arm).items():
+            before = 0
+            for epoch in result.epochs:
+                for point in epoch.curve:
+                    rows += [(arm, seed, before + point.step, *item) for item in point.values.items()]
+                before += epoch.steps
+    return pd.DataFrame(rows, columns=["arm", "seed", "step", "name", "value"])
+
+
+def stage_minutes(arm: ArmResults) -> list[float]:
+    """The mean length of an epoch in each stage."""
+    seconds = defaultdict(list)
+    for result in arm.results:
+        for epoch in result.epochs:
+            seconds[epoch.stage].append(epoch.seconds)
+    return [fmean(found) / 60 for found in seconds.values()]
+
+
+def differences_frame(comparisons: Iterable[Comparison]) -> pd.DataFrame:
+    """One row for each comparison and measure. Only the measure that is judged has a `verdict`."""
+    rows = [
+        {
+            "arm": comparison.arm.name,
+            "versus": comparison.reference.name,
+            "measure": measure,
+            **difference_row(difference),
+            "by_seed": difference.by_seed,
+            "verdict": comparison.verdict if measure == comparison.measure else "",
+        }
+        for comparison in comparisons
+        for measure, difference in comparison.differences.items()
+    ]
+    return pd.DataFrame(rows, columns=["arm", "versus", "measure", *DIFFERENCE_COLUMNS, "by_seed", "verdict"])
+
+
+def difference_row(difference: Difference | None, key: str = "difference") -> Row:
+    low, high = (difference and difference.interval) or (None, None)
+    return {key: difference.mean if difference else None, f"{key}_low": low, f"{key}_high": high}
+
+
+def _verdict_row(comparison: Comparison | None, otherwise: str | None) -> Row:
+    if comparison is None:
+        return difference_row(None) | dict.fromkeys(VERDICT_COLUMNS) | {"verdict": otherwise}
+    verdict = (comparison.reference.name, comparison.p_holm, comparison.verdict, comparison.seeds_needed)
+    return difference_row(comparison.main) | dict(zip(VERDICT_COLUMNS, verdict, strict=True))
+
+
+def _mean_row(values: Collection[float], key: str) -> Row:
+    mean = fmean(values) if values else None
+    spread = stdev(values) if mean is not None and len(values) > 1 and math.isfinite(mean) else None
+    return {key: mean, f"{key}_sd": spread}
+
+
+def table_measures(findings: Findings, split: str) -> dict[str, tuple[str, Measure]]:
+    """The columns of `arms_frame` that hold a mean, each with its split and measure."""
+    with_train = split == "dev" and "train" in findings.manifest.columns
+    train = [m for m in findings.measures(findings.arms, "train") if m != TOTAL] if with_train else []
+    return {f"train_{m.column}": ("train", m) for m in train} | {
+        m.column: (split, m) for m in findings.measures(findings.arms, split)
+    }
+
+
+def arms_frame(findings: Findings, split: str) -> pd.DataFrame:
+    """One row for each named arm: its means and standard deviations, its difference and its verdict."""
+    measures = table_measures(findings, split)
+    comparisons = findings.comparisons[split] if (split, findings.headline) in measures.values() else {}
+    baselines = {findings.manifest.baseline, *(c.reference.name for c in comparisons.values())}
+    rows = []
+    for arm in findings.arms:
+        row: Row = {"arm": arm.name, "n": len(arm.runs)}
+        for key, (where, measure) in measures.items():
+            defined = len(arm.undefined(measure, where)) < len(arm.runs)
+            row |= _mean_row(arm.values(measure, where).values() if defined else (), key)
+        if split == "dev" and "minutes_per_epoch" in findings.manifest.columns:
+            minutes = [epoch.seconds / 60 for result in arm.results for epoch in result.epochs]
+            row["minutes_per_epoch"] = fmean(minutes) if minutes else None
+        if comparisons:
+            row |= _verdict_row(comparisons.get(arm.name), "baseline" if arm.name in baselines else None)
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def task_differences_frame(findings: Findings) -> pd.DataFrame:
+    """One row for each compared arm, with its dev difference and interval on each task."""
+    comparisons = [c for c in findings.comparisons["dev"].values() if c.differences]
+    measures = [m for m in findings.measures(findings.arms, "dev") if m != TOTAL]
+    measures = [m for m in measures if any(m in c.differences for c in comparisons)]
+    rows = [{"arm": c.arm.name, "versus": c.reference.name} for c in comparisons]
+    for row, comparison in zip(rows, comparisons, strict=True):
+        for measure in measures:
+            row |= difference_row(comparison.differences.get(measure), measure.column)
+    return pd.DataFrame(rows)
+
+
+def points_frame(search: SearchResults) -> pd.DataFrame:
+    """One row for each point and confirmation, with its objective and its settings."""
+    return pd.DataFrame(
+        {
+            "arm": point.info.name,
+            "role": point.info.role,
+            "number": point.number,
+            "state": point.state,
+            "n": len(point.values),
+            "objective": point.value if point.usable else None,
+            **{key: _scalar(point.info.params.get(key)) for key in search.info.space},
+        }
+        for point in (*search.points, *search.confirmations.values())
+    )
+
+
+def top_points_frame(findings: Findings, search: SearchResults) -> pd.DataFrame:
+    """The best points: their objective in the search and, where they were run again, on fresh seeds."""
+    rows = []
+    for point in search.top:
+        row = {"arm": point.info.name, "number": point.number, **_mean_row(point.values, "search")}
+        if search.confirmed:
+            repeat = search.confirmations[point.number]
+            row |= _mean_row(repeat.values, "fresh") | {"n": len(repeat.values)}
+            if findings.runners_up:
+                chosen = "chosen" if repeat is search.best else None
+                row |= _verdict_row(findings.runners_up.get(repeat.info.name), chosen)
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def settings_frame(search: SearchResults) -> pd.DataFrame:
+    """One row for each searched setting: its importance, and its value at each of the best points."""
+    keys = list(dict.fromkeys([*search.importance, *search.info.space]))
+    frame = pd.DataFrame({"setting": keys})
+    if search.importance:
+        frame["importance"] = [search.importance.get(key) for key in keys]
+    for point in search.top:
+        frame[point.info.name] = pd.Series(
+            [_scalar(point.info.params.get(key)) for key in keys], dtype=object
+        )
+    return frame
+
+
+def _scalar(value: object) -> object:
+    return value if value is None or isinstance(value, bool | int | float | str) else show_value(value)
 
 
 class StudyFrames:
@@ -34,38 +238,31 @@ class StudyFrames:
     @cached_property
     def trials(self) -> pd.DataFrame:
         """One row for each arm and seed: its state (complete, pruned, failed or unfinished) and why it failed."""
-        rows = [(trial.arm, trial.seed, trial.state, trial.reason) for trial in self._study.trials]
-        return pd.DataFrame(rows, columns=["arm", "seed", "state", "reason"])
+        return trials_frame(self._study)
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """The main table, unrounded: one row for each arm."""
-        return pd.DataFrame(build_tables(self._findings)[0].records())
+        findings = self._findings
+        if findings.search and not findings.arms:
+            return top_points_frame(findings, findings.search)
+        return arms_frame(findings, "dev")
 
     @cached_property
     def results(self) -> pd.DataFrame:
         """One row for each arm, seed, split, task and metric. An undefined value is NaN."""
-        return pd.DataFrame(self._findings.results(), columns=RESULT_COLUMNS).astype({"value": float})
+        return results_frame(self._findings)
 
     @cached_property
     def curves(self) -> pd.DataFrame:
         """Like `results`, for every epoch."""
-        rows = [
-            (info.name, seed, epoch.number, epoch.stage, split, measure.task, measure.metric, value)
-            for info in self._study.manifest.arms
-            for seed, result in self._findings.reader.results(info.name).items()
-            for epoch in result.epochs
-            for key, value in epoch.metrics.items()
-            for split, measure in [parse_key(key, result.tasks)]
-        ]
-        columns = ["arm", "seed", "epoch", "stage", "split", "task", "metric", "value"]
-        return pd.DataFrame(rows, columns=columns).astype({"value": float})
+        return curves_frame(self._findings, self._findings.reader.infos)
 
     @cached_property
     def points(self) -> pd.DataFrame:
         """A search's points with their settings. Empty if there is no search."""
         search = self._findings.search
-        return pd.DataFrame(point_records(search) if search else [])
+        return points_frame(search) if search else pd.DataFrame()
 
     def predictions(self, arm: str, seed: int) -> pd.DataFrame:
         """One row for each dev and test example. The arm may be an ensemble."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from analysis.lookup import matching, read_all, with_profile
+from analysis.sources.store import matching, read_all, with_profile
 from harness.cli import add_out_flag, add_store_flag, run_command
 from harness.errors import InputError
 

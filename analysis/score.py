@@ -50,7 +50,7 @@ def score(arguments: argparse.Namespace) -> int:
     from rich.console import Console
 
     from analysis.findings import Findings
-    from analysis.submissions import read_submissions
+    from analysis.sources.submissions import read_submissions
     from analysis.tables.scores import score_tables
     from analysis.tables.terminal import literal, print_table
     from analysis.writing import write_report

@@ -4,17 +4,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from analysis.importance import importance
+from analysis.arms import ArmReader
 from analysis.measures import TOTAL, Measure, headline, parse_key
-from analysis.reader import ArmReader
-from analysis.setting_text import as_yaml
+from analysis.settings import as_yaml
+from analysis.stats.importance import importance
 from harness.records import ArmInfo, SearchInfo, State
 
 TOP_POINTS = 5
 
 
 @dataclass(frozen=True)
-class Point:
+class PointResults:
     info: ArmInfo
     state: State
     values: tuple[float, ...]
@@ -34,29 +34,29 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchResults:
     info: SearchInfo
     split: str
     measure: Measure
     sign: int
     """1 if higher is better."""
-    points: list[Point]
-    confirmations: dict[int, Point]
+    points: list[PointResults]
+    confirmations: dict[int, PointResults]
     """By the number of the point that each repeats."""
 
     @cached_property
-    def ranked(self) -> list[Point]:
+    def ranked(self) -> list[PointResults]:
         """The complete points, best first."""
         return sorted((p for p in self.points if p.usable), key=lambda p: -self.sign * p.value)
 
     @cached_property
-    def confirmed(self) -> list[Point]:
+    def confirmed(self) -> list[PointResults]:
         """The complete confirmations, best first."""
         usable = (p for p in self.confirmations.values() if p.usable)
         return sorted(usable, key=lambda p: -self.sign * p.value)
 
     @cached_property
-    def top(self) -> list[Point]:
+    def top(self) -> list[PointResults]:
         """The points that the table shows, with the chosen one first."""
         by_number = {point.number: point for point in self.ranked}
         repeated = [p.number for p in self.confirmed] + list(self.confirmations)
@@ -64,7 +64,7 @@ class Search:
         return [by_number[n] for n in numbers] if self.confirmed else self.ranked[:TOP_POINTS]
 
     @property
-    def best(self) -> Point | None:
+    def best(self) -> PointResults | None:
         return next(iter(self.confirmed or self.ranked), None)
 
     @property
@@ -84,7 +84,7 @@ class Search:
         return importance(self.info.space, tried)
 
 
-def read_search(reader: ArmReader) -> Search | None:
+def read_search(reader: ArmReader) -> SearchResults | None:
     """Points are read from their results alone: thousands of prediction files would take minutes."""
     manifest = reader.study.manifest
     if (info := manifest.search) is None:
@@ -97,13 +97,13 @@ def read_search(reader: ArmReader) -> Search | None:
     if measure == TOTAL and (measure := headline(task_sets)) != TOTAL:
         sign *= measure.sign(tasks)
 
-    def point(arm: ArmInfo) -> Point:
+    def point(arm: ArmInfo) -> PointResults:
         values = (measure.value(result.metrics, split) for result in reader.results(arm.name).values())
         states = {trial.state for trial in reader.trials[arm.name]} or {"unfinished"}
         worst_first: tuple[State, ...] = ("failed", "pruned", "unfinished", "complete")
         state = next(state for state in worst_first if state in states)
-        return Point(arm, state, tuple(value for value in values if value is not None))
+        return PointResults(arm, state, tuple(value for value in values if value is not None))
 
     points = sorted(map(point, tried), key=lambda p: p.number)
     repeats = [point(arm) for arm in manifest.arms if arm.role == "confirmation"]
-    return Search(info, split, measure, sign, points, {p.number: p for p in repeats})
+    return SearchResults(info, split, measure, sign, points, {p.number: p for p in repeats})

@@ -17,8 +17,8 @@ from itertools import product
 import numpy as np
 from scipy.special import ndtri, stdtr
 
-from analysis.influence import INFLUENCE
-from analysis.significance import LEVEL, estimate, example_noise
+from analysis.stats.influence import INFLUENCE
+from analysis.stats.significance import LEVEL, estimate, example_noise
 from harness.metrics import Array
 from harness.streams import stream
 

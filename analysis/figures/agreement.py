@@ -5,18 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 import seaborn as sns
 
-from analysis.agreement import Agreement, agreement, tolerance
-from analysis.arms import Arm
+from analysis.arms import ArmResults
+from analysis.error_analysis import Agreement, agreement, tolerance
+from analysis.figures.canvas import Canvas, fold, text_height, text_width
 from analysis.figures.heatmap import heatmap, is_slanted, names_height, side
 from analysis.figures.picture import Picture
-from analysis.figures.sheet import Sheet
 from analysis.figures.style import BLUE, SIZE
-from analysis.figures.text import fold, text_height, text_width
 from analysis.findings import Findings
 from analysis.measures import task_label
 
 
-def agreement_figures(findings: Findings, arms: list[Arm]) -> Iterator[Picture]:
+def agreement_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Picture]:
     models = [arm for arm in arms if not arm.info.members]
     tasks = dict.fromkeys(task for arm in models for task in arm.tasks)
     found = {task: shared for task in tasks if (shared := agreement(models, task))}
@@ -33,10 +32,10 @@ def agreement_figures(findings: Findings, arms: list[Arm]) -> Iterator[Picture]:
     )
 
 
-def _only(source: str, found: dict[str, Agreement]) -> Sheet:
+def _only(source: str, found: dict[str, Agreement]) -> Canvas:
     arms = list(dict.fromkeys(arm for shared in found.values() for arm in shared.arms))
     names = [fold(arm.name, 34) for arm in arms]
-    sheet = Sheet(
+    canvas = Canvas(
         "Dev examples that only one arm gets right",
         source,
         [f"{task_label(task)}, of {shared.right.shape[2]:,}" for task, shared in found.items()],
@@ -45,18 +44,18 @@ def _only(source: str, found: dict[str, Agreement]) -> Sheet:
         bottom=0.12,
         gap=(0.25, 0.2),
     )
-    for index, (axes, shared) in enumerate(zip(sheet.panels, found.values(), strict=True)):
+    for index, (axes, shared) in enumerate(zip(canvas.panels, found.values(), strict=True)):
         bars = axes.barh([arms.index(arm) for arm in shared.arms], shared.only, height=0.62, color=BLUE)
         digits = 1 if len(shared.seeds) > 1 else 0
         axes.bar_label(bars, [f"{count:,.{digits}f}" for count in shared.only], padding=3, size=SIZE - 0.5)
         axes.set(xticks=[], xlim=(0, 1.3 * max(shared.only.max(), 1)), ylim=(len(arms) - 0.5, -0.5))
-        sheet.name_rows(index, names)
+        canvas.name_rows(index, names)
         axes.tick_params(length=0)
         axes.spines["bottom"].set_visible(False)
-    return sheet
+    return canvas
 
 
-def _overlap(source: str, found: dict[str, Agreement]) -> Sheet:
+def _overlap(source: str, found: dict[str, Agreement]) -> Canvas:
     names = [[fold(arm.name, 34) for arm in shared.arms] for shared in found.values()]
     under_columns = names
     if any(map(is_slanted, names)):
@@ -65,7 +64,7 @@ def _overlap(source: str, found: dict[str, Agreement]) -> Sheet:
     same = all(row == names[0] for row in names)
     size, left = side(max(map(len, names))), max(map(text_width, names)) + 0.1
     under = max(map(names_height, under_columns)) + 0.05
-    sheet = Sheet(
+    canvas = Canvas(
         "Overlap of the examples that arms get right",
         source,
         [task_label(task) for task in found],
@@ -76,9 +75,9 @@ def _overlap(source: str, found: dict[str, Agreement]) -> Sheet:
         gap=(0.3 if same else left + 0.1, under),
     )
     colours = sns.color_palette("Blues", as_cmap=True)
-    for index, (axes, shared) in enumerate(zip(sheet.panels, found.values(), strict=True)):
-        values = np.where(np.eye(len(shared.arms)), np.nan, shared.overlap)
-        name_rows = sheet.opens_row(index) or not same
+    for index, (axes, shared) in enumerate(zip(canvas.panels, found.values(), strict=True)):
+        values = np.where(np.eye(len(shared.arms)), np.nan, shared.overlap.to_numpy())
+        name_rows = canvas.opens_row(index) or not same
         heatmap(
             axes,
             values,
@@ -89,4 +88,4 @@ def _overlap(source: str, found: dict[str, Agreement]) -> Sheet:
             name_rows=name_rows,
             column_names=under_columns[index],
         )
-    return sheet
+    return canvas

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import seaborn as sns
 
-from analysis.agreement import mean_counts
-from analysis.arms import Arm
+from analysis.arms import ArmResults
+from analysis.error_analysis import confusion_frame
+from analysis.figures.canvas import Canvas, fold, text_width
 from analysis.figures.heatmap import heatmap, names_height, side
 from analysis.figures.picture import Picture
-from analysis.figures.sheet import Sheet
-from analysis.figures.text import fold, text_width
 from analysis.findings import Findings
-from analysis.measures import class_name, task_label
+from analysis.measures import task_label
 from harness.metrics import Array
 
 
@@ -22,25 +21,26 @@ def normalised(counts: Array) -> Array:
     return counts / np.where(totals > 0, totals, np.nan)
 
 
-def confusion_figures(findings: Findings, arms: list[Arm], task: str, stem: str) -> Iterator[Picture]:
-    counts = {arm: mean_counts(arm, task) for arm in arms}
+def confusion_figures(findings: Findings, arms: list[ArmResults], task: str, stem: str) -> Iterator[Picture]:
+    frames = {arm: confusion_frame(arm, task) for arm in arms}
+    counts = {arm: frame.to_numpy() for arm, frame in frames.items()}
     shares = {arm: normalised(found) for arm, found in counts.items()}
-    names = {a: [fold(class_name(a.tasks[task], i), 18) for i in range(len(counts[a]))] for a in arms}
+    names = {arm: [fold(name, 18) for name in frame.index] for arm, frame in frames.items()}
     label = task_label(task)
 
     def draw(
         title: str,
-        panels: Mapping[str, tuple[Arm, Array]],
+        panels: Mapping[str, tuple[ArmResults, Array]],
         palette: str,
         top: float,
         show: Callable[[float], str],
-    ) -> Sheet:
+    ) -> Canvas:
         widest = max(names.values(), key=len)
         same = all(found == widest for found in names.values())
         left = max(text_width(found) for found in names.values()) + 0.3
         under = max(names_height(found) for found in names.values()) + 0.22
         size = side(len(widest))
-        sheet = Sheet(
+        canvas = Canvas(
             title,
             findings.source,
             list(panels),
@@ -51,12 +51,12 @@ def confusion_figures(findings: Findings, arms: list[Arm], task: str, stem: str)
             gap=(0.25 if same else left, under + 0.05),
         )
         colours, limits = sns.color_palette(palette, as_cmap=True), (0 if palette == "Blues" else -top, top)
-        for index, (axes, (arm, values)) in enumerate(zip(sheet.panels, panels.values(), strict=True)):
+        for index, (axes, (arm, values)) in enumerate(zip(canvas.panels, panels.values(), strict=True)):
             heatmap(
-                axes, values, names[arm], colours, limits, show, name_rows=sheet.opens_row(index) or not same
+                axes, values, names[arm], colours, limits, show, name_rows=canvas.opens_row(index) or not same
             )
-            axes.set(xlabel="Predicted", ylabel="True" if sheet.opens_row(index) else "")
-        return sheet
+            axes.set(xlabel="Predicted", ylabel="True" if canvas.opens_row(index) else "")
+        return canvas
 
     panels = {arm.name: (arm, shares[arm]) for arm in arms}
     yield draw(

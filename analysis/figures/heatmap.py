@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, Normalize
 
+from analysis.figures.canvas import text_height, text_width
 from analysis.figures.style import INK, SIZE
-from analysis.figures.text import text_height, text_width
 from harness.metrics import Array
 
 MOST_ANNOTATED = 12

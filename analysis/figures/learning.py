@@ -1,61 +1,67 @@
 """Learning curves, the train-dev gap and training losses, each with a band that spans the seeds."""
 
 from collections.abc import Iterator, Mapping
-from statistics import fmean
 from typing import Any
 
+import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from analysis.arms import Arm
-from analysis.curves import Series, by_epoch, by_step, gap_by_epoch, other_curves, stages
+from analysis.arms import ArmResults
+from analysis.curves import bands, curve, gap, other_curves, stages
+from analysis.figures.canvas import Canvas, text_width
 from analysis.figures.picture import Picture
-from analysis.figures.sheet import Sheet
 from analysis.figures.style import MUTED, SIZE, arm_colours, tidy
-from analysis.figures.text import text_width
 from analysis.findings import Findings
+from analysis.frames import curves_frame, steps_frame
 from analysis.measures import task_label
 
-Panels = Mapping[str, Mapping[Arm, Series]]
+Panels = Mapping[str, Mapping[str, pd.DataFrame]]
+"""By the panel's title and then by arm, the bands to draw."""
 PANEL = (2.9, 1.75)
 MOST_MARKERS = 25
 MOST_PANELS = 12
 BANDS = "Lines are means, and bands span the seeds."
 
 
-def learning_figures(findings: Findings, arms: list[Arm]) -> Iterator[Picture]:
+def learning_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Picture]:
     measures = dict.fromkeys([findings.headline, *findings.measures(arms, "dev")])
-    others = dict.fromkeys(curve for arm in arms for curve in other_curves(arm))
-    steps = {arm: by_step(arm) for arm in arms}
-    names = sorted(dict.fromkeys(n for found in steps.values() for n in found), key=lambda n: "loss" not in n)
+    curves = curves_frame(findings, (arm.name for arm in arms))
+    steps = steps_frame(findings, (arm.name for arm in arms)).set_index(["arm", "step", "seed"])
+    names = sorted(steps["name"].unique(), key=lambda name: "loss" not in name)
     figures: dict[str, tuple[str, str, Panels]] = {
         "curves": (
             "Dev results by epoch",
             f"{BANDS} A task's curve starts once it has been trained.",
-            {m.label: {arm: by_epoch(arm, m, "dev") for arm in arms} for m in measures},
+            {m.label: bands(curve(curves, m, "dev")) for m in measures},
         ),
         "curves-other": (
             "Other results by epoch",
             BANDS,
-            {f"{m.label}, {split}": {arm: by_epoch(arm, m, split) for arm in arms} for split, m in others},
+            {
+                f"{m.label}, {split}": bands(curve(curves, m, split))
+                for split, m in other_curves(curves, arms)
+            },
         ),
         "gap": (
             "Train minus dev, by epoch",
             f"A gap that widens is overfitting. Train metrics are on a fixed sample. {BANDS}",
-            {m.label: {arm: gap_by_epoch(arm, m) for arm in arms} for m in measures},
+            {m.label: bands(gap(curves, m)) for m in measures},
         ),
         "losses": (
             "Training, by step",
             f"Each point is a mean since the one before; a long straight stretch is an idle task. {BANDS}",
-            {_curve_label(name): {arm: steps[arm].get(name, {}) for arm in arms} for name in names},
+            {_curve_label(name): bands(steps.loc[steps["name"] == name, "value"]) for name in names},
         ),
     }
     for name, (title, caption, panels) in figures.items():
-        filled = [(label, lines) for label, lines in panels.items() if any(lines.values())]
+        filled = [(label, lines) for label, lines in panels.items() if lines]
         if filled:
-            sheet = _draw(title, findings.source, dict(filled[:MOST_PANELS]), by_epochs=name != "losses")
-            yield sheet.finish(name, "learning", caption)
+            canvas = _draw(
+                title, findings.source, arms, dict(filled[:MOST_PANELS]), by_epochs=name != "losses"
+            )
+            yield canvas.finish(name, "learning", caption)
 
 
 def _curve_label(name: str) -> str:
@@ -63,10 +69,9 @@ def _curve_label(name: str) -> str:
     return f"{task_label(task)} loss" if kind == "loss" and task else name
 
 
-def _draw(title: str, source: str, panels: Panels, by_epochs: bool) -> Sheet:
-    everyone = list(next(iter(panels.values())))
+def _draw(title: str, source: str, everyone: list[ArmResults], panels: Panels, by_epochs: bool) -> Canvas:
     colours = dict(zip(everyone, arm_colours(len(everyone)), strict=True))
-    arms = [arm for arm in everyone if any(lines[arm] for lines in panels.values())]
+    arms = [arm for arm in everyone if any(arm.name in lines for lines in panels.values())]
     plans = {arm: tuple(stages(max(arm.results, key=lambda r: len(r.epochs)))) for arm in arms}
     shared = len(set(plans.values())) == 1
     common = plans[arms[0]] if by_epochs and shared and len(plans[arms[0]]) > 1 else ()
@@ -74,35 +79,35 @@ def _draw(title: str, source: str, panels: Panels, by_epochs: bool) -> Sheet:
     if by_epochs and not shared and any(len(plan) > 1 for plan in plans.values()):
         legend.append((Line2D([], [], color=MUTED, marker="D", mfc="white", ms=4, ls=""), "a new stage"))
     columns = 2 if len(panels) in (2, 4) else 3
-    sheet = Sheet(
+    canvas = Canvas(
         title, source, list(panels), panel=PANEL, columns=columns, left=0.45, right=0.1, legend=legend
     )
-    last = max(x for lines in panels.values() for series in lines.values() for x in series)
-    first = min(1, *(x for lines in panels.values() for series in lines.values() for x in series))
-    for axes, lines in zip(sheet.panels, panels.values(), strict=True):
+    last = max(x for lines in panels.values() for band in lines.values() for x in band.index)
+    first = min(1, *(x for lines in panels.values() for band in lines.values() for x in band.index))
+    for axes, lines in zip(canvas.panels, panels.values(), strict=True):
         for arm in arms:
             starts = [start for _, start, _ in plans[arm][1:]] if by_epochs and not shared else []
-            _line(axes, lines[arm], colours[arm], starts)
+            if arm.name in lines:
+                _line(axes, lines[arm.name], colours[arm], starts)
         tidy(axes, whole_x=True)
         axes.set_xlabel("Epoch" if by_epochs else "Step")
         axes.set_xlim((first - 0.5, last + 0.5) if by_epochs else (0, last * 1.02 + 0.5))
         for _, start, end in common[1::2]:
             axes.axvspan(start - 0.5, end + 0.5, color="#f1f3f6", lw=0, zorder=0)
     if common:
-        _name_stages(sheet.panels[0], common, last)
-    return sheet
+        _name_stages(canvas.panels[0], common, last)
+    return canvas
 
 
-def _line(axes: Axes, series: Series, colour: Any, stage_starts: list[int]) -> None:
-    xs, means = list(series), [fmean(values) for values in series.values()]
-    low, high = ([pick(values) for values in series.values()] for pick in (min, max))
+def _line(axes: Axes, band: pd.DataFrame, colour: Any, stage_starts: list[int]) -> None:
+    xs, means, low, high = band.index.tolist(), *(band[name].tolist() for name in ("mean", "min", "max"))
     if len(xs) == 1:
         axes.plot(xs * 2, low + high, color=colour, alpha=0.3, lw=4, solid_capstyle="butt")
-    elif xs:
+    else:
         axes.fill_between(xs, low, high, color=colour, alpha=0.16, lw=0)
     axes.plot(xs, means, color=colour, lw=1.3, marker="o" if len(xs) <= MOST_MARKERS else "", ms=2.6)
-    if marked := [x for x in stage_starts if x in series]:
-        axes.plot(marked, [fmean(series[x]) for x in marked], "D", color=colour, mfc="white", ms=4, zorder=3)
+    if marked := [x for x in stage_starts if x in band.index]:
+        axes.plot(marked, band.loc[marked, "mean"], "D", color=colour, mfc="white", ms=4, zorder=3)
 
 
 def _name_stages(axes: Axes, plan: tuple[tuple[str, int, int], ...], epochs: int) -> None:

@@ -4,22 +4,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from analysis.arms import Arm
+from analysis.arms import ArmResults
+from analysis.figures.canvas import Canvas
 from analysis.figures.picture import Picture
-from analysis.figures.sheet import Sheet
 from analysis.figures.style import BLUE, MUTED, SIZE, tidy
 from analysis.findings import Findings
 from analysis.measures import Measure, task_label
 
 
-def scatter_figure(findings: Findings, arms: list[Arm], task: str, stem: str) -> Iterator[Picture]:
+def scatter_figure(findings: Findings, arms: list[ArmResults], task: str, stem: str) -> Iterator[Picture]:
     first = {arm: next(iter(arm.answers("dev", task).items())) for arm in arms}
     values = np.concatenate([v for _, a in first.values() for v in (a.examples.labels, a.predictions)])
     pad = 0.05 * (np.ptp(values) or 1)
     limits = (values.min() - pad, values.max() + pad)
     title, names = f"{task_label(task)}: predicted against true", [arm.name for arm in arms]
-    sheet = Sheet(title, findings.source, names, panel=(1.9, 1.9), left=0.55, gap=(0.45, 0.45), right=0.1)
-    for index, (axes, (arm, (seed, answers))) in enumerate(zip(sheet.panels, first.items(), strict=True)):
+    canvas = Canvas(title, findings.source, names, panel=(1.9, 1.9), left=0.55, gap=(0.45, 0.45), right=0.1)
+    for index, (axes, (arm, (seed, answers))) in enumerate(zip(canvas.panels, first.items(), strict=True)):
         labels, measure = answers.examples.labels, Measure(task, arm.tasks[task].metric)
         opacity = float(np.clip(10 / np.sqrt(len(labels)), 0.04, 0.8))
         axes.plot(limits, limits, color=MUTED, lw=0.7, ls=(0, (4, 3)))
@@ -30,8 +30,8 @@ def scatter_figure(findings: Findings, arms: list[Arm], task: str, stem: str) ->
         axes.text(0.04, 0.97, text, transform=axes.transAxes, va="top", size=SIZE - 1, bbox=backing)
         tidy(axes, "both")
         axes.set(
-            xlim=limits, ylim=limits, xlabel="True", ylabel="Predicted" if sheet.opens_row(index) else ""
+            xlim=limits, ylim=limits, xlabel="True", ylabel="Predicted" if canvas.opens_row(index) else ""
         )
-    yield sheet.finish(
+    yield canvas.finish(
         f"scatter-{stem}", "errors", "Each arm's first seed on dev. The dashed line is perfect."
     )

@@ -10,19 +10,18 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from analysis.figures.canvas import Canvas, fold, text_height, text_width
 from analysis.figures.picture import Picture
-from analysis.figures.sheet import Sheet
 from analysis.figures.style import BLUE, INK, MUTED, RED, SIZE, tidy
-from analysis.figures.text import fold, text_height, text_width
-from analysis.importance import EVALUATOR
-from analysis.search import Search
-from analysis.setting_text import show_value
+from analysis.search import SearchResults
+from analysis.settings import show_value
+from analysis.stats.importance import EVALUATOR
 from harness.streams import stream
 
 CHOSEN: dict[str, Any] = {"marker": "*", "color": RED, "ms": 11, "mec": "white", "mew": 0.5, "ls": ""}
 
 
-def search_figures(search: Search, source: str) -> Iterator[Picture]:
+def search_figures(search: SearchResults, source: str) -> Iterator[Picture]:
     if not search.ranked:
         return
     yield _history(search, source).finish(
@@ -41,11 +40,11 @@ def _dots(count: int) -> dict[str, Any]:
     return {"marker": "o", "ls": "", "color": BLUE, "ms": size, "mew": 0, "alpha": opacity}
 
 
-def _axis_label(search: Search) -> str:
+def _axis_label(search: SearchResults) -> str:
     return search.label[0].upper() + search.label[1:]
 
 
-def _scale_objective(axes: Axes, search: Search) -> None:
+def _scale_objective(axes: Axes, search: SearchResults) -> None:
     """A few diverged losses would flatten all the others on a linear scale."""
     values = [point.value for point in search.ranked]
     if min(values) > 0 and max(values) > 50 * min(values):
@@ -54,7 +53,7 @@ def _scale_objective(axes: Axes, search: Search) -> None:
         axes.yaxis.set_minor_locator(NullLocator())
 
 
-def _history(search: Search, source: str) -> Sheet:
+def _history(search: SearchResults, source: str) -> Canvas:
     done = sorted(search.ranked, key=lambda point: point.number)
     numbers, values = [p.number for p in done], np.array([p.value for p in done])
     record = search.sign * np.maximum.accumulate(search.sign * values)
@@ -76,8 +75,8 @@ def _history(search: Search, source: str) -> Sheet:
         )
     layers = [layer for layer in layers if layer[1]]
     legend: list[tuple[Artist, str]] = [(Line2D([], [], **style), name) for name, _, _, style in layers]
-    sheet = Sheet("Search history", source, [""], panel=(6.4, 2.4), left=0.65, right=0.1, legend=legend)
-    axes = sheet.panels[0]
+    canvas = Canvas("Search history", source, [""], panel=(6.4, 2.4), left=0.65, right=0.1, legend=legend)
+    axes = canvas.panels[0]
     for _, xs, ys, style in layers:
         if ys is None:
             axes.plot(xs, [0.025] * len(xs), transform=axes.get_xaxis_transform(), **style)
@@ -87,29 +86,29 @@ def _history(search: Search, source: str) -> Sheet:
     _scale_objective(axes, search)
     axes.margins(x=0.02, y=0.1)
     axes.set(xlabel="Point", ylabel=_axis_label(search))
-    return sheet
+    return canvas
 
 
-def _importance(search: Search, source: str) -> Sheet:
+def _importance(search: SearchResults, source: str) -> Canvas:
     names, shares = [fold(key, 44) for key in search.importance], list(search.importance.values())
     panel = (3.4, len(names) * (text_height(names) + 0.12))
     title = "Importance of each setting (PED-ANOVA)"
-    sheet = Sheet(title, source, [""], panel=panel, left=text_width(names) + 0.1, bottom=0.12)
-    axes = sheet.panels[0]
+    canvas = Canvas(title, source, [""], panel=panel, left=text_width(names) + 0.1, bottom=0.12)
+    axes = canvas.panels[0]
     bars = axes.barh(range(len(names)), shares, height=0.62, color=BLUE)
     axes.bar_label(bars, [f"{share:.0%}" for share in shares], padding=3, size=SIZE - 0.5)
     axes.set_yticks(range(len(names)), names)
     axes.set(xticks=[], xlim=(0, 1.15 * max(*shares, 0.01)), ylim=(len(names) - 0.5, -0.5))
     axes.tick_params(length=0)
     axes.spines["bottom"].set_visible(False)
-    return sheet
+    return canvas
 
 
-def _slices(search: Search, source: str) -> Sheet:
+def _slices(search: SearchResults, source: str) -> Canvas:
     keys = list(dict.fromkeys([*search.importance, *search.info.space]))
     legend = [(Line2D([], [], **CHOSEN), "the chosen point")]
     title = f"{_axis_label(search)} along each setting"
-    sheet = Sheet(
+    canvas = Canvas(
         title,
         source,
         keys,
@@ -121,7 +120,7 @@ def _slices(search: Search, source: str) -> Sheet:
         gap=(0.5, 0.55),
         legend=legend,
     )
-    for axes, key in zip(sheet.panels, keys, strict=True):
+    for axes, key in zip(canvas.panels, keys, strict=True):
         points = [point for point in search.ranked if key in point.info.params]
         tidy(axes, whole_x=all(isinstance(point.info.params[key], int) for point in points))
         _scale_objective(axes, search)
@@ -131,7 +130,7 @@ def _slices(search: Search, source: str) -> Sheet:
             if point is search.top[0]:
                 axes.plot(x, point.value, **CHOSEN)
         axes.margins(y=0.08)
-    return sheet
+    return canvas
 
 
 def _positions(axes: Axes, space: Any, values: list[Any]) -> list[float]:

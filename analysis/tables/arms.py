@@ -1,53 +1,54 @@
 """The tables of named arms: results on dev and test, and differences task by task."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean
 
-from analysis.arms import Arm
+import pandas as pd
+
+from analysis.arms import ArmResults
 from analysis.findings import Findings
+from analysis.frames import arms_frame, stage_minutes, table_measures, task_differences_frame
 from analysis.measures import TOTAL, Measure
 from analysis.tables import cells, notes
 from analysis.tables.cells import Filled, Footnotes
 from analysis.tables.table import MISSING, Cell, Column, Table
 
 
-def results_table(findings: Findings, split: str) -> Table:
-    arms, footnotes = findings.arms, Footnotes()
-    measures = findings.measures(arms, split)
-    comparisons = list(findings.comparisons[split].values()) if findings.headline in measures else []
-    extras = findings.manifest.columns if split == "dev" else ()
-    filled = [
+def arms_table(findings: Findings, split: str) -> Table:
+    data, arms, footnotes = arms_frame(findings, split), findings.arms, Footnotes()
+    measures = table_measures(findings, split)
+    with_train = any(where == "train" for where, _ in measures.values())
+    filled: list[Filled] = [
         (Column(title="Arm", numeric=False), [_name_cell(arm, footnotes) for arm in arms]),
         (Column(title="n"), [cells.count_cell(len(arm.runs), arm.planned) for arm in arms]),
     ]
-    train = [m for m in findings.measures(arms, "train") if m != TOTAL] if "train" in extras else []
-    filled += [_measure_column(arms, m, "train", "Train", footnotes) for m in train]
-    filled += [_measure_column(arms, m, split, "Dev" if train else "", footnotes) for m in measures]
-    if "minutes_per_epoch" in extras:
+    for key, (where, measure) in measures.items():
+        group, block = where.capitalize() if with_train else "", "total" if measure == TOTAL else where
+        column = Column(title=measure.title, unit=measure.unit, group=group, block=block)
+        filled.append((column, _measure_cells(data, key, arms, measure, where, footnotes)))
+    if "minutes_per_epoch" in data:
         filled.append(_time_column(arms, footnotes))
+    comparisons = list(findings.comparisons[split].values()) if "verdict" in data else []
     if comparisons:
-        filled += _comparison_columns(findings, split)
+        filled += _comparison_columns(data, findings.headline)
     trials = [trial for arm in arms for trial in findings.reader.trials[arm.name]]
     remarks = [
         *(notes.unfinished(trials) if split == "dev" else ()),
         *notes.verdicts(comparisons, split),
         *notes.collapsed(arms, split),
         *(notes.picks(comparisons) if split == "dev" else ()),
-        *notes.scoring(arms, measures),
+        *notes.scoring(arms, findings.measures(arms, split)),
     ]
-    if train:
+    if with_train:
         remarks.append("Train metrics are measured on a fixed sample, at the reported epoch.")
-    if split == "test" and findings.headline not in measures:
+    if split == "test" and findings.headline.column not in data:
         remarks.append("There is no total and no verdict, because some scored task has no test labels.")
-    columns, rows = cells.transpose(filled)
-    return Table(
+    return cells.table_of(
+        data,
+        filled,
         name="table" if split == "dev" else "table-test",
         title=findings.manifest.title if split == "dev" else "On the test split",
         caption=_caption(findings, split, bool(comparisons)),
         source=findings.source,
-        columns=columns,
-        rows=rows,
         incomplete=any(trial.state != "complete" for trial in trials),
         footnotes=footnotes.by_mark,
         notes=remarks,
@@ -70,102 +71,83 @@ def _caption(findings: Findings, split: str, compared: bool) -> str:
     return caption
 
 
-def _name_cell(arm: Arm, footnotes: Footnotes) -> Cell:
+def _name_cell(arm: ArmResults, footnotes: Footnotes) -> Cell:
     info, note = arm.info, arm.info.note.strip()
     if info.members:
         best = "" if info.versus else ", compared with the best of them on dev"
         note = f"{info.combine.capitalize()} of {cells.listing(info.members)}{best}. {note}".strip()
-    return Cell(text=arm.name, mark=footnotes.mark(note), data={"arm": arm.name})
+    return Cell(text=arm.name, mark=footnotes.mark(note))
 
 
-def _measure_column(
-    arms: Sequence[Arm], measure: Measure, split: str, group: str, marks: Footnotes
-) -> Filled:
-    key = f"train_{measure.column}" if split == "train" else measure.column
-    found = cells.measure_cells(arms, measure, split, key, marks)
+def _measure_cells(
+    data: pd.DataFrame,
+    key: str,
+    arms: Sequence[ArmResults],
+    measure: Measure,
+    split: str,
+    footnotes: Footnotes,
+) -> list[Cell]:
     # Whether more is better is unknown for the extra metrics that a user's trainer reports.
-    own = [
-        arm for arm in arms if measure.task in arm.tasks and arm.tasks[measure.task].metric == measure.metric
+    scored = [
+        arm.tasks
+        for arm in arms
+        if measure.task in arm.tasks and arm.tasks[measure.task].metric == measure.metric
     ]
-    if split != "train" and (own or measure == TOTAL):
-        found = cells.with_best(found, key, measure.sign(own[0].tasks) if own else 1)
-    block = "total" if measure == TOTAL else split
-    return Column(title=measure.title, unit=measure.unit, group=group, block=block), found
+    sign = 0 if split == "train" else measure.sign(scored[0]) if scored else int(measure == TOTAL)
+    found = cells.mean_cells(data, key, cells.digits_for(data, key, measure), sign)
+    for row, arm in enumerate(arms):
+        if undefined := arm.undefined(measure, split):
+            counted = len(arm.values(measure, split)) == len(arm.runs)
+            where = "" if len(undefined) == len(arm.runs) else f" on {cells.seed_list(undefined)}"
+            why = ": the predictions or the labels are constant. It counts as 0." if counted else "."
+            cell = found[row] if where else Cell(text="undefined")
+            found[row] = cell.model_copy(update={"mark": footnotes.mark(f"Undefined{where}{why}")})
+    return found
 
 
-def stage_minutes(arm: Arm) -> list[float]:
-    """The mean length of an epoch in each stage."""
-    seconds = defaultdict(list)
-    for result in arm.results:
-        for epoch in result.epochs:
-            seconds[epoch.stage].append(epoch.seconds)
-    return [fmean(found) / 60 for found in seconds.values()]
-
-
-def _time_column(arms: Sequence[Arm], footnotes: Footnotes) -> Filled:
+def _time_column(arms: Sequence[ArmResults], footnotes: Footnotes) -> Filled:
     stages = [stage_minutes(arm) for arm in arms]
     longest = max((minutes for row in stages for minutes in row), default=0)
     unit, factor = ("minutes", 1) if longest >= 1 else ("seconds", 60)
     digits = 1 if longest * factor >= 1 else 2
-    found = []
-    for arm, row in zip(arms, stages, strict=True):
-        epochs = [epoch.seconds / 60 for result in arm.results for epoch in result.epochs]
-        found.append(
-            Cell(
-                text=" + ".join(f"{minutes * factor:.{digits}f}" for minutes in row) or MISSING,
-                mark=footnotes.mark("One figure for each stage." if len(row) > 1 else ""),
-                data={"minutes_per_epoch": fmean(epochs) if epochs else None},
-            )
+    found = [
+        Cell(
+            text=" + ".join(f"{minutes * factor:.{digits}f}" for minutes in row) or MISSING,
+            mark=footnotes.mark("One figure for each stage." if len(row) > 1 else ""),
         )
+        for row in stages
+    ]
     return Column(title="Epoch", unit=unit, block="time"), found
 
 
-def _digits(arms: Sequence[Arm], measure: Measure, split: str) -> int:
-    values = [arm.values(measure, split) for arm in arms]
-    return cells.decimals(measure, (fmean(row.values()) for row in values if row))
-
-
-def _comparison_columns(findings: Findings, split: str) -> list[Filled]:
-    found = [findings.comparisons[split].get(arm.name) for arm in findings.arms]
-    references = {c.reference.name for c in found if c}
-    digits = _digits(findings.arms, findings.headline, split)
-    differences = cells.difference_cells([c.main if c else None for c in found], digits, "difference")
-    verdicts = [
-        cells.verdict_cell(c, "baseline" if arm.name in {*references, findings.manifest.baseline} else "")
-        for arm, c in zip(findings.arms, found, strict=True)
-    ]
-    versus = [Cell(text=c.reference.name if c else "") for c in found]
+def _comparison_columns(data: pd.DataFrame, headline: Measure) -> list[Filled]:
+    differences = cells.difference_cells(
+        data, "difference", cells.digits_for(data, headline.column, headline)
+    )
     unit = "[95% interval]" if any(cell.detail for cell in differences) else ""
     return [
-        *([(Column(title="Versus", numeric=False, block="Δ"), versus)] if len(references) > 1 else []),
+        *([cells.text_column(data, "versus", block="Δ")] if data["versus"].nunique() > 1 else []),
         (Column(title="Δ", unit=unit, block="Δ"), differences),
-        (Column(title="Verdict", numeric=False, block="Δ"), verdicts),
+        cells.verdict_column(data),
     ]
 
 
 def task_differences_table(findings: Findings) -> Table | None:
-    comparisons = [c for c in findings.comparisons["dev"].values() if c.differences]
-    measures = [m for m in findings.measures(findings.arms, "dev") if m != TOTAL]
-    measures = [m for m in measures if any(m in c.differences for c in comparisons)]
+    data, means = task_differences_frame(findings), arms_frame(findings, "dev")
+    measures = [m for m in findings.measures(findings.arms, "dev") if m != TOTAL and m.column in data]
     if measures in ([], [findings.headline]):
         return None
-    names = {"Arm": [c.arm.name for c in comparisons], "Versus": [c.reference.name for c in comparisons]}
-    filled: list[Filled] = [
-        (Column(title=title, numeric=False), [Cell(text=name, data={title.lower(): name}) for name in found])
-        for title, found in names.items()
-    ]
+    filled = [cells.text_column(data, key) for key in ("arm", "versus")]
     for m in measures:
-        differences = [c.differences.get(m) for c in comparisons]
-        found = cells.difference_cells(differences, _digits(findings.arms, m, "dev"), m.column)
+        found = cells.difference_cells(data, m.column, cells.digits_for(means, m.column, m))
         filled.append((Column(title=m.title, unit=m.unit), found))
-    columns, rows = cells.transpose(filled)
-    return Table(
+    return cells.table_of(
+        data,
+        filled,
         name="table-tasks",
         title="Differences by task",
         caption="Paired differences on dev, with 95% intervals that are not corrected for their number.",
         source=findings.source,
-        columns=columns,
-        rows=rows,
         incomplete=any(len(arm.runs) < arm.planned for arm in findings.arms),
         printed=False,
     )

@@ -1,15 +1,15 @@
-"""Numbers as cells, and columns as they are put together."""
+"""Turn the columns of a DataFrame into columns of cells, and those into a table."""
 
 import math
 from collections.abc import Iterable, Sequence
-from statistics import fmean, stdev
+from typing import Any
 
-from analysis.arms import Arm
-from analysis.comparisons import BETTER, WORSE, Comparison
-from analysis.influence import INFLUENCE
+import pandas as pd
+
+from analysis.comparisons import BETTER, WORSE
 from analysis.measures import TOTAL, Measure
-from analysis.pairing import Difference
-from analysis.tables.table import MISSING, Cell, Column, Datum
+from analysis.stats.influence import INFLUENCE
+from analysis.tables.table import MISSING, Cell, Column, Table
 
 Filled = tuple[Column, list[Cell]]
 """A column with its cells, top to bottom."""
@@ -30,12 +30,7 @@ class Footnotes:
         return mark
 
 
-def transpose(filled: Sequence[Filled]) -> tuple[list[Column], list[list[Cell]]]:
-    rows = zip(*(cells for _, cells in filled), strict=True)
-    return [column for column, _ in filled], [list(row) for row in rows]
-
-
-def decimals(measure: Measure, values: Iterable[float]) -> int:
+def decimals(measure: Measure, values: Iterable[float | None]) -> int:
     """Three for the usual scores; for a metric on any scale, enough for three digits of the smallest."""
     sizes = [abs(value) for value in values if value and math.isfinite(value)]
     if not sizes or (measure.metric in INFLUENCE and measure.metric != "rmse"):
@@ -44,79 +39,65 @@ def decimals(measure: Measure, values: Iterable[float]) -> int:
     return min(max(digits, 3 if min(sizes) < 10 else 1), 3 if measure == TOTAL and max(sizes) > 0.1 else 10)
 
 
-def mean_cell(values: Sequence[float], digits: int, key: str) -> Cell:
-    mean = fmean(values) if values else None
-    spread = stdev(values) if len(values) > 1 and math.isfinite(fmean(values)) else None
-    return Cell(
-        text=MISSING if mean is None else f"{mean:z.{digits}f}",
-        detail="" if spread is None else f"± {spread:.{digits}f}",
-        data={key: mean, f"{key}_sd": spread},
-    )
+def table_of(data: pd.DataFrame | None, filled: Sequence[Filled], **fields: Any) -> Table:
+    rows = zip(*(cells for _, cells in filled), strict=True)
+    return Table(data=data, columns=[column for column, _ in filled], rows=list(map(list, rows)), **fields)
 
 
-def measure_cells(
-    arms: Sequence[Arm], measure: Measure, split: str, key: str, footnotes: Footnotes
-) -> list[Cell]:
-    values = [list(arm.values(measure, split).values()) for arm in arms]
-    digits = decimals(measure, (fmean(row) for row in values if row))
-    cells = []
-    for arm, row in zip(arms, values, strict=True):
-        cell, undefined = mean_cell(row, digits, key), arm.undefined(measure, split)
-        if undefined:
-            counted = len(row) == len(arm.runs)
-            where = "" if len(undefined) == len(arm.runs) else f" on {seed_list(undefined)}"
-            why = ": the predictions or the labels are constant. It counts as 0." if counted else "."
-            cell = cell if where else Cell(text="undefined", data=dict.fromkeys(cell.data))
-            cell = cell.model_copy(update={"mark": footnotes.mark(f"Undefined{where}{why}")})
-        cells.append(cell)
-    return cells
+def column_values(data: pd.DataFrame, key: str) -> list[Any]:
+    """A column with None for each missing value. A frame with no rows need not have the column."""
+    return [None if pd.isna(value) else value for value in data.get(key, ())]
 
 
-def with_best(cells: list[Cell], key: str, sign: int) -> list[Cell]:
-    """Set the best mean in bold, unless every row ties."""
-    means = {cell.text: value for cell in cells if isinstance(value := cell.data[key], float)}
-    if len(means) < 2:
-        return cells
-    top = max(means, key=lambda text: sign * means[text])
-    return [cell.model_copy(update={"tone": "best"}) if cell.text == top else cell for cell in cells]
+def text_column(data: pd.DataFrame, key: str, title: str = "", block: str = "") -> Filled:
+    column = Column(title=title or key.capitalize(), numeric=False, block=block)
+    return column, [Cell(text=text or "") for text in column_values(data, key)]
 
 
-def difference_cells(differences: Sequence[Difference | None], digits: int, key: str) -> list[Cell]:
-    margins = [float(d.test.margin) for d in differences if d and d.test]
-    # One more digit keeps a narrow interval from being rounded to a point.
-    digits += any(0 < margin < 2 * 10**-digits for margin in margins)
-    cells = []
-    for difference in differences:
-        low, high = (difference and difference.interval) or (None, None)
-        cells.append(
-            Cell(
-                text=f"{difference.mean:+z.{digits}f}" if difference else "",
-                detail="" if low is None else f"[{low:+.{digits}f}, {high:+.{digits}f}]",
-                data={key: difference.mean if difference else None, f"{key}_low": low, f"{key}_high": high},
-            )
+def digits_for(data: pd.DataFrame, key: str, measure: Measure) -> int:
+    return decimals(measure, column_values(data, key))
+
+
+def mean_cells(data: pd.DataFrame, key: str, digits: int, sign: int = 0) -> list[Cell]:
+    """Means with their standard deviations. With a `sign`, the best is bold, unless every row ties."""
+    means, spreads = column_values(data, key), column_values(data, f"{key}_sd") or [None] * len(data)
+    texts = [MISSING if mean is None else f"{mean:z.{digits}f}" for mean in means]
+    known = {text: mean for text, mean in zip(texts, means, strict=True) if mean is not None}
+    best = max(known, key=lambda text: sign * known[text]) if sign and len(known) > 1 else None
+    return [
+        Cell(
+            text=text, detail="" if sd is None else f"± {sd:.{digits}f}", tone="best" if text == best else ""
         )
-    return cells
+        for text, sd in zip(texts, spreads, strict=True)
+    ]
 
 
-def verdict_cell(comparison: Comparison | None, otherwise: str) -> Cell:
-    if comparison is None:
-        blank: dict[str, Datum] = dict.fromkeys(("versus", "p_holm", "verdict", "seeds_to_decide"))
-        return Cell(text=otherwise, tone="quiet", data=blank | {"verdict": otherwise or None})
-    verdict = comparison.verdict
-    return Cell(
-        text=verdict,
-        tone="better" if verdict == BETTER else "worse" if verdict == WORSE else "",
-        data={
-            "versus": comparison.reference.name,
-            "p_holm": comparison.p_holm,
-            "verdict": verdict,
-            "seeds_to_decide": comparison.seeds_needed,
-        },
-    )
+def difference_cells(data: pd.DataFrame, key: str, digits: int) -> list[Cell]:
+    rows = list(zip(*(column_values(data, key + end) for end in ("", "_low", "_high")), strict=True))
+    # One more digit keeps a narrow interval from being rounded to a point.
+    digits += any(low is not None and 0 < high - low < 4 * 10**-digits for _, low, high in rows)
+    return [
+        Cell(
+            text="" if mean is None else f"{mean:+z.{digits}f}",
+            detail="" if low is None else f"[{low:+.{digits}f}, {high:+.{digits}f}]",
+        )
+        for mean, low, high in rows
+    ]
+
+
+def verdict_column(data: pd.DataFrame) -> Filled:
+    found = [
+        Cell(
+            text=verdict or "",
+            tone="quiet" if versus is None else verdict if verdict in (BETTER, WORSE) else "",
+        )
+        for verdict, versus in zip(column_values(data, "verdict"), column_values(data, "versus"), strict=True)
+    ]
+    return Column(title="Verdict", numeric=False, verdicts=True, block="Δ"), found
 
 
 def count_cell(done: int, planned: int) -> Cell:
-    return Cell(text=str(done) if done == planned else f"{done}/{planned}", data={"n": done})
+    return Cell(text=str(done) if done == planned else f"{done}/{planned}")
 
 
 def listing(words: Iterable[str]) -> str:

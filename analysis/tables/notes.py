@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from analysis.arms import Arm
+from analysis.arms import ArmResults
 from analysis.comparisons import IDENTICAL, UNDECIDED, Comparison
 from analysis.measures import Measure, task_label
-from analysis.significance import MOST_SEEDS
+from analysis.stats.significance import MOST_SEEDS
 from analysis.tables.cells import listing, seed_list
 from harness.records import TrialRecord
 
@@ -85,7 +85,7 @@ def _more_seeds(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
         yield f"More seeds would not decide {listing(hopeless)}: it would take a larger {split} set."
 
 
-def _constant_output(arm: Arm, seed: int, split: str) -> str:
+def _constant_output(arm: ArmResults, seed: int, split: str) -> str:
     """In words, the tasks on which this run predicts the same for every example."""
     constant = [
         (OUTPUTS[arm.tasks[task].kind], task_label(task))
@@ -95,7 +95,7 @@ def _constant_output(arm: Arm, seed: int, split: str) -> str:
     return ", and ".join(f"one {output} for all of {tasks}" for output, tasks in _grouped(constant))
 
 
-def collapsed(arms: Sequence[Arm], split: str) -> Iterator[str]:
+def collapsed(arms: Sequence[ArmResults], split: str) -> Iterator[str]:
     found = []
     for arm in arms:
         outputs = {seed: _constant_output(arm, seed, split) for seed in arm.runs}
@@ -109,7 +109,7 @@ def collapsed(arms: Sequence[Arm], split: str) -> Iterator[str]:
 
 
 def picks(comparisons: Sequence[Comparison]) -> Iterator[str]:
-    def count(arm: Arm) -> int:
+    def count(arm: ArmResults) -> int:
         return max(arm.info.picks, 1) if arm.info.select == "best" else 1
 
     pairs = [(c.arm, c.reference) for c in comparisons if not c.arm.info.members + c.reference.info.members]
@@ -122,7 +122,7 @@ def picks(comparisons: Sequence[Comparison]) -> Iterator[str]:
         )
 
 
-def scoring(arms: Sequence[Arm], measures: Sequence[Measure]) -> Iterator[str]:
+def scoring(arms: Sequence[ArmResults], measures: Sequence[Measure]) -> Iterator[str]:
     for arm in arms:
         if arm.problem:
             yield f"The ensemble {arm.name} could not be formed. {arm.problem}"

@@ -2,12 +2,17 @@
 
 import csv
 import io
+import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
-from analysis.tables.table import Cell, Datum, Table
+from analysis.tables.table import Cell, Table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # An underscore inside a word is literal already, and names are full of them.
 MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]|(?<=^\d)[.)](?= )")
@@ -51,22 +56,21 @@ def to_markdown(table: Table) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _csv_field(value: Datum) -> Datum:
+def _csv_field(value: object) -> object:
     if isinstance(value, float):
         # Twelve digits hide the last-bit differences between one machine's arithmetic and another's.
-        return f"{value:z.12g}"
+        return "" if math.isnan(value) else f"{value:z.12g}"
     # A spreadsheet would run such a text as a formula.
     return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
 
 
-def csv_text(header: Sequence[str], rows: Iterable[Sequence[Datum]]) -> str:
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_csv_field, row) for row in (header, *rows))
     return text.getvalue()
 
 
-def records_csv(records: Sequence[Mapping[str, Datum]], constants: Mapping[str, Datum]) -> str:
-    """Records as rows, each followed by the same constants."""
-    header = list(dict.fromkeys(key for record in records for key in record)) or ["arm"]
-    rows = ([*map(record.get, header), *constants.values()] for record in records)
-    return csv_text([*header, *constants], rows)
+def to_csv(frame: "pd.DataFrame", **constants: object) -> str:
+    """A frame's rows, each followed by the same constants."""
+    rows = ((*row, *constants.values()) for row in frame.itertuples(index=False, name=None))
+    return csv_text([*(list(frame.columns) or ["arm"]), *constants], rows)

@@ -1,10 +1,9 @@
-"""A table as plain text and numbers. Each format escapes it in its own way."""
+"""A table for people, as plain text. Each format escapes it in its own way."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-Datum = bool | int | float | str | None
 MISSING = "–"
 PAGE_CHARACTERS = 125
 
@@ -15,6 +14,7 @@ class Column(BaseModel, frozen=True):
     group: str = ""
     """A heading over several columns."""
     numeric: bool = True
+    verdicts: bool = False
     block: str = ""
     """Neighbours with the same block stay together when a terminal is too narrow for the whole table."""
 
@@ -30,8 +30,6 @@ class Cell(BaseModel, frozen=True):
     mark: str = ""
     """A footnote's letter."""
     tone: Literal["", "best", "better", "worse", "quiet"] = ""
-    data: dict[str, Datum] = {}
-    """The cell unrounded, as columns of a CSV file."""
 
 
 class Table(BaseModel, frozen=True):
@@ -48,6 +46,8 @@ class Table(BaseModel, frozen=True):
     notes: list[str] = []
     printed: bool = True
     """Whether the terminal shows it."""
+    data: Any = Field(default=None, exclude=True)
+    """The DataFrame that it shows, which is also its CSV file. A table read back from a receipt has none."""
 
     @property
     def heading(self) -> str:
@@ -67,6 +67,3 @@ class Table(BaseModel, frozen=True):
         """Whether it would overrun a page with each row on one line."""
         lengths = [[len(cell.text) + len(cell.detail) + 2 for cell in row] for row in self.rows]
         return sum(map(max, zip(*lengths, strict=True))) > PAGE_CHARACTERS
-
-    def records(self) -> list[dict[str, Datum]]:
-        return [{key: value for cell in row for key, value in cell.data.items()} for row in self.rows]

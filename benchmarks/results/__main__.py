@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from analysis.figures.style import house_style
 from analysis.findings import Findings
-from analysis.lookup import find_one
+from analysis.sources.store import find_one
 from benchmarks.results.claims import CLAIMS, MARGIN
 from benchmarks.results.exhibits import figures, study_table
 from benchmarks.results.probes import Probe

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping
 
 from analysis.figures.agreement import agreement_figures
+from analysis.figures.canvas import Canvas, text_width
 from analysis.figures.confusion import confusion_figures
 from analysis.figures.forest import draw_rows, verdict_legend
 from analysis.figures.learning import learning_figures
 from analysis.figures.picture import Picture
 from analysis.figures.search import search_figures
-from analysis.figures.sheet import Sheet
-from analysis.figures.text import text_width
 from analysis.findings import Findings
+from analysis.frames import differences_frame, records
 from analysis.measures import TOTAL
-from analysis.tables.arms import results_table
+from analysis.tables.arms import arms_table
 from analysis.tables.plain import to_markdown
 from analysis.tables.published import published_table
 from analysis.tables.search import settings_table, top_points_table
@@ -26,10 +26,10 @@ def study_table(findings: Findings) -> str:
     """A study's main table in Markdown, with the paper's score beside each row that has one."""
     if search := findings.search:
         return "\n".join(to_markdown(table(findings, search)) for table in (top_points_table, settings_table))
-    table = results_table(findings, "dev")
+    table = arms_table(findings, "dev")
     if (published := published_table(findings)) is None:
         return to_markdown(table)
-    printed = published.records()
+    printed = records(published.data)
     scores = {
         row[
             "arm"
@@ -48,8 +48,9 @@ def study_table(findings: Findings) -> str:
 def claims_figure(studies: Mapping[str, Findings]) -> Picture:
     rows = [(claim, found) for claim in CLAIMS for found in claim.comparisons(studies)]
     names = [f"{claim.text}:  {found.arm.name} vs {found.reference.name}" for claim, found in rows]
-    comparisons = [found for _, found in rows]
-    sheet = Sheet(
+    data = differences_frame(found for _, found in rows)
+    data = data[data["measure"] == TOTAL]
+    canvas = Canvas(
         "The comparisons behind the papers' claims",
         studies["encoding"].source,
         ["Difference in dev score, with its 95% interval"],
@@ -57,11 +58,11 @@ def claims_figure(studies: Mapping[str, Findings]) -> Picture:
         left=text_width(names) + 0.1,
         right=0.1,
         bottom=0.32,
-        legend=verdict_legend(comparisons),
+        legend=verdict_legend(data),
     )
-    draw_rows(sheet.panels[0], comparisons, TOTAL)
-    sheet.name_rows(0, names)
-    return sheet.finish("claims", "", "")
+    draw_rows(canvas.panels[0], data)
+    canvas.name_rows(0, names)
+    return canvas.finish("claims", "", "")
 
 
 def figures(studies: Mapping[str, Findings]) -> Iterator[Picture]:

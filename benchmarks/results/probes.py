@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
+import pandas as pd
 
-from analysis.arms import Arm
-from analysis.curves import by_step
+from analysis.arms import ArmResults
 from analysis.findings import Findings
+from analysis.frames import difference_row, steps_frame
 from analysis.measures import parse_key
 from analysis.tables.cells import difference_cells, listing
 from harness.metrics import ranks
@@ -19,7 +20,7 @@ class Probe:
     """One arm of one study. Numbers are means over its seeds."""
 
     findings: Findings
-    arm: Arm
+    arm: ArmResults
 
     @classmethod
     def of(cls, studies: Mapping[str, Findings], study: str, arm: str) -> "Probe":
@@ -40,12 +41,14 @@ class Probe:
 
     def logged(self, name: str) -> float:
         """The mean of a training curve, such as `pcgrad/conflict_rate`."""
-        return fmean(fmean(values) for values in by_step(self.arm)[name].values())
+        steps = steps_frame(self.findings, [self.arm.name])
+        return steps[steps["name"] == name].groupby("step")["value"].mean().mean()
 
     @property
     def difference(self) -> str:
         """In score, from its reference, with the interval."""
-        (cell,) = difference_cells([self.findings.comparisons["dev"][self.arm.name].main], 3, "")
+        row = difference_row(self.findings.comparisons["dev"][self.arm.name].main)
+        (cell,) = difference_cells(pd.DataFrame([row]), "difference", 3)
         return f"{cell.text} {cell.detail}"
 
     @property

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.ensembles import combine
-from analysis.lookup import find_one
+from analysis.sources.store import find_one
 from harness.data.examples import Examples
 from harness.data.tokens import load_tokenizer, tokenise
 from harness.errors import InputError, suggest

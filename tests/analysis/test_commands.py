@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from analysis import load_study, lookup, report
+from analysis import load_study, report
+from analysis.sources import store as lookup
 from harness.errors import InputError
 from tests.analysis.factory import loss_trial, study, study_of
 

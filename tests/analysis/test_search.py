@@ -4,6 +4,7 @@ from dataclasses import replace
 import yaml
 
 from analysis.findings import Findings
+from analysis.frames import records
 from analysis.writing import write_report
 from tests.analysis.factory import no_predictions, search_study, stopped, study_of, trial
 
@@ -14,7 +15,7 @@ def test_the_best_recipe_is_chosen_on_fresh_seeds(tmp_path, shown):
     runner_up = search.ranked[1]
     best = (report.folder / "best.yaml").read_text()
     assert yaml.safe_load(best) == {"seeds": 3, "recipe": runner_up.info.recipe}
-    first, second, _ = report.tables[0].records()
+    first, second, _ = records(report.tables[0].data)
     assert (first["arm"], first["search"], first["verdict"]) == (
         runner_up.info.name,
         runner_up.value,
@@ -32,7 +33,7 @@ def test_without_fresh_seeds_the_search_decides_and_the_report_warns(tmp_path):
     record = search_study(confirmed=0)
     report = write_report(record, tmp_path, figures=False)
     lowest = min((t for t in record.trials if t.result), key=lambda t: t.result.metrics["dev/main/loss"])
-    assert report.tables[0].records()[0]["arm"] == lowest.arm
+    assert records(report.tables[0].data)[0]["arm"] == lowest.arm
     assert "selection flatters these figures" in report.markdown
 
 
@@ -59,7 +60,7 @@ def test_arms_beside_a_search_read_only_the_best_points_predictions(tmp_path):
     report = write_report(
         study_of(trials, points, search=search_study(1).manifest.search), tmp_path, figures=False
     )
-    tables = {table.name: [row.get("arm") for row in table.records()] for table in report.tables}
+    tables = {table.name: [row.get("arm") for row in records(table.data)] for table in report.tables}
     assert (tables["table"], tables["table-search"]) == (["base"], ["p1", "p0"])
 
 

@@ -3,13 +3,13 @@
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 
+from analysis.error_analysis import changed_examples
 from analysis.figures.picture import MOST_ARMS, Picture
 from analysis.findings import Findings
-from analysis.flips import all_flips
-from analysis.markup import render
+from analysis.frames import points_frame, records
 from analysis.measures import task_label
-from analysis.setting_text import as_yaml, show_value
-from analysis.tables.search import point_records
+from analysis.page.markup import render
+from analysis.settings import as_yaml, show_value
 from analysis.tables.table import Table
 
 SECTIONS = {
@@ -31,9 +31,9 @@ def render_page(findings: Findings, tables: Sequence[Table], pictures: Sequence[
         sections=[(key, SECTIONS[key], found) for key, found in sections.items() if found],
         unpictured=[arm.name for arm in findings.pictured[MOST_ARMS:]] if pictures else [],
         arms=findings.arms,
-        flips=all_flips(findings),
+        changes=changed_examples(findings),
         search=search,
-        points=point_records(search) if search else [],
+        points=records(points_frame(search)) if search else [],
         trials=findings.study.trials,
         data=list(dict.fromkeys(_data_rows(findings))),
         hardware=sorted({r.hardware for arm in findings.pictured for r in arm.results} - {""}),

@@ -11,6 +11,7 @@ from typing import Literal
 import pandas as pd
 
 from harness.data.course import SUBMISSIONS
+from harness.data.decoding import text_file
 from harness.data.source import DataSource
 from harness.data.tasks import load_task
 from harness.errors import InputError
@@ -25,13 +26,9 @@ SEPARATOR = re.compile(r"\s*[,\t]\s*")
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file. Each folder needs {', '.join(FILES.values())}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
-    for number, line in enumerate(lines, 1):
+    if not path.is_file():
+        raise InputError(f"{path}: no such file. Each folder needs {', '.join(FILES.values())}.")
+    for number, line in enumerate(text_file(path, None)[0].lines(), 1):
         fields = [field.strip('"') for field in SEPARATOR.split(line.strip())]
         if line.strip() and fields[0].lower() != "id":
             yield number, fields

@@ -1,4 +1,4 @@
-"""Settings as text."""
+"""Write a recipe's settings as text for people."""
 
 import json
 from typing import Any

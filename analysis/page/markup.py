@@ -11,7 +11,7 @@ GENERATOR = '<meta name="generator" content="ablation-harness">'
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=PackageLoader("analysis"),
+        loader=PackageLoader("analysis.page"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from markdown_it import MarkdownIt
 
-from analysis.setting_text import show_value
+from analysis.settings import show_value
 from analysis.tables.latex import escape_latex
 from analysis.writing import write_report
 from tests.analysis.factory import AWKWARD, study

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from analysis.influence import INFLUENCE
-from analysis.significance import MOST_SEEDS, Estimate, estimate, example_noise, holm, seeds_to_decide
+from analysis.stats.influence import INFLUENCE
+from analysis.stats.significance import MOST_SEEDS, Estimate, estimate, example_noise, holm, seeds_to_decide
 from benchmarks.false_positives import METRICS, SEEDS, Condition, best_epoch, simulate
 from harness import metrics
 

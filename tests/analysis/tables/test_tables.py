@@ -3,9 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from analysis.contents import build_tables
 from analysis.findings import Findings
-from analysis.tables.build import build_tables
-from analysis.tables.published import is_misprint, published_rows
+from analysis.frames import records
+from analysis.published import is_misprint, published_rows
 from harness.metrics import METRICS
 from tests.analysis.factory import TASKS, loss_trial, stopped, study, study_of, trial, trial_from
 
@@ -16,7 +17,7 @@ def tables(record):
 
 def main(record, name="table"):
     table = tables(record)[name]
-    return table, {row["arm"]: row for row in table.records()}, " ".join(table.notes)
+    return table, {row["arm"]: row for row in records(table.data)}, " ".join(table.notes)
 
 
 def changed(name, **fields):
@@ -58,7 +59,11 @@ def test_metrics_come_from_predictions_whatever_their_order():
         )
         for t in reversed(record.trials)
     ]
-    assert tables(replace(record, trials=tuple(tampered))) == tables(record)
+    found, expected = (
+        [(table.model_dump(), records(table.data)) for table in tables(given).values()]
+        for given in (replace(record, trials=tuple(tampered)), record)
+    )
+    assert found == expected
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from analysis.score import main
-from analysis.submissions import read_submission
+from analysis.sources.submissions import read_submission
 from harness.errors import InputError
 
 EXPECTED = {

@@ -1,4 +1,4 @@
-"""A sheet of panels to draw on.
+"""Lay out a figure: a grid of panels with a title, a legend and a footer, and text measured to fit.
 
 Panels are placed by arithmetic, in inches. A layout engine would draw each figure several times over,
 and drawing is most of what a report costs.
@@ -6,22 +6,54 @@ and drawing is most of what a report costs.
 
 import io
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
+from functools import cache
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from analysis.figures.picture import Picture
 from analysis.figures.style import MUTED, SIZE
-from analysis.figures.text import fit, text_height, text_width
+
+LINE = 0.155
+"""The height of a line of text, in inches."""
+
+
+def fold(text: str, characters: int) -> str:
+    return "\n".join(textwrap.wrap("".join(c if c.isprintable() else " " for c in text), max(characters, 4)))
+
+
+@cache
+def _line_width(line: str, size: float) -> float:
+    return text_to_path.get_text_width_height_descent(line, FontProperties(size=size), ismath=False)[0] / 72
+
+
+def text_width(texts: Iterable[str], size: float = SIZE) -> float:
+    """The widest line, in inches."""
+    return max((_line_width(line, size) for text in texts for line in text.splitlines()), default=0.0)
+
+
+def text_height(texts: Iterable[str]) -> float:
+    return LINE * max((text.count("\n") + 1 for text in texts), default=0)
+
+
+def fit(text: str, inches: float, size: float = SIZE) -> str:
+    """Fold a text to about this width."""
+    line = fold(text, len(text) + 1)
+    width = text_width([line], size)
+    return line if width <= inches else fold(line, int(0.95 * len(line) * inches / width))
+
 
 EDGE = 0.16
 NARROWEST = 4.6
 DPI = 160
 
 
-class Sheet:
+class Canvas:
     """A title, perhaps a legend, a grid of equal panels, and a line that names the profile and the data."""
 
     def __init__(
