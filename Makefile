@@ -17,7 +17,7 @@ checks: .venv/installed-dev
 	$(BIN)/lint-imports
 
 docs: .venv/installed
-	$(BIN)/python -m harness.spec.schema
+	$(BIN)/python -m harness.schema
 
 results: .venv/installed
 	$(BIN)/python -m harness.study ablations search --profile quick --seeds 3
@@ -26,7 +26,7 @@ results: .venv/installed
 	$(BIN)/python -m benchmarks.results
 
 gpu: .venv/installed-dev
-	$(BIN)/python -m pytest tests/training/test_gpu.py
+	$(BIN)/python -m pytest tests/trainers/bert/test_gpu.py
 	$(BIN)/python -m harness.bench --encoders base
 
 $(BIN)/pip:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.model.source import resolve_encoder
 from harness.streams import stream
+from harness.trainers.bert.model.source import resolve_encoder
 
 ENCODER = "google/bert_uncased_L-2_H-128_A-2"
 WORDS_PER_TEXT = 12

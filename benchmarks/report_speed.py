@@ -84,7 +84,7 @@ def epoch(number: int, rng: np.random.Generator) -> EpochResult:
         steps=100,
         seconds=60.0,
         finished_at=0.0,
-        payer="",
+        trained_by="",
         metrics={key: 0.8 - 0.2 / number + rng.normal(0, 0.01) for key in keys},
         curve=tuple(
             CurvePoint(step=s, values={f"loss/{name}": rng.random() for name in TASKS}) for s in steps

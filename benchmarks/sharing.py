@@ -6,25 +6,20 @@ sharing saves over all 11 studies at the papers' sizes.
 
 import argparse
 import tempfile
-import time
-from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from harness.cli import add_data_flag
-from harness.data.catalog import CATALOG, REVIEW_ROWS
-from harness.driver.local_executor import LocalExecutor
+from harness.data.catalog.datasets import CATALOG, REVIEW_ROWS
 from harness.driver.options import Options
-from harness.driver.plan import Plan
-from harness.driver.preparation import Preparer
-from harness.driver.runner import Runner
-from harness.driver.scale import choose_scale
-from harness.spec.loading import build_study, find_studies, load_study_file
-from harness.spec.study import Study
-from harness.training.hardware import Hardware
-from harness.training.ledger import Ledger
-from harness.training.schedules import count_steps
-from harness.training.stages import unroll
-from harness.training.trial import Trial
+from harness.driver.plan import Plan, choose_profile
+from harness.driver.progress import plain_console
+from harness.driver.run import run_studies
+from harness.hardware import Hardware
+from harness.spec.study import Study, build_study, find_studies, load_study_file
+from harness.store.ledger import Ledger
+from harness.trainers.bert.schedules import count_steps, unroll
+from harness.trainers.bert.trial import BertTrial
 
 SWEEP = {
     "recipe": "recipes/bestbert.yaml",
@@ -42,26 +37,20 @@ CPU = Hardware(cores=1, memory_bytes=0)
 
 
 def _plan(study: Study, options: Options) -> Plan:
-    return Plan(study, choose_scale(study, options, CPU), Preparer(Ledger(options.store), CPU), options)
+    return Plan(study, choose_profile(study, options, CPU), options, CPU, {})
 
 
 def sweep(profile: str, data: Path | None, scratch: Path, shared: bool) -> tuple[float, int]:
-    """Seconds, and the epochs that were trained."""
-    study, seconds, epochs = build_study(SWEEP, "sweep", "sweep", scratch, {}), 0.0, 0
-    with closing(LocalExecutor(Options())) as executor:
-        for group in [range(len(study.arms))] if shared else [[index] for index in range(len(study.arms))]:
-            options = Options(profile=profile, data=data, store=Path(tempfile.mkdtemp(dir=scratch)))
-            arms, runner = _plan(study, options).arms, Runner(Ledger(options.store), executor, options, print)
-            began = time.perf_counter()
-            works = [runner.want(arms[index].trials[0], "", payer=str(index)) for index in group]
-            while runner.waiting or runner.running:
-                runner.launch()
-                runner.wait(0.25)
-            seconds += time.perf_counter() - began
-            epochs += sum(
-                epoch.payer == work.payer for work in works if work.result for epoch in work.result.epochs
-            )
-    return seconds, epochs
+    """Seconds of training and evaluation, and the epochs that were trained."""
+    study, records = build_study(SWEEP, "sweep", "sweep", scratch, {}), []
+    for arms in [study.arms] if shared else [{name: arm} for name, arm in study.arms.items()]:
+        store = Path(tempfile.mkdtemp(dir=scratch))
+        options = Options(
+            profile=profile, data=data, store=store, out=store / "out", workers=1, figures=False
+        )
+        run_studies([replace(study, arms=arms)], options, plain_console(quiet=True))
+        records += [Ledger(store).epoch(path.stem) for path in store.glob("cache/epochs/*.json")]
+    return sum(record.seconds + record.evaluation_seconds for record in records if record), len(records)
 
 
 def steps_at_full(scratch: Path) -> tuple[int, int]:
@@ -71,14 +60,14 @@ def steps_at_full(scratch: Path) -> tuple[int, int]:
         plan = _plan(load_study_file(path), Options(profile="smoke", store=scratch))
         for arm, planned in zip(plan.study.arms.values(), plan.arms, strict=True):
             for trial in planned.trials.values():
-                assert arm.recipe and isinstance(trial, Trial)
+                assert arm.recipe and isinstance(trial, BertTrial)
                 rows = {
                     name: sum(PAPER_ROWS[str(dataset)] for dataset in (task.dataset, *task.extra))
                     for name, task in arm.recipe.active_tasks().items()
                 }
-                fields = {name: getattr(trial, name) for name in Trial.model_fields}
-                full = Trial(**fields | {"epochs": unroll(arm.recipe.active_stages(), rows)})
-                sizes = dict(zip(full.states[1:], map(count_steps, full.epochs), strict=True))
+                fields = {name: getattr(trial, name) for name in BertTrial.model_fields}
+                full = BertTrial(**fields | {"epochs": unroll(arm.recipe.active_stages(), rows)})
+                sizes = dict(zip(full.epoch_keys, map(count_steps, full.epochs), strict=True))
                 total += sum(sizes.values())
                 distinct |= sizes
     return total, sum(distinct.values())

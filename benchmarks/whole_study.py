@@ -19,12 +19,12 @@ import torch
 
 from harness.bench.peers import PaddedModel, padded_batch
 from harness.cli import add_data_flag
-from harness.data.tokens import read_tokens
+from harness.hardware import probe_hardware
+from harness.store.ledger import Ledger
 from harness.store.reading import read_studies
-from harness.training import schedules
-from harness.training.hardware import probe_hardware
-from harness.training.ledger import Ledger
-from harness.training.trial import Trial
+from harness.trainers.bert import schedules
+from harness.trainers.bert.tokens import read_tokens
+from harness.trainers.bert.trial import BertTrial
 
 SAMPLE = 30
 
@@ -33,8 +33,7 @@ def plain_seconds(store: Path, key: str, threads: int) -> float:
     """One trial, with dev scores after each epoch in which all tasks have been trained."""
     torch.set_num_threads(threads)
     ledger = Ledger(store)
-    trial = ledger.trial(key)
-    assert isinstance(trial, Trial)
+    trial = BertTrial.model_validate(ledger.trial(key))
     model = PaddedModel(trial, dropout=0.1)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, eps=1e-6, weight_decay=0)
     data = {
@@ -104,11 +103,10 @@ def _overhead(ledger: Ledger, keys: list[str]) -> float:
     """Between the ends of two epochs of one trial: checkpoints, records and progress reports."""
     wall = useful = 0.0
     for key in keys:
-        trial = ledger.trial(key)
-        assert isinstance(trial, Trial)
-        records = [ledger.epoch(state) for state in trial.states[1:]]
+        trial = BertTrial.model_validate(ledger.trial(key))
+        records = [ledger.epoch(epoch) for epoch in trial.epoch_keys]
         for before, record in pairwise(records):
-            if before and record and before.payer == record.payer:
+            if before and record and before.trained_by == record.trained_by:
                 wall += record.finished_at - before.finished_at
                 useful += record.seconds + record.evaluation_seconds
     return 1 - useful / wall

@@ -52,8 +52,8 @@ def run_study(
     `study` is a path, or a study file's content, which is then stored under `name`. `overrides` is `--set`.
     A failed trial does not raise: `trials` says how each one ended.
     """
-    from harness.driver.api import run_one
     from harness.driver.options import Options
+    from harness.driver.run import run_one
 
     options = Options(
         profile=profile,

@@ -16,9 +16,9 @@ KINDS = {
 def _run(arguments: argparse.Namespace) -> int:
     from rich.filesize import decimal
 
-    from harness.driver import retention
+    from harness.store import checkpoints
     from harness.store.folder import sole_driver, store_id
-    from harness.training.ledger import Ledger
+    from harness.store.ledger import Ledger
 
     if store_id(arguments.store) is None:
         raise InputError(f"There is no store in {arguments.store}. Name it with --store.")
@@ -26,10 +26,10 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.free:
         kinds = [kind for name, (kind, _) in KINDS.items() if {name, "all"} & set(arguments.free)]
         with sole_driver(arguments.store):
-            retention.sweep(ledger)
-            gone = retention.evict(ledger, kinds, float("inf"))
+            checkpoints.sweep(ledger)
+            gone = checkpoints.evict(ledger, kinds, float("inf"))
         print(f"Freed {decimal(sum(kept.size for kept in gone))}.")
-    kept = retention.inventory(ledger)
+    kept = checkpoints.inventory(ledger)
     rows = [
         (name, sum(item.size for item in kept if item.kind == kind), about)
         for name, (kind, about) in KINDS.items()
@@ -40,7 +40,7 @@ def _run(arguments: argparse.Namespace) -> int:
     rows.append(
         ("records", sum(path.stat().st_size for path in rest), "results, predictions, tokens and databases")
     )
-    rows.append(("free", retention.free_bytes(ledger), "on this disk"))
+    rows.append(("free", checkpoints.free_bytes(ledger), "on this disk"))
     for name, size, about in rows:
         print(f"{name:<11}{decimal(size):>10}  {about}")
     return 0

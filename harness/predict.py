@@ -14,8 +14,7 @@ def _run(arguments: argparse.Namespace) -> int:
     if file and out and (out.is_dir() or out.resolve() == file.resolve()):
         raise InputError(f"--out {out}: name a new file for the predictions.")
     from harness.data.source import DataSource, find_data_folder
-    from harness.inference.outputs import predictions_csv, write_submissions
-    from harness.inference.trained import load_arm
+    from harness.trainers.bert.prediction import load_arm, predictions_csv, write_submissions
 
     arm = load_arm(arguments.study, arguments.arm, arguments.seed, arguments.store, arguments.profile)
     print(f"Predicting with '{arm.info.name}', seed {arm.seed}, profile {arm.profile}.", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""What the store holds about a study: the contract between the driver and the analysis.
+"""The record of a study: what the driver stores, and what every source gives to the analysis.
 
 Metrics have one naming scheme, `<split>/<task>/<metric>`, where the split is train, holdout, dev or
 test, and the total is `<split>/overall/score`.
@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from harness.metrics import Direction, Kind, score_scale, total_score
 
@@ -25,7 +25,7 @@ def score_name(split: str) -> str:
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True)
 
 
 class TaskInfo(Record):
@@ -78,8 +78,8 @@ class EpochResult(Record):
     seconds: float
     """Training time, without evaluation."""
     finished_at: float
-    payer: str
-    """The trial that trained this epoch. Others that share it got it free."""
+    trained_by: str = Field(alias="payer")
+    """The tag of the run that trained this epoch. Other runs may share it."""
     metrics: Metrics
     """Only tasks trained so far are measured, so early epochs may have no total."""
     curve: tuple[CurvePoint, ...] = ()
@@ -115,6 +115,8 @@ class ArmInfo(Record):
     """The arm that it is compared with. None for the baseline, for points and for ensembles."""
     changes: dict[str, tuple[Any, Any]] = {}
     """Dotted key -> (the value in `versus`, the value here)."""
+    factors: dict[str, Any] = {}
+    """Its level of each `grid` factor, and whether it has each `leave_one_out` component."""
     members: tuple[str, ...] = ()
     """For an ensemble, the arms that it combines. It has no trials, and is compared with its best member."""
     combine: Literal["vote", "median", "mean"] = "vote"
@@ -144,7 +146,7 @@ class SearchInfo(Record):
 
 
 class Manifest(Record):
-    """What a study resolved to."""
+    """A study as it was run: its arms with their result keys, its profile, its data and its provenance."""
 
     name: str
     """The study file's stem."""

@@ -89,8 +89,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from harness.spec.loading import find_studies, load_study_file
     from harness.spec.overrides import parse_assignments
+    from harness.spec.study import find_studies, load_study_file
 
     seeds = [f"seeds={arguments.seeds}"] if arguments.seeds else []
     overrides = parse_assignments([*arguments.set, *seeds])
@@ -113,10 +113,9 @@ def _run(arguments: argparse.Namespace) -> int:
     )
 
     # Only now, so that a mistake in a study file is reported at once.
-    from harness.driver.conductor import run_studies
     from harness.driver.dry_run import dry_run
-    from harness.driver.prefetch import prefetch
     from harness.driver.progress import plain_console
+    from harness.driver.run import prefetch, run_studies
 
     if arguments.dry_run or arguments.prefetch:
         (dry_run if arguments.dry_run else prefetch)(studies, options, plain_console())

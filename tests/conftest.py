@@ -27,8 +27,8 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def empty_databases(tmp_path_factory):
-    from harness.driver.optuna_storage import open_storage
     from harness.store.client import database_url
+    from harness.store.optuna_storage import open_storage
 
     folder = tmp_path_factory.mktemp("databases")
     database_url(folder)

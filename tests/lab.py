@@ -6,13 +6,13 @@ import optuna
 import pandas as pd
 
 from harness import study
-from harness.driver import planning
+from harness.driver import executors
+from harness.driver.worker import run_job
 from harness.store.client import Connection
 from harness.store.folder import sqlite_url
 from harness.store.names import KIND
 from harness.store.reading import read_studies
-from harness.training.learner import Learner
-from harness.training.worker import run_job
+from harness.trainers.bert.training.learner import Learner
 from tests.support import CPU, write_study
 
 
@@ -55,7 +55,7 @@ class Lab:
         monkeypatch.chdir(folder)
         monkeypatch.setenv("COLUMNS", "200")
         monkeypatch.setattr(Learner, "step", counted)
-        monkeypatch.setattr(planning, "LocalExecutor", lambda options: InProcessExecutor(self, options))
+        monkeypatch.setattr(executors, "LocalExecutor", lambda options: InProcessExecutor(self, options))
 
     def write(self, name="study", recipe=None, **keys):
         return write_study(self.folder, name, recipe, **keys)

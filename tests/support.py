@@ -10,19 +10,17 @@ from pathlib import Path
 import pandas as pd
 import yaml
 
-from harness.data.tokens import read_tokens
 from harness.driver.options import Options
-from harness.driver.plan import Plan
-from harness.driver.preparation import Preparer
-from harness.driver.scale import choose_scale
-from harness.spec.loading import build_study, load_study_file
+from harness.driver.plan import Plan, choose_profile
+from harness.driver.worker import run_job
+from harness.hardware import Hardware
 from harness.spec.overrides import override
-from harness.training import schedules
-from harness.training.hardware import Hardware
-from harness.training.job import Job
-from harness.training.learner import Learner
-from harness.training.ledger import Ledger
-from harness.training.worker import run_job
+from harness.spec.study import build_study, load_study_file
+from harness.store.ledger import Ledger
+from harness.trainers.bert import schedules
+from harness.trainers.bert.tokens import read_tokens
+from harness.trainers.bert.training.learner import Learner
+from harness.trainers.job import Job
 
 ROOT = Path(__file__).resolve().parents[1]
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -38,9 +36,7 @@ def plan_study(store, study, profile="smoke", hardware=CPU, data=None):
     if isinstance(study, dict):
         study = build_study(study, "study", "study.yaml", Path(store), {})
     options = Options(profile=profile, store=Path(store), data=data)
-    return Plan(
-        study, choose_scale(study, options, hardware), Preparer(Ledger(Path(store)), hardware), options
-    )
+    return Plan(study, choose_profile(study, options, hardware), options, hardware, {})
 
 
 def make_trial(store, changes=None, seed=0, **options):
@@ -49,16 +45,22 @@ def make_trial(store, changes=None, seed=0, **options):
 
 
 def make_job(store, trial, **settings):
-    job = Job(id=uuid.uuid4().hex, payer=settings.pop("payer", "test"), store=store, trial=trial, **settings)
+    job = Job(
+        id=uuid.uuid4().hex,
+        trained_by=settings.pop("trained_by", "test"),
+        store=store,
+        trial=trial,
+        **settings,
+    )
     job.lease.parent.mkdir(exist_ok=True)
     job.lease.touch()
     return job
 
 
-def train(store, changes=None, seed=0, payer="test", **options):
+def train(store, changes=None, seed=0, trained_by="test", **options):
     """The trial, its result and its predictions."""
     trial = make_trial(store, changes, seed, **options)
-    outcome = run_job(make_job(store, trial, payer=payer))
+    outcome = run_job(make_job(store, trial, trained_by=trained_by))
     assert outcome.state == "complete", outcome.details or outcome.reason
     ledger = Ledger(store)
     return trial, ledger.result(trial.key), pd.read_parquet(ledger.predictions(trial.key))
@@ -141,4 +143,4 @@ def content_keys(store, path, profile):
     plan = plan_study(store, load_study_file(Path(path), {"seeds": 1}), profile)
     trials = {arm.info.name: arm.trials[0] for arm in plan.arms if arm.trials}
     trials |= {f"search {number}": trial for number, trial in enumerate(plan.extremes)}
-    return {name: [trial.key, *getattr(trial, "states", ())[1:]] for name, trial in trials.items()}
+    return {name: [trial.key, *trial.epoch_keys] for name, trial in trials.items()}

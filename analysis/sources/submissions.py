@@ -10,14 +10,14 @@ from typing import Literal
 
 import pandas as pd
 
-from harness.data.course import SUBMISSIONS
-from harness.data.decoding import text_file
+from harness.data.catalog.datasets import SUBMISSIONS
+from harness.data.loading import load_task
+from harness.data.readers.text import text_file
 from harness.data.source import DataSource
-from harness.data.tasks import load_task
+from harness.data.task import Task
 from harness.errors import InputError
 from harness.metrics import METRICS
 from harness.records import ArmInfo, Manifest, Result, StudyRecord, TaskInfo, TrialRecord
-from harness.spec.task import Task
 
 FILES = {task: submission.file("dev") for task, submission in SUBMISSIONS.items()}
 ENSEMBLES: tuple[Literal["vote", "median"], ...] = ("vote", "median")

@@ -10,7 +10,7 @@ from analysis.published import MEASURES, published_frame, rebuilt_rows
 from analysis.tables import cells
 from analysis.tables.cells import Footnotes
 from analysis.tables.table import MISSING, Cell, Column, Table
-from harness.data.catalog import CATALOG
+from harness.data.catalog.datasets import CATALOG
 
 PAPERS = {"unbertlievable": "Andrews and Boneh", "mastering-minbert": "Escandon, Rivas and Uribe"}
 

@@ -14,7 +14,7 @@ def _run(arguments: argparse.Namespace) -> int:
     if missing := [name for name in ("accelerate", "torchjd", "smart_pytorch") if not find_spec(name)]:
         raise InputError(f"The benchmark's rivals need {', '.join(missing)}: pip install '.[bench]'")
     from harness.bench import cases, table
-    from harness.training.hardware import probe_hardware
+    from harness.hardware import probe_hardware
 
     hardware = probe_hardware()
     bf16 = hardware.bf16 and not arguments.fp32

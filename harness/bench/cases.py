@@ -12,9 +12,9 @@ import transformers
 
 from harness.bench.race import loss_gap, race
 from harness.bench.workload import LENGTHS, MAX_LENGTH, SHAPES, Workload
-from harness.model.source import bert_config
-from harness.training import schedules
-from harness.training.hardware import Hardware
+from harness.hardware import Hardware
+from harness.trainers.bert import schedules
+from harness.trainers.bert.model.source import bert_config
 
 TIMED_STEPS = {"base": 4, "minilm": 10, "tiny": 60, "micro": 2}
 WARM_UP = {"cpu": 1, "cuda": 100}

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from harness.bench.workload import MAX_LENGTH, SMART_WEIGHT, Workload
-from harness.training import schedules
-from harness.training.cpu import tuned_cpu
-from harness.training.evaluation import predict
-from harness.training.learner import Learner
+from harness.trainers.bert import schedules
+from harness.trainers.bert.training.device import tuned_cpu
+from harness.trainers.bert.training.evaluation import predict
+from harness.trainers.bert.training.learner import Learner
 
 Tick = Callable[[Callable[[], float]], None]
 """Called after each step, with a function that gives the step's loss if that is wanted."""

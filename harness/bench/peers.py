@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from harness.bench.ours import Tick
 from harness.bench.workload import MAX_LENGTH, SMART_WEIGHT, Workload
-from harness.data.tokens import Tokenised
 from harness.metrics import Array
-from harness.model.heads import Head, class_logits
 from harness.streams import stream_seed
-from harness.training import schedules
-from harness.training.trial import Trial
+from harness.trainers.bert import schedules
+from harness.trainers.bert.model.heads import Head, class_logits
+from harness.trainers.bert.tokens import Tokenised
+from harness.trainers.bert.trial import BertTrial
 
 Batch = dict[str, Tensor]
 SORTED_BATCH = {"cpu": 32, "cuda": 512}
@@ -39,7 +39,7 @@ def padded_batch(split: Tokenised, rows: Array, apart: bool = False) -> Batch:
 class PaddedModel(nn.Module):
     """BERT, then dropout and a linear layer for each task, as both papers describe it."""
 
-    def __init__(self, trial: Trial, dropout: float) -> None:
+    def __init__(self, trial: BertTrial, dropout: float) -> None:
         super().__init__()
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()

@@ -3,7 +3,7 @@
 import torch
 
 from harness.bench.cases import Row
-from harness.training.hardware import Hardware, describe_hardware
+from harness.hardware import Hardware, describe_hardware
 
 
 def heading(hardware: Hardware, bf16: bool, peak: float) -> str:

@@ -6,15 +6,15 @@ from typing import Literal
 
 import numpy as np
 
-from harness.data.tokens import Template, Tokenised
 from harness.metrics import Array
-from harness.model.shapes import HeadShape
-from harness.model.source import EncoderSource, bert_config
 from harness.records import TaskInfo
-from harness.spec.recipe import Recipe
 from harness.streams import stream
-from harness.training.stages import unroll
-from harness.training.trial import TaskSetup, Trial
+from harness.trainers.bert.model.shapes import HeadShape
+from harness.trainers.bert.model.source import EncoderSource, bert_config
+from harness.trainers.bert.recipe import Recipe
+from harness.trainers.bert.schedules import unroll
+from harness.trainers.bert.tokens import Template, Tokenised
+from harness.trainers.bert.trial import BertTrial, TaskSetup
 
 SHAPES = {"base": (768, 12, 12), "minilm": (384, 6, 12), "tiny": (128, 2, 2), "micro": (16, 2, 2)}
 """Width, layers and heads of BERT-base, MiniLM-L6, the 2-layer BERT, and one for tests."""
@@ -54,7 +54,7 @@ class Workload:
     def tasks(self) -> list[str]:
         return ["sst"] if self.case == "single" else ["qqp"] if self.case == "evaluation" else list(LENGTHS)
 
-    def trial(self) -> Trial:
+    def trial(self) -> BertTrial:
         stage = {"steps": self.steps, "pcgrad": self.case == "pcgrad"}
         recipe = Recipe.model_validate(
             {
@@ -67,7 +67,7 @@ class Workload:
             }
         )
         config = bert_config(*SHAPES[self.encoder])
-        return Trial(
+        return BertTrial(
             seed=0,
             encoder=EncoderSource(name=self.encoder, digest="", config=config, folder=str(self.folder)),
             pooling="cls",

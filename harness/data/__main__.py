@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
 def _show(arguments: argparse.Namespace) -> int:
     # Imported here, so that --help does not wait for Arrow.
     from harness.data.summary import describe, summarise
-    from harness.spec.task import FileFormat
+    from harness.data.task import FileFormat
 
     format = FileFormat(**{key: getattr(arguments, key) for key in FileFormat.model_fields})
     summary = summarise(arguments.file, arguments.text, arguments.label, arguments.kind, format)

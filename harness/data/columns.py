@@ -10,8 +10,8 @@ import numpy as np
 
 from harness.data import names
 from harness.data.labels import MAX_OBVIOUS_CLASSES, looks_numeric
-from harness.data.sheet import Sheet
-from harness.data.wording import count, listing, quote, setting
+from harness.data.readers.sheet import Sheet
+from harness.data.wording import count, first_few, quote, setting
 from harness.errors import InputError, suggest
 
 SAMPLE_ROWS = 1000
@@ -59,7 +59,7 @@ class _Chooser:
         return self.samples[index]
 
     def show(self, indices: Iterable[int]) -> str:
-        return listing(quote(self.sheet.names[index]) for index in indices)
+        return first_few(quote(self.sheet.names[index]) for index in indices)
 
     def find(self, name: str) -> int | None:
         for form in (str, str.casefold, names.plain):

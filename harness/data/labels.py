@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from harness.data import names
-from harness.data.wording import listing, quote, setting
+from harness.data.wording import first_few, quote, setting
 from harness.errors import InputError
 from harness.metrics import Kind
 
@@ -129,7 +129,7 @@ def infer_kind(labels: Labels, column: str, where: object, locate: Locate) -> Ki
         if len(used) > max(MAX_OBVIOUS_CLASSES, rows // 2):
             raise InputError(
                 f"{where}: the column {quote(column)} has {len(used):,} different values in {rows:,} rows "
-                f"({listing(quote(labels.spellings[code]) for code in used[:3])}...), too many for classes. "
+                f"({first_few(quote(labels.spellings[code]) for code in used[:3])}...), too many for classes. "
                 f"Write plain numbers, name another {setting('label')}, or set {setting('kind')}."
             )
         return "classification"

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from harness.data import names
 from harness.data.columns import Wanted, choose_columns
-from harness.data.decoding import MAX_FIELD_CHARACTERS
 from harness.data.examples import Examples, make_examples
-from harness.data.formats import read_sheet
 from harness.data.labels import Labels, parse_labels
-from harness.data.sheet import Sheet
-from harness.data.wording import count, listing, quote
+from harness.data.readers.formats import read_sheet
+from harness.data.readers.sheet import Sheet
+from harness.data.readers.text import MAX_FIELD_CHARACTERS
+from harness.data.task import FileFormat
+from harness.data.wording import count, first_few, quote
 from harness.errors import InputError
-from harness.spec.task import FileFormat
 
 DETECT = FileFormat()
 
@@ -64,7 +64,7 @@ class Reading:
         return (examples if keep.all() else Examples(examples.table.filter(keep))), notes
 
     def _note(self, verb: str, rows: NDArray[np.bool_], reason: str) -> str:
-        places = f"{self.unit} {listing(self.lines[rows])}"
+        places = f"{self.unit} {first_few(self.lines[rows])}"
         return f"{self.path.name}: {verb} {count(int(rows.sum()), 'row')} {reason} ({places})."
 
 

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from harness.data.classes import Classes, class_notes
 from harness.data.columns import Wanted
 from harness.data.hub import local_path
-from harness.data.own_files import kind_of, values_of
 from harness.data.reading import read_file
-from harness.data.wording import listing, quote
+from harness.data.task import FileFormat
+from harness.data.user_files import Classes, class_notes, kind_of, values_of
+from harness.data.wording import first_few, quote
 from harness.metrics import Kind
-from harness.spec.task import FileFormat
 
 HEAD_ROWS = 5
 
@@ -59,7 +58,7 @@ def describe(summary: dict[str, Any]) -> str:
         "kind": summary["kind"] or "unlabelled",
     }
     if summary["labels"]:
-        facts["labels"] = listing(f"{name} ({rows:,})" for name, rows in summary["labels"].items())
+        facts["labels"] = first_few(f"{name} ({rows:,})" for name, rows in summary["labels"].items())
     if summary["range"]:
         facts["range"] = "{:g} to {:g}".format(*summary["range"])
     lines = [*(f"{name:<8} {value}" for name, value in facts.items()), ""]

@@ -14,7 +14,7 @@ def quote(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def listing(items: Iterable[object]) -> str:
+def first_few(items: Iterable[object]) -> str:
     """The first few items, with a mark if there are more."""
     shown = [str(item) for item in islice(items, SHOWN + 1)]
     return ", ".join(shown if len(shown) <= SHOWN else [*shown[:SHOWN], "..."])

@@ -1,1 +1,1 @@
-"""The driver: it plans trials, hands them to workers, asks and tells Optuna, and logs."""
+"""The driver: it plans a study's trials, schedules them on workers, and records what they give."""

@@ -3,25 +3,25 @@
 import json
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from harness.driver import retention
-from harness.driver.estimates import epoch_costs, weights_bytes, working_disk_bytes
-from harness.driver.executors import Executor
+from harness.driver.executors import Executor, open_executor
 from harness.driver.options import Options
-from harness.driver.plan import Plan, PlannedArm
-from harness.driver.planning import open_executor, plan_studies
+from harness.driver.plan import Plan, PlannedArm, plan_studies
 from harness.driver.progress import duration
-from harness.driver.retention import GB
+from harness.driver.strategies import strategies_for
 from harness.spec.study import Study
+from harness.store import checkpoints
+from harness.store.checkpoints import GB
 from harness.store.folder import create_store
-from harness.training.ledger import Ledger
-from harness.training.schedules import count_steps
-from harness.training.trial import AnyTrial, Trial
+from harness.store.ledger import Ledger
+from harness.store.optuna_storage import open_storage
+from harness.trainers.base import Trial
 
 EXTRA_THREAD = 0.8
 """What each thread after the first adds to a worker's speed."""
@@ -29,7 +29,7 @@ EXTRA_THREAD = 0.8
 
 @dataclass
 class Tally:
-    """Optimizer steps, or whole trials of a user's trainer."""
+    """Optimizer steps, or whole trials where a trainer does not count steps."""
 
     cached: int = 0
     shared: int = 0
@@ -49,45 +49,35 @@ class Forecast:
         tally = Tally()
         for trial in arm.trials.values():
             done = self._done(trial)
-            sizes = [count_steps(epoch) for epoch in trial.epochs] if isinstance(trial, Trial) else [1]
-            for index, ((state, seconds), size) in enumerate(
-                zip(epoch_costs(trial).items(), sizes, strict=True)
-            ):
-                kind = "cached" if index < done else "shared" if state in self.seen else "left"
+            for index, part in enumerate(trial.cost.parts):
+                kind = "cached" if index < done else "shared" if part.key in self.seen else "left"
                 for counts in (tally, self.total):
-                    setattr(counts, kind, getattr(counts, kind) + size)
-                if kind == "left" and isinstance(trial, Trial):
-                    self.seconds += seconds
-                    self.disk += _kept(trial, index + 1) * weights_bytes(trial)
-                self.seen.add(state)
+                    setattr(counts, kind, getattr(counts, kind) + part.steps)
+                if kind == "left" and trial.cost.timed:
+                    self.seconds += part.seconds
+                    self.disk += part.kept_bytes
+                self.seen.add(part.key)
         return tally
 
-    def _done(self, trial: AnyTrial) -> int:
+    def _done(self, trial: Trial) -> int:
         if self.retrain:
             return 0
-        if not isinstance(trial, Trial):
-            return int(self.ledger.result(trial.key) is not None)
-        return len(trial.epochs) if self.ledger.result(trial.key) else self.ledger.epochs_done(trial)
+        return len(trial.cost.parts) if self.ledger.result(trial.key) else trial.epochs_done(self.ledger)
 
 
-def _kept(trial: Trial, number: int) -> int:
-    """In sizes of the weights: a checkpoint at each stage's end, and the selected model."""
-    if number == len(trial.epochs):
-        return 4
-    return 3 if trial.epochs[number].stage != trial.epochs[number - 1].stage else 0
+def _is_timed(plan: Plan) -> bool:
+    return all(trial.cost.timed for trial in plan.samples)
 
 
 def dry_run(studies: list[Study], options: Options, console: Console) -> None:
     create_store(options.store)
-    ledger = Ledger(options.store.resolve())
     with closing(open_executor(options)) as executor:
-        plans = plan_studies(studies, ledger, executor, options, console)
-    forecast = Forecast(ledger, options.retrain)
+        plans = plan_studies(studies, executor, options, console)
+    forecast = Forecast(Ledger(options.store.resolve()), options.retrain)
     for plan in plans:
         _show_study(plan, forecast, console)
     total = forecast.total
-    own = not forecast.seconds and any(study.file.trainer for study in studies)
-    unit = "trials" if own else "optimizer steps"
+    unit = "optimizer steps" if forecast.seconds or all(map(_is_timed, plans)) else "trials"
     console.print(
         f"Left to train: {total.left:,} {unit}. Shared: {total.shared:,}. Cached: {total.cached:,}."
     )
@@ -105,13 +95,10 @@ def _show_study(plan: Plan, forecast: Forecast, console: Console) -> None:
                 f"warning: '{arm.info.name}' changes {len(arm.info.changes)} settings from "
                 f"'{arm.info.versus}', so a difference cannot be put down to any one of them."
             )
-    if search := plan.study.file.search:
-        trials = search.trials * search.seeds + min(search.confirm, search.trials) * len(plan.study.seeds)
-        forecast.searching += 0 if plan.study.file.trainer else trials * plan.point_cost
-        console.print(
-            f"{plan.study.name}: a search of {search.trials} points over {', '.join(search.space)}, and its top "
-            f"{search.confirm} again on fresh seeds: at most {trials} trials in all."
-        )
+    for strategy in strategies_for(plan, partial(open_storage, forecast.ledger.root, plan.options.optuna)):
+        forecast.searching += strategy.seconds_to_come if _is_timed(plan) else 0
+        if sentence := strategy.forecast():
+            console.print(f"{plan.study.name}: {sentence}")
 
 
 def _time(forecast: Forecast, executor: Executor) -> str:
@@ -123,16 +110,16 @@ def _time(forecast: Forecast, executor: Executor) -> str:
 
 
 def _disk(forecast: Forecast, plans: list[Plan], executor: Executor, budget_gb: float) -> str:
-    working = executor.slots * max(working_disk_bytes(trial) for plan in plans for trial in plan.samples)
+    working = executor.slots * max(trial.cost.disk_bytes for plan in plans for trial in plan.samples)
     kept = budget_gb * GB if forecast.searching else min(forecast.disk, budget_gb * GB)
     return (
         f"Disk: up to {decimal(int(kept))} kept (--disk-budget {budget_gb:g}) and {decimal(working)} "
-        f"while training; {decimal(retention.free_bytes(forecast.ledger))} is free."
+        f"while training; {decimal(checkpoints.free_bytes(forecast.ledger))} is free."
     )
 
 
 def _table(plan: Plan, forecast: Forecast) -> Table:
-    unit = "trials" if plan.study.file.trainer else "optimizer steps"
+    unit = "optimizer steps" if _is_timed(plan) else "trials"
     title = Text(f"{plan.study.name}: {unit} over {len(plan.study.seeds)} seed(s)")
     table = Table(title=title, title_justify="left", box=None, header_style="bold")
     for name in ("Arm", "Changes"):

@@ -1,4 +1,4 @@
-"""How to run, as opposed to what to run. None of it enters a content key."""
+"""The command's flags. They say how to run a study, and none of them enters a content key."""
 
 from dataclasses import dataclass
 from pathlib import Path

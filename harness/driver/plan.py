@@ -1,105 +1,164 @@
-"""A study resolved into trials, and the manifest that records what it resolved to."""
+"""Resolve studies into trials. Whatever is wrong with a study or its data is found here, before any training."""
 
+import platform
 import shlex
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
-from statistics import fmean
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any
 
-from harness.driver.estimates import epoch_costs
-from harness.driver.objective import resolve_objective
+from rich.console import Console
+
+from harness.data.source import find_data_folder
+from harness.driver.executors import Demand, Executor
 from harness.driver.options import STORE, Options
-from harness.driver.preparation import Preparer
-from harness.driver.provenance import provenance
-from harness.driver.scale import Scale
-from harness.driver.trainer_inputs import named_files, source_digest
 from harness.errors import InputError
-from harness.files import digest, digest_file
-from harness.records import ArmInfo, Manifest, PublishedRow, SearchInfo
-from harness.spec.changes import changes
+from harness.files import digest, write_text
+from harness.hardware import Hardware, cpu_name
+from harness.metrics import Direction
+from harness.records import ArmInfo, Manifest, PublishedRow, SearchInfo, score_name
 from harness.spec.document import plain
 from harness.spec.overrides import flatten
-from harness.spec.profiles import Scaler
+from harness.spec.profiles import Profile, load_profile
 from harness.spec.study import Arm, Study
-from harness.training.trial import AnyTrial, OwnTrial, Trial
+from harness.store.ledger import Ledger
+from harness.trainers.base import Trial, Workspace
+
+LIBRARIES = ("ablation-harness", "torch", "transformers", "tokenizers", "numpy", "optuna", "mlflow")
+
+
+@cache
+def provenance(folder: Path) -> dict[str, str]:
+    """The library versions, the machine, and the commit of the repository that holds this folder."""
+    found = {"python": platform.python_version()}
+    for name in LIBRARIES:
+        with suppress(PackageNotFoundError):
+            found[name] = version(name)
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["git", "describe", "--always", "--abbrev=40", "--exclude=*", "--dirty= (with changes)"]
+        found["git"] = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, check=True, timeout=10
+        ).stdout.strip()
+    return found | {"machine": f"{cpu_name()}, {platform.system()}"}
+
+
+@dataclass(frozen=True)
+class ProfileChoice:
+    """The profile that a study runs with, and why."""
+
+    given: str
+    """What `--profile` takes to get it again."""
+    profile: Profile
+    data: Path | None
+    why: str
+    marker: Path | None
+    """While this file exists the study is unfinished, and `auto` keeps the choice that it made."""
+
+    @property
+    def name(self) -> str:
+        return Path(self.given).stem
+
+    def announcement(self) -> str:
+        others = "|".join(name for name in ("full", "quick", "demo", "smoke") if name != self.name)
+        about = f" ({self.profile.about})" if self.profile.about else ""
+        return f"Profile {self.name}{about}, because {self.why}. For another: --profile {others}"
+
+    def remember(self) -> None:
+        if self.marker:
+            write_text(self.marker, self.given)
+
+    def forget(self) -> None:
+        if self.marker:
+            self.marker.unlink(missing_ok=True)
+
+
+def choose_profile(study: Study, options: Options, hardware: Hardware) -> ProfileChoice:
+    data = find_data_folder(options.data) if options.data or study.trainer.uses_catalog(study) else None
+    given, marker = options.profile or study.file.profile, None
+    named = "profile" in study.file.model_fields_set
+    why = "you asked for it" if options.profile else "the study names it" if named else "that is the default"
+    if given == "auto":
+        marker = options.store / "cache" / "unfinished" / digest(study.name, study.file.title, data is None)
+        if marker.exists():
+            given, why = marker.read_text(), "this unfinished study began with it"
+        else:
+            given, why = study.trainer.auto_profile(study, data, hardware)
+    return ProfileChoice(given, load_profile(given), data, why, marker)
 
 
 @dataclass(frozen=True)
 class PlannedArm:
+    """An arm with a trial for each of its seeds."""
+
     info: ArmInfo
-    trials: dict[int, AnyTrial]
+    trials: dict[int, Trial]
     params: dict[str, Any]
     """The settings as they run, flattened for MLflow."""
 
 
 class Plan:
-    def __init__(self, study: Study, scale: Scale, preparer: Preparer, options: Options) -> None:
-        """Everything that can be wrong with the study or its data is found here, before any training."""
-        self.study, self.scale, self.preparer, self.options = study, scale, preparer, options
-        self.scaler = Scaler(scale.profile, study.recipes(), study.encoder_is_set)
-        self.notes: dict[str, None] = {}
-        self._sources = study.file.trainer and source_digest(study.file.trainer, study.folder)
-        self._digest_file = cache(digest_file)
+    """One study, ready to run."""
+
+    def __init__(
+        self,
+        study: Study,
+        choice: ProfileChoice,
+        options: Options,
+        hardware: Hardware,
+        shared: dict[Any, Any],
+    ) -> None:
+        """`shared` is the same for all the studies of a command."""
+        self.study, self.choice, self.options = study, choice, options
+        ledger = Ledger(options.store.resolve())
+        self.trainer = study.trainer(
+            study, Workspace(ledger, hardware, choice.name, choice.profile, choice.data, shared)
+        )
+        self.notes = self.trainer.notes
         self.arms = [self.arm(arm, study.seeds) for arm in study.arms.values()]
         self.extremes = [self.trial(point, 0) for point in study.extremes()]
         """A trial for each choice in the search."""
         self.samples = [*(arm.trials[study.seeds[0]] for arm in self.arms if arm.trials), *self.extremes]
-        """One trial of each kind that the study will run."""
+        """One trial of each recipe that is known in advance."""
         self.search = self._search()
         self._check_arms()
 
-    @cached_property
-    def point_cost(self) -> float:
-        """The estimate for one trial of the search."""
-        return fmean(sum(epoch_costs(trial).values()) for trial in self.extremes)
-
-    def trial(self, arm: Arm, seed: int) -> AnyTrial:
-        file = self.study.file
-        if arm.recipe is None:
-            data = [self._digest_file(path) for path in named_files(arm.document, self.study.folder)]
-            return OwnTrial(
-                seed=seed,
-                function=str(file.trainer),
-                folder=str(self.study.folder),
-                config=arm.document,
-                inputs=digest(self._sources, data),
-                profile=self.scale.name,
-                device=self.preparer.hardware.device,
-                objective=file.objective,
-                direction=file.direction,
-            )
+    def trial(self, arm: Arm, seed: int) -> Trial:
         try:
-            trial, notes = self.preparer.trial(self.scaler.scale(arm.recipe), self.scale, seed)
+            return self.trainer.prepare(arm, seed)
         except InputError as error:
             raise InputError(f"{self.study.source}: {error} (in '{arm.name}')") from None
-        self.notes |= dict.fromkeys(notes)
-        return trial
 
     def arm(self, arm: Arm, seeds: tuple[int, ...], **about: Any) -> PlannedArm:
         """`about` sets the fields of its ArmInfo that mark a search's points."""
         trials = {} if arm.keys.ensemble else {seed: self.trial(arm, seed) for seed in seeds}
         versus = None if about else self.study.versus(arm)
         other, paper = self.study.arms.get(versus or ""), self.study.file.paper
-        first = next(iter(trials.values()), None)
+        select, picks = trials[seeds[0]].selection if trials else ("last", 1)
         info = ArmInfo(
             name=arm.name,
             note=arm.keys.note,
             versus=versus,
-            changes=changes(other, arm) if other and not other.keys.ensemble else {},
+            changes=self.trainer.changes(other, arm) if other and not other.keys.ensemble else {},
+            factors=arm.factors,
             members=arm.keys.ensemble or (),
             combine=arm.keys.combine,
             published=PublishedRow(paper=paper.name, table=paper.table, row=arm.keys.published)
             if paper and arm.keys.published
             else None,
             recipe=arm.document,
-            select=arm.recipe.select if arm.recipe else "last",
-            picks=max(len(first.eligible), 1) if isinstance(first, Trial) and first.select == "best" else 1,
+            select=select,
+            picks=picks,
             trials={seed: trial.key for seed, trial in trials.items()},
             **about,
         )
-        settings = self.scaler.scale(arm.recipe).model_dump(mode="json") if arm.recipe else arm.document
-        params = {name: value for name, value in flatten(settings).items() if value not in (None, {}, [])}
-        return PlannedArm(info, trials, params)
+        settings = flatten(self.trainer.settings(arm)) if trials else {}
+        return PlannedArm(
+            info, trials, {name: value for name, value in settings.items() if value not in (None, {}, [])}
+        )
 
     def _check_arms(self) -> None:
         by_name = {arm.info.name: arm for arm in self.arms}
@@ -109,11 +168,16 @@ class Plan:
                 self.notes[
                     f"'{name}' and '{twin}' resolve to the same training, so their results are equal."
                 ] = None
+            members = (by_name[member].trials[self.study.seeds[0]].infos for member in arm.info.members)
             judged = {
-                digest({task: (setup.splits["dev"], setup.head.classes) for task, setup in scored.items()})
-                for member in arm.info.members
-                if isinstance(trial := by_name[member].trials[self.study.seeds[0]], Trial)
-                if (scored := {task: setup for task, setup in trial.tasks.items() if setup.info.weight})
+                digest(
+                    {
+                        task: (info.hashes["dev"], len(info.classes))
+                        for task, info in infos.items()
+                        if info.weight
+                    }
+                )
+                for infos in members
             }
             if len(judged) > 1:
                 raise InputError(
@@ -122,52 +186,74 @@ class Plan:
                 )
 
     def _search(self) -> SearchInfo | None:
-        file = self.study.file
-        if file.search is None:
+        """The objective is always a dev metric, so no search can see the test split."""
+        if (search := self.study.file.search) is None:
             return None
-        objective, direction = resolve_objective(file.search.objective, self.samples[-1], self.study.source)
-        kept = file.model_dump(
-            mode="json", include={"seeds", "trainer", "objective", "direction"}, exclude_none=True
-        )
-        if file.trainer:
-            kept["workdir"] = str(self.study.folder)
+        objective: tuple[str, Direction] = score_name("dev"), "maximize"
+        if search.objective != "score":
+            try:
+                objective = self.samples[-1].objective_metric(search.objective)
+            except InputError as error:
+                raise InputError(f"{self.study.source}: search.objective: {error}") from None
+        template = {"title": f"The best point of {self.study.name}", "profile": self.choice.given}
         return SearchInfo(
-            trials=file.search.trials,
+            trials=search.trials,
             space=plain(self.study.space),
-            objective=objective,
-            direction=direction,
-            template={"title": f"The best point of {self.study.name}", "profile": self.scale.choice, **kept},
+            objective=objective[0],
+            direction=objective[1],
+            template=template
+            | self.study.file.model_dump(mode="json", include={"seeds"})
+            | self.trainer.study_keys(),
         )
 
-    def manifest(self, arms: list[ArmInfo]) -> Manifest:
-        study, scale = self.study, self.scale
-        trials = [trial for trial in self.samples if isinstance(trial, Trial)]
-        catalog = {task.info.dataset is not None for trial in trials for task in trial.tasks.values()}
-        sources = [
-            scale.source.label if listed else "your own files" for listed in sorted(catalog, reverse=True)
-        ]
+    def manifest(self, arms: Iterable[ArmInfo]) -> Manifest:
+        study, description = self.study, self.trainer.describe(self.samples)
         return Manifest(
             name=study.name,
             source=study.source,
             title=study.file.title or study.name,
             description=study.file.description,
-            profile=scale.name,
-            encoder=", ".join(dict.fromkeys(trial.encoder.name for trial in trials)),
-            data_source=" and ".join(sources) or f"the data of {study.file.trainer}",
+            profile=self.choice.name,
+            encoder=description.model,
+            data_source=description.data,
             command=self._command(),
             arms=tuple(arms),
             baseline=study.baseline,
             search=self.search,
             columns=study.file.columns,
             notes=tuple(self.notes),
-            provenance=provenance(study.folder),
+            provenance={**description.versions, **provenance(self.trainer.folder)},
         )
 
     def _command(self) -> str:
-        source = self.scale.source
-        words = ["python", "-m", "harness.study", self.study.source, "--profile", self.scale.choice]
-        if source.folder and not source.synthetic:
-            words += ["--data", str(source.folder)]
+        words = ["python", "-m", "harness.study", self.study.source, "--profile", self.choice.given]
+        if self.choice.data and not self.choice.profile.synthetic:
+            words += ["--data", str(self.choice.data)]
         if self.options.store != STORE:
             words += ["--store", str(self.options.store)]
         return shlex.join([*words, *self.options.flags])
+
+
+def plan_studies(studies: list[Study], executor: Executor, options: Options, console: Console) -> list[Plan]:
+    """Plan all of a command's studies, print their notes, and size the executor for them."""
+    plans: list[Plan] = []
+    shared: dict[Any, Any] = {}
+    said = set()
+    for study in studies:
+        if twin := next(
+            (other for other in studies if other.name == study.name and other is not study), None
+        ):
+            raise InputError(f"{study.source} and {twin.source} would share a report. Rename one of them.")
+        choice = choose_profile(study, options, executor.hardware)
+        if choice.announcement() not in said:
+            said.add(choice.announcement())
+            console.print(choice.announcement(), soft_wrap=True)
+        plans.append(Plan(study, choice, options, executor.hardware, shared))
+        for note in plans[-1].notes:
+            if note not in said:
+                said.add(note)
+                console.print(f"note: {note}", style="dim")
+    searched = sum(study.file.search.trials for study in studies if study.file.search)
+    trials = searched + sum(len(arm.trials) for plan in plans for arm in plan.arms)
+    executor.size(Demand.of(trials, [trial for plan in plans for trial in plan.samples]))
+    return plans

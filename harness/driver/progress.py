@@ -8,10 +8,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
-from harness.driver.estimates import epoch_costs
-from harness.driver.runner import Runner, Work
-from harness.training.schedules import count_steps
-from harness.training.trial import Trial
+from harness.driver.scheduler import ScheduledTrial, Scheduler
 
 LINE_SECONDS = 60
 
@@ -28,10 +25,10 @@ def duration(seconds: float) -> str:
 
 
 class Display:
-    """Work is weighed by its estimated cost, and the time left comes from the pace so far."""
+    """Trials are weighed by their estimated cost, and the time left comes from the pace so far."""
 
-    def __init__(self, console: Console, runner: Runner) -> None:
-        self.console, self.runner = console, runner
+    def __init__(self, console: Console, scheduler: Scheduler) -> None:
+        self.console, self.scheduler = console, scheduler
         self.bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -43,8 +40,8 @@ class Display:
             disable=not console.is_terminal,
         )
         self._whole = self.bars.add_task("All trials", total=1, note="")
-        self._rows: dict[Work, TaskID] = {}
-        self._costs: dict[Work, dict[str, float]] = {}
+        self._rows: dict[ScheduledTrial, TaskID] = {}
+        self._counted: set[ScheduledTrial] = set()
         self._left: dict[str, float] = {}
         self._done = 0.0
         self._began = self._printed = time.monotonic()
@@ -54,15 +51,15 @@ class Display:
         with self.bars:
             yield
 
-    def update(self, changed: list[Work], cost_to_come: float) -> None:
-        """`cost_to_come` is that of the trials that searches have yet to draw."""
-        running = list(self.runner.running.values())
+    def update(self, changed: list[ScheduledTrial]) -> None:
+        to_come = sum(item.seconds_to_come for study in self.scheduler.studies for item in study.strategies)
+        running = list(self.scheduler.running.values())
         if changed:
             self._recount(changed)
-        partial = sum(self._show(work) for work in running)
-        for work in self._rows.keys() - set(running):
-            self.bars.remove_task(self._rows.pop(work))
-        done, left = self._done + partial, sum(self._left.values()) - partial + cost_to_come
+        partial = sum(self._show(scheduled) for scheduled in running)
+        for scheduled in self._rows.keys() - set(running):
+            self.bars.remove_task(self._rows.pop(scheduled))
+        done, left = self._done + partial, sum(self._left.values()) - partial + to_come
         elapsed = time.monotonic() - self._began
         note = f"about {duration(elapsed * left / done)} left" if done > 0 and left > 0 else ""
         self.bars.update(self._whole, completed=done / max(done + left, 1e-9), note=note)
@@ -72,31 +69,34 @@ class Display:
                 f"{done / (done + left):.0%} after {timedelta(seconds=round(elapsed))}, {note}"
             )
 
-    def _recount(self, changed: list[Work]) -> None:
-        for work in changed:
-            reached = (
-                work.states[: work.progress[0]] if work.state != "complete" else self._costs.get(work, ())
-            )
-            self._done += sum(self._left.pop(state, 0) for state in reached)
-        unfinished = [*self.runner.waiting, *self.runner.running.values()]
-        for work in unfinished:
-            if work not in self._costs:
-                self._costs[work] = epoch_costs(work.trial)
-                done = self.runner.ledger.start(work.trial).done if isinstance(work.trial, Trial) else 0
-                self._left |= dict(list(self._costs[work].items())[done:])
-        wanted = {state for work in unfinished for state in self._costs[work]}
-        self._left = {state: cost for state, cost in self._left.items() if state in wanted}
+    def _recount(self, changed: list[ScheduledTrial]) -> None:
+        for scheduled in changed:
+            trial, done = scheduled.trial, scheduled.progress[0]
+            reached = [part.key for part in trial.cost.parts] if scheduled.result else trial.epoch_keys[:done]
+            self._done += sum(self._left.pop(key, 0) for key in reached)
+        unfinished = [*self.scheduler.waiting, *self.scheduler.running.values()]
+        for scheduled in unfinished:
+            if scheduled not in self._counted:
+                self._counted.add(scheduled)
+                done = scheduled.trial.epochs_done(self.scheduler.ledger)
+                self._left |= {part.key: part.seconds for part in scheduled.trial.cost.parts[done:]}
+        if any(scheduled.state in ("failed", "idle") for scheduled in changed):
+            wanted = {part.key for scheduled in unfinished for part in scheduled.trial.cost.parts}
+            self._left = {key: seconds for key, seconds in self._left.items() if key in wanted}
 
-    def _show(self, work: Work) -> float:
+    def _show(self, scheduled: ScheduledTrial) -> float:
         """Update a running trial's bar, and return the cost of what it has done of its epoch."""
-        if work not in self._rows:
-            self._rows[work] = self.bars.add_task(f"  {work.label}"[:60], total=None, note="")
-        epochs, step = work.progress
-        if not isinstance(work.trial, Trial) or epochs >= len(work.states):
-            self.bars.update(self._rows[work], note=f"epoch {epochs}" if epochs else "")
+        if scheduled not in self._rows:
+            self._rows[scheduled] = self.bars.add_task(f"  {scheduled.label}"[:60], total=None, note="")
+        row, (epochs, step), total = (
+            self._rows[scheduled],
+            scheduled.progress,
+            len(scheduled.trial.epoch_keys),
+        )
+        if epochs >= total:
+            self.bars.update(row, note=f"epoch {epochs}" if epochs else "")
             return 0.0
-        epoch = work.trial.epochs[epochs]
-        share = step / count_steps(epoch)
-        note = f"{epoch.stage}, epoch {epochs + 1} of {len(work.states)}"
-        self.bars.update(self._rows[work], total=len(work.states), completed=epochs + share, note=note)
-        return share * self._left.get(work.states[epochs], 0.0)
+        part = scheduled.trial.cost.parts[epochs]
+        share, note = step / part.steps, f"{part.stage}, epoch {epochs + 1} of {total}"
+        self.bars.update(row, total=total, completed=epochs + share, note=note)
+        return share * self._left.get(part.key, 0.0)

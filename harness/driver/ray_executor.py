@@ -8,14 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from harness.driver.estimates import Demand
-from harness.driver.executors import share_machine
+from harness.driver.executors import Demand, share_machine
 from harness.driver.options import Options
+from harness.driver.worker import run_job
 from harness.errors import InputError, ResourceError
+from harness.hardware import Hardware, probe_hardware
 from harness.store.folder import store_id
-from harness.training.hardware import Hardware, probe_hardware
-from harness.training.job import Job, Outcome
-from harness.training.worker import run_job
+from harness.trainers.job import Job, Outcome
 
 PROBE_SECONDS = 120
 

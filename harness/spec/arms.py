@@ -3,19 +3,28 @@
 import itertools
 import json
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness.errors import InputError, suggest
 from harness.spec.document import key_like, own_key, plain, where
 from harness.spec.overrides import flatten, lookup
 from harness.spec.study_file import MAX_ARMS
 
-Arms = dict[str, dict[str, Any]]
+
+class WrittenArm(NamedTuple):
+    """An arm before its recipe is resolved."""
+
+    settings: dict[str, Any]
+    """Its overrides, and its own keys such as `versus`."""
+    factors: dict[str, Any] = {}
+
+
+Arms = dict[str, WrittenArm]
 
 
 def expand_arms(document: dict[str, Any], recipe: dict[str, Any]) -> Arms:
     """Every arm of a validated study document, in the table's order."""
-    arms: Arms = {name: arm or {} for name, arm in (document.get("arms") or {}).items()}
+    arms = {name: WrittenArm(arm or {}) for name, arm in (document.get("arms") or {}).items()}
     generated = _grid(document) + _leave_one_out(document, recipe, with_whole=not arms)
     for name, arm in generated:
         if name in arms:
@@ -23,10 +32,10 @@ def expand_arms(document: dict[str, Any], recipe: dict[str, Any]) -> Arms:
         arms[name] = arm
     if len(arms) > MAX_ARMS:
         raise InputError(f"{where(own_key(document, 'arms'))}a study may have at most {MAX_ARMS:,} arms.")
-    return arms or ({} if document.get("search") else {"default": {}})
+    return arms or ({} if document.get("search") else {"default": WrittenArm({})})
 
 
-def _grid(document: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+def _grid(document: dict[str, Any]) -> list[tuple[str, WrittenArm]]:
     grid, key = document.get("grid") or {}, own_key(document, "grid")
     if (size := math.prod(len(levels) for levels in grid.values())) > MAX_ARMS:
         raise InputError(f"{where(key)}grid: {size:,} arms; the limit is {MAX_ARMS:,}. Use a search.")
@@ -35,33 +44,44 @@ def _grid(document: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
         _levels(factor, short if endings.count(short) == 1 else factor, levels)
         for short, (factor, levels) in zip(endings, grid.items(), strict=True)
     ]
-    return [
-        (
-            key_like(", ".join(label for label, _ in cell), key),
-            {name: value for _, overrides in cell for name, value in overrides.items()},
+    arms = []
+    for cell in itertools.product(*factors) if grid else ():
+        labels, values, overrides = zip(*cell, strict=True)
+        settings = {name: value for level in overrides for name, value in level.items()}
+        arms.append(
+            (
+                key_like(", ".join(labels), key),
+                WrittenArm(settings, plain(dict(zip(grid, values, strict=True)))),
+            )
         )
-        for cell in (itertools.product(*factors) if grid else ())
-    ]
+    return arms
 
 
-def _levels(factor: str, label: str, levels: Any) -> list[tuple[str, dict[str, Any]]]:
+def _levels(factor: str, label: str, levels: Any) -> list[tuple[str, Any, dict[str, Any]]]:
+    """Each level of a factor: its part of an arm's name, its value and its overrides."""
     if isinstance(levels, list):
         texts = [value if isinstance(value, str) else json.dumps(plain(value)) for value in levels]
-        return [(f"{label}={text}", {factor: value}) for text, value in zip(texts, levels, strict=True)]
+        return [
+            (f"{label}={text}", value, {factor: value}) for text, value in zip(texts, levels, strict=True)
+        ]
     for name, overrides in levels.items():
         if not isinstance(overrides or {}, dict):
             raise InputError(f"{where(name)}grid.{factor}.{name}: expected overrides such as {{key: value}}.")
-    return [(f"{label}={name}", overrides or {}) for name, overrides in levels.items()]
+    return [(f"{label}={name}", str(name), overrides or {}) for name, overrides in levels.items()]
 
 
 def _leave_one_out(
     document: dict[str, Any], recipe: dict[str, Any], with_whole: bool
-) -> list[tuple[str, dict[str, Any]]]:
+) -> list[tuple[str, WrittenArm]]:
     components, key = document.get("leave_one_out") or {}, own_key(document, "leave_one_out")
     if isinstance(components, list):
         components = {name: {key_like(name, key): _removed(recipe, name, key)} for name in components}
-    arms = [(key_like(f"without {name}", key), overrides) for name, overrides in components.items()]
-    return [(key_like("all", key), {}), *arms] if arms and with_whole else arms
+    whole = dict.fromkeys(map(str, components), True)
+    arms = [
+        (key_like(f"without {name}", key), WrittenArm(overrides, whole | {str(name): False}))
+        for name, overrides in components.items()
+    ]
+    return [(key_like("all", key), WrittenArm({}, whole)), *arms] if arms and with_whole else arms
 
 
 def _removed(recipe: dict[str, Any], dotted: str, key: str) -> bool | None:

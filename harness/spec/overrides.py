@@ -1,4 +1,4 @@
-"""Merge settings and apply dotted overrides."""
+"""Merge settings, apply dotted overrides, and find how two sets of settings differ."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -71,3 +71,17 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
         overrides.pop(own_key(overrides, key), None)
         overrides[key] = parse(text, place, Path.cwd(), lines=False)
     return overrides
+
+
+def differences(
+    old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
+) -> dict[str, tuple[Any, Any]]:
+    """Dotted key -> (old, new). A block that only one side has is one difference."""
+    found: dict[str, tuple[Any, Any]] = {}
+    for key in dict.fromkeys((*old, *new)):
+        before, after = old.get(key), new.get(key)
+        if isinstance(before, dict) and isinstance(after, dict):
+            found |= differences(before, after, f"{prefix}{key}.")
+        elif before != after:
+            found[f"{prefix}{key}"] = (before, after)
+    return found

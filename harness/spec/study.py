@@ -1,41 +1,60 @@
-"""A loaded study: its arms, each with a validated recipe."""
+"""Load a study file into a `Study`: its settings, and its arms with recipes that the trainer has checked."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from harness.spec.document import own_key, plain
+from harness.errors import InputError, suggest
+from harness.files import PACKAGED
+from harness.spec.arms import Arms, expand_arms
+from harness.spec.document import folder_of, key_like, own_key, plain, read_document, where
 from harness.spec.overrides import override
-from harness.spec.recipe import Recipe
-from harness.spec.recipe_files import check_targets, check_trainer_targets, to_recipe
-from harness.spec.study_file import ArmKeys, Range, StudyFile
+from harness.spec.settings import validate
+from harness.spec.study_file import MAX_TRIALS, ArmKeys, Range, StudyFile
+from harness.trainers.registry import TRAINERS, trainer_for
+
+if TYPE_CHECKING:
+    from harness.trainers.base import Trainer
 
 
 @dataclass(frozen=True)
 class Arm:
+    """A named variant of the recipe."""
+
     name: str
     keys: ArmKeys
     document: dict[str, Any]
     """The recipe as written, with `extends` and overrides applied. Empty for an ensemble."""
-    recipe: Recipe | None
-    """None for an ensemble, and for a user's trainer."""
+    recipe: Any
+    """What the trainer made of the document when it checked it. None for an ensemble."""
+    factors: dict[str, Any] = field(default_factory=dict)
+    """Its level of each `grid` factor, and whether it has each `leave_one_out` component."""
 
 
 @dataclass(frozen=True)
 class Study:
+    """A study file that has been checked."""
+
     name: str
     source: str
     """The file: its path under `studies/` if it is packaged, else its absolute path."""
     folder: Path
     file: StudyFile
+    document: dict[str, Any]
+    """The file as written, with keys that know their origin."""
+    trainer: "type[Trainer]"
     base: dict[str, Any]
     """The recipe's document, before any arm's overrides."""
-    space: dict[str, Any]
-    """The search space, with keys that know their origin."""
     arms: dict[str, Arm] = field(default_factory=dict)
-    encoder_is_set: bool = False
-    """Whether `--set` names the encoder, which no profile then replaces by another."""
+    assigned: frozenset[str] = frozenset()
+    """The recipe's keys that `--set` names."""
+
+    @property
+    def space(self) -> dict[str, Any]:
+        """The search space as it was written."""
+        return self.document.get("search", {}).get("space", {})
 
     @property
     def seeds(self) -> tuple[int, ...]:
@@ -54,12 +73,9 @@ class Study:
     def variant(self, name: str, overrides: Mapping[str, Any], base: dict[str, Any] | None = None) -> Arm:
         """The recipe with overrides applied."""
         base = self.base if base is None else base
-        if self.file.trainer:
-            check_trainer_targets(base, overrides)
-            return Arm(name, ArmKeys(), plain(override(base, overrides)), None)
-        check_targets(base, dict(overrides))
+        self.trainer.check_overrides(base, overrides)
         context = f" (in '{name}')" if overrides else ""
-        recipe, document = to_recipe(override(base, overrides), self.source, context)
+        recipe, document = self.trainer.validate(override(base, overrides), self.source, context)
         return Arm(name, ArmKeys(), document, recipe)
 
     def point(self, name: str, params: Mapping[str, Any]) -> Arm:
@@ -74,6 +90,186 @@ class Study:
             for value in ((values.low, values.high) if isinstance(values, Range) else values)
         ]
 
-    def recipes(self) -> list[Recipe]:
+    def recipes(self) -> list[Any]:
         """Everything that the study varies."""
-        return [arm.recipe for arm in (*self.arms.values(), *self.extremes()) if arm.recipe]
+        return [arm.recipe for arm in (*self.arms.values(), *self.extremes()) if not arm.keys.ensemble]
+
+
+SUFFIXES = (".yaml", ".yml")
+MAX_CHAIN = 20
+"""The most recipes that may extend one another."""
+
+
+def find_studies(names: list[str]) -> list[Path]:
+    """The files that paths, folders and packaged names stand for, each once."""
+    found: list[Path] = []
+    for name in names:
+        path = next((item for item in (Path(name), PACKAGED / name) if item.exists()), None)
+        if path is None:
+            shipped = [str(item.relative_to(PACKAGED)) for item in sorted(PACKAGED.glob("*/*.yaml"))]
+            raise InputError(
+                f"{name}: no such study, here or among the packaged ones. {suggest(name, shipped)}"
+            )
+        files = (
+            sorted(item for item in path.iterdir() if item.suffix in SUFFIXES) if path.is_dir() else [path]
+        )
+        if not files:
+            raise InputError(f"{name}: this folder holds no .yaml study.")
+        found += files
+    return list({path.resolve(): path for path in found}.values())
+
+
+def load_study_file(path: Path, overrides: Mapping[str, Any] | None = None) -> Study:
+    resolved = path.resolve()
+    source = resolved.relative_to(PACKAGED) if resolved.is_relative_to(PACKAGED) else resolved
+    return build_study(read_document(path), path.stem, source.as_posix(), resolved.parent, overrides or {})
+
+
+def build_study(
+    document: dict[str, Any], name: str, source: str, folder: Path, overrides: Mapping[str, Any]
+) -> Study:
+    """Overrides reach the study's own keys (`seeds`, `search.trials`); all others go to the recipe."""
+    trainer = trainer_for([key for key, value in (document | dict(overrides)).items() if value is not None])
+    keys = trainer.study_type.model_fields
+    document, for_recipe = _apply_study_overrides(_as_study(document, keys), overrides, keys)
+    _refuse_other_trainers_keys(document, keys)
+    file = validate(trainer.study_type, document, source)
+    if not file.profile.isalpha():
+        path = folder_of(own_key(document, "profile")) / file.profile
+        file = file.model_copy(update={"profile": str(path)})
+    study = Study(
+        name=name,
+        source=source,
+        folder=folder,
+        file=file,
+        document=document,
+        trainer=trainer,
+        base=_recipe_of(document, trainer, for_recipe),
+        assigned=frozenset(for_recipe),
+    )
+    written = expand_arms(document, study.base)
+    _check_size(study, len(written))
+    study = replace(study, arms={str(label): _arm(study, label, written, for_recipe) for label in written})
+    if file.baseline is not None and file.baseline not in study.arms:
+        place = where(own_key(document, "baseline"))
+        raise InputError(
+            f"{place}baseline: no arm is named '{file.baseline}'. {suggest(file.baseline, written)}"
+        )
+    _check_space(study)
+    return study
+
+
+def _as_study(document: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    """A recipe file runs as a study of one arm."""
+    if "recipe" in document or not ("extends" in document or "tasks" in document):
+        return document
+    outer = {key: value for key, value in document.items() if key in keys}
+    return {**outer, "recipe": {key: value for key, value in document.items() if key not in outer}}
+
+
+def _refuse_other_trainers_keys(document: dict[str, Any], keys: Collection[str]) -> None:
+    for key in (key for key in document if key not in keys):
+        owners = [f"'{entry.key}'" for entry in TRAINERS if key in entry.load().study_type.model_fields]
+        if owners:
+            raise InputError(f"{where(key)}'{key}' goes with {' or '.join(owners)}, and not with this study.")
+
+
+def _recipe_of(holder: dict[str, Any], trainer: "type[Trainer]", overrides: dict[str, Any]) -> dict[str, Any]:
+    """The recipe that a study or an arm names, with the command's overrides applied."""
+    recipe = trainer.expand(read_recipe(holder.get("recipe", {}), own_key(holder, "recipe")))
+    trainer.check_overrides(recipe, overrides)
+    return override(recipe, overrides)
+
+
+def read_recipe(source: str | dict[str, Any], key: str, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """The document of an inline recipe or of the file that `key` names, with `extends` merged in."""
+    if isinstance(source, str):
+        path = _find(source, key)
+        if path in chain or len(chain) >= MAX_CHAIN:
+            names = " -> ".join(item.name for item in (*chain, path))
+            raise InputError(f"{where(key)}recipes extend each other without end ({names}).")
+        document = read_document(path)
+        if "recipe" in document:
+            return read_recipe(document["recipe"], own_key(document, "recipe"), (*chain, path))
+        return read_recipe(document, key, (*chain, path))
+    if not isinstance(source, dict):
+        raise InputError(f"{where(key)}{key}: expected a recipe or the path of one, not {source!r}.")
+    parent = source.get("extends")
+    base = {} if parent is None else read_recipe(parent, own_key(source, "extends"), chain)
+    return override(base, {name: value for name, value in source.items() if name != "extends"})
+
+
+def _find(name: str, key: str) -> Path:
+    for folder in (folder_of(key), PACKAGED):
+        if (path := folder / Path(name).expanduser()).is_file():
+            return path.resolve()
+    raise InputError(f"{where(key)}{key}: there is no file '{name}' in {folder_of(key)}. Correct the path.")
+
+
+def _arm(study: Study, label: str, written: Arms, overrides: dict[str, Any]) -> Arm:
+    arm, factors = written[label]
+    keys = validate(ArmKeys, {key: arm[key] for key in arm if key in ArmKeys.model_fields}, study.source)
+    changes = {key: value for key, value in arm.items() if key not in ArmKeys.model_fields}
+    _check_arm(label, keys, changes, written, has_paper=study.file.paper is not None)
+    if keys.ensemble:
+        return Arm(str(label), keys, {}, None, factors)
+    base = _recipe_of(arm, study.trainer, overrides) if keys.recipe else None
+    return replace(study.variant(str(label), changes, base), keys=keys, factors=factors)
+
+
+def _apply_study_overrides(
+    document: dict[str, Any], overrides: Mapping[str, Any], keys: Collection[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    for_recipe = {}
+    for dotted, value in overrides.items():
+        head, _, rest = dotted.partition(".")
+        if head == "recipe" and rest:
+            for_recipe[key_like(rest, dotted)] = value
+        elif head not in keys:
+            for_recipe[dotted] = value
+        else:
+            document = override(document, {key_like(head, dotted): _nested(head, rest, value, dotted)})
+    return {key: value for key, value in document.items() if value is not None}, for_recipe
+
+
+def _nested(head: str, rest: str, value: Any, origin: str) -> Any:
+    """Under `arms.NAME`, `grid` and `search.space`, the keys are themselves dotted."""
+    splits = 1 if head == "arms" or rest.startswith("space.") else 0 if head == "grid" else -1
+    for name in reversed(rest.split(".", splits) if rest else []):
+        value = {key_like(name, origin): value}
+    return value
+
+
+def _check_size(study: Study, arms: int) -> None:
+    search = study.file.search
+    total = arms * len(study.seeds) + (search.trials * search.seeds if search else 0)
+    if total > MAX_TRIALS:
+        raise InputError(f"{study.source}: {total:,} trials; the limit is {MAX_TRIALS:,}. Split the study.")
+
+
+def _check_arm(name: str, keys: ArmKeys, changes: dict[str, Any], arms: Arms, has_paper: bool) -> None:
+    place = f"{where(name)}arms.{name}: "
+    if not name.strip() or len(name) > 200 or not name.isprintable():
+        raise InputError(f"{place}an arm's name must be 1 to 200 printable characters.")
+    for other in (*(keys.ensemble or ()), *([keys.versus] if keys.versus else ())):
+        if other not in arms or other == name:
+            others = [item for item in arms if item != name]
+            raise InputError(f"{place}there is no other arm named '{other}'. {suggest(other, others)}")
+    if keys.published and not has_paper:
+        raise InputError(f"{place}'published' needs the study's 'paper' key.")
+    if not keys.ensemble:
+        return
+    if changes or keys.recipe or keys.versus:
+        stray = next(iter(changes), "recipe" if keys.recipe else "versus")
+        raise InputError(f"{place}an ensemble only combines its members. Remove '{stray}'.")
+    if len(set(keys.ensemble)) < len(keys.ensemble) or any(
+        "ensemble" in arms[item].settings for item in keys.ensemble
+    ):
+        raise InputError(f"{place}an ensemble's members must be distinct arms that train.")
+
+
+def _check_space(study: Study) -> None:
+    for key, values in study.space.items():
+        if isinstance(values, list) and len({json.dumps(plain(value)) for value in values}) < len(values):
+            raise InputError(f"{where(key)}search.space: '{key}' lists a choice twice. Keep only one.")
+    study.extremes()

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from harness.spec.base import NUMBER, Count, PositiveCount, Settings, Text
+from harness.spec.settings import NUMBER, Count, PositiveCount, Settings, Text
 
 MAX_TRIALS = 100_000
 MAX_ARMS = 5_000
@@ -101,27 +101,13 @@ class StudyFile(Settings):
     """Components to drop, one per arm: dotted keys to remove, or names with the overrides that drop them."""
     search: Search | None = None
     """A search."""
-    trainer: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
-    """Your own training function, as `module:function`. The module lies in `workdir`, or is installed."""
-    workdir: str | None = None
-    """With `trainer`, the folder that it runs in. The default is the study file's."""
-    objective: str | None = None
-    """With `trainer`, the returned metric that is the score. The default is the first."""
-    direction: Literal["maximize", "minimize"] | None = None
-    """With `trainer`, which way is better. By default a metric named like a loss or error is minimised."""
     paper: Paper | None = None
     """A published table to show beside the measured one."""
     columns: tuple[Literal["train", "minutes_per_epoch"], ...] = ()
     """Extra columns for the table."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _distinct_seeds(self) -> Self:
         if isinstance(self.seeds, tuple) and len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: a seed is listed twice. Keep only one")
-        if not self.trainer and (self.objective or self.direction or self.workdir):
-            raise ValueError(
-                "'objective', 'direction' and 'workdir' go with 'trainer'. A search has its own objective"
-            )
-        if not self.trainer and not self.recipe:
-            raise ValueError("recipe: this key is required. Give a recipe, or the path of one")
         return self

@@ -1,1 +1,1 @@
-"""The store: its folder, and the MLflow runs in it. No other package imports MLflow."""
+"""The store: the ledger of finished work, checkpoints, and their mirror in MLflow, which only it imports."""

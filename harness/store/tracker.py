@@ -12,7 +12,7 @@ from pathlib import Path
 from harness.errors import ResourceError
 from harness.records import Manifest
 from harness.store.client import Connection, import_mlflow, server_uri, shown
-from harness.store.runs import StudyRuns, close_abandoned
+from harness.store.mirror import StudyMirror, close_abandoned
 
 PATIENCE_SECONDS = 120
 """How long a finished command waits for a server that is down."""
@@ -20,7 +20,7 @@ BUSY_SECONDS = 10
 """The same for the store's own database, which a reader can hold for a moment."""
 RETRY_SECONDS = 2
 
-Action = Callable[[StudyRuns], None]
+Action = Callable[[StudyMirror], None]
 
 
 class Tracker:
@@ -30,7 +30,7 @@ class Tracker:
         self._root, self._store, self._warn = root, store, warn
         self._queue: queue.Queue[tuple[str, Action] | None] = queue.Queue()
         self._manifests: dict[str, Manifest] = {}
-        self._studies: dict[str, StudyRuns] = {}
+        self._studies: dict[str, StudyMirror] = {}
         self._connection: Connection | None = None
         self._patience: float | None = None
         self._error: Exception | None = None
@@ -38,12 +38,15 @@ class Tracker:
         self._thread.start()
 
     def describe(self, manifest: Manifest) -> None:
+        """Log a study's manifest, unless it is the one already given."""
+        if self._manifests.get(manifest.source) is manifest:
+            return
         self._manifests[manifest.source] = manifest
 
-        def action(runs: StudyRuns) -> None:
-            # A search describes itself after every point. Only the latest word is worth writing.
-            if self._manifests[manifest.source] is manifest and runs.manifest is not manifest:
-                runs.describe(manifest)
+        def action(mirror: StudyMirror) -> None:
+            # A search describes itself after every point. Only the latest manifest is worth writing.
+            if self._manifests[manifest.source] is manifest and mirror.manifest is not manifest:
+                mirror.describe(manifest)
 
         self.submit(manifest, action)
 
@@ -76,7 +79,7 @@ class Tracker:
         deadline = None
         while True:
             try:
-                action(self._runs(source))
+                action(self._mirror(source))
             except Exception as error:
                 if self._error is None:
                     self._warn(f"MLflow at {self._place()} does not answer ({_brief(error)}). Trying again.")
@@ -91,13 +94,13 @@ class Tracker:
                 self._error = None
                 return True
 
-    def _runs(self, source: str) -> StudyRuns:
+    def _mirror(self, source: str) -> StudyMirror:
         if self._connection is None:
             connection = Connection(self._root)
             close_abandoned(connection, self._store)
             self._connection = connection
         if source not in self._studies:
-            self._studies[source] = StudyRuns(self._connection, self._store, self._manifests[source])
+            self._studies[source] = StudyMirror(self._connection, self._store, self._manifests[source])
         return self._studies[source]
 
 

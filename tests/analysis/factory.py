@@ -99,7 +99,7 @@ def epochs_of(metrics, tasks, stages, noise):
             steps=100,
             seconds=90.0 if stage == "joint" else 30.0,
             finished_at=0.0,
-            payer="",
+            trained_by="",
             metrics=with_totals(dev | train, tasks),
             curve=tuple(curve),
         )

@@ -3,7 +3,7 @@ import pytest
 from analysis.findings import Findings
 from benchmarks.results.claims import CANNOT_TELL, CLAIMS, CONTRADICT, SUPPORT, Claim
 from benchmarks.results.probes import Probe
-from harness.spec.loading import find_studies, load_study_file
+from harness.spec.study import find_studies, load_study_file
 from tests.analysis.factory import study_of, trial
 
 

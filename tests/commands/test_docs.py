@@ -47,7 +47,12 @@ def test_the_architecture_page_names_files_that_exist():
     named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
     assert (
         named
-        and [name for name in named if not any((ROOT / top / name).exists() for top in ("", "harness"))] == []
+        and [
+            name
+            for name in named
+            if not any((ROOT / top / name).exists() for top in ("", "harness", "harness/trainers"))
+        ]
+        == []
     )
 
 

@@ -7,12 +7,10 @@ import subprocess
 import psutil
 import pytest
 
-from harness.driver.estimates import Demand
-from harness.driver.executors import share_machine
-from harness.driver.local_executor import visible_gpu
+from harness.driver.executors import Demand, share_machine, visible_gpu
 from harness.driver.options import Options
+from harness.hardware import Hardware
 from harness.store.reading import read_studies
-from harness.training.hardware import Hardware
 from tests.support import (
     METHOD_ARMS,
     RECIPE,

@@ -13,12 +13,12 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from harness import disk, study
-from harness.data.synthetic import generate
-from harness.driver import planning
+from harness.data.catalog.synthetic import generate
+from harness.driver import executors
+from harness.driver.worker import run_job
 from harness.store.folder import FORMAT
-from harness.training.job import Channel
-from harness.training.learner import Learner
-from harness.training.worker import run_job
+from harness.trainers.bert.training.learner import Learner
+from harness.trainers.job import Channel
 from tests.lab import InProcessExecutor
 
 FILES = {
@@ -98,7 +98,7 @@ def main():
     folder.mkdir()
     lab = SimpleNamespace(run_job=run_job)
     try:
-        with chdir(folder), patch.object(planning, "LocalExecutor", lambda o: InProcessExecutor(lab, o)):
+        with chdir(folder), patch.object(executors, "LocalExecutor", lambda o: InProcessExecutor(lab, o)):
             write_inputs()
             run_studies()
         with tarfile.open(archive, "w:xz") as file:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.spec.schema import SECTIONS, choices
+from harness.schema import SECTIONS, choices
 
 DECLARED = set(Path(__file__).with_name("public_api.txt").read_text().splitlines())
 COMMANDS = (

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from harness.data.examples import join, make_examples
-from harness.data.overlap import count_overlap
+from harness.data.examples import count_overlap, join, make_examples
 
 EXAMPLES = make_examples(list("123"), [["ab", "c", "é"]], [0, 1, np.nan])
 

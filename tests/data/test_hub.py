@@ -13,12 +13,12 @@ import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import constants
 
-from harness.data.catalog import AMAZON, GLUE, IMDB, SICK, SNLI, SST5, YELP
-from harness.data.datasets import hub_serves_data
+from harness.data.catalog.datasets import AMAZON, GLUE, IMDB, SICK, SNLI, SST5, YELP
+from harness.data.catalog.loading import hub_serves_data
+from harness.data.loading import load_task
 from harness.data.source import DataSource
-from harness.data.tasks import load_task
+from harness.data.task import Task
 from harness.errors import InputError, ResourceError
-from harness.spec.task import Task
 
 HUB = DataSource(None)
 

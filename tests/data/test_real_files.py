@@ -1,9 +1,9 @@
 import pytest
 
+from harness.data.loading import load_task
 from harness.data.source import DataSource
 from harness.data.summary import summarise
-from harness.data.tasks import load_task
-from harness.spec.task import FileFormat, Task
+from harness.data.task import FileFormat, Task
 
 SENTENCES = ["sentence1", "sentence2"]
 

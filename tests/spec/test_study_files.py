@@ -6,13 +6,14 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness import schema
 from harness.errors import InputError
-from harness.spec import schema
-from harness.spec.changes import changes, differences
 from harness.spec.document import parse, plain, read_document
-from harness.spec.loading import find_studies, load_study_file
-from harness.spec.overrides import lookup, override, parse_assignments
-from harness.spec.profiles import Scaler, load_profile
+from harness.spec.overrides import differences, lookup, override, parse_assignments
+from harness.spec.profiles import load_profile
+from harness.spec.study import find_studies, load_study_file
+from harness.trainers.bert.scaling import Scaler
+from harness.trainers.bert.trainer import BertTrainer
 
 BASE = """\
 recipe:
@@ -146,7 +147,7 @@ def test_set_changes_the_study_or_the_recipe_and_an_arm_still_wins(load):
     assert [arm.recipe.optimizer.lr for arm in study.arms.values()] == [2e-5, 3e-5]
     assert study.file.search.trials == 2 and list(study.space) == ["batch_size", "optimizer.lr"]
     assert study.arms["a"].recipe.dropout.head == 0
-    assert load(text, "encoder=x/y").encoder_is_set and not study.encoder_is_set
+    assert "encoder" in load(text, "encoder=x/y").assigned - study.assigned
     with pytest.raises(InputError, match=r"--set batch_sise: batch_sise: unknown key"):
         load(text, "batch_sise=2")
     with pytest.raises(InputError, match="write key=value"):
@@ -164,15 +165,17 @@ def test_a_grid_crosses_values_and_named_levels(load):
         for lr in (1e-5, 2e-5)
         for encoding in ("cross", "cosine")
     }
+    assert study.arms["lr=2e-05, pairs=cosine"].factors == {"optimizer.lr": 2e-5, "pairs": "cosine"}
 
 
 def test_leave_one_out_drops_each_component_in_turn(load):
     whole, no_stage, no_pcgrad = load(
         BASE + "leave_one_out: [stages.first, stages.joint.pcgrad]"
     ).arms.values()
+    assert no_stage.factors == whole.factors | {"stages.first": False} != whole.factors
     assert (whole.name, no_stage.name) == ("all", "without stages.first")
-    assert list(changes(whole, no_stage)) == ["stages.first"]
-    assert changes(whole, no_pcgrad) == {"stages.joint.pcgrad": (True, False)}
+    assert list(BertTrainer.changes(whole, no_stage)) == ["stages.first"]
+    assert BertTrainer.changes(whole, no_pcgrad) == {"stages.joint.pcgrad": (True, False)}
 
 
 def test_a_stage_inherits_key_by_key_and_keeps_its_place(load):

@@ -1,0 +1,1 @@
+"""The catalog: the public data sets that a task can name."""

@@ -1,0 +1,92 @@
+"""A task: where its data comes from, how it is encoded and how it is scored."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from harness.spec.settings import ONE_OR_MANY, Fraction, NonNegative, PositiveCount, Settings, Text
+
+Dataset = Literal["sst", "qqp", "sts", "cfimdb", "cfimdb_all", "nli", "sick", "yelp", "amazon"]
+Extra = Literal["cfimdb", "yelp", "amazon", "sick"]
+Encoding = Literal["cross", "bi", "cosine"]
+Divergence = Literal["kl", "symmetric_kl", "mse"]
+
+
+class FileFormat(Settings):
+    """Settles how a file is read, where it is ambiguous. What is left out is detected."""
+
+    type: Literal["csv", "json", "jsonl", "parquet", "excel", "fasttext"] | None = None
+    """The file's type. `csv` covers every separator."""
+    separator: str | None = None
+    """The character between fields."""
+    quoting: bool | None = None
+    """Whether `"` encloses a field (true) or is plain text (false)."""
+    charset: str | None = None
+    """The text encoding, such as `utf-8` or `cp1252`."""
+    header: bool | None = None
+    """Whether a row names the columns. Without one they are called 1, 2, 3..."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of numeric labels."""
+    sheet: Text | None = None
+    """The Excel sheet."""
+
+
+class Limit(Settings):
+    """Use only the first rows of a split."""
+
+    train: PositiveCount | None = None
+    """Training rows, before any `extra` data is added."""
+    dev: PositiveCount | None = None
+    """Dev rows."""
+    test: PositiveCount | None = None
+    """Test rows."""
+
+
+class Task(Settings):
+    """Either a `dataset` from the catalog, or your own `train` file."""
+
+    dataset: Dataset | None = None
+    """A data set from the catalog."""
+    train: str | None = None
+    """Your training file, relative to the file that names it, or `hf://datasets/OWNER/NAME/FILE`."""
+    dev: str | None = None
+    """Your dev file. Without one, a seeded, stratified `dev_fraction` of `train` is set aside."""
+    test: str | None = None
+    """Your test file. It is predicted once, and scored if it has labels."""
+    text: Annotated[tuple[Text, ...], Field(min_length=1, max_length=2), ONE_OR_MANY] | None = None
+    """One text column, or two for pairs. Inferred where that is unambiguous."""
+    label: Text | None = None
+    """The label column. Inferred where that is unambiguous."""
+    kind: Literal["classification", "regression"] | None = None
+    """Inferred from the labels where that is unambiguous."""
+    classes: dict[str, Text] | None = None
+    """Label -> the name that reports show, in the order given."""
+    format: FileFormat = FileFormat()
+    """How to read the files."""
+    dev_fraction: Annotated[Fraction, Field(gt=0)] = 0.1
+    """The share of `train` set aside when there is no dev file."""
+    extra: Annotated[tuple[Extra, ...], ONE_OR_MANY] = ()
+    """Catalog data merged into training: `cfimdb`, `yelp` or `amazon` for SST, and `sick` for STS."""
+    limit: Limit = Limit()
+    """Use only the first rows of a split."""
+    encoding: Encoding = "cross"
+    """For pairs: read together (`cross`), apart and concatenated (`bi`), or apart and compared (`cosine`)."""
+    max_length: Annotated[PositiveCount, Field(ge=8)] | None = None
+    """Tokens per sequence. The default is the recipe's, or 512 for review data."""
+    metric: Literal["accuracy", "macro_f1", "mcc", "pearson", "spearman", "rmse"] | None = None
+    """The metric in the total. The default is accuracy, or Pearson for regression."""
+    weight: NonNegative = 1.0
+    """The task's weight in the total score. At 0 it is trained but not counted."""
+    loss_weight: NonNegative = 1.0
+    """Multiplies the task's loss."""
+    divergence: Divergence | None = None
+    """SMART's distance between outputs. The default is KL, or MSE for regression."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.dataset is None) == (self.train is None):
+            raise ValueError("give either 'dataset' (from the catalog) or 'train' (your own file)")
+        own = ("dev", "test", "text", "label", "kind", "classes", "format", "dev_fraction")
+        if self.dataset and (stray := [key for key in own if key in self.identity()]):
+            raise ValueError(f"'{stray[0]}' describes your own files; use it with 'train', not 'dataset'")
+        return self

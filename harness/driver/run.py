@@ -1,0 +1,132 @@
+"""Run studies from start to end, for the `harness.study` command and for `harness.run_study`."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+
+from harness.driver.executors import LocalExecutor, open_executor
+from harness.driver.options import Options
+from harness.driver.plan import plan_studies
+from harness.driver.progress import Display, plain_console
+from harness.driver.recorder import Recorder, study_record
+from harness.driver.scheduler import Scheduler, stop_signals
+from harness.driver.strategies import strategies_for
+from harness.errors import HarnessError, InputError
+from harness.records import StudyRecord
+from harness.spec.study import Study, build_study, find_studies, load_study_file
+from harness.store import checkpoints
+from harness.store.folder import create_store, sole_driver
+from harness.store.optuna_storage import database_errors, open_storage
+from harness.store.tracker import Tracker
+
+if TYPE_CHECKING:
+    from analysis.frames import StudyFrames
+
+LONG_BACKLOG = 50
+
+
+def run_studies(studies: list[Study], options: Options, console: Console) -> list[StudyRecord]:
+    """Train what the studies still need, and write their reports. A stop saves the work and raises."""
+    _check_out(options)
+    store = create_store(options.store)
+    with sole_driver(options.store), closing(open_executor(options)) as executor:
+        plans = plan_studies(studies, executor, options, console)
+        scheduler = Scheduler(executor, options, console.print)
+        root = scheduler.ledger.root
+        checkpoints.sweep(scheduler.ledger)
+        storage = cache(partial(open_storage, root, options.optuna or os.environ.get("HARNESS_OPTUNA_URL")))
+        added = [scheduler.add_study(plan, strategies_for(plan, storage)) for plan in plans]
+        for plan in plans:
+            plan.choice.remember()
+        if scheduler.trials:
+            left, cached = len(scheduler.waiting), len(scheduler.trials) - len(scheduler.waiting)
+            console.print(f"{left} trial(s) to train on {executor.slots} worker(s); {cached} already done.")
+        with stop_signals() as stop, database_errors():
+            # Workers start first, and load torch while this process loads MLflow.
+            scheduler.launch()
+            tracker = Tracker(root, store, lambda text: console.print(f"warning: {text}", style="yellow"))
+            try:
+                storage()
+                with (display := Display(console, scheduler)).showing():
+                    scheduler.run(Recorder(tracker, display, options, console), stop)
+            except BaseException:
+                with suppress(KeyboardInterrupt, HarnessError):
+                    tracker.close(patient=False)
+                raise
+        executor.close()
+        if tracker.backlog > LONG_BACKLOG:
+            console.print(f"Still logging to MLflow: {tracker.backlog:,} updates to go.")
+        tracker.close()
+    if len(plans) > 1:
+        console.print(
+            f"\nAll {len(plans)} reports: {options.out / 'index.html'}", style="bold", soft_wrap=True
+        )
+    return [study_record(study) for study in added]
+
+
+def _check_out(options: Options) -> None:
+    existing = next(path for path in (options.out, *options.out.resolve().parents) if path.exists())
+    if not existing.is_dir():
+        raise InputError(f"--out {options.out}: {existing} is a file. Name a folder.")
+
+
+def prefetch(studies: list[Study], options: Options, console: Console) -> None:
+    """Download and tokenise all that studies need, for nodes with no network.
+
+    The node that trains may have a GPU where this one has none, so `auto` fetches for both cases.
+    """
+    create_store(options.store)
+    with closing(LocalExecutor(options)) as executor:
+        for study in studies:
+            auto = (options.profile or study.file.profile) == "auto"
+            for profile in study.trainer.auto_profiles if auto else (options.profile,):
+                plan_studies([study], executor, replace(options, profile=profile), console)
+    console.print("Everything is downloaded and tokenised. On offline nodes, set HF_HUB_OFFLINE=1.")
+
+
+def run_one(
+    given: str | Path | Mapping[str, Any],
+    name: str,
+    overrides: Mapping[str, Any],
+    options: Options,
+    quiet: bool,
+) -> "StudyFrames":
+    """Run a study that is given as a path or as a mapping."""
+    from analysis.frames import StudyFrames
+
+    overrides = _as_in_a_file(overrides)
+    if isinstance(given, Mapping):
+        if not re.fullmatch(r"\w[\w\-. ]*", name):
+            raise InputError(f"name: '{name}' names the report's folder. Use letters, digits, - and _.")
+        study = build_study(
+            _as_in_a_file(given), name, str(Path(f"{name}.yaml").resolve()), Path.cwd(), overrides
+        )
+    else:
+        path, *others = find_studies([str(given)])
+        if others:
+            raise InputError(f"{given}: this folder holds several studies. Name one of them.")
+        study = load_study_file(path, overrides)
+    flags = [part for key, value in overrides.items() for part in ("--set", f"{key}={json.dumps(value)}")]
+    (record,) = run_studies([study], replace(options, flags=tuple(flags)), plain_console(quiet))
+    return StudyFrames(record)
+
+
+def _as_in_a_file(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Tuples become lists, and paths and NumPy's values plain ones."""
+
+    def simple(value: Any) -> Any:
+        if isinstance(value, Path):
+            return str(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        raise InputError(f"A study holds only numbers, texts, lists and mappings, not {value!r:.60}.")
+
+    return json.loads(json.dumps(dict(settings), default=simple))

@@ -1,0 +1,422 @@
+"""The scheduler: it runs the trials that strategies ask for, keeps the workers busy, and trains no epoch twice.
+
+Two trials share an epoch exactly when they have the same key for it. A trial waits while a running one is
+still to reach any of its epochs, and then starts from the last checkpoint that they have in common.
+"""
+
+import signal
+import threading
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from harness.driver.executors import Executor
+from harness.driver.options import Options
+from harness.driver.plan import Plan, PlannedArm
+from harness.errors import HarnessError
+from harness.records import ArmInfo, EpochResult, Manifest, Result, State
+from harness.store import checkpoints
+from harness.store.ledger import Ledger
+from harness.store.names import trial_tag
+from harness.trainers.base import Trial
+from harness.trainers.job import Job, Outcome
+
+if TYPE_CHECKING:
+    from harness.driver.strategies.base import Strategy
+
+TURN_SECONDS = 0.25
+MAX_CRASHES = 4
+"""Deaths of a trial's worker within one epoch, after which the trial itself is blamed."""
+
+
+@dataclass(eq=False)
+class ScheduledTrial:
+    """A trial in the queue. There is one for each result key, however many runs want that result."""
+
+    trial: Trial
+    runs: list["Run"] = field(default_factory=list)
+    """The first names it in messages, and is credited with its training time."""
+    state: Literal["idle", "waiting", "running", "complete", "failed"] = "idle"
+    job: Job | None = None
+    progress: tuple[int, int] = (0, 0)
+    """Epochs done, and steps into the next."""
+    outcome: Outcome | None = None
+    """How its last job ended. None if this command has run none."""
+    result: Result | None = None
+    crashes: list[int] = field(default_factory=list)
+    """The epoch in which each of its workers died."""
+
+    @property
+    def label(self) -> str:
+        return self.runs[0].label
+
+    @property
+    def wanted(self) -> bool:
+        return any(not run.cancelled for run in self.runs)
+
+    @property
+    def epochs_ahead(self) -> tuple[str, ...]:
+        return self.trial.epoch_keys[self.progress[0] :]
+
+
+@dataclass(eq=False)
+class Run:
+    """One arm and seed of one study. It becomes one run in MLflow."""
+
+    study: "StudyRuns"
+    arm: PlannedArm
+    seed: int
+    scheduled: ScheduledTrial | None = None
+    cancelled: tuple[State, str] | None = None
+    """The state and reason with which a strategy ended it, whatever becomes of its trial."""
+
+    @property
+    def trial(self) -> Trial:
+        return self.arm.trials[self.seed]
+
+    @property
+    def label(self) -> str:
+        return f"{self.study.plan.study.name}: {self.arm.info.name}, seed {self.seed}"
+
+    @cached_property
+    def tag(self) -> str:
+        return trial_tag(self.study.plan.study.name, self.arm.info.name, self.seed, self.trial.key)
+
+    @property
+    def state(self) -> State:
+        if self.cancelled:
+            return self.cancelled[0]
+        ends: dict[str, State] = {"complete": "complete", "failed": "failed"}
+        return ends.get(self.scheduled.state, "unfinished") if self.scheduled else "unfinished"
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self.scheduled.outcome if self.scheduled else None
+
+    @property
+    def reason(self) -> str:
+        if self.cancelled:
+            return self.cancelled[1]
+        return self.outcome.reason if self.outcome and self.state == "failed" else ""
+
+    @property
+    def result(self) -> Result | None:
+        stored = self.scheduled.result if self.scheduled and self.state == "complete" else None
+        return stored and self.trial.relabel(stored)
+
+    def history(self) -> Sequence[EpochResult]:
+        return result.epochs if (result := self.result) else self.trial.history(self.study.scheduler.ledger)
+
+
+class StudyRuns:
+    """A study's runs. Its strategies add, start and cancel them."""
+
+    def __init__(self, plan: Plan, scheduler: "Scheduler", strategies: "Sequence[Strategy]") -> None:
+        self.plan, self.scheduler, self.strategies = plan, scheduler, strategies
+        self.arms: dict[str, ArmInfo] = {}
+        self.runs: list[Run] = []
+        self.changed: dict[Run, None] = {}
+        """The runs whose state or epoch count has changed since `take_changed`."""
+        self._manifest: Manifest | None = None
+
+    def add(self, arm: PlannedArm) -> list[Run]:
+        """List an arm in the study, with a run for each of its seeds. None is started yet."""
+        runs = [Run(self, arm, seed) for seed in arm.trials]
+        self.arms[arm.info.name], self._manifest = arm.info, None
+        self.runs += runs
+        return runs
+
+    def start(self, run: Run) -> None:
+        self.scheduler.enqueue(run)
+
+    def cancel(self, run: Run, state: State, reason: str = "") -> None:
+        """End a run. Its trial stops too, unless another run wants it."""
+        run.cancelled, self.changed[run] = (state, reason), None
+        if run.scheduled:
+            self.scheduler.release(run.scheduled)
+
+    def note(self, text: str) -> None:
+        """Add a note to the report."""
+        self.plan.notes[text], self._manifest = None, None
+
+    def take_changed(self) -> list[Run]:
+        changed, self.changed = list(self.changed), {}
+        return changed
+
+    @property
+    def manifest(self) -> Manifest:
+        self._manifest = self._manifest or self.plan.manifest(self.arms.values())
+        return self._manifest
+
+    @property
+    def done(self) -> bool:
+        # The last runs are the likeliest to be unfinished.
+        ended = (run.state != "unfinished" for run in reversed(self.runs))
+        return all(strategy.done for strategy in self.strategies) and all(ended)
+
+
+class Observer(Protocol):
+    """What the scheduler tells of its progress, so that it can be shown, logged and reported."""
+
+    def runs_changed(self, study: StudyRuns, runs: list[Run]) -> None: ...
+
+    def turn_ended(self, changed: list[ScheduledTrial]) -> None: ...
+
+    def study_ended(self, study: StudyRuns) -> None: ...
+
+    def study_interrupted(self, study: StudyRuns) -> None: ...
+
+
+class Scheduler:
+    """Drives all the studies of one command, on one set of workers."""
+
+    def __init__(self, executor: Executor, options: Options, say: Callable[[str], None]) -> None:
+        self.executor, self.options, self.say = executor, options, say
+        self.ledger = Ledger(options.store.resolve())
+        self.disk = checkpoints.DiskBudget(self.ledger, options.disk_budget_gb, self._needed_files, say)
+        self.studies: list[StudyRuns] = []
+        """Those that have not ended."""
+        self.trials: dict[str, ScheduledTrial] = {}
+        self.waiting: dict[ScheduledTrial, None] = {}
+        self.running: dict[str, ScheduledTrial] = {}
+        """By job id."""
+        self.stopping = False
+        self._families: dict[str, list[ScheduledTrial]] = defaultdict(list)
+        """Trials by their first epoch's key. Only the trials of one family can share anything."""
+        self._forgotten: set[str] = set()
+        self._changed: dict[ScheduledTrial, None] = {}
+
+    def add_study(self, plan: Plan, strategies: "Sequence[Strategy]") -> StudyRuns:
+        self.studies.append(study := StudyRuns(plan, self, strategies))
+        for strategy in strategies:
+            strategy.start(study)
+        return study
+
+    def run(self, observer: Observer, stop: threading.Event) -> None:
+        """The main loop. If `stop` is set, it lets the workers save and raises KeyboardInterrupt."""
+        try:
+            while self.studies:
+                changed = self._collect()
+                if stop.is_set():
+                    self.say("Saving and stopping. Press Ctrl-C again to stop at once.")
+                    raise KeyboardInterrupt("The same command continues from here.")
+                self.launch()
+                for study in self.studies:
+                    for strategy in study.strategies:
+                        strategy.advance(study)
+                    observer.runs_changed(study, study.take_changed())
+                self.launch()
+                observer.turn_ended(changed)
+                if ended := next((study for study in self.studies if study.done), None):
+                    observer.study_ended(ended)
+                    self.studies.remove(ended)
+        except BaseException:
+            self._wind_down()
+            for study in self.studies:
+                observer.runs_changed(study, study.take_changed())
+                observer.study_interrupted(study)
+            raise
+
+    def enqueue(self, run: Run) -> None:
+        """Queue a run's trial, unless its result is in the store or on its way."""
+        trial = run.trial
+        if trial.key not in self.trials:
+            self.trials[trial.key] = self._look_up(trial)
+        scheduled = run.scheduled = self.trials[trial.key]
+        scheduled.runs.append(run)
+        if scheduled.state == "idle":
+            scheduled.state, self.waiting[scheduled] = "waiting", None
+        elif scheduled.state != "waiting":
+            run.study.changed[run] = None
+
+    def _look_up(self, trial: Trial) -> ScheduledTrial:
+        scheduled = ScheduledTrial(trial)
+        if self.options.retrain:
+            for key in {trial.key, *trial.epoch_keys} - self._forgotten:
+                self.ledger.forget(key)
+                self._forgotten.add(key)
+        if trial.epoch_keys:
+            self._families[trial.epoch_keys[0]].append(scheduled)
+        if result := self.ledger.result(trial.key):
+            self._complete(scheduled, result)
+        return scheduled
+
+    def release(self, scheduled: ScheduledTrial) -> None:
+        """Stop a trial, or take it out of the queue, if no run wants it any longer."""
+        if scheduled.wanted:
+            return
+        if scheduled.job:
+            scheduled.job.lease.unlink(missing_ok=True)
+        elif scheduled.state == "waiting":
+            scheduled.state = "idle"
+            del self.waiting[scheduled]
+
+    def has_free_worker(self) -> bool:
+        """Whether a worker would be idle even with all that can start now started."""
+        self.launch()
+        return self._has_room
+
+    @property
+    def _has_room(self) -> bool:
+        return not self.stopping and len(self.running) < self.executor.slots
+
+    def launch(self) -> None:
+        """Give each free worker the first waiting trial that shares no epoch still ahead of a running one."""
+        while self._has_room:
+            claimed = self._claimed()
+            ready = (item for item in self.waiting if claimed.isdisjoint(item.trial.epoch_keys))
+            if (scheduled := next(ready, None)) is None:
+                return
+            self._submit(scheduled)
+
+    def _claimed(self) -> set[str]:
+        return {key for scheduled in self.running.values() for key in scheduled.epochs_ahead}
+
+    def _submit(self, scheduled: ScheduledTrial) -> None:
+        trial = scheduled.trial
+        self.disk.make_room(trial.cost.disk_bytes, scheduled.label)
+        job = Job(
+            id=uuid.uuid4().hex,
+            trained_by=scheduled.runs[0].tag,
+            store=self.ledger.root,
+            trial=trial,
+            also_measure=self._family_measurements(trial),
+            threads=self.executor.threads,
+            checkpoint_seconds=60 * self.options.checkpoint_minutes,
+        )
+        job.lease.parent.mkdir(exist_ok=True)
+        job.lease.touch()
+        scheduled.state, scheduled.job, scheduled.progress = (
+            "running",
+            job,
+            (trial.epochs_done(self.ledger), 0),
+        )
+        del self.waiting[scheduled]
+        self.running[job.id] = scheduled
+        self._mark_changed(scheduled)
+        self.executor.submit(job)
+
+    def _family(self, trial: Trial) -> list[Trial]:
+        """The unfinished trials that may share epochs with this one, itself included."""
+        family = self._families[trial.epoch_keys[0]] if trial.epoch_keys else []
+        return [other.trial for other in family if other.state in ("waiting", "running")]
+
+    def _family_measurements(self, trial: Trial) -> dict[str, tuple[str, ...]]:
+        wanted: dict[str, set[str]] = defaultdict(set)
+        for other in self._family(trial):
+            for number, (ours, theirs) in enumerate(zip(trial.epoch_keys, other.epoch_keys, strict=False), 1):
+                if ours == theirs:
+                    wanted[ours] |= other.measurements(number)
+        return {key: tuple(names) for key, names in wanted.items()}
+
+    def _mark_changed(self, scheduled: ScheduledTrial) -> None:
+        self._changed[scheduled] = None
+        for run in scheduled.runs:
+            if not run.cancelled:
+                run.study.changed[run] = None
+
+    def _collect(self) -> list[ScheduledTrial]:
+        """Wait a moment for the workers. Returns the trials whose state or epoch count has changed."""
+        for job, outcome in self.executor.wait(0 if self._changed or not self.running else TURN_SECONDS):
+            self._job_ended(self.running.pop(job), outcome)
+        for scheduled in self.running.values():
+            before = scheduled.progress
+            scheduled.progress = (scheduled.job and scheduled.job.progress()) or before
+            if scheduled.progress[0] != before[0]:
+                self._mark_changed(scheduled)
+                self._drop_checkpoints(scheduled, scheduled.progress[0])
+        changed, self._changed = list(self._changed), {}
+        return changed
+
+    def _job_ended(self, scheduled: ScheduledTrial, outcome: Outcome) -> None:
+        job = scheduled.job
+        assert job
+        scheduled.progress = job.progress() or scheduled.progress
+        for path in (job.lease, job.progress_file):
+            path.unlink(missing_ok=True)
+        scheduled.job, scheduled.outcome = None, outcome
+        self._mark_changed(scheduled)
+        if result := self.ledger.result(scheduled.trial.key):
+            self._complete(scheduled, result)
+            self._drop_checkpoints(scheduled, len(scheduled.trial.epoch_keys))
+            self.disk.enforce()
+        elif outcome.state in ("failed", "out_of_memory"):
+            scheduled.state = "failed"
+        elif not scheduled.wanted:
+            scheduled.state = "idle"
+            self._drop_checkpoints(scheduled, scheduled.progress[0] + 1)
+        else:
+            self._retry(scheduled, outcome)
+
+    def _complete(self, scheduled: ScheduledTrial, result: Result) -> None:
+        scheduled.state, scheduled.result = "complete", result
+        checkpoints.mark(scheduled.trial.model_files(self.ledger, result), "model")
+
+    def _retry(self, scheduled: ScheduledTrial, outcome: Outcome) -> None:
+        """Put a trial back at the head of the queue, unless it keeps killing its workers."""
+        epoch = scheduled.progress[0]
+        if outcome.state != "stopped":
+            scheduled.crashes.append(epoch)
+        if outcome.state != "disk_full" and scheduled.crashes.count(epoch) >= MAX_CRASHES:
+            reason = (
+                f"{outcome.reason or 'its result could not be read'}, {MAX_CRASHES} times in one epoch. That is "
+                "usually the system ending it for want of memory: lower batch_size or --workers"
+            )
+            scheduled.state, scheduled.outcome = "failed", Outcome(state="failed", reason=reason)
+            return
+        scheduled.state, self.waiting = "waiting", {scheduled: None, **self.waiting}
+        if outcome.state == "disk_full":
+            self.disk.relieve(outcome.reason)
+        elif outcome.state == "crashed" and not self.stopping:
+            self.say(f"{scheduled.label}: {outcome.reason}. It resumes from its last checkpoint.")
+
+    def _drop_checkpoints(self, scheduled: ScheduledTrial, epochs: int) -> None:
+        """Delete the checkpoints of a trial's first epochs, but for branch points and what its family needs."""
+        trial, in_search = scheduled.trial, scheduled.runs[0].arm.info.role == "point"
+        checkpoints.mark(trial.branch_files(self.ledger, in_search), "branch")
+        # Another trial may be training these epochs again, and be halfway through saving one.
+        passed = set(trial.epoch_keys[:epochs]) - self._claimed()
+        needed = {path for other in self._family(trial) for path in other.resume_files(self.ledger)}
+        checkpoints.drop_passed(self.ledger, passed, needed)
+
+    def _needed_files(self) -> set[Path]:
+        unfinished = (*self.waiting, *self.running.values())
+        return {path for scheduled in unfinished for path in scheduled.trial.resume_files(self.ledger)}
+
+    def _wind_down(self) -> None:
+        """Let the workers save and end. The error that led here matters more than any met on the way."""
+        self.stopping = True
+        for scheduled in self.running.values():
+            assert scheduled.job
+            scheduled.job.lease.unlink(missing_ok=True)
+        with suppress(KeyboardInterrupt, HarnessError, OSError):
+            while self.running:
+                self._collect()
+        for scheduled in self.running.values():
+            scheduled.state, scheduled.job = "waiting", None
+            self._mark_changed(scheduled)
+        self.running = {}
+
+
+@contextmanager
+def stop_signals() -> Iterator[threading.Event]:
+    """An event that the first Ctrl-C or SIGTERM sets, so that a signal never lands in the middle of a write."""
+    stop = threading.Event()
+
+    def handle(number: int, _: object) -> None:
+        if stop.is_set() and number == signal.SIGINT:
+            raise KeyboardInterrupt("The same command continues from the last checkpoints.")
+        stop.set()
+
+    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handle) for number in signals}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

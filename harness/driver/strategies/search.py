@@ -1,0 +1,192 @@
+"""Run a search: draw points while workers are free, prune, and run the best again on fresh seeds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+from optuna.trial import FrozenTrial, TrialState
+
+from harness.driver.plan import Plan
+from harness.driver.scheduler import Run, StudyRuns
+from harness.driver.strategies.base import Storage, Strategy
+from harness.driver.strategies.sampler import Sampler
+from harness.errors import InputError
+from harness.files import digest
+from harness.records import State
+
+FIRST_FRESH_SEED = 1000
+_ENDS: dict[TrialState, State] = {TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
+
+
+@dataclass
+class Point:
+    """One set of values from the search space, with a run for each of the search's seeds."""
+
+    number: int
+    params: dict[str, Any]
+    runs: list[Run]
+    value: float | None = None
+    reported: int = 0
+
+
+class OptunaSearch(Strategy):
+    def __init__(self, plan: Plan, storage: Storage) -> None:
+        super().__init__(plan, storage)
+        assert plan.study.file.search and plan.search
+        self.settings, self.info = plan.study.file.search, plan.search
+        self.points: list[Point] = []
+        self.active: list[Point] = []
+        self.resumed = self.exhausted = self.confirming = False
+
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return plan.search is not None
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        study = self.plan.study
+        base = self.plan.trial(study.variant("search", {}), 0)
+        return Sampler(
+            self.storage(),
+            family=f"{study.name}/search-{digest(base.key, self.info.objective, self.settings.seeds)[:10]}",
+            version=digest(self.info.space, [trial.key for trial in self.plan.extremes])[:10],
+            search=self.settings,
+            direction=self.info.direction,
+            fresh=self.plan.options.retrain,
+        )
+
+    def start(self, study: StudyRuns) -> None:
+        self.study = study
+
+    def advance(self, study: StudyRuns) -> None:
+        if not self.resumed:
+            self.resumed = True
+            # A point that a dead driver left RUNNING is simply taken up again, from its checkpoint.
+            for stored in self.sampler.trials:
+                self._admit(stored)
+        for point in list(self.active):
+            self._follow(point)
+        # A point may have to wait for an epoch that another is training, so a few more than fit are drawn.
+        most = 2 * study.scheduler.executor.slots
+        while self._undrawn and study.scheduler.has_free_worker() and len(self.active) < most:
+            trial = self.sampler.ask()
+            self.exhausted = trial is None
+            if trial is not None:
+                self._admit(trial)
+        if not (self._undrawn or self.active or self.confirming):
+            self._confirm()
+
+    @property
+    def done(self) -> bool:
+        return self.confirming
+
+    @property
+    def _undrawn(self) -> int:
+        return 0 if self.exhausted else max(self.settings.trials - len(self.points), 0)
+
+    @property
+    def _trials_to_come(self) -> int:
+        confirmations = min(self.settings.confirm, self.settings.trials) * len(self.plan.study.seeds)
+        return 0 if self.confirming else self._undrawn * self.settings.seeds + confirmations
+
+    @property
+    def seconds_to_come(self) -> float:
+        return self._trials_to_come * fmean(trial.cost.seconds for trial in self.plan.extremes)
+
+    def forecast(self) -> str:
+        search = self.settings
+        return (
+            f"a search of {search.trials} points over {', '.join(search.space)}, and its top "
+            f"{search.confirm} again on fresh seeds: at most {self._trials_to_come} trials in all."
+        )
+
+    def remark(self) -> str:
+        return (
+            f"The search space held only {len(self.points)} points, and all were tried."
+            if self.exhausted
+            else ""
+        )
+
+    def _admit(self, trial: FrozenTrial) -> None:
+        point = Point(
+            trial.number,
+            self.sampler.values(trial),
+            [],
+            trial.value if trial.state == TrialState.COMPLETE else None,
+        )
+        self.points.append(point)
+        try:
+            point.runs = self._add(point, "point", tuple(range(self.settings.seeds)))
+        except InputError as error:
+            # Each value is valid alone, but not these together.
+            self.study.note(f"Point {point.number} could not run: {error}")
+            if trial.state == TrialState.RUNNING:
+                self.sampler.tell(point.number, TrialState.FAIL)
+            return
+        if trial.state in _ENDS:
+            for run in point.runs:
+                self.study.cancel(run, _ENDS[trial.state], trial.user_attrs.get("reason", ""))
+        elif trial.state == TrialState.COMPLETE:
+            for run in point.runs:
+                self.study.start(run)
+        else:
+            self.study.start(point.runs[0])
+            self.active.append(point)
+            self._follow(point)
+
+    def _add(self, point: Point, role: str, seeds: tuple[int, ...]) -> list[Run]:
+        name = f"point {point.number}" + (" again" if role == "confirmation" else "")
+        arm = self.plan.study.point(name, point.params)
+        return self.study.add(self.plan.arm(arm, seeds, role=role, params=point.params, number=point.number))
+
+    def _follow(self, point: Point) -> None:
+        """The first seed runs alone, so that a pruned point costs only part of one trial."""
+        first, *others = point.runs
+        if self._behind(point) and first.state == "unfinished":
+            self._end(point, TrialState.PRUNED)
+            return
+        if first.state == "complete":
+            for run in others:
+                if run.scheduled is None:
+                    self.study.start(run)
+        if failed := next((run for run in point.runs if run.state == "failed"), None):
+            self._end(point, TrialState.FAIL, failed.reason)
+        elif all(run.state == "complete" for run in point.runs):
+            values = [run.result.metrics.get(self.info.objective) for run in point.runs if run.result]
+            if None in values:
+                self._end(point, TrialState.FAIL, f"its objective, {self.info.objective}, is undefined")
+            else:
+                point.value = fmean(value for value in values if value is not None)
+                self.sampler.tell(point.number, TrialState.COMPLETE, point.value)
+                self.active.remove(point)
+
+    def _behind(self, point: Point) -> bool:
+        """Report the first seed's new epochs to Optuna, and say whether the point should be pruned."""
+        run = point.runs[0]
+        assert run.scheduled
+        done = len(result.epochs) if (result := run.result) else run.scheduled.progress[0]
+        if done <= point.reported:
+            return False
+        point.reported, history = done, run.history()
+        curve = run.trial.pruning_curve(history, self.info.objective)
+        behind = bool(curve) and self.sampler.should_prune(point.number, curve)
+        return behind and self.settings.prune and len(history) != len(run.trial.epoch_keys)
+
+    def _end(self, point: Point, state: TrialState, reason: str = "") -> None:
+        self.sampler.tell(point.number, state, reason=reason)
+        self.active.remove(point)
+        for run in point.runs:
+            self.study.cancel(run, _ENDS[state], reason)
+
+    def _confirm(self) -> None:
+        """Run the top points again on fresh seeds, since the best of many noisy scores is too high."""
+        self.confirming = True
+        sign = -1 if self.info.direction == "maximize" else 1
+        ranked = sorted(
+            (sign * point.value, point.number) for point in self.points if point.value is not None
+        )
+        seeds = tuple(FIRST_FRESH_SEED + seed for seed in self.plan.study.seeds)
+        for _, number in ranked[: self.settings.confirm]:
+            for run in self._add(self.points[number], "confirmation", seeds):
+                self.study.start(run)

@@ -1,1 +1,0 @@
-"""Apply trained arms to new texts."""

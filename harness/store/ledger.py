@@ -1,0 +1,101 @@
+"""The ledger: finished epochs and results, as files named by content key.
+
+A record is written last, after the files that it refers to. So whatever a crash leaves behind is either whole
+or unknown, and a record that is missing or damaged is simply work still to do.
+"""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from harness.files import write_text
+from harness.records import CurvePoint, Metrics, Record, Result
+
+Stored = TypeVar("Stored", bound=Record)
+
+
+class EpochRecord(Record):
+    """A trained epoch, with all that any trial has measured after it."""
+
+    steps: int
+    seconds: float
+    evaluation_seconds: float = 0.0
+    finished_at: float
+    trained_by: str = Field(alias="payer")
+    curve: tuple[CurvePoint, ...]
+    measured: dict[str, Metrics]
+    """Evaluation key -> metric name -> value."""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    root: Path
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.root / "checkpoints"
+
+    @property
+    def tokenizers(self) -> Path:
+        return self.cache / "tokenizers"
+
+    def tokens(self, examples: str, encoder: str) -> Path:
+        return self.cache / "tokens" / f"{examples}-{encoder}.safetensors"
+
+    def examples(self, examples: str) -> Path:
+        return self.cache / "examples" / f"{examples}.parquet"
+
+    def checkpoint(self, key: str, name: str) -> Path:
+        return self.checkpoints / key / name
+
+    def predictions(self, key: str) -> Path:
+        return self.cache / "results" / key / "predictions.parquet"
+
+    def _trial_file(self, key: str) -> Path:
+        return self.cache / "results" / key / "trial.json"
+
+    def _result_file(self, key: str) -> Path:
+        return self.cache / "results" / key / "result.json"
+
+    def _epoch_file(self, key: str) -> Path:
+        return self.cache / "epochs" / f"{key}.json"
+
+    def epoch(self, key: str) -> EpochRecord | None:
+        return _read(EpochRecord, self._epoch_file(key))
+
+    def write_epoch(self, key: str, record: EpochRecord) -> None:
+        write_text(self._epoch_file(key), record.model_dump_json())
+
+    def result(self, key: str) -> Result | None:
+        result = _read(Result, self._result_file(key))
+        return result if result and (self.predictions(key).exists() or not result.has_predictions) else None
+
+    def trial(self, key: str) -> dict[str, Any]:
+        """The settings of the trial that gave a result."""
+        return json.loads(self._trial_file(key).read_bytes())
+
+    def write_result(self, key: str, trial: BaseModel, result: Result) -> None:
+        write_text(self._trial_file(key), trial.model_dump_json())
+        write_text(self._result_file(key), result.model_dump_json())
+
+    def forget(self, key: str) -> None:
+        """Drop everything under a result key or an epoch key."""
+        self._epoch_file(key).unlink(missing_ok=True)
+        self._result_file(key).unlink(missing_ok=True)
+        for folder in (self._result_file(key).parent, self.checkpoints / key):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _read(kind: type[Stored], path: Path) -> Stored | None:
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None

@@ -1,0 +1,245 @@
+"""Mirror a study in MLflow: one run for the study, and under it one for each arm and seed.
+
+Every method says what a run should now hold, and can be repeated after a crash without harm.
+"""
+
+import json
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.files import digest
+from harness.records import EpochResult, Manifest, Result
+from harness.store.client import Connection, import_mlflow
+from harness.store.names import (
+    KIND,
+    MANIFEST,
+    PARENT,
+    PREDICTIONS,
+    REASON,
+    RESULT,
+    RESULT_FILE,
+    STATE,
+    STORE,
+    TRIAL,
+    UPDATED,
+    trial_tag,
+)
+from harness.store.ui import saved_view
+
+MetricPoint = tuple[str, float, int, int]
+"""A name, a value, a time in milliseconds and a step."""
+
+
+def curve_metrics(epochs: tuple[EpochResult, ...], skip: int) -> list[MetricPoint]:
+    """Losses by optimizer step, and metrics by epoch. Times come from the record, so a repeat is no duplicate."""
+    metrics = []
+    steps = sum(epoch.steps for epoch in epochs[:skip])
+    for epoch in epochs[skip:]:
+        stamp = int(1000 * epoch.finished_at)
+        for point in epoch.curve:
+            metrics += [(name, value, stamp, steps + point.step) for name, value in point.values.items()]
+        values = {**epoch.metrics, "time/epoch_seconds": epoch.seconds}
+        metrics += [(name, value, stamp, epoch.number) for name, value in values.items() if value is not None]
+        steps += epoch.steps
+    return metrics
+
+
+def final_metrics(result: Result, trained_by: str) -> list[MetricPoint]:
+    """Under keys of their own, since MLflow shows a curve's last value, and that is rarely the selected one."""
+    values = {f"final/{name}": value for name, value in result.metrics.items() if value is not None}
+    values["final/epoch"] = result.selected_epoch
+    values["time/full_seconds"] = sum(epoch.seconds for epoch in result.epochs)
+    values["time/paid_seconds"] = sum(
+        epoch.seconds for epoch in result.epochs if epoch.trained_by == trained_by
+    )
+    stamp = int(1000 * result.epochs[-1].finished_at) if result.epochs else 0
+    return [(name, value, stamp, 0) for name, value in values.items()]
+
+
+STATUS = {
+    "running": "RUNNING",
+    "complete": "FINISHED",
+    "failed": "FAILED",
+    "pruned": "KILLED",
+    "unfinished": "KILLED",
+}
+MAX_TEXT = 5000
+
+
+@dataclass(frozen=True)
+class TrialUpdate:
+    arm: str
+    seed: int
+    key: str
+    state: str
+    params: dict[str, Any]
+    config: dict[str, Any]
+    """The trial as the worker got it."""
+    epochs: tuple[EpochResult, ...] = ()
+    result: Result | None = None
+    predictions: Path | None = None
+    reason: str = ""
+    details: str = ""
+
+
+@dataclass
+class _Logged:
+    """What a trial's run is known to hold."""
+
+    run: Any
+    status: str
+    tags: dict[str, str]
+    has_params: bool
+    epochs: int = 0
+
+    @classmethod
+    def of(cls, run: Any) -> "_Logged":
+        return cls(run, run.info.status, dict(run.data.tags), bool(run.data.params))
+
+
+def close_abandoned(connection: Connection, store: str) -> None:
+    """Mark the runs that a dead driver left. Only this store's: other drivers may share the server."""
+    experiments = [experiment.experiment_id for experiment in connection.experiments()]
+    for run in list(
+        connection.runs(experiments, f"tags.`{STORE}` = '{store}' and attributes.status = 'RUNNING'")
+    ):
+        connection.client.set_tag(run.info.run_id, STATE, "unfinished")
+        connection.client.set_terminated(run.info.run_id, "KILLED")
+
+
+class StudyMirror:
+    def __init__(self, connection: Connection, store: str, manifest: Manifest) -> None:
+        self.connection, self.client, self.store = connection, connection.client, store
+        self.entities = import_mlflow().entities
+        self.manifest = manifest
+        self.experiment = connection.ensure_experiment(manifest.name)
+        trials = connection.runs([self.experiment], f"tags.`{KIND}` = 'trial'")
+        self.trials = {run.data.tags[TRIAL]: _Logged.of(run) for run in trials}
+        self.parent = self._find_parent() or self.client.create_run(
+            self.experiment,
+            tags={KIND: "study", STORE: store},
+            run_name=f"{manifest.name} ({manifest.profile})",
+        )
+        self.client.update_run(self.parent.info.run_id, status="RUNNING")
+        self.client.set_experiment_tag(self.experiment, *saved_view(self.parent.info.run_id))
+        self.describe(manifest)
+
+    def _find_parent(self) -> Any:
+        """A study that only grew (more seeds, another arm) keeps its run. Any other change starts a new one."""
+        best, most = None, -1
+        for run in self.connection.runs([self.experiment], f"tags.`{KIND}` = 'study'"):
+            content = self.connection.read(run, MANIFEST)
+            logged = _contents(Manifest.model_validate_json(content)) if content else set()
+            if logged <= _contents(self.manifest) and len(logged) > most:
+                best, most = run, len(logged)
+        return best
+
+    def describe(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.connection.write(self.parent, MANIFEST, manifest.model_dump_json(indent=1).encode())
+        tags = {UPDATED: repr(time.time()), "title": manifest.title, "command": manifest.command}
+        self._log(self.parent, tags=self._common_tags() | tags)
+
+    def _common_tags(self) -> dict[str, str]:
+        manifest = self.manifest
+        tags = {STORE: self.store, "profile": manifest.profile, "data": manifest.data_source}
+        tags |= {"mlflow.source.name": manifest.source, **manifest.provenance}
+        if commit := manifest.provenance.get("git"):
+            tags["mlflow.source.git.commit"] = commit.split()[0]
+        return tags
+
+    def discard(self, arm: str, seed: int, key: str) -> None:
+        """Before a trial is trained again, so that its old curves do not mix with the new."""
+        tag = trial_tag(self.manifest.name, arm, seed, key)
+        if tag in self.trials:
+            self.client.delete_run(self.trials.pop(tag).run.info.run_id)
+
+    def update(self, trial: TrialUpdate) -> None:
+        tag = trial_tag(self.manifest.name, trial.arm, trial.seed, trial.key)
+        if tag not in self.trials:
+            self.trials[tag] = _Logged.of(self._create(trial, tag))
+        logged, status = self.trials[tag], STATUS[trial.state]
+        stored = trial.result.model_dump_json() if trial.result else ""
+        tags = {PARENT: self.parent.info.run_id, STORE: self.store, STATE: trial.state}
+        tags |= {REASON: trial.reason, RESULT: digest(stored)}
+        if status == "RUNNING" or logged.status != status or logged.tags.get(RESULT) != tags[RESULT]:
+            self._fill(logged, trial, tag, stored)
+        self._log(
+            logged.run, tags={name: text for name, text in tags.items() if logged.tags.get(name, "") != text}
+        )
+        logged.tags |= tags
+        # The status goes last: a run that says FINISHED has everything.
+        if logged.status != status:
+            change = self.client.update_run if status == "RUNNING" else self.client.set_terminated
+            change(logged.run.info.run_id, status)
+            logged.status = status
+
+    def _create(self, trial: TrialUpdate, tag: str) -> Any:
+        tags = {KIND: "trial", TRIAL: tag, PARENT: self.parent.info.run_id, "key": trial.key}
+        name = f"{trial.arm} · seed {trial.seed}"
+        return self.client.create_run(self.experiment, tags=self._common_tags() | tags, run_name=name)
+
+    def _fill(self, logged: _Logged, trial: TrialUpdate, tag: str, stored: str) -> None:
+        # MLflow refuses a changed param, and paths and stage names can change under one key.
+        if not logged.has_params:
+            self.connection.write(logged.run, "config.json", json.dumps(trial.config, indent=1).encode())
+            self._log(logged.run, params=trial.params)
+            logged.has_params = True
+        artifacts: dict[str, bytes | Path | None] = {
+            RESULT_FILE: stored.encode(),
+            PREDICTIONS: trial.predictions,
+            "traceback.txt": trial.details.encode(),
+        }
+        for name, content in artifacts.items():
+            if content:
+                self.connection.write(logged.run, name, content)
+        finals = final_metrics(trial.result, trained_by=tag) if trial.result else []
+        tags = {"hardware": trial.result.hardware} if trial.result else {}
+        self._log(logged.run, curve_metrics(trial.epochs, logged.epochs) + finals, tags=tags)
+        logged.epochs = len(trial.epochs)
+
+    def finish(self, state: str, table: str, folder: Path | None, files: list[Path]) -> None:
+        stamp = digest([table, [(path.name, path.stat().st_size) for path in files]])
+        if folder and self.parent.data.tags.get(RESULT) != stamp:
+            for path in files:
+                self.connection.write(self.parent, f"report/{path.relative_to(folder).as_posix()}", path)
+            self._log(self.parent, tags={"mlflow.note.content": table, RESULT: stamp})
+        self._log(self.parent, tags={STATE: state})
+        self.client.set_terminated(self.parent.info.run_id, STATUS[state])
+
+    def _log(
+        self,
+        run: Any,
+        metrics: list[MetricPoint] | None = None,
+        params: dict[str, Any] | None = None,
+        tags: dict[str, str] | None = None,
+    ) -> None:
+        if metrics or params or tags:
+            self.client.log_batch(
+                run.info.run_id,
+                [self.entities.Metric(*metric) for metric in metrics or ()],
+                [self.entities.Param(*item) for item in _texts(params or {}).items()],
+                [self.entities.RunTag(*item) for item in _texts(tags or {}).items()],
+            )
+
+
+def _texts(values: dict[str, Any]) -> dict[str, str]:
+    return {
+        re.sub(r"[^\w/.\- ]|^[./]|[./]$|[./](?=[./])", "_", name)[:250]: (
+            value if isinstance(value, str) else json.dumps(value)
+        )[:MAX_TEXT]
+        for name, value in values.items()
+    }
+
+
+def _contents(manifest: Manifest) -> set[tuple[Any, ...]]:
+    trials = {
+        (arm.name, seed, key)
+        for arm in manifest.arms
+        if arm.role != "confirmation"
+        for seed, key in arm.trials.items()
+    }
+    return {(manifest.profile, manifest.data_source), *trials}

@@ -1,0 +1,97 @@
+"""Start MLflow's UI on a store, and link to a useful view of each study.
+
+Left alone, MLflow opens an experiment on an empty GenAI page, with child runs collapsed and no metric in view.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from harness.errors import InputError, ResourceError
+from harness.store.client import QUIET, database_url, server_uri
+from harness.store.names import PARENT
+
+SCORE = "metrics.`final/dev/overall/score`"
+COLUMNS = (SCORE, "metrics.`final/epoch`", "metrics.`time/full_seconds`", "metrics.`time/paid_seconds`")
+VIEW = "harness"
+
+
+def saved_view(study_run: str) -> tuple[str, str]:
+    """The experiment's tag that holds it. Sorting by a metric makes the list flat."""
+    view = {
+        "searchFilter": f"tags.`{PARENT}` = '{study_run}'",
+        "orderByKey": SCORE,
+        "orderByAsc": False,
+        "selectedColumns": [*COLUMNS, "params.`arm`", "params.`seed`"],
+    }
+    return f"mlflow.sharedViewState.{VIEW}", json.dumps(view)
+
+
+def trials_link(base: str, experiment: str) -> str:
+    return f"{base}/#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
+
+
+def study_link(base: str, experiment: str, study_run: str) -> str:
+    page = f"runs/{study_run}/artifacts/report/index.html"
+    return f"{base}/#/experiments/{experiment}/{page}?workflowType=machine_learning"
+
+
+HOST = "127.0.0.1"
+START_SECONDS = 180
+
+
+def free_port(wanted: int | None) -> int:
+    """The port asked for, or else MLflow's usual one or the next that is free."""
+    for port in range(5000, 5100) if wanted is None else [wanted]:
+        with suppress(OSError, OverflowError), socket.create_server((HOST, port)) as probe:
+            return probe.getsockname()[1]
+    raise InputError(f"Port {wanted or 5000} is in use or not allowed. Choose another with --port.")
+
+
+@contextmanager
+def serving(root: Path, port: int) -> Iterator["subprocess.Popen[bytes]"]:
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "ui",
+        "--backend-store-uri",
+        server_uri() or database_url(root),
+    ]
+    command += ["--artifacts-destination", str((root / "artifacts").resolve())]
+    command += ["--host", HOST, "--port", str(port), "--workers", "1"]
+    # The job runner costs 40 s and 2 GB, and the server looks for Docker if it is on the PATH.
+    settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PATH": str(Path(sys.executable).parent)}
+    log = root / "ui.log"
+    with log.open("wb") as output:
+        server = subprocess.Popen(command, env=QUIET | os.environ | settings, stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + START_SECONDS
+        while not _listening(port):
+            if server.poll() is not None or time.monotonic() > deadline:
+                raise ResourceError(f"The MLflow UI did not start. Its output is in {log}.")
+            time.sleep(0.2)
+        yield server
+    finally:
+        _stop(server)
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def _stop(server: "subprocess.Popen[bytes]") -> None:
+    with suppress(psutil.NoSuchProcess):
+        for child in psutil.Process(server.pid).children(recursive=True):
+            child.terminate()
+    server.terminate()
+    server.wait()

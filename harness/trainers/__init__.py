@@ -1,0 +1,1 @@
+"""Trainers: the ways in which a trial can be trained. `base.py` has their interface."""

@@ -1,0 +1,1 @@
+"""The built-in trainer: one Hugging Face encoder, fine-tuned on several text tasks."""

@@ -1,0 +1,185 @@
+"""Turn a recipe into a trial: fetch its encoder, read its data and tokenise it, each only once."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from harness.data.examples import Examples
+from harness.data.loading import load_task
+from harness.data.source import Caps, DataSource, TaskData
+from harness.data.task import Task
+from harness.errors import InputError
+from harness.files import atomic, digest
+from harness.hardware import Hardware
+from harness.metrics import METRICS
+from harness.records import TaskInfo
+from harness.store.ledger import Ledger
+from harness.streams import stream
+from harness.trainers.bert.model.shapes import COSINE_GAIN, HeadShape
+from harness.trainers.bert.model.source import EncoderSource, resolve_encoder, tokenizer_path
+from harness.trainers.bert.recipe import DEFAULT_MAX_LENGTH, Recipe
+from harness.trainers.bert.schedules import unroll
+from harness.trainers.bert.tokens import Tokenised, load_tokenizer, read_tokens, tokenise, write_tokens
+from harness.trainers.bert.trial import BertTrial, TaskSetup, is_whole
+
+_ABOUT_USE = {"encoding", "max_length", "metric", "weight", "loss_weight", "divergence"}
+"""The keys of a task that have no bearing on its data."""
+TRUNCATION_WORTH_A_NOTE = 0.01
+
+
+@dataclass(frozen=True)
+class PreparedTask:
+    setup: TaskSetup
+    notes: tuple[str, ...]
+
+
+class Preparer:
+    """Prepares the trials of all the studies in a command, so that they share what has been read."""
+
+    def __init__(self, ledger: Ledger, hardware: Hardware) -> None:
+        self.ledger, self.hardware = ledger, hardware
+        self.encoder = cache(lambda name: resolve_encoder(name, ledger.tokenizers))
+        self._tokenizer = cache(load_tokenizer)
+        self._data: dict[str, TaskData] = {}
+        self._tasks: dict[str, PreparedTask] = {}
+
+    def trial(self, recipe: Recipe, source: DataSource, caps: Caps, seed: int) -> tuple[BertTrial, list[str]]:
+        """`recipe` has been scaled. Also returns what the user should know about its data."""
+        if recipe.precision == "bf16" and self.hardware.gpus and not self.hardware.bf16:
+            raise InputError("precision: this GPU has no bf16. Use 'auto' or 'fp32'.")
+        encoder = self.encoder(recipe.encoder)
+        tasks = {name: self._task(name, recipe, source, caps, encoder) for name in recipe.tasks}
+        trial = BertTrial(
+            seed=seed,
+            encoder=encoder,
+            pooling=recipe.pooling,
+            device=self.hardware.device,
+            bf16=self.hardware.bf16 if recipe.precision == "auto" else recipe.precision == "bf16",
+            select=recipe.select,
+            tasks={name: task.setup for name, task in tasks.items()},
+            epochs=unroll(
+                recipe.stages, {name: task.setup.info.rows["train"] for name, task in tasks.items()}
+            ),
+        )
+        return trial, [note for task in tasks.values() for note in task.notes]
+
+    def data(self, task: Task, source: DataSource, caps: Caps) -> TaskData:
+        bare = Task(**task.model_dump(exclude=_ABOUT_USE))
+        key = digest(bare.identity(), repr(source), caps)
+        if key not in self._data:
+            self._data[key] = load_task(bare, source, caps)
+        return self._data[key]
+
+    def _task(
+        self, name: str, recipe: Recipe, source: DataSource, caps: Caps, encoder: EncoderSource
+    ) -> PreparedTask:
+        task = recipe.tasks[name]
+        shared = recipe.model_dump(include={"max_length", "select", "holdout", "train_sample", "pooling"})
+        key = digest(name, task.identity(), shared, repr(source), caps, encoder.digest)
+        if key not in self._tasks:
+            try:
+                self._tasks[key] = self._prepare(name, recipe, self.data(task, source, caps), encoder)
+            except InputError as error:
+                raise InputError(f"tasks.{name}: {error}") from None
+        return self._tasks[key]
+
+    def _prepare(self, name: str, recipe: Recipe, data: TaskData, encoder: EncoderSource) -> PreparedTask:
+        task = recipe.tasks[name]
+        _check(task, data)
+        train, splits = _divide(name, recipe, data)
+        head = _head(task, data)
+        wanted = task.max_length or recipe.max_length or data.max_length or DEFAULT_MAX_LENGTH
+        max_length = min(wanted, encoder.max_length)
+        tokens = self._tokens(train, encoder)
+        if recipe.pooling == "cls" and tokens.template.single[0][0] < 0:
+            raise InputError(f"'{encoder.name}' starts its texts with no [CLS] token. Set 'pooling: mean'.")
+        for split, examples in splits.items():
+            self._tokens(examples, encoder)
+            if split in ("dev", "test") and not self.ledger.examples(examples.digest).exists():
+                with atomic(self.ledger.examples(examples.digest)) as temporary:
+                    pq.write_table(examples.table, temporary, compression="zstd")
+        notes = list(data.notes)
+        # The micro-encoder reads letter by letter, so what it cuts says nothing about the real one.
+        cut = tokens.truncated(max_length, head.apart) if encoder.folder else 0
+        if cut > TRUNCATION_WORTH_A_NOTE * len(train):
+            notes.append(
+                f"{name}: {cut:,} of {len(train):,} training rows are cut at max_length, {max_length} tokens."
+            )
+        whole = {**splits, "train": train}
+        info = TaskInfo(
+            kind=data.kind,
+            metric=task.metric or next(iter(METRICS[data.kind])),
+            weight=task.weight,
+            classes=data.classes,
+            dataset=task.dataset,
+            source=data.source,
+            rows={split: len(examples) for split, examples in whole.items()},
+            hashes={split: examples.digest for split, examples in whole.items()},
+        )
+        sample = tokens.sequences(np.arange(min(len(train), 2000)), max_length, head.apart)
+        setup = TaskSetup(
+            head=head,
+            pairs=train.pairs,
+            max_length=max_length,
+            data=train.digest,
+            splits={split: examples.digest for split, examples in splits.items()},
+            loss_weight=task.loss_weight,
+            divergence=task.divergence or ("mse" if data.kind == "regression" else "kl"),
+            values=data.values,
+            tokens_per_example=len(sample.tokens) / min(len(train), 2000),
+            info=info,
+        )
+        return PreparedTask(setup, tuple(notes))
+
+    def _tokens(self, examples: Examples, encoder: EncoderSource) -> Tokenised:
+        path = self.ledger.tokens(examples.digest, encoder.digest)
+        if is_whole(path):
+            return read_tokens(path)
+        tokens = tokenise(examples, self._tokenizer(tokenizer_path(encoder, self.ledger.tokenizers)))
+        write_tokens(path, tokens)
+        return tokens
+
+
+def _check(task: Task, data: TaskData) -> None:
+    if task.metric and task.metric not in METRICS[data.kind]:
+        raise InputError(
+            f"'{task.metric}' is no metric for {data.kind}. Use {', '.join(METRICS[data.kind])}."
+        )
+    if data.kind == "regression" and task.divergence not in (None, "mse"):
+        raise InputError("a regression task has no class probabilities for a KL. Use 'divergence: mse'.")
+    if task.encoding != "cross" and not data.splits["train"].pairs:
+        raise InputError(
+            f"'encoding: {task.encoding}' is for pairs, and this task has single texts. Remove it."
+        )
+    if task.encoding == "cosine" and len(data.classes) > 2:
+        raise InputError(f"one cosine cannot tell {len(data.classes)} classes apart. Use 'cross' or 'bi'.")
+    if task.weight and "dev" not in data.splits:
+        raise InputError("it has no dev split to be scored on. Give it 'weight: 0'.")
+
+
+def _head(task: Task, data: TaskData) -> HeadShape:
+    if task.encoding != "cosine":
+        return HeadShape(classes=len(data.classes), encoding=task.encoding)
+    if data.kind == "regression":
+        return HeadShape(classes=0, encoding="cosine", label_range=data.label_range)
+    return HeadShape(classes=len(data.classes), encoding="cosine", gain=COSINE_GAIN)
+
+
+def _divide(name: str, recipe: Recipe, data: TaskData) -> tuple[Examples, dict[str, Examples]]:
+    """What is trained on, and what is measured. Samples are the same for every arm and seed."""
+    train = data.splits["train"]
+    splits = {split: examples for split, examples in data.splits.items() if split != "train"}
+    if recipe.select == "holdout" and recipe.tasks[name].weight:
+        order = stream("holdout").permutation(len(train))
+        size = math.ceil(recipe.holdout * len(train))
+        if size >= len(train):
+            raise InputError("'select: holdout' would leave nothing to train on. Lower 'holdout'.")
+        splits["holdout"], train = train.take(np.sort(order[:size])), train.take(np.sort(order[size:]))
+    if recipe.train_sample:
+        splits["train"] = train.take(
+            np.sort(stream("train sample").permutation(len(train))[: recipe.train_sample])
+        )
+    return train, splits

@@ -1,0 +1,141 @@
+"""A model in training: its optimizer, its teacher, and the state that a checkpoint must hold."""
+
+import copy
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.streams import stream, stream_seed
+from harness.trainers.bert.model.dropout import Masks
+from harness.trainers.bert.model.multitask import MultiTaskModel
+from harness.trainers.bert.schedules import Epoch, Step, has_teacher
+from harness.trainers.bert.tokens import Tokenised
+from harness.trainers.bert.training import optimizers, smart
+from harness.trainers.bert.training.batches import make_update
+from harness.trainers.bert.training.device import to_device
+from harness.trainers.bert.training.graphs import GraphedStepper
+from harness.trainers.bert.training.step import Meter, Stepper
+from harness.trainers.bert.trial import BertTrial
+
+WORDS = "optimizer/words.live/"
+
+
+class Learner:
+    def __init__(
+        self,
+        trial: BertTrial,
+        data: Mapping[str, Tokenised],
+        pretrained: bool = True,
+        static: bool | None = None,
+    ) -> None:
+        """`static` rounds shapes up to buckets. It is the default wherever CUDA graphs can be used."""
+        self.trial, self.data = trial, data
+        shapes = {name: task.head for name, task in trial.tasks.items()}
+        self.model = MultiTaskModel(trial.encoder, trial.pooling, shapes, trial.seed, pretrained)
+        self.model.to(trial.device)
+        self.model.bf16 = trial.bf16
+        self.static = trial.device == "cuda" and self.model.encoder.packs if static is None else static
+        self.stepper: Stepper | None = None
+        self._graphed: GraphedStepper | None = None
+        self._loaded: dict[str, Tensor] = {}
+        self._number = 0
+
+    def load(self, weights: dict[str, Tensor], state: dict[str, Tensor]) -> None:
+        """With an empty `state`, the optimizer starts afresh."""
+        self.stepper = self._graphed = None
+        self.model.load_weights(weights)
+        self._loaded = state
+
+    def state(self) -> dict[str, Tensor]:
+        """All that training needs beside the weights."""
+        if self.stepper is None:
+            return self._loaded
+        state = {"rows": torch.from_numpy(self.model.words.rows)}
+        named = optimizers.named_state(self.stepper.optimizer, self.model)
+        state |= {f"optimizer/{name}": value for name, value in named.items()}
+        if self.stepper.teacher:
+            trained = tuple(f"heads.of {feed.task}." for feed in self.epoch.feeds)
+            for name, value in self.stepper.teacher.named_parameters():
+                if not name.startswith("heads.") or name.startswith(trained):
+                    state[f"teacher/{name}"] = value
+        return state
+
+    @property
+    def epoch(self) -> Epoch:
+        return self.trial.epochs[self._number - 1]
+
+    @property
+    def meter(self) -> Meter:
+        assert self.stepper
+        return self.stepper.meter
+
+    def begin(self, number: int, midway: bool = False) -> None:
+        """Get ready for an epoch, counted from 1. `midway` says that the loaded state is from within it."""
+        state, self._number = self.state(), number
+        epoch, before = self.epoch, self.trial.epochs[max(number - 2, 0)]
+        new_teacher = has_teacher(epoch.method) and epoch.horizon and not epoch.horizon.before and not midway
+        same_tasks = [feed.task for feed in epoch.feeds] == [feed.task for feed in before.feeds]
+        if self.stepper and epoch.method == self.stepper.method and same_tasks and not new_teacher:
+            return
+        self.stepper, self._graphed, self._loaded = None, None, {}
+        old_rows = state["rows"].numpy() if "rows" in state else np.empty(0, np.int64)
+        self.model.words.merge()
+        self.model.words.train_rows(np.union1d(old_rows, self._rows_needed(epoch)))
+        optimizer = optimizers.build_optimizer(self.model, epoch.method.optimizer)
+        if midway or epoch.method.optimizer.name == before.method.optimizer.name:
+            optimizers.load_named_state(
+                optimizer, self.model, _part(self._widened(state, old_rows), "optimizer/")
+            )
+        teacher = None
+        if has_teacher(epoch.method):
+            teacher = copy.deepcopy(self.model).requires_grad_(False)
+            teacher.load_state_dict({} if new_teacher else _part(state, "teacher/"), strict=False)
+        self.stepper = Stepper(self.model, optimizer, self.trial.tasks, epoch.method, teacher)
+        if self.static and self.trial.device == "cuda":
+            self._graphed = GraphedStepper(self.stepper)
+
+    def _rows_needed(self, epoch: Epoch) -> np.ndarray:
+        if epoch.method.optimizer.weight_decay:
+            return np.arange(len(self.model.words.full))
+        return np.concatenate([self.data[feed.task].vocabulary() for feed in epoch.feeds])
+
+    def _widened(self, state: dict[str, Tensor], old_rows: np.ndarray) -> dict[str, Tensor]:
+        """Rows that join the training start with the zero moments that they would have had all along."""
+        live = self.model.words.live
+        places = torch.from_numpy(np.searchsorted(self.model.words.rows, old_rows)).to(live.device)
+        return state | {
+            name: torch.zeros_like(live).index_copy_(0, places, value.to(live.device))
+            for name, value in state.items()
+            if name.startswith(WORDS) and value.ndim
+        }
+
+    def step(self, index: int, step: Step) -> None:
+        assert self.stepper
+        epoch, position = self.epoch, (self.trial.seed, self._number, index)
+        method = epoch.method
+        published = method.smart is not None and method.smart.variant == "paper"
+        update = make_update(step, position, self.data, self.trial.tasks, self.model, method, self.static)
+        masks = Masks(method.dropout.encoder, method.dropout.head, stream(*position, "dropout"), published)
+        rate = optimizers.learning_rate(method.optimizer, epoch.horizon, index)
+        optimizers.set_rate(self.stepper.optimizer, rate)
+        # bf16 would round the published variant's perturbation away.
+        self.model.bf16 = self.trial.bf16 and not published
+        if self._graphed:
+            self._graphed.step(update, masks, stream_seed(*position, "dropout"))
+        else:
+            if self.trial.device == "cuda":
+                torch.cuda.manual_seed(stream_seed(*position, "dropout"))
+            self.stepper.step(to_device(update, self.model.device), masks)
+        self.model.bf16 = self.trial.bf16
+        if self.stepper.teacher and epoch.horizon:
+            momentum = smart.teacher_momentum(epoch.horizon.before + index, epoch.horizon.total)
+            with torch.no_grad():
+                torch._foreach_lerp_(
+                    list(self.stepper.teacher.parameters()), list(self.model.parameters()), 1 - momentum
+                )
+
+
+def _part(state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}

@@ -1,0 +1,228 @@
+"""Train one trial from its last checkpoint to its result, saving each epoch on the way."""
+
+import math
+import os
+import time
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from harness.errors import TrialError
+from harness.files import NO_ROOM, atomic
+from harness.hardware import describe_hardware
+from harness.metrics import measure
+from harness.records import CurvePoint, EpochResult, Metrics, Result
+from harness.store.ledger import EpochRecord
+from harness.store.predictions import prediction_table, write_predictions
+from harness.trainers.bert import schedules
+from harness.trainers.bert.tokens import Tokenised, read_tokens
+from harness.trainers.bert.training.evaluation import Predictions, predict
+from harness.trainers.bert.training.learner import Learner
+from harness.trainers.bert.trial import MIDWAY, STATE, WEIGHTS, BertTrial, Evaluation, is_whole
+from harness.trainers.job import Channel, Job, Stopped
+
+
+def save_tensors(path: Path, tensors: dict[str, Tensor], note: str = "") -> None:
+    on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    try:
+        with atomic(path) as temporary:
+            save_file(on_host, temporary, {"note": note})
+            # safetensors writes for the owner alone, which would lock colleagues out of a shared store.
+            temporary.chmod(path.parent.stat().st_mode & 0o666)
+    except SafetensorError as error:
+        # The library wraps the system's error, and callers need to tell a full disk from the rest.
+        for code in NO_ROOM:
+            if os.strerror(code) in str(error):
+                raise OSError(code, os.strerror(code), str(path)) from None
+        raise
+
+
+def load_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
+    """The tensors and the note. They are copies, so that the file can be deleted while they are in use."""
+    with safe_open(path, "pt") as file:
+        return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata()["note"]  # noqa: SIM118
+
+
+POINTS_PER_EPOCH = 10
+MAX_STEPS_PER_POINT = 500
+
+
+class Midway(BaseModel):
+    """How far an epoch has come."""
+
+    step: int = 0
+    seconds: float = 0.0
+    curve: list[CurvePoint] = []
+    meter: dict[str, tuple[float, float]] = {}
+
+
+class TrainingLoop:
+    def __init__(self, job: Job, trial: BertTrial) -> None:
+        self.job, self.trial, self.ledger = job, trial, job.ledger
+        self.channel = Channel(job)
+        self.tokens = cache(self._read_tokens)
+        self.start = trial.resume_point(self.ledger)
+        data = {name: self.tokens(trial.tasks[name].data) for name in trial.trained[self.start.until]}
+        self.learner = Learner(trial, data, pretrained=not self.start.done)
+        self.holds: int | None = None if self.start.done else 0
+        """The epoch whose weights the model has."""
+        self.predicted: dict[tuple[int, str], Predictions] = {}
+
+    def run(self) -> None:
+        for number in range(self.start.done + 1, self.start.until + 1):
+            self._epoch(number)
+            self.channel.report(number, 0, now=True)
+        self._finish(self.trial.history(self.ledger))
+
+    def _read_tokens(self, examples: str) -> Tokenised:
+        return read_tokens(self.ledger.tokens(examples, self.trial.encoder.digest))
+
+    def _file(self, number: int, name: str) -> Path:
+        return self.ledger.checkpoint(self.trial.weight_keys[number], name)
+
+    def _load(self, number: int, with_state: bool) -> None:
+        weights, _ = load_tensors(self._file(number, WEIGHTS))
+        self.learner.load(weights, load_tensors(self._file(number, STATE))[0] if with_state else {})
+        self.holds = number
+
+    def _epoch(self, number: int) -> None:
+        midway = self._begin(number)
+        try:
+            self._train(number, midway)
+            record = self._evaluate(number, midway)
+        except Stopped:
+            self._save_midway(number, midway)
+            raise
+        self._save(number, record)
+        best = self.trial.selected_epoch(self.trial.history(self.ledger)[:number])
+        self.predicted = {key: value for key, value in self.predicted.items() if key[0] == best}
+
+    def _begin(self, number: int) -> Midway:
+        """Put the learner where the epoch starts, or where an earlier attempt left it."""
+        midway = Midway()
+        if is_whole(saved := self._file(number, MIDWAY)):
+            tensors, note = load_tensors(saved)
+            weights = {name[2:]: tensors.pop(name) for name in list(tensors) if name.startswith("w/")}
+            self.learner.load(weights, tensors)
+            midway = Midway.model_validate_json(note)
+        elif self.trial.epochs[number - 1].from_best:
+            self._load(self.trial.selected_epoch(self.trial.history(self.ledger)[: number - 1]), False)
+        elif self.holds != number - 1:
+            self._load(number - 1, with_state=True)
+        self.learner.begin(number, midway=midway.step > 0)
+        self.learner.meter.load(midway.meter)
+        self.holds = None
+        return midway
+
+    def _train(self, number: int, midway: Midway) -> None:
+        """Take the epoch's remaining steps, and keep `midway` up to date."""
+        steps = schedules.steps(self.trial.epochs[number - 1], self.trial.seed)
+        every = min(math.ceil(len(steps) / POINTS_PER_EPOCH), MAX_STEPS_PER_POINT)
+        saved_at = time.monotonic()
+        while midway.step < len(steps):
+            began = time.monotonic()
+            self.learner.step(midway.step, steps[midway.step])
+            midway.step += 1
+            if midway.step % every == 0 or midway.step == len(steps):
+                values = _finite(self.learner.meter.drain(), number, midway.step)
+                midway.curve.append(CurvePoint(step=midway.step, values=values))
+            midway.seconds += time.monotonic() - began
+            if time.monotonic() - saved_at > self.job.checkpoint_seconds:
+                self._save_midway(number, midway)
+                saved_at = time.monotonic()
+            self.channel.report(number - 1, midway.step)
+        self.holds = number
+
+    def _evaluate(self, number: int, trained: Midway) -> EpochRecord:
+        """Measure what this trial needs, and what others that share the epoch do."""
+        key, began = self.trial.weight_keys[number], time.monotonic()
+        keys = {*self.trial.measurements(number), *self.job.also_measure.get(key, ())}
+        wanted = [Evaluation(*item.split("/")) for item in keys]
+        measured = {item.key: self._measure(number, item, (number - 1, trained.step)) for item in wanted}
+        earlier = self.ledger.epoch(key)
+        return EpochRecord(
+            steps=trained.step,
+            seconds=trained.seconds,
+            evaluation_seconds=time.monotonic() - began,
+            finished_at=time.time(),
+            trained_by=self.job.trained_by,
+            curve=tuple(trained.curve),
+            measured=(earlier.measured if earlier else {}) | measured,
+        )
+
+    def _save_midway(self, number: int, midway: Midway) -> None:
+        weights = self.learner.model.weights(self.trial.trained[number])
+        tensors = {f"w/{name}": tensor for name, tensor in weights.items()} | self.learner.state()
+        midway.meter = self.learner.meter.state()
+        save_tensors(self._file(number, MIDWAY), tensors, midway.model_dump_json())
+
+    def _save(self, number: int, record: EpochRecord) -> None:
+        save_tensors(self._file(number, WEIGHTS), self.learner.model.weights(self.trial.trained[number]))
+        save_tensors(self._file(number, STATE), self.learner.state())
+        self.ledger.write_epoch(self.trial.weight_keys[number], record)
+        self._file(number, MIDWAY).unlink(missing_ok=True)
+
+    def _predict(self, number: int, item: Evaluation, progress: tuple[int, int]) -> Predictions:
+        if (number, item.key) not in self.predicted:
+            if self.holds != number:
+                self._load(number, with_state=False)
+            self.predicted[number, item.key] = predict(
+                self.learner.model,
+                item.task,
+                self.tokens(item.examples),
+                self.trial.tasks[item.task].max_length,
+                lambda: self.channel.report(*progress),
+            )
+        return self.predicted[number, item.key]
+
+    def _measure(self, number: int, item: Evaluation, progress: tuple[int, int]) -> Metrics:
+        """Empty if the labels are hidden."""
+        predictions = self._predict(number, item, progress)
+        labels, kind = self.tokens(item.examples).labels, self.trial.tasks[item.task].info.kind
+        known = ~np.isnan(labels)
+        return measure(kind, labels[known], predictions.values[known]) if kind and known.any() else {}
+
+    def _finish(self, history: list[EpochResult]) -> None:
+        """Predict every split with the selected weights. The test split is seen here and nowhere else."""
+        # Weights trained again on a GPU may score a little differently, which must not move the choice.
+        retrained = self.start.until < len(self.trial.epochs)
+        selected = self.start.until if retrained else self.trial.selected_epoch(history)
+        progress = (len(history), 0)
+        metrics: Metrics = {}
+        tables: list[pa.Table] = []
+        for name, task in self.trial.tasks.items():
+            for split, examples in task.splits.items():
+                item = Evaluation(task=name, examples=examples)
+                measured = self._measure(selected, item, progress)
+                metrics |= {f"{split}/{name}/{metric}": value for metric, value in measured.items()}
+                if split in ("dev", "test"):
+                    table = pq.read_table(self.ledger.examples(examples))
+                    tables.append(
+                        prediction_table(split, name, table, *self._predict(selected, item, progress))
+                    )
+        write_predictions(self.ledger.predictions(self.trial.key), tables)
+        result = Result(
+            tasks=self.trial.infos,
+            epochs=tuple(history),
+            selected_epoch=selected,
+            metrics=self.trial.with_totals(metrics),
+            hardware=describe_hardware(self.trial.device, self.job.threads),
+        )
+        self.ledger.write_result(self.trial.key, self.trial, result)
+
+
+def _finite(values: dict[str, float], epoch: int, step: int) -> dict[str, float]:
+    for name, value in values.items():
+        if not math.isfinite(value):
+            raise TrialError(
+                f"it diverged: {name} was {value} by step {step} of epoch {epoch}. Lower the learning rate, "
+                "or set optimizer.clip"
+            )
+    return values

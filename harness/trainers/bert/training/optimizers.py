@@ -1,0 +1,89 @@
+"""torch's optimizers, with layer-wise rates, a schedule, and state that is saved by parameter name."""
+
+import math
+import re
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from harness.trainers.bert.recipe import Optimizer
+from harness.trainers.bert.schedules import Horizon
+
+_DECAYS = {
+    "none": lambda _: 1.0,
+    "linear": lambda progress: 1 - progress,
+    "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
+}
+
+
+def build_optimizer(model: nn.Module, settings: Optimizer) -> torch.optim.Optimizer:
+    named = dict(model.named_parameters())
+    depths = _depths(list(named))
+    groups = defaultdict(list)
+    for name, parameter in named.items():
+        decay = settings.weight_decay if parameter.ndim > 1 else 0.0
+        groups[settings.layer_decay ** depths[name], decay].append(parameter)
+    device = next(model.parameters()).device
+    on_gpu = device.type == "cuda"
+    # A CUDA graph reads the rate from a tensor; a number would be frozen into it.
+    options: Any = [
+        {
+            "params": parameters,
+            "scale": scale,
+            "weight_decay": decay,
+            "lr": torch.tensor(settings.lr, device=device) if on_gpu else settings.lr,
+        }
+        for (scale, decay), parameters in groups.items()
+    ]
+    if settings.name == "sgd":
+        return torch.optim.SGD(options, momentum=settings.momentum, fused=True)
+    adam: dict[str, Any] = {"betas": settings.betas, "eps": settings.eps, "capturable": on_gpu}
+    if settings.name == "adamw":
+        return torch.optim.AdamW(options, fused=True, **adam)
+    kind = torch.optim.RAdam if settings.name == "radam" else torch.optim.NAdam
+    return kind(options, decoupled_weight_decay=True, **adam)
+
+
+def _depths(names: list[str]) -> dict[str, int]:
+    """Steps down from the heads: 1 for the top layer, and one more than the lowest for the embeddings."""
+    found = {name: re.search(r"^encoder\..*?\.(\d+)\.", name) for name in names}
+    layers = {name: int(match[1]) for name, match in found.items() if match}
+    count = max(layers.values(), default=-1) + 1
+    lowest = re.compile(r"^words\.|^encoder\..*embeddings")
+    return {name: count - layers.get(name, -1 if lowest.search(name) else count) for name in names}
+
+
+def learning_rate(settings: Optimizer, horizon: Horizon | None, step: int) -> float:
+    """The rate at a step of an epoch."""
+    if horizon is None:
+        return settings.lr
+    done, warmup = horizon.before + step, round(settings.warmup * horizon.total)
+    if done < warmup:
+        return settings.lr * (done + 1) / warmup
+    return settings.lr * _DECAYS[settings.decay]((done - warmup) / (horizon.total - warmup))
+
+
+def set_rate(optimizer: torch.optim.Optimizer, rate: float) -> None:
+    for group in optimizer.param_groups:
+        if isinstance(group["lr"], Tensor):
+            group["lr"].fill_(rate * group["scale"])
+        else:
+            group["lr"] = rate * group["scale"]
+
+
+def named_state(optimizer: torch.optim.Optimizer, model: nn.Module) -> dict[str, Tensor]:
+    return {
+        f"{name}/{key}": value
+        for name, parameter in model.named_parameters()
+        for key, value in optimizer.state.get(parameter, {}).items()
+        if value is not None
+    }
+
+
+def load_named_state(optimizer: torch.optim.Optimizer, model: nn.Module, state: dict[str, Tensor]) -> None:
+    parameters = dict(model.named_parameters())
+    for label, value in state.items():
+        name, key = label.rsplit("/", 1)
+        optimizer.state[parameters[name]][key] = value.to(parameters[name].device)

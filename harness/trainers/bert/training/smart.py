@@ -1,0 +1,60 @@
+"""SMART (Jiang et al. 2020): loss + weight × l(f(x + d), f(x)).
+
+d perturbs the embeddings. It starts as Gaussian noise and takes one step up the gradient g of l:
+
+- `library` (smart-pytorch): u = d + step × g, then d = u / (max|u| + 1e-6) for each token. So d is of size 1,
+  and each pass draws new dropout masks.
+- `paper`: d + step × g / max|g| for each sequence, clipped to ±epsilon, under the clean pass's masks.
+"""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from harness.trainers.bert.model.heads import class_logits
+from harness.trainers.bert.model.packing import Pack
+from harness.trainers.bert.recipe import Smart
+
+LIBRARY_EPSILON = 1e-6
+
+
+def divergence(kind: str, outputs: Tensor, reference: Tensor, reduction: str) -> Tensor:
+    """In float64: under the paper's tiny perturbation, a KL is far below float32's rounding."""
+    outputs, reference = outputs.double(), reference.double()
+    if kind == "mse":
+        return F.mse_loss(outputs, reference).float()
+    log_q, log_p = class_logits(outputs).log_softmax(1), class_logits(reference).log_softmax(1)
+    if kind == "kl":
+        return (_kl(log_p, log_q) / len(outputs)).float()
+    total = _kl(log_p.detach(), log_q) + _kl(log_q.detach(), log_p)
+    return (total if reduction == "sum" else total / len(outputs)).float()
+
+
+def _kl(log_p: Tensor, log_q: Tensor) -> Tensor:
+    return (log_p.exp() * (log_p - log_q)).sum()
+
+
+def perturbation(distance: Callable[[Tensor], Tensor], noise_TH: Tensor, pack: Pack, smart: Smart) -> Tensor:
+    """`distance(d)` runs the model with d added, and measures how far its outputs moved."""
+    start = (noise_TH * smart.noise).requires_grad_()
+    (gradient,) = torch.autograd.grad(distance(start), start)
+    if smart.variant == "library":
+        step = torch.add(start.detach(), gradient, alpha=smart.step_size)
+        return step / (step.abs().amax(1, keepdim=True) + LIBRARY_EPSILON)
+    largest = gradient.new_full((len(pack.place_S) + 1,), torch.finfo(gradient.dtype).tiny)
+    largest = largest.scatter_reduce(0, pack.sequence_T, gradient.abs().amax(1), "amax")
+    step = torch.add(start.detach(), gradient / largest[pack.sequence_T, None], alpha=smart.step_size)
+    return step.clamp(-smart.epsilon, smart.epsilon)
+
+
+def perturbation_size(shift_TH: Tensor, pack: Pack) -> Tensor:
+    """The mean over tokens of the max-norm."""
+    real = pack.sequence_T < len(pack.place_S)
+    return (shift_TH.abs().amax(1) * real).sum() / real.sum()
+
+
+def teacher_momentum(step: int, total: int) -> float:
+    """How much of itself the Bregman term's moving-average teacher keeps at a step of its stage."""
+    return 0.99 if step < total / 10 else 0.999

@@ -1,0 +1,277 @@
+"""A BERT trial: its content keys, and what the store already holds of it. Nothing here imports torch.
+
+An epoch's key names the weights after it: it hashes the previous key and all that the epoch does. Paths, arm
+and stage names, dev data and worker counts stay out of it. The result key adds how the trial is judged.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from safetensors import SafetensorError, safe_open
+
+from harness.data.task import Divergence
+from harness.errors import InputError, suggest
+from harness.files import digest
+from harness.metrics import METRICS, Direction, score_scale
+from harness.records import EpochResult, Metrics, Result, TaskInfo, overall, score_name
+from harness.spec.settings import Settings
+from harness.store.ledger import Ledger
+from harness.trainers.base import Cost, Trial
+from harness.trainers.bert.cost import trial_cost
+from harness.trainers.bert.model.shapes import HeadShape
+from harness.trainers.bert.model.source import EncoderSource
+from harness.trainers.bert.recipe import Pooling, Select
+from harness.trainers.bert.schedules import Epoch
+from harness.trainers.job import Job
+
+NUMERICS = 1
+"""Raise it when a change moves the numbers that a config gives. The golden-loss test says when."""
+
+
+WEIGHTS, STATE, MIDWAY = "weights.safetensors", "state.safetensors", "midway.safetensors"
+
+
+def is_whole(path: Path) -> bool:
+    """Whether a safetensors file is there and as long as its header says."""
+    try:
+        with safe_open(path, "np"):
+            return True
+    except (OSError, SafetensorError):
+        return False
+
+
+@dataclass(frozen=True)
+class ResumePoint:
+    """Where a trial picks up."""
+
+    done: int
+    """Epochs that need no training."""
+    until: int
+    """The last epoch to train. It is an earlier one than the trial's last if only its weights are missing."""
+    files: frozenset[Path]
+    """The checkpoint files that it needs."""
+
+
+class TaskSetup(Settings):
+    """A task with its data resolved."""
+
+    head: HeadShape
+    pairs: bool = False
+    max_length: int
+    data: str
+    """The digest of its training examples."""
+    splits: dict[str, str]
+    """The digests of what it is measured on: `train` (a sample), `holdout`, `dev` and `test`."""
+    loss_weight: float = 1.0
+    divergence: Divergence = "kl"
+    values: tuple[str, ...] = ()
+    """Each class's label, as the data writes it."""
+    tokens_per_example: float = 0.0
+    """For estimates of time."""
+    info: TaskInfo
+
+
+class Evaluation(NamedTuple):
+    """One task, measured on one set of examples."""
+
+    task: str
+    examples: str
+    """Their digest."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.task}/{self.examples}"
+
+
+class BertTrial(Trial):
+    """A recipe on one seed, with its encoder and data resolved and its stages unrolled into epochs."""
+
+    kind: Literal["recipe"] = "recipe"
+    encoder: EncoderSource
+    pooling: Pooling
+    device: Literal["cpu", "cuda"]
+    bf16: bool
+    select: Select
+    tasks: dict[str, TaskSetup]
+    epochs: tuple[Epoch, ...]
+
+    @cached_property
+    def weight_keys(self) -> tuple[str, ...]:
+        """The key of the weights after 0, 1, 2... epochs."""
+        keys = [digest(NUMERICS, self.encoder.digest, self.seed, self.pooling, self.device, self.bf16)]
+        for epoch in self.epochs:
+            settings = epoch.identity()
+            del settings["stage"]
+            tasks = [self._training(feed.task, smart=epoch.method.smart is not None) for feed in epoch.feeds]
+            choice = self._judging(self.selection_split) if epoch.from_best else None
+            keys.append(digest(keys[-1], settings, tasks, choice))
+        return tuple(keys)
+
+    @cached_property
+    def key(self) -> str:
+        shapes = {
+            name: (task.head.identity(), task.max_length, task.splits) for name, task in self.tasks.items()
+        }
+        return digest(self.weight_keys[-1], shapes, self._judging(self.selection_split))
+
+    def _training(self, name: str, smart: bool) -> dict[str, Any]:
+        task = self.tasks[name]
+        fields = {"head", "max_length", "data", "loss_weight", *(["divergence"] if smart else [])}
+        return task.model_dump(mode="json", include=fields, exclude_defaults=True)
+
+    def _judging(self, split: str) -> tuple[str, dict[str, Any]]:
+        return self.select, {
+            name: (task.splits[split], task.info.metric, task.info.weight)
+            for name, task in self.tasks.items()
+            if task.info.weight
+        }
+
+    @property
+    def selection_split(self) -> str:
+        return "holdout" if self.select == "holdout" else "dev"
+
+    @property
+    def infos(self) -> dict[str, TaskInfo]:
+        return {name: task.info for name, task in self.tasks.items()}
+
+    @cached_property
+    def trained(self) -> tuple[frozenset[str], ...]:
+        """The tasks that have been trained after 0, 1, 2... epochs."""
+        sets = [frozenset[str]()]
+        for epoch in self.epochs:
+            sets.append(sets[-1] | {feed.task for feed in epoch.feeds})
+        return tuple(sets)
+
+    @cached_property
+    def eligible(self) -> tuple[int, ...]:
+        """The epochs by whose end every scored task has been trained."""
+        scored = {name for name, task in self.tasks.items() if task.info.weight}
+        return tuple(number for number, tasks in enumerate(self.trained) if scored <= tasks)
+
+    def evaluations(self, number: int) -> dict[tuple[str, str], Evaluation]:
+        """What is measured after an epoch, by (split, task).
+
+        A head that is still random is not: it would tell nothing, and would differ between arms that share
+        the epoch. An unscored task is measured only while it trains.
+        """
+        current = {feed.task for feed in self.epochs[number - 1].feeds}
+        return {
+            (split, name): Evaluation(task=name, examples=examples)
+            for name, task in self.tasks.items()
+            if name in current or (task.info.weight and name in self.trained[number])
+            for split, examples in task.splits.items()
+            if split != "test"
+        }
+
+    @property
+    def epoch_keys(self) -> tuple[str, ...]:
+        return self.weight_keys[1:]
+
+    def measurements(self, number: int) -> set[str]:
+        return {item.key for item in self.evaluations(number).values()}
+
+    @cached_property
+    def cost(self) -> Cost:
+        return trial_cost(self)
+
+    @property
+    def selection(self) -> tuple[str, int]:
+        return self.select, max(len(self.eligible), 1) if self.select == "best" else 1
+
+    def selected_epoch(self, history: Sequence[EpochResult]) -> int:
+        """The epoch that would be reported if training ended here. The earliest wins a tie."""
+        eligible = [number for number in self.eligible if number <= len(history)]
+        if self.select == "last" or not eligible:
+            return len(history)
+        name = score_name(self.selection_split)
+        return max(eligible, key=lambda number: history[number - 1].metrics[name] or 0.0)
+
+    def with_totals(self, metrics: Metrics) -> Metrics:
+        infos = self.infos
+        totals = {
+            split: overall(infos, metrics, split)
+            for split in sorted({name.split("/")[0] for name in metrics})
+        }
+        return metrics | {score_name(split): total for split, total in totals.items() if total is not None}
+
+    def history(self, ledger: Ledger) -> list[EpochResult]:
+        """The trial's first epochs, for as far as they have been trained and measured as it needs."""
+        history = []
+        for number, epoch in enumerate(self.epochs, 1):
+            record, wanted = ledger.epoch(self.weight_keys[number]), self.evaluations(number)
+            if record is None or any(item.key not in record.measured for item in wanted.values()):
+                break
+            metrics = {
+                f"{split}/{task}/{name}": value
+                for (split, task), item in wanted.items()
+                for name, value in record.measured[item.key].items()
+            }
+            shared = {
+                name: getattr(record, name)
+                for name in ("steps", "seconds", "finished_at", "trained_by", "curve")
+            }
+            history.append(
+                EpochResult(number=number, stage=epoch.stage, metrics=self.with_totals(metrics), **shared)
+            )
+        return history
+
+    def resume_point(self, ledger: Ledger) -> ResumePoint:
+        """The latest point from which the files on disk let the trial go on."""
+        history = self.history(ledger)
+        until = self.selected_epoch(history) if len(history) == len(self.epochs) else len(self.epochs)
+        for done in range(min(len(history), until), 0, -1):
+            files = {ledger.checkpoint(self.weight_keys[self.selected_epoch(history[:done])], WEIGHTS)}
+            if done < until and not self.epochs[done].from_best:
+                files |= {ledger.checkpoint(self.weight_keys[done], name) for name in (WEIGHTS, STATE)}
+            if all(map(is_whole, files)):
+                return ResumePoint(done, until, frozenset(files))
+        return ResumePoint(0, until, frozenset())
+
+    def epochs_done(self, ledger: Ledger) -> int:
+        start = self.resume_point(ledger)
+        return len(self.epochs) if start.done == start.until else start.done
+
+    def relabel(self, result: Result) -> Result:
+        pairs = zip(result.epochs, self.epochs, strict=True)
+        epochs = tuple(done.model_copy(update={"stage": planned.stage}) for done, planned in pairs)
+        return result.model_copy(update={"tasks": self.infos, "epochs": epochs})
+
+    def objective_metric(self, name: str) -> tuple[str, Direction]:
+        known = {}
+        for task, setup in self.tasks.items():
+            if setup.info.kind and "dev" in setup.splits:
+                known[task] = (task, setup.info.metric)
+                known |= {f"{task}/{metric}": (task, metric) for metric in METRICS[setup.info.kind]}
+        if name not in known:
+            raise InputError(f"'{name}' is not measured. {suggest(name, ['score', *known])}")
+        task, metric = known[name]
+        return f"dev/{task}/{metric}", "maximize" if score_scale(metric)[0] > 0 else "minimize"
+
+    def pruning_curve(self, history: Sequence[EpochResult], metric: str) -> list[float]:
+        """Points differ in their pre-training, so the curve starts once every scored task has been trained."""
+        return super().pruning_curve([epoch for epoch in history if epoch.number in self.eligible], metric)
+
+    def resume_files(self, ledger: Ledger) -> set[Path]:
+        point = self.resume_point(ledger)
+        return {*point.files, *(ledger.checkpoint(key, MIDWAY) for key in self.epoch_keys[point.done :][:1])}
+
+    def branch_files(self, ledger: Ledger, in_search: bool) -> Iterator[Path]:
+        """Each stage's end. A search also varies how long the early stages are, so it keeps all their epochs."""
+        history, stages = self.history(ledger), [epoch.stage for epoch in self.epochs]
+        for number, stage in enumerate(stages[: len(history)], 1):
+            if stages[number : number + 1] != [stage] or (in_search and stage != stages[-1]):
+                yield from (ledger.checkpoint(self.weight_keys[number], name) for name in (WEIGHTS, STATE))
+                yield ledger.checkpoint(self.weight_keys[self.selected_epoch(history[:number])], WEIGHTS)
+
+    def model_files(self, ledger: Ledger, result: Result) -> list[Path]:
+        return [ledger.checkpoint(self.weight_keys[result.selected_epoch], WEIGHTS)]
+
+    def run(self, job: Job) -> None:
+        from harness.trainers.bert.training.device import tuned_cpu
+        from harness.trainers.bert.training.loop import TrainingLoop
+
+        with tuned_cpu(job.threads):
+            TrainingLoop(job, self).run()

@@ -1,1 +1,0 @@
-"""Training: a job in, files in the store and an outcome out. It knows neither MLflow nor Optuna."""

@@ -1,0 +1,106 @@
+import os
+import signal
+
+import pytest
+import yaml
+
+from harness.driver.worker import run_job
+
+TRAINER = """
+def train(config, seed, report):
+    with open("calls", "a") as calls:
+        calls.write(f"{config['x']} {seed}\\n")
+    for epoch in range(4):
+        report(quality=epoch - abs(config["x"] - 7))
+    return {"quality": 3 - abs(config["x"] - 7) + seed / 1e4}
+"""
+
+
+@pytest.fixture
+def search(lab):
+    (lab.folder / "toy.py").write_text(TRAINER)
+
+    def write(trials, space=None, **settings):
+        (lab.folder / "calls").write_text("")
+        search = {"trials": trials, "space": space or {"x": {"low": 0, "high": 40}}, "confirm": 0, **settings}
+        return lab.write(trainer="toy:train", recipe={"x": 0, "flag": None}, search=search, seeds=2)
+
+    return write
+
+
+def calls(lab):
+    return [tuple(map(int, line.split())) for line in (lab.folder / "calls").read_text().splitlines()]
+
+
+def points(lab):
+    return [arm.params for arm in lab.stored().manifest.arms if arm.role == "point"]
+
+
+def test_the_budget_is_a_total_and_a_resumed_search_draws_new_points(lab, search):
+    lab.run(search(5))
+    first = points(lab)
+    lab.run(search(5))
+    assert calls(lab) == []
+    lab.run(search(12))
+    assert len(calls(lab)) == 7 and points(lab)[:5] == first
+    assert len({point["x"] for point in points(lab)}) == 12
+
+
+def test_a_small_space_is_tried_once_whole_with_true_and_one_apart(lab, search):
+    assert "only 4 points" in lab.run(search(10, {"x": [1, 2], "flag": [1, True]}))
+    assert sorted(map(repr, points(lab))) == sorted(
+        repr({"x": x, "flag": flag}) for x in (1, 2) for flag in (1, True)
+    )
+
+
+def test_a_changed_space_keeps_the_points_that_still_apply(lab, search):
+    lab.run(search(3, {"x": [1, 2, 3]}))
+    lab.run(search(3, {"x": [2, 3, 4, 5]}))
+    assert len(calls(lab)) == 1 and {2, 3} < {point["x"] for point in points(lab)}
+
+
+def test_an_interrupted_point_is_taken_up_again(lab, search):
+    def signalled(job):
+        lab.run_job = run_job
+        os.kill(os.getpid(), signal.SIGINT)
+        return run_job(job)
+
+    lab.run_job = signalled
+    lab.run(search(6), code=130)
+    drawn = points(lab)
+    lab.run(search(6))
+    (trials,) = lab.optuna_trials().values()
+    assert [trial.state.name for trial in trials] == ["COMPLETE"] * 6 and points(lab)[: len(drawn)] == drawn
+
+
+def test_the_top_points_run_again_on_fresh_seeds_and_the_best_can_be_run(lab, search):
+    output = lab.run(search(4, {"x": [1, 7, 9, 30]}, confirm=2, seeds=2))
+    assert sorted(calls(lab)) == sorted(
+        [(x, s) for x in (1, 7, 9, 30) for s in (0, 1)] + [(x, s) for x in (7, 9) for s in (1000, 1001)]
+    )
+    best = lab.folder / "reports/study/best.yaml"
+    assert yaml.safe_load(best.read_text())["recipe"]["x"] == 7 and "Best recipe" in output
+    lab.run(best)
+    assert lab.results("best").query("task == 'overall'").value.tolist() == pytest.approx([3, 3.0001])
+
+
+def test_a_search_over_a_recipe_shares_stages_and_never_looks_at_test(lab):
+    space = {"stages.pre.epochs": {"low": 1, "high": 2}, "stages.joint.pcgrad": [False, True]}
+    lab.run(lab.write(search={"trials": 4, "space": space, "confirm": 0, "objective": "sts/rmse"}))
+    assert lab.steps == 2 * 4 + 4 * 6
+    study = lab.stored()
+    assert (study.manifest.search.objective, study.manifest.search.direction) == ("dev/sts/rmse", "minimize")
+    (trials,) = lab.optuna_trials().values()
+    assert [trial.value for trial in trials] == [
+        trial.result.metrics["dev/sts/rmse"] for trial in study.trials
+    ]
+    assert all(list(trial.intermediate_values) == [0, 1] for trial in trials)
+    lab.run(lab.folder / "reports/study/best.yaml")
+    assert lab.steps == 0
+    assert "is not measured" in lab.run("study.yaml", "--set", "search.objective=test/sst/accuracy", code=2)
+
+
+def test_a_point_whose_values_do_not_fit_together_is_reported(lab):
+    space = {"stages.joint.pcgrad": [False, True], "stages.joint.schedule": ["combined", "sequential"]}
+    output = lab.run(lab.write(search={"trials": 4, "space": space, "confirm": 0}))
+    assert "could not run" in output and "PCGrad needs" in output and len(points(lab)) == 3

@@ -1,0 +1,69 @@
+import csv
+from collections import Counter
+
+import pytest
+
+from harness.files import PACKAGED
+from harness.spec.profiles import load_profile
+from harness.spec.study import find_studies, load_study_file
+from harness.trainers.bert.scaling import Scaler
+from tests.support import ROOT, plan_study
+
+ABLATIONS = find_studies(["ablations"])
+each_study = pytest.mark.parametrize("path", ABLATIONS, ids=lambda path: path.stem)
+
+
+def test_every_published_row_maps_to_exactly_one_arm():
+    with (PACKAGED / "published.csv").open() as file:
+        rows = [(row["paper"], int(row["table"]), row["row"]) for row in csv.DictReader(file)]
+    arms = Counter(
+        (study.file.paper.name, study.file.paper.table, arm.keys.published)
+        for study in map(load_study_file, ABLATIONS)
+        for arm in study.arms.values()
+        if arm.keys.published
+    )
+    assert (len(ABLATIONS), len(rows)) == (11, 53)
+    assert arms == dict.fromkeys(rows, 1)
+
+
+@each_study
+@pytest.mark.parametrize("profile", ["smoke", "demo", "quick", "full"])
+def test_arms_that_differ_as_written_differ_under_every_profile(path, profile):
+    recipes = [arm.recipe for arm in load_study_file(path).arms.values() if arm.recipe]
+    scaler = Scaler(load_profile(profile), recipes)
+    assert len({scaler.scale(recipe).model_dump_json() for recipe in recipes}) == len(recipes)
+
+
+@each_study
+@pytest.mark.parametrize("profile", ["smoke", "demo", "quick"])
+def test_and_so_do_the_epochs_that_they_resolve_to(path, profile, request, tmp_path_factory):
+    data = request.getfixturevalue("real_data") if profile == "quick" else None
+    plan = plan_study(
+        tmp_path_factory.getbasetemp() / "plans", load_study_file(path, {"seeds": 1}), profile, data=data
+    )
+    keys = [arm.trials[0].weight_keys[-1] for arm in plan.arms if arm.trials]
+    assert len(set(keys)) == len(keys)
+    rows = {name: task.info.rows["train"] for name, task in plan.samples[0].tasks.items()}
+    assert rows["qqp"] >= 2 * max(rows["sst"], rows["sts"])
+
+
+@each_study
+def test_runs_under_smoke(path, lab):
+    lab.run(path, "--profile", "smoke", "--seeds", 1, "--set", "max_length=16")
+    totals = lab.results(path.stem).query("split == 'dev' and task == 'overall'")
+    assert totals.arm.tolist() == list(load_study_file(path).arms)
+    assert totals.value.between(0, 1).all()
+
+
+def test_the_results_pages_own_studies_run_under_smoke(lab):
+    lab.run(ROOT / "benchmarks/results", "--profile", "smoke", "--seeds", 1, "--set", "max_length=16")
+    for name in ("controls", "bert-base"):
+        keys = [arm.trials[0] for arm in lab.stored(name).manifest.arms]
+        assert len(set(keys)) == len(keys) > 1
+
+
+def test_the_search_and_the_best_recipe_run_under_smoke(lab):
+    flags = ["--profile", "smoke", "--seeds", 1, "--set", "max_length=16"]
+    assert "Best recipe" in lab.run("search", *flags, "--set", "search.trials=3", "--set", "search.confirm=1")
+    lab.run("recipes/best.yaml", *flags)
+    assert lab.stored("best").trials[0].result.epochs[-1].stage == "annealed"
