@@ -3,6 +3,8 @@
 Dev and test metrics are recomputed from the stored predictions, so a table always agrees with them.
 """
 
+import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -123,6 +125,15 @@ class Scorer:
         return Answers(examples, rows["prediction"].to_numpy(np.float64))
 
 
+def _label(text: str) -> str:
+    """1 and 1.0 are one class."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text)
+
+
+def _label_order(text: str) -> tuple[float, str]:
+    return float(text) if re.fullmatch(r"-?\d+(\.\d+)?", text) else math.inf, text
+
+
 class ArmReader:
     """Reads each arm once, when it is first asked for."""
 
@@ -141,7 +152,48 @@ class ArmReader:
         return {name: by_arm[name] for name in self.infos}
 
     def results(self, name: str) -> dict[int, Result]:
-        return {t.seed: t.result for t in self.trials[name] if t.state == "complete" and t.result}
+        """The finished trials' results, by seed."""
+        found = {t.seed: t.result for t in self.trials[name] if t.state == "complete" and t.result}
+        if not self._classes:
+            return found
+        return {
+            seed: result.model_copy(update={"tasks": self._with_all_classes(result.tasks)})
+            for seed, result in found.items()
+        }
+
+    @cached_property
+    def _classes(self) -> dict[str, tuple[str, ...]]:
+        """By task, the classes of all trials together, where a user's code gave each trial classes of its own."""
+        seen = defaultdict(set)
+        for result in filter(None, (trial.result for trial in self.study.trials)):
+            for name, task in result.tasks.items():
+                if task.classes and not task.hashes:
+                    seen[name].add(task.classes)
+        return {
+            name: tuple(sorted({_label(text) for classes in found for text in classes}, key=_label_order))
+            for name, found in seen.items()
+            if len(found) > 1
+        }
+
+    def _with_all_classes(self, tasks: Mapping[str, TaskInfo]) -> dict[str, TaskInfo]:
+        return {
+            name: task.model_copy(update={"classes": self._classes[name]})
+            if task.classes and name in self._classes
+            else task
+            for name, task in tasks.items()
+        }
+
+    def _by_label(self, frame: pd.DataFrame, result: Result | None) -> pd.DataFrame:
+        """With each class under the index that it has in every trial."""
+        for name, task in result.tasks.items() if result else ():
+            if task.classes and name in self._classes:
+                indices = {
+                    own: float(self._classes[name].index(_label(text)))
+                    for own, text in enumerate(task.classes)
+                }
+                for column in ("label", "prediction"):
+                    frame[column] = frame[column].mask(frame["task"] == name, frame[column].map(indices))
+        return frame
 
     def arm(self, name: str) -> ArmResults:
         if name not in self.infos:
@@ -152,11 +204,11 @@ class ArmReader:
         return self._arms[name]
 
     def predictions(self, name: str, seed: int, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        """A complete run's predictions. For an ensemble, `columns` must include `NUMBERS`."""
+        """A complete run's predictions. `columns` must include `NUMBERS`."""
         info = self.infos[name]
         if not info.members:
             trial = next(trial for trial in self.trials[name] if trial.seed == seed)
-            return trial.predictions(None if columns is None else list(columns))
+            return self._by_label(trial.predictions(None if columns is None else list(columns)), trial.result)
         if columns is not None and info.combine == "mean":
             columns = list(dict.fromkeys([*columns, "probabilities"]))
         frames = [self.predictions(member, seed, columns) for member in info.members]

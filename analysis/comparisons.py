@@ -145,6 +145,11 @@ def on_examples_alone(arm: ArmResults, reference: ArmResults, measure: Measure) 
 
 BETTER, WORSE, UNDECIDED = "better", "worse", "not distinguishable"
 IDENTICAL, NO_VERDICT = "identical", "no verdict"
+REPEATS = {
+    False: "the runs repeat exactly, because the seed never reaches the script. Put {seed} in its command",
+    True: "the runs repeat exactly, so the script does not use the seed that it gets, and their noise is unknown",
+}
+"""By whether the command passes the seed."""
 ONE_SEED = "one seed cannot show how much seeds vary; run at least two (--seeds 3)"
 
 
@@ -179,10 +184,13 @@ def best(arms: Sequence[ArmResults], measure: Measure) -> ArmResults:
 
 
 def compare_all(
-    pairs: Sequence[tuple[ArmResults, ArmResults]], measure: Measure, split: str
+    pairs: Sequence[tuple[ArmResults, ArmResults]],
+    measure: Measure,
+    split: str,
+    seed_passed: bool | None = None,
 ) -> dict[str, Comparison]:
     """Compare (arm, reference) pairs as one family, by the arm's name."""
-    found = {arm.name: _compare(arm, reference, measure, split) for arm, reference in pairs}
+    found = {arm.name: _compare(arm, reference, measure, split, seed_passed) for arm, reference in pairs}
     tests = {
         name: c.main.test
         for name, c in found.items()
@@ -201,7 +209,9 @@ def compare_all(
     return found
 
 
-def _compare(arm: ArmResults, reference: ArmResults, measure: Measure, split: str) -> Comparison:
+def _compare(
+    arm: ArmResults, reference: ArmResults, measure: Measure, split: str, seed_passed: bool | None
+) -> Comparison:
     pair = Pair(arm, reference, split)
     shared = [m for m in arm.measures if m.task in reference.tasks and not pair.obstacle(m)]
     reason = pair.obstacle(measure)
@@ -213,6 +223,10 @@ def _compare(arm: ArmResults, reference: ArmResults, measure: Measure, split: st
         return replace(comparison, verdict=IDENTICAL)
     if main.test is None:
         return replace(comparison, reason=ONE_SEED)
+    repeats = all(len(set(side.values(measure, split).values())) == 1 for side in (arm, reference))
+    if repeats and (seed_passed is False or (seed_passed and main.seeds_only)):
+        untested = {m: replace(difference, test=None) for m, difference in differences.items()}
+        return replace(comparison, differences=untested, reason=REPEATS[bool(seed_passed)])
     if main.seeds_only and main.test.seeds == 2 and main.test.error <= 1e-9 * abs(main.mean):
         # Two counts tie by chance far too often for a spread of zero to be believed.
         return replace(comparison, reason="two equal differences cannot show how much seeds vary; run more")

@@ -53,7 +53,10 @@ class Findings:
     def comparisons(self) -> dict[str, dict[str, Comparison]]:
         """By split, then by arm."""
         pairs = [(arm, reference) for arm in self.arms if (reference := self.reference(arm))]
-        return {split: compare_all(pairs, self.headline, split) for split in ("dev", "test")}
+        return {
+            split: compare_all(pairs, self.headline, split, self.manifest.seed_passed)
+            for split in ("dev", "test")
+        }
 
     @cached_property
     def runners_up(self) -> dict[str, Comparison]:
@@ -61,4 +64,4 @@ class Findings:
         if self.search is None:
             return {}
         pairs = [(arm, self.finalists[0]) for arm in self.finalists[1:]]
-        return compare_all(pairs, self.search.measure, self.search.split)
+        return compare_all(pairs, self.search.measure, self.search.split, self.manifest.seed_passed)

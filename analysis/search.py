@@ -6,9 +6,10 @@ from statistics import fmean
 
 from analysis.arms import ArmReader
 from analysis.measures import TOTAL, Measure, headline, parse_key
-from analysis.settings import as_yaml
+from analysis.settings import recipe_of
 from analysis.stats.importance import importance
 from harness.records import ArmInfo, SearchInfo, State
+from harness.spec.document import to_yaml
 
 TOP_POINTS = 5
 
@@ -75,7 +76,7 @@ class SearchResults:
     def best_yaml(self) -> str:
         if self.best is None:
             return ""
-        return as_yaml({**self.info.template, "recipe": self.best.info.recipe})
+        return to_yaml({**self.info.template, "recipe": recipe_of(self.best.info)})
 
     @cached_property
     def importance(self) -> dict[str, float]:

@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-import yaml
+from harness.records import ArmInfo
+from harness.spec.document import with_key_types
 
 
 def show_value(value: Any) -> str:
@@ -18,7 +19,6 @@ def show_value(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def as_yaml(settings: dict[str, Any]) -> str:
-    # Through JSON, so that tuples become lists and shared values get no anchors.
-    plain = json.loads(json.dumps(settings, default=str))
-    return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, default_flow_style=None, width=76)
+def recipe_of(arm: ArmInfo) -> dict[Any, Any]:
+    """An arm's recipe, with its keys of the types that they were written in."""
+    return with_key_types(arm.recipe, arm.typed_keys)

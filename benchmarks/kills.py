@@ -1,4 +1,4 @@
-"""Kill the driver or a worker with SIGKILL at seeded moments, and check that the study ends as if undisturbed."""
+"""SIGKILL the driver, a worker or a script at seeded moments, and check that the study ends as if undisturbed."""
 
 import argparse
 import os
@@ -30,6 +30,27 @@ arms:
   plain: {{}}
   both: {{stages.joint.pcgrad: true, stages.joint.smart.weight: 1}}
 """
+SCRIPT_STUDY = """
+command: python train.py {{gain}} {{seed}} {{dir}} {epochs}
+seeds: 2
+result: best
+grid: {{gain: [1, 2]}}
+"""
+SCRIPT = """
+import os, random, subprocess, sys, time
+gain, seed, folder, epochs = sys.argv[1:]
+subprocess.Popen(["sleep", "1000"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+saved = os.path.join(folder, "epoch")
+for epoch in range(int(os.readlink(saved)) if os.path.islink(saved) else 0, int(epochs)):
+    time.sleep(0.25)
+    with open(os.path.join(folder, "metrics.jsonl"), "a") as file:
+        file.write('{"epoch": %d, "accuracy": %r}\\n' % (epoch, int(gain) * random.Random(f"{seed} {epoch}").random()))
+    os.symlink(str(epoch + 1), f"{saved} {os.getpid()}")
+    os.replace(f"{saved} {os.getpid()}", saved)
+    os.makedirs(os.path.join(folder, "done", str(epoch)), exist_ok=True)
+"""
+"""It resumes from its folder, and leaves a child running."""
+EPOCHS = ("cache/epochs/*.json", "checkpoints/*/own/done/*")
 TRIALS = 4
 PATIENCE_SECONDS = 300
 TABLES = ("table.md", "table.tex", "table.csv", "results.csv")
@@ -41,6 +62,7 @@ class Subject:
     def __init__(self, folder: Path, study: Path) -> None:
         folder.mkdir()
         self.folder, self.store, self.study = folder, folder / "mlruns", study
+        self.has_script = "command:" in study.read_text()
         self.family: set[psutil.Process] = set()
         self.start()
 
@@ -53,10 +75,18 @@ class Subject:
     def workers(self) -> list[psutil.Process]:
         """The oldest first."""
         children = psutil.Process(self.driver.pid).children()
-        self.family.update(children)
+        self.family.update(psutil.Process(self.driver.pid).children(recursive=True))
         with suppress(psutil.NoSuchProcess):
             return sorted((item for item in children if _alive(item)), key=lambda item: item.create_time())
         return []
+
+    def kill_script(self) -> bool:
+        with suppress(psutil.NoSuchProcess):
+            for child in (child for worker in self.workers() for child in worker.children()):
+                if "train.py" in child.cmdline():
+                    child.kill()
+                    return True
+        return False
 
     def count(self, pattern: str) -> int:
         with suppress(FileNotFoundError):
@@ -78,11 +108,14 @@ class Subject:
         elif moment == "starting":
             time.sleep(rng.uniform(0, 3))
         else:
-            epochs = self.count("cache/epochs/*.json")
-            self.wait_for(lambda: self.count("cache/epochs/*.json") > epochs)
+            epochs = sum(map(self.count, EPOCHS))
+            self.wait_for(lambda: sum(map(self.count, EPOCHS)) > epochs + 3 * self.has_script)
             time.sleep(rng.uniform(0, 0.1))
             if moment == "writing a checkpoint":
                 self.wait_for(lambda: self.count("checkpoints/*/.*"))
+        if victim == "script":
+            self.wait_for(self.kill_script)
+            return
         if victim == "worker":
             self.wait_for(self.workers)
             self.workers()[0].kill()
@@ -109,7 +142,9 @@ def _alive(process: psutil.Process) -> bool:
     return False
 
 
-def plan_kills(count: int, rng: random.Random) -> list[tuple[str, str]]:
+def plan_kills(count: int, rng: random.Random, script: bool) -> list[tuple[str, str]]:
+    if script:
+        return [(rng.choice(["driver", "worker", "script"]), "training") for _ in range(count)]
     kills = [
         ("driver", "creating the database"),
         ("worker", "writing a checkpoint"),
@@ -126,13 +161,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--script", action="store_true", help="run a script study, and not BERT")
     arguments = parser.parse_args()
     os.environ.pop("MLFLOW_TRACKING_URI", None)
     rng = random.Random(arguments.seed)
-    kills = plan_kills(arguments.kills, rng)
+    kills = plan_kills(arguments.kills, rng, arguments.script)
     with tempfile.TemporaryDirectory() as scratch:
         study = Path(scratch, "kills.yaml")
-        study.write_text(STUDY.format(epochs=6 + arguments.kills))
+        text, epochs = (
+            (SCRIPT_STUDY, 10 + 4 * arguments.kills) if arguments.script else (STUDY, 6 + arguments.kills)
+        )
+        study.write_text(text.format(epochs=epochs))
+        Path(scratch, "train.py").write_text(SCRIPT)
         expected = Subject(Path(scratch, "calm"), study).finish()
         subject = Subject(Path(scratch, "killed"), study)
         try:
@@ -141,6 +181,7 @@ def main() -> int:
             tables = subject.finish()
         finally:
             subject.driver.kill()
+        time.sleep(2)  # A killed worker's trial has a second to end.
         runs, orphans = subject.runs(), list(filter(_alive, subject.family))
     for (victim, moment), count in sorted(Counter(kills).items()):
         print(f"{count:3} kills of the {victim} while {moment}")

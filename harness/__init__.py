@@ -23,9 +23,9 @@ class Reporter(Protocol):
     profile: str
     """The profile's name, by which the function can scale itself down."""
     folder: Path
-    """For the function's own checkpoints. It outlives an interruption, and is deleted once the trial is done."""
+    """For the function's own checkpoints. It outlives an interruption, and is kept within the disk budget."""
 
-    def __call__(self, epoch: int | None = None, **metrics: float) -> None:
+    def __call__(self, epoch: float | None = None, **metrics: Any) -> None:
         """Record the metrics of one epoch. A function that resumes gives `epoch`, counted from 1.
 
         If the trial is pruned or the study stopped, the call does not return.
@@ -46,6 +46,7 @@ def run_study(
     ray: str | None = None,
     retrain: bool = False,
     quiet: bool = False,
+    accept_changes: bool = False,
 ) -> "StudyFrames":
     """Run or resume a study, as `python -m harness.study` does, and return its results as DataFrames.
 
@@ -63,6 +64,7 @@ def run_study(
         workers=workers,
         ray=ray,
         retrain=retrain,
+        accept_changes=accept_changes,
     )
     changes = {**(overrides or {}), **({} if seeds is None else {"seeds": seeds})}
     return run_one(study, name, changes, options, quiet)

@@ -24,6 +24,10 @@ class TrialError(HarnessError):
     """One trial cannot go on. The study does."""
 
 
+class NoMetricError(TrialError):
+    """A trial gave nothing to score. If no other has, the study is set up wrongly, and stops."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
     options = list(known)

@@ -1,5 +1,6 @@
 """Task metrics and the total score. An undefined metric is None, never NaN."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
@@ -83,3 +84,15 @@ def total_score(terms: Iterable[tuple[float, tuple[float, float], float | None]]
         total += weight * (offset + slope * (value or 0.0))
         weights += weight
     return total / weights
+
+
+LOWER_IS_BETTER = re.compile(
+    r"loss|error|perplexity|latency|regret"
+    r"|(?<![a-z])(r?msl?e|mae|s?mape|nll|ppl|bp[bc]|[wcet]er|err|fid|ece|brier|f[pn]r)(?![a-z])",
+    re.IGNORECASE,
+)
+
+
+def usual_direction(metric: str) -> Direction:
+    """Which way a metric is better, going by its name."""
+    return "minimize" if LOWER_IS_BETTER.search(metric) else "maximize"

@@ -6,7 +6,8 @@ test, and the total is `<split>/overall/score`.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -22,6 +23,11 @@ OVERALL = "overall"
 
 def score_name(split: str) -> str:
     return f"{split}/{OVERALL}/score"
+
+
+def _added(default: Any) -> Any:
+    """A field that is stored only when it is set, so that a result from before it existed is written as it was."""
+    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 class Record(BaseModel):
@@ -72,6 +78,8 @@ class CurvePoint(Record):
 class EpochResult(Record):
     number: int
     """From 1, counted through all stages."""
+    position: float | None = _added(None)
+    """The epoch or step that a user's code gave for this point, which need not be whole."""
     stage: str
     steps: int
     """Optimizer steps in this epoch."""
@@ -96,6 +104,10 @@ class Result(Record):
     """At the selected epoch. Train metrics are on a fixed sample."""
     has_predictions: bool = True
     hardware: str = ""
+    seconds: float = _added(0.0)
+    """The wall time of a user's code."""
+    notes: tuple[str, ...] = _added(())
+    """What the user should know about how it ran."""
 
 
 class PublishedRow(Record):
@@ -123,6 +135,8 @@ class ArmInfo(Record):
     published: PublishedRow | None = None
     recipe: dict[str, Any] = {}
     """As written, with `extends` and overrides applied, before the profile scales it."""
+    typed_keys: tuple[tuple[str, ...], ...] = ()
+    """The paths of the recipe's keys that are numbers or booleans, which JSON has turned into text."""
     select: str = "best"
     picks: int = 1
     """How many epochs it could choose from on dev."""
@@ -168,6 +182,8 @@ class Manifest(Record):
     """Extra columns that the table is asked to show."""
     notes: tuple[str, ...] = ()
     """What was inferred about the data, and warnings such as train/dev overlap."""
+    seed_passed: bool | None = None
+    """Whether a script's command gives it the seed. None where the harness seeds the trial itself."""
     provenance: dict[str, str] = {}
     """Library versions, git commit and hardware."""
 
@@ -195,3 +211,11 @@ class StudyRecord:
     manifest: Manifest
     trials: tuple[TrialRecord, ...]
     """One for every arm and seed in the manifest, finished or not."""
+
+
+class Attachments(NamedTuple):
+    """What a trial adds to its MLflow run, beside its metrics."""
+
+    params: Mapping[str, str] = {}
+    tags: Mapping[str, str] = {}
+    files: Mapping[str, Path] = {}

@@ -56,6 +56,11 @@ def _parser() -> argparse.ArgumentParser:
     instead("--prefetch", action="store_true", help="only download and tokenise, for offline nodes")
     add("--retrain", action="store_true", help="discard these studies' results and train them again")
     add(
+        "--accept-changes",
+        action="store_true",
+        help="keep your code's results after an edit that you know cannot change them",
+    )
+    add(
         "--workers", type=_at_least(1), metavar="N", help="trials at once (default: one per GPU, or per core)"
     )
     add(
@@ -106,6 +111,8 @@ def _run(arguments: argparse.Namespace) -> int:
         ray=arguments.ray,
         optuna=arguments.optuna,
         retrain=arguments.retrain,
+        accept_changes=arguments.accept_changes,
+        dry_run=arguments.dry_run or arguments.prefetch,
         figures=not arguments.no_figures,
         disk_budget_gb=arguments.disk_budget,
         checkpoint_minutes=arguments.checkpoint_minutes,

@@ -1,6 +1,9 @@
 """Run the study command in this process, in a folder of its own, and look at what it stored."""
 
 import shutil
+import textwrap
+from collections import defaultdict
+from statistics import fmean
 
 import optuna
 import pandas as pd
@@ -59,6 +62,23 @@ class Lab:
 
     def write(self, name="study", recipe=None, **keys):
         return write_study(self.folder, name, recipe, **keys)
+
+    def files(self, **texts):
+        """Write files, given by name with `__` for a slash and `_` for the last dot."""
+        for name, text in texts.items():
+            path = self.folder / ".".join(name.replace("__", "/").rsplit("_", 1))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(textwrap.dedent(text).lstrip("\n"))
+
+    def scores(self, name="study"):
+        """Each arm's mean score, in the metric's own sign."""
+        values = defaultdict(list)
+        for trial in self.stored(name).trials:
+            if trial.result:
+                values[trial.arm].append(
+                    trial.result.metrics[f"dev/main/{trial.result.tasks['main'].metric}"]
+                )
+        return {arm: fmean(found) for arm, found in values.items()}
 
     def call(self, main, *arguments, code=0):
         returned = main(list(map(str, arguments)))

@@ -8,12 +8,12 @@ import uuid
 from pathlib import Path
 
 import pandas as pd
-import yaml
 
 from harness.driver.options import Options
 from harness.driver.plan import Plan, choose_profile
 from harness.driver.worker import run_job
 from harness.hardware import Hardware
+from harness.spec.document import to_yaml
 from harness.spec.overrides import override
 from harness.spec.study import build_study, load_study_file
 from harness.store.ledger import Ledger
@@ -94,7 +94,7 @@ def make_learner(store, changes=None, epoch=2, static=None, **options):
 def write_study(folder, name="study", recipe=None, **keys):
     path = Path(folder) / f"{name}.yaml"
     study = {"profile": "smoke", "seeds": 1, "recipe": RECIPE if recipe is None else recipe, **keys}
-    path.write_text(yaml.safe_dump(study, sort_keys=False))
+    path.write_text(to_yaml(study))
     return path
 
 

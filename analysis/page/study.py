@@ -9,8 +9,9 @@ from analysis.findings import Findings
 from analysis.frames import points_frame, records
 from analysis.measures import task_label
 from analysis.page.markup import render
-from analysis.settings import as_yaml, show_value
+from analysis.settings import recipe_of, show_value
 from analysis.tables.table import Table
+from harness.spec.document import to_yaml
 
 SECTIONS = {
     "differences": "Differences",
@@ -37,7 +38,7 @@ def render_page(findings: Findings, tables: Sequence[Table], pictures: Sequence[
         trials=findings.study.trials,
         data=list(dict.fromkeys(_data_rows(findings))),
         hardware=sorted({r.hardware for arm in findings.pictured for r in arm.results} - {""}),
-        as_yaml=as_yaml,
+        recipe_yaml=lambda arm: to_yaml(recipe_of(arm)),
         embed=lambda png: b64encode(png).decode(),
         show=show_value,
     )

@@ -13,7 +13,7 @@ from harness.errors import InputError
 def _run(arguments: argparse.Namespace) -> int:
     if missing := [name for name in ("accelerate", "torchjd", "smart_pytorch") if not find_spec(name)]:
         raise InputError(f"The benchmark's rivals need {', '.join(missing)}: pip install '.[bench]'")
-    from harness.bench import cases, table
+    from harness.bench import cases
     from harness.hardware import probe_hardware
 
     hardware = probe_hardware()
@@ -23,10 +23,10 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps([asdict(row) for row in rows], indent=1))
         return 0
-    print(table.heading(hardware, bf16, peak), flush=True)
+    print(cases.heading(hardware, bf16, peak), flush=True)
     gaps = []
     for row in rows:
-        print(table.line(row), flush=True)
+        print(cases.line(row), flush=True)
         gaps.append(row.loss_gap)
     print(f"\nWith dropout off, the contenders' losses agree within {max(gaps):.1e} (relative).")
     return 0

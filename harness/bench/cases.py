@@ -12,7 +12,7 @@ import transformers
 
 from harness.bench.race import loss_gap, race
 from harness.bench.workload import LENGTHS, MAX_LENGTH, SHAPES, Workload
-from harness.hardware import Hardware
+from harness.hardware import Hardware, describe_hardware
 from harness.trainers.bert import schedules
 from harness.trainers.bert.model.source import bert_config
 
@@ -99,3 +99,24 @@ def _operations(workload: Workload, skipped: int) -> float:
             for (draws,) in schedules.steps(trial.epochs[0], trial.seed)[skipped:]
         )
     return PASSES.get(workload.case, 3) * 2 * 12 * width**2 * (layers - 1) * tokens
+
+
+def heading(hardware: Hardware, bf16: bool, peak: float) -> str:
+    place = describe_hardware(hardware.device, hardware.cores)
+    return (
+        f"{place}, torch {torch.__version__}, {'bf16' if bf16 else 'fp32'}; matrix peak {peak / 1e9:,.0f} GFLOP/s\n\n"
+        "| Encoder | Case | Ours, ms | vs plain | vs library | Share of peak | Peak GB: ours / plain / library |\n"
+        "|:--|:--|--:|--:|--:|--:|--:|"
+    )
+
+
+def line(row: Row) -> str:
+    ours = row.seconds["harness"]
+    ratios = [
+        f"{row.seconds[name] / ours:.2f}x" if name in row.seconds else "–" for name in ("plain", "library")
+    ]
+    memory = " / ".join(
+        f"{row.peak_gb[name]:.2f}" if name in row.peak_gb else "–" for name in ("harness", "plain", "library")
+    )
+    cells = [row.encoder, row.case, f"{1000 * ours:,.1f}", *ratios, f"{row.floor_seconds / ours:.0%}", memory]
+    return f"| {' | '.join(cells)} |"

@@ -15,7 +15,7 @@ from typing import Protocol
 from harness.driver.options import Options
 from harness.hardware import Hardware, probe_hardware
 from harness.trainers.base import MAX_THREADS, Trial
-from harness.trainers.job import Job, Outcome
+from harness.trainers.job import THREAD_VARIABLES, USERS_PYTHONPATH, Job, Outcome
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,20 @@ class Demand:
     """For the largest trial."""
     threads: int = MAX_THREADS
     """The most that one trial can put to use."""
+    gpus: int = 1
+    """The most that one trial asks for."""
 
     @classmethod
     def of(cls, trials: int, samples: Sequence[Trial]) -> "Demand":
         costs = [trial.cost for trial in samples]
         # A trainer that knows its needs decides the threads; the others take what there is.
         threads = max((cost.threads for cost in costs if cost.timed), default=MAX_THREADS)
-        return cls(trials, max(cost.memory_bytes for cost in costs), min(threads, MAX_THREADS))
+        return cls(
+            trials,
+            max(cost.memory_bytes for cost in costs),
+            min(threads, MAX_THREADS),
+            max(cost.gpus for cost in costs),
+        )
 
 
 class Executor(Protocol):
@@ -61,8 +68,9 @@ class Executor(Protocol):
 def share_machine(hardware: Hardware, options: Options, demand: Demand) -> tuple[int, int]:
     """Workers, and threads for each. Single-threaded workers side by side beat one with many threads."""
     fitting = min(hardware.cores // (options.threads or 1), hardware.memory_bytes // demand.memory_bytes)
-    workers = options.workers or max(1, min(hardware.gpus or fitting, demand.trials))
-    useful = min(demand.threads, 4) if hardware.gpus else demand.threads
+    on_gpus = hardware.gpus // demand.gpus if demand.gpus else 0
+    workers = options.workers or max(1, min(on_gpus or fitting, demand.trials))
+    useful = min(demand.threads, 4 * demand.gpus) if on_gpus else demand.threads
     return workers, options.threads or max(1, min(hardware.cores // workers, useful))
 
 
@@ -77,7 +85,7 @@ class LocalExecutor:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.hardware = probe_hardware()
-        self.slots = self.threads = 1
+        self.slots = self.threads = self._gpus = 1
         self._workers: dict[int, subprocess.Popen[str]] = {}
         self._born: dict[int, float] = {}
         self._jobs: dict[int, Job] = {}
@@ -85,6 +93,7 @@ class LocalExecutor:
 
     def size(self, demand: Demand) -> None:
         self.slots, self.threads = share_machine(self.hardware, self.options, demand)
+        self._gpus = demand.gpus
 
     def submit(self, job: Job) -> None:
         slot = min(set(range(self.slots)) - set(self._jobs))
@@ -98,12 +107,15 @@ class LocalExecutor:
             print(job.model_dump_json(), file=self._workers[slot].stdin, flush=True)
 
     def _start(self, slot: int) -> "subprocess.Popen[str]":
-        environment = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.threads))
-        environment |= {"OPENBLAS_NUM_THREADS": str(self.threads), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+        environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(self.threads))
+        environment |= {
+            USERS_PYTHONPATH: os.environ.get("PYTHONPATH", ""),
+            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+        }
         # The worker imports what this process would, wherever that was found.
         environment["PYTHONPATH"] = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
         if self.hardware.gpus:
-            environment["CUDA_VISIBLE_DEVICES"] = visible_gpu(slot, self.hardware.gpus)
+            environment["CUDA_VISIBLE_DEVICES"] = visible_gpus(slot, self.hardware.gpus, self._gpus)
         worker = subprocess.Popen(
             [sys.executable, "-P", "-m", "harness.driver.worker"],
             stdin=subprocess.PIPE,
@@ -133,7 +145,7 @@ class LocalExecutor:
                 if self._workers.get(slot) is worker and line.endswith("\n"):
                     job, outcome = self._jobs.pop(slot), Outcome.model_validate_json(line)
                     ended.append((job.id, outcome))
-                    if self._is_spent(slot, outcome):
+                    if not job.trial.runs_user_code and self._is_spent(slot, outcome):
                         self._end(slot)
         for slot in dead.keys() & self._jobs.keys():
             how = (
@@ -165,10 +177,11 @@ class LocalExecutor:
             self._end(slot)
 
 
-def visible_gpu(slot: int, gpus: int) -> str:
-    """Workers take the visible GPUs in turn."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return visible.split(",")[slot % gpus].strip() if visible else str(slot % gpus)
+def visible_gpus(slot: int, gpus: int, each: int = 1) -> str:
+    """Workers take the visible GPUs in turn, `each` at a time."""
+    names = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))).split(",")
+    first = slot % (gpus // each) * each if each else 0
+    return ",".join(name.strip() for name in names[first : first + each])
 
 
 def open_executor(options: Options) -> Executor:

@@ -19,6 +19,8 @@ class Options:
     ray: str | None = None
     optuna: str | None = None
     retrain: bool = False
+    accept_changes: bool = False
+    dry_run: bool = False
     figures: bool = True
     disk_budget_gb: float = DISK_BUDGET_GB
     checkpoint_minutes: float = CHECKPOINT_MINUTES

@@ -3,10 +3,10 @@
 import platform
 import shlex
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,9 @@ from harness.files import digest, write_text
 from harness.hardware import Hardware, cpu_name
 from harness.metrics import Direction
 from harness.records import ArmInfo, Manifest, PublishedRow, SearchInfo, score_name
-from harness.spec.document import plain
 from harness.spec.overrides import flatten
 from harness.spec.profiles import Profile, load_profile
+from harness.spec.space import Space
 from harness.spec.study import Arm, Study
 from harness.store.ledger import Ledger
 from harness.trainers.base import Trial, Workspace
@@ -110,12 +110,16 @@ class Plan:
         options: Options,
         hardware: Hardware,
         shared: dict[Any, Any],
+        say: Callable[[str], None] = print,
     ) -> None:
         """`shared` is the same for all the studies of a command."""
         self.study, self.choice, self.options = study, choice, options
         ledger = Ledger(options.store.resolve())
         self.trainer = study.trainer(
-            study, Workspace(ledger, hardware, choice.name, choice.profile, choice.data, shared)
+            study,
+            Workspace(
+                ledger, hardware, choice.name, choice.profile, choice.data, options, cache(say), shared
+            ),
         )
         self.notes = self.trainer.notes
         self.arms = [self.arm(arm, study.seeds) for arm in study.arms.values()]
@@ -150,6 +154,7 @@ class Plan:
             if paper and arm.keys.published
             else None,
             recipe=arm.document,
+            typed_keys=arm.typed_keys,
             select=select,
             picks=picks,
             trials={seed: trial.key for seed, trial in trials.items()},
@@ -198,7 +203,7 @@ class Plan:
         template = {"title": f"The best point of {self.study.name}", "profile": self.choice.given}
         return SearchInfo(
             trials=search.trials,
-            space=plain(self.study.space),
+            space=Space(self.study.space).summary(),
             objective=objective[0],
             direction=objective[1],
             template=template
@@ -222,6 +227,7 @@ class Plan:
             search=self.search,
             columns=study.file.columns,
             notes=tuple(self.notes),
+            seed_passed=description.seed_passed,
             provenance={**description.versions, **provenance(self.trainer.folder)},
         )
 
@@ -232,6 +238,10 @@ class Plan:
         if self.options.store != STORE:
             words += ["--store", str(self.options.store)]
         return shlex.join([*words, *self.options.flags])
+
+
+def _say(console: Console, study: str, text: str) -> None:
+    console.print(f"{study}: {text}", style="yellow")
 
 
 def plan_studies(studies: list[Study], executor: Executor, options: Options, console: Console) -> list[Plan]:
@@ -248,7 +258,9 @@ def plan_studies(studies: list[Study], executor: Executor, options: Options, con
         if choice.announcement() not in said:
             said.add(choice.announcement())
             console.print(choice.announcement(), soft_wrap=True)
-        plans.append(Plan(study, choice, options, executor.hardware, shared))
+        plans.append(
+            Plan(study, choice, options, executor.hardware, shared, partial(_say, console, study.name))
+        )
         for note in plans[-1].notes:
             if note not in said:
                 said.add(note)

@@ -76,10 +76,15 @@ class RayExecutor:
         if self.threads > (most := max(node.get("CPU", 0) for node in usable)):
             raise InputError(f"--threads {self.threads}: no node of the cluster has more than {most:g} CPUs.")
         if self.hardware.gpus:
+            if demand.gpus > (most := max(node.get("GPU", 0) for node in usable)):
+                raise InputError(f"gpus: {demand.gpus}: no node of the cluster has more than {most:g} GPUs.")
             self._share = math.floor(1e4 / math.ceil(self.slots / self.hardware.gpus)) / 1e4
 
     def submit(self, job: Job) -> None:
-        task = self.ray.remote(_run).options(num_cpus=self.threads, num_gpus=self._share, max_retries=0)
+        gpus = job.trial.cost.gpus
+        task = self.ray.remote(_run).options(
+            num_cpus=self.threads, num_gpus=self._share if gpus == 1 else gpus, max_retries=0
+        )
         self._running[task.remote(job.model_dump_json())] = job.id
 
     def wait(self, seconds: float) -> list[tuple[str, Outcome]]:

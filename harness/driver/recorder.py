@@ -1,5 +1,6 @@
 """Record what the scheduler does: print each trial's end, mirror the runs in MLflow, and write the reports."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,8 +9,9 @@ from rich.console import Console
 
 from harness.driver.options import Options
 from harness.driver.progress import Display, duration
-from harness.driver.scheduler import Run, ScheduledTrial, StudyRuns
-from harness.records import StudyRecord, TrialRecord, score_name
+from harness.driver.scheduler import Run, ScheduledTrial, StudyRuns, alike
+from harness.records import Result, StudyRecord, TrialRecord, score_name
+from harness.spec.study import Study
 from harness.store.mirror import StudyMirror, TrialUpdate
 from harness.store.tracker import Tracker
 
@@ -22,9 +24,15 @@ SCORE = score_name("dev")
 class Recorder:
     """The scheduler's `Observer`."""
 
-    def __init__(self, tracker: Tracker, display: Display, options: Options, console: Console) -> None:
+    def __init__(
+        self, tracker: Tracker, display: Display, options: Options, console: Console, may_repeat: bool
+    ) -> None:
         self.tracker, self.display, self.options, self.console = tracker, display, options, console
+        self.may_repeat = may_repeat
+        self.to_repeat: list[Study] = []
+        """The studies that get no report yet, because a file was edited between their trials."""
         self._logged: set[Run] = set()
+        self._said: set[object] = set()
 
     def runs_changed(self, study: StudyRuns, runs: list[Run]) -> None:
         self.tracker.describe(study.manifest)
@@ -32,22 +40,47 @@ class Recorder:
             replaces_old_run = self.options.retrain and run not in self._logged
             self.tracker.submit(study.manifest, partial(_send, _update(run), replaces_old_run))
             self._logged.add(run)
+            if result := run.result:
+                self._explain(run, result)
             if run.scheduled and run is run.scheduled.runs[0]:
                 self._announce(run, run.scheduled)
 
+    def _is_news(self, *what: object) -> bool:
+        known = what in self._said
+        self._said.add(what)
+        return not known
+
+    def _explain(self, run: Run, result: Result) -> None:
+        sentence = run.trial.explain(result)
+        if sentence and self._is_news(run.study, *(task.metric for task in result.tasks.values())):
+            self.console.print(f"{run.study.plan.study.name}: {sentence}")
+        for note in result.notes:
+            if note not in run.study.plan.notes and self._is_news(run.study, note):
+                self.console.print(f"note: {note}", style="dim")
+
     def _announce(self, run: Run, scheduled: ScheduledTrial) -> None:
-        if run.state == "failed":
-            self.console.print(f"{run.label} FAILED: {run.reason}.", style="red")
-            if run.outcome and run.outcome.details and run.trial.runs_user_code:
-                self.console.print(run.outcome.details.rstrip(), style="dim")
+        if run.state == "failed" and self._is_news(run, "failed"):
+            new = self._is_news(run.study, alike(run.reason))
+            self.console.print(
+                f"{run.label} FAILED{f': {run.reason}' if new else ' in the same way'}.", style="red"
+            )
+            if new and run.failure and run.failure.details and run.trial.runs_user_code:
+                self.console.print(run.failure.details.rstrip(), style="dim", soft_wrap=True)
         elif run.state == "pruned":
             self.console.print(f"{run.label}: pruned after epoch {scheduled.progress[0]}", style="dim")
         elif (result := run.result) and run.outcome:
-            seconds = sum(epoch.seconds for epoch in result.epochs if epoch.trained_by == run.tag)
-            self.console.print(
-                f"{run.label}: score {result.metrics[SCORE]:.4f}, trained for {duration(seconds)}",
-                style="dim",
+            seconds = result.seconds or sum(
+                epoch.seconds for epoch in result.epochs if epoch.trained_by == run.tag
             )
+            kept = [
+                path for path in run.trial.model_files(run.study.scheduler.ledger, result) if path.is_dir()
+            ]
+            files = f"; its files are in {os.path.relpath(kept[0])}" if kept else ""
+            # A user's metric is shown as it is, even where lower is better.
+            sign = next((task.scale[0] for task in result.tasks.values() if task.scale), 1)
+            score = sign * (result.metrics[SCORE] or 0)
+            line = f"{run.label}: score {score:.4f}, trained for {duration(seconds)}{files}"
+            self.console.print(line, style="dim", soft_wrap=True)
 
     def turn_ended(self, changed: list[ScheduledTrial]) -> None:
         self.display.update(changed)
@@ -55,8 +88,31 @@ class Recorder:
     def study_ended(self, study: StudyRuns) -> None:
         from analysis.writing import write_report
 
+        name, edits = (
+            study.plan.study.name,
+            study.plan.trainer.edits(run.trial for run in study.runs if run.result),
+        )
+        if edits.between_trials and self.may_repeat and not study.halted:
+            self.console.print(f"{name}: {edits.between_trials} changed between its trials.", style="yellow")
+            self.to_repeat.append(study.plan.study)
+            self.study_interrupted(study)
+            return
+        if edits.between_trials:
+            study.note(
+                f"These results come from different versions of {edits.between_trials}, which keeps changing."
+            )
+        elif edits.after_trials:
+            study.note(
+                f"{edits.after_trials} changed after these trials had read it. The next run trains them again."
+            )
+        for note in dict.fromkeys(note for run in study.runs if run.result for note in run.result.notes):
+            study.note(note)
+        self.tracker.describe(study.manifest)
         report = write_report(study_record(study), self.options.out, figures=self.options.figures)
-        report.show(self.console)
+        if study.halted:
+            self.console.print(f"{name}: stopped, because {study.halted}.", style="bold red")
+        else:
+            report.show(self.console)
         for remark in filter(None, (strategy.remark() for strategy in study.strategies)):
             self.console.print(remark)
         state = "failed" if any(run.state == "failed" for run in study.runs) else "complete"
@@ -94,7 +150,12 @@ def _read_predictions(path: Path, columns: list[str] | None = None) -> "pd.DataF
 
 def _update(run: Run) -> TrialUpdate:
     result, trial = run.result, run.trial
-    running = run.state == "unfinished" and run.scheduled is not None and run.scheduled.state == "running"
+    running = (
+        run.state == "unfinished"
+        and not run.cancelled
+        and run.scheduled is not None
+        and run.scheduled.state == "running"
+    )
     hashes = {
         f"data.{name}.{split}": value
         for name, task in (result.tasks if result else trial.infos).items()
@@ -113,7 +174,8 @@ def _update(run: Run) -> TrialUpdate:
         if result and result.has_predictions
         else None,
         reason=run.reason,
-        details=run.outcome.details if run.outcome and run.state == "failed" else "",
+        details=run.failure.details if run.failure else "",
+        attachments=partial(trial.attachments, run.study.scheduler.ledger),
     )
 
 

@@ -17,13 +17,14 @@ from harness.driver.options import Options
 from harness.driver.plan import plan_studies
 from harness.driver.progress import Display, plain_console
 from harness.driver.recorder import Recorder, study_record
-from harness.driver.scheduler import Scheduler, stop_signals
+from harness.driver.scheduler import Scheduler, StudyRuns, stop_signals
 from harness.driver.strategies import strategies_for
 from harness.errors import HarnessError, InputError
 from harness.records import StudyRecord
+from harness.spec.document import from_python
 from harness.spec.study import Study, build_study, find_studies, load_study_file
 from harness.store import checkpoints
-from harness.store.folder import create_store, sole_driver
+from harness.store.folder import create_store, sole_driver, store_id
 from harness.store.optuna_storage import database_errors, open_storage
 from harness.store.tracker import Tracker
 
@@ -31,13 +32,35 @@ if TYPE_CHECKING:
     from analysis.frames import StudyFrames
 
 LONG_BACKLOG = 50
+MAX_REPEATS = 2
+"""How often a study goes round again because a file was edited between its trials."""
 
 
 def run_studies(studies: list[Study], options: Options, console: Console) -> list[StudyRecord]:
     """Train what the studies still need, and write their reports. A stop saves the work and raises."""
     _check_out(options)
-    store = create_store(options.store)
-    with sole_driver(options.store), closing(open_executor(options)) as executor:
+    create_store(options.store)
+    records: dict[str, StudyRecord] = {}
+    left = studies
+    with sole_driver(options.store):
+        for repeats_left in range(MAX_REPEATS, -1, -1):
+            ended, left = _run_once(left, options, console, may_repeat=repeats_left > 0)
+            records |= {study.plan.study.name: study_record(study) for study in ended}
+            if not left:
+                break
+            options = replace(options, retrain=False, accept_changes=False)
+    if len(studies) > 1:
+        console.print(
+            f"\nAll {len(studies)} reports: {options.out / 'index.html'}", style="bold", soft_wrap=True
+        )
+    return list(records.values())
+
+
+def _run_once(
+    studies: list[Study], options: Options, console: Console, may_repeat: bool
+) -> tuple[list[StudyRuns], list[Study]]:
+    """Also returns the studies to run again, because their results come from different versions of a file."""
+    with closing(open_executor(options)) as executor:
         plans = plan_studies(studies, executor, options, console)
         scheduler = Scheduler(executor, options, console.print)
         root = scheduler.ledger.root
@@ -52,24 +75,21 @@ def run_studies(studies: list[Study], options: Options, console: Console) -> lis
         with stop_signals() as stop, database_errors():
             # Workers start first, and load torch while this process loads MLflow.
             scheduler.launch()
-            tracker = Tracker(root, store, lambda text: console.print(f"warning: {text}", style="yellow"))
+            tracker = Tracker(
+                root, str(store_id(root)), lambda text: console.print(f"warning: {text}", style="yellow")
+            )
             try:
                 storage()
                 with (display := Display(console, scheduler)).showing():
-                    scheduler.run(Recorder(tracker, display, options, console), stop)
+                    scheduler.run(recorder := Recorder(tracker, display, options, console, may_repeat), stop)
             except BaseException:
                 with suppress(KeyboardInterrupt, HarnessError):
                     tracker.close(patient=False)
                 raise
-        executor.close()
-        if tracker.backlog > LONG_BACKLOG:
-            console.print(f"Still logging to MLflow: {tracker.backlog:,} updates to go.")
-        tracker.close()
-    if len(plans) > 1:
-        console.print(
-            f"\nAll {len(plans)} reports: {options.out / 'index.html'}", style="bold", soft_wrap=True
-        )
-    return [study_record(study) for study in added]
+    if tracker.backlog > LONG_BACKLOG:
+        console.print(f"Still logging to MLflow: {tracker.backlog:,} updates to go.")
+    tracker.close()
+    return added, recorder.to_repeat
 
 
 def _check_out(options: Options) -> None:
@@ -102,12 +122,12 @@ def run_one(
     """Run a study that is given as a path or as a mapping."""
     from analysis.frames import StudyFrames
 
-    overrides = _as_in_a_file(overrides)
+    overrides = from_python(overrides)
     if isinstance(given, Mapping):
         if not re.fullmatch(r"\w[\w\-. ]*", name):
             raise InputError(f"name: '{name}' names the report's folder. Use letters, digits, - and _.")
         study = build_study(
-            _as_in_a_file(given), name, str(Path(f"{name}.yaml").resolve()), Path.cwd(), overrides
+            from_python(given), name, str(Path(f"{name}.yaml").resolve()), Path.cwd(), overrides
         )
     else:
         path, *others = find_studies([str(given)])
@@ -117,16 +137,3 @@ def run_one(
     flags = [part for key, value in overrides.items() for part in ("--set", f"{key}={json.dumps(value)}")]
     (record,) = run_studies([study], replace(options, flags=tuple(flags)), plain_console(quiet))
     return StudyFrames(record)
-
-
-def _as_in_a_file(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Tuples become lists, and paths and NumPy's values plain ones."""
-
-    def simple(value: Any) -> Any:
-        if isinstance(value, Path):
-            return str(value)
-        if hasattr(value, "tolist"):
-            return value.tolist()
-        raise InputError(f"A study holds only numbers, texts, lists and mappings, not {value!r:.60}.")
-
-    return json.loads(json.dumps(dict(settings), default=simple))

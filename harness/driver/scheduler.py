@@ -4,11 +4,12 @@ Two trials share an epoch exactly when they have the same key for it. A trial wa
 still to reach any of its epochs, and then starts from the last checkpoint that they have in common.
 """
 
+import re
 import signal
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,7 +19,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 from harness.driver.executors import Executor
 from harness.driver.options import Options
 from harness.driver.plan import Plan, PlannedArm
-from harness.errors import HarnessError
+from harness.errors import HarnessError, NoMetricError, TrialError
 from harness.records import ArmInfo, EpochResult, Manifest, Result, State
 from harness.store import checkpoints
 from harness.store.ledger import Ledger
@@ -32,6 +33,15 @@ if TYPE_CHECKING:
 TURN_SECONDS = 0.25
 MAX_CRASHES = 4
 """Deaths of a trial's worker within one epoch, after which the trial itself is blamed."""
+
+
+FIRST_TRIALS, FIRST_POINTS = 3, 8
+"""How many of a study's first trials must fail alike for it to stop. A search's random points often diverge."""
+
+
+def alike(reason: str) -> str:
+    """A failure's reason without the numbers and keys by which the same mistake differs from trial to trial."""
+    return re.sub(r"[0-9a-f]{24}|\d+", "", reason)
 
 
 @dataclass(eq=False)
@@ -87,12 +97,26 @@ class Run:
     def tag(self) -> str:
         return trial_tag(self.study.plan.study.name, self.arm.info.name, self.seed, self.trial.key)
 
+    @cached_property
+    def _judged(self) -> Result | TrialError:
+        assert self.scheduled and self.scheduled.result
+        try:
+            return self.trial.judge(self.scheduled.result)
+        except TrialError as error:
+            return error
+
     @property
     def state(self) -> State:
         if self.cancelled:
             return self.cancelled[0]
-        ends: dict[str, State] = {"complete": "complete", "failed": "failed"}
-        return ends.get(self.scheduled.state, "unfinished") if self.scheduled else "unfinished"
+        return "failed" if self.failure else "complete" if self.result else "unfinished"
+
+    @property
+    def failure(self) -> Outcome | None:
+        """How its trial failed, or why the trial's result cannot be scored."""
+        if self.scheduled and self.scheduled.result and isinstance(error := self._judged, TrialError):
+            return Outcome(state="failed", reason=str(error), fatal=isinstance(error, NoMetricError))
+        return self.outcome if self.scheduled and self.scheduled.state == "failed" else None
 
     @property
     def outcome(self) -> Outcome | None:
@@ -102,12 +126,12 @@ class Run:
     def reason(self) -> str:
         if self.cancelled:
             return self.cancelled[1]
-        return self.outcome.reason if self.outcome and self.state == "failed" else ""
+        return failure.reason if (failure := self.failure) else ""
 
     @property
     def result(self) -> Result | None:
-        stored = self.scheduled.result if self.scheduled and self.state == "complete" else None
-        return stored and self.trial.relabel(stored)
+        finished = self.scheduled and self.scheduled.result and not self.cancelled
+        return judged if finished and isinstance(judged := self._judged, Result) else None
 
     def history(self) -> Sequence[EpochResult]:
         return result.epochs if (result := self.result) else self.trial.history(self.study.scheduler.ledger)
@@ -122,6 +146,10 @@ class StudyRuns:
         self.runs: list[Run] = []
         self.changed: dict[Run, None] = {}
         """The runs whose state or epoch count has changed since `take_changed`."""
+        self.first_runs: list[Run] = []
+        """The first few that went to a worker."""
+        self.halted = ""
+        """Why it was given up, if it was."""
         self._manifest: Manifest | None = None
 
     def add(self, arm: PlannedArm) -> list[Run]:
@@ -142,7 +170,31 @@ class StudyRuns:
 
     def note(self, text: str) -> None:
         """Add a note to the report."""
-        self.plan.notes[text], self._manifest = None, None
+        if text not in self.plan.notes:
+            self.plan.notes[text], self._manifest = None, None
+
+    def halt_if_broken(self) -> None:
+        """Give up a study that has no result, if a trial found no metric or its first trials all failed alike."""
+        failures = [run.failure for run in self.changed if run.failure]
+        if not failures or self.halted or any(run.result for run in self.runs):
+            return
+        named = [run for run in self.runs if run.arm.info.role == "arm"]
+        # A grid's first arms have most in common, so the last one is tried before the study is given up.
+        probe = [run for run in named if run.arm is named[-1].arm][:1]
+        self.scheduler.hurry(probe)
+        first = [*self.first_runs[: FIRST_TRIALS if named else FIRST_POINTS], *probe]
+        reasons = {run.failure and alike(run.failure.reason) for run in first}
+        if any(failure.fatal for failure in failures):
+            self.halted = "a trial gave nothing to score"
+        elif (
+            len(self.first_runs) >= (FIRST_TRIALS if named else FIRST_POINTS)
+            and len(reasons) == 1
+            and all(reasons)
+        ):
+            self.halted = "its first trials all failed in the same way"
+        for run in self.runs if self.halted else ():
+            if run.state == "unfinished":
+                self.cancel(run, "unfinished")
 
     def take_changed(self) -> list[Run]:
         changed, self.changed = list(self.changed), {}
@@ -157,7 +209,7 @@ class StudyRuns:
     def done(self) -> bool:
         # The last runs are the likeliest to be unfinished.
         ended = (run.state != "unfinished" for run in reversed(self.runs))
-        return all(strategy.done for strategy in self.strategies) and all(ended)
+        return bool(self.halted) or (all(strategy.done for strategy in self.strategies) and all(ended))
 
 
 class Observer(Protocol):
@@ -205,9 +257,11 @@ class Scheduler:
                 if stop.is_set():
                     self.say("Saving and stopping. Press Ctrl-C again to stop at once.")
                     raise KeyboardInterrupt("The same command continues from here.")
+                for study in self.studies:
+                    study.halt_if_broken()
                 self.launch()
                 for study in self.studies:
-                    for strategy in study.strategies:
+                    for strategy in () if study.halted else study.strategies:
                         strategy.advance(study)
                     observer.runs_changed(study, study.take_changed())
                 self.launch()
@@ -215,6 +269,7 @@ class Scheduler:
                 if ended := next((study for study in self.studies if study.done), None):
                     observer.study_ended(ended)
                     self.studies.remove(ended)
+            self._wind_down()
         except BaseException:
             self._wind_down()
             for study in self.studies:
@@ -256,6 +311,12 @@ class Scheduler:
             scheduled.state = "idle"
             del self.waiting[scheduled]
 
+    def hurry(self, runs: Iterable[Run]) -> None:
+        """Move these runs' trials to the head of the queue."""
+        self.waiting = {
+            run.scheduled: None for run in runs if run.scheduled in self.waiting and run.scheduled
+        } | self.waiting
+
     def has_free_worker(self) -> bool:
         """Whether a worker would be idle even with all that can start now started."""
         self.launch()
@@ -266,10 +327,16 @@ class Scheduler:
         return not self.stopping and len(self.running) < self.executor.slots
 
     def launch(self) -> None:
-        """Give each free worker the first waiting trial that shares no epoch still ahead of a running one."""
+        """Give each free worker the first waiting trial that needs no lock or epoch that a running one has claimed."""
         while self._has_room:
             claimed = self._claimed()
-            ready = (item for item in self.waiting if claimed.isdisjoint(item.trial.epoch_keys))
+            locks = {lock for item in self.running.values() for lock in item.trial.locks(self.ledger)}
+            ready = (
+                item
+                for item in self.waiting
+                if claimed.isdisjoint(item.trial.epoch_keys)
+                and (not locks or locks.isdisjoint(item.trial.locks(self.ledger)))
+            )
             if (scheduled := next(ready, None)) is None:
                 return
             self._submit(scheduled)
@@ -298,6 +365,9 @@ class Scheduler:
         )
         del self.waiting[scheduled]
         self.running[job.id] = scheduled
+        for run in scheduled.runs:
+            if len(first := run.study.first_runs) < FIRST_POINTS and run not in first:
+                first.append(run)
         self._mark_changed(scheduled)
         self.executor.submit(job)
 
@@ -344,7 +414,7 @@ class Scheduler:
         if result := self.ledger.result(scheduled.trial.key):
             self._complete(scheduled, result)
             self._drop_checkpoints(scheduled, len(scheduled.trial.epoch_keys))
-            self.disk.enforce()
+            self.disk.enforce([scheduled.trial.key, *scheduled.trial.epoch_keys])
         elif outcome.state in ("failed", "out_of_memory"):
             scheduled.state = "failed"
         elif not scheduled.wanted:
@@ -360,7 +430,7 @@ class Scheduler:
     def _retry(self, scheduled: ScheduledTrial, outcome: Outcome) -> None:
         """Put a trial back at the head of the queue, unless it keeps killing its workers."""
         epoch = scheduled.progress[0]
-        if outcome.state != "stopped":
+        if outcome.state not in ("stopped", "collided"):
             scheduled.crashes.append(epoch)
         if outcome.state != "disk_full" and scheduled.crashes.count(epoch) >= MAX_CRASHES:
             reason = (
@@ -374,6 +444,10 @@ class Scheduler:
             self.disk.relieve(outcome.reason)
         elif outcome.state == "crashed" and not self.stopping:
             self.say(f"{scheduled.label}: {outcome.reason}. It resumes from its last checkpoint.")
+        elif outcome.state == "collided":
+            self.say(
+                f"{scheduled.label}: {outcome.reason}, so it will run again, and trials now run one at a time."
+            )
 
     def _drop_checkpoints(self, scheduled: ScheduledTrial, epochs: int) -> None:
         """Delete the checkpoints of a trial's first epochs, but for branch points and what its family needs."""

@@ -5,34 +5,12 @@ import queue
 import signal
 import sys
 import threading
-import traceback
 
-from harness.errors import HarnessError
-from harness.files import NO_ROOM
-from harness.trainers.job import Channel, Job, Outcome, Stopped
+from harness.trainers.job import Channel, Job, Outcome, outcome_of
 
 
 def run_job(job: Job) -> Outcome:
-    """Run a trial, and say how it ended. It raises nothing."""
-    try:
-        job.trial.run(job)
-    except Stopped:
-        return Outcome(state="stopped")
-    except HarnessError as error:
-        return Outcome(state="failed", reason=str(error))
-    except (Exception, SystemExit) as error:
-        return _classify(error)
-    return Outcome(state="complete")
-
-
-def _classify(error: BaseException) -> Outcome:
-    reason, details = f"{type(error).__name__}: {error}".splitlines()[0], traceback.format_exc()
-    if isinstance(error, OSError) and error.errno in NO_ROOM:
-        return Outcome(state="disk_full", reason=os.strerror(error.errno))
-    if isinstance(error, MemoryError) or any(text in reason for text in ("out of memory", "allocate memory")):
-        fix = "Lower batch_size (optimizer.accumulate makes up for it), max_length or --workers"
-        return Outcome(state="out_of_memory", reason=f"it ran out of memory. {fix}", details=details)
-    return Outcome(state="failed", reason=reason, details=details)
+    return outcome_of(lambda: job.trial.run(job))
 
 
 def main() -> None:

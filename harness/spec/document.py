@@ -4,8 +4,9 @@ PyYAML parses; the values are built here, by YAML 1.2's rules, because its own 1
 text, turn an arm named `off` into False and let a repeated key win silently.
 """
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,17 +29,21 @@ class Key(str):
 
     where: str
     folder: Path
+    typed: bool | None = None
+    """Whether it was written as a number, a boolean or null. None if it came from a dotted key, which cannot say."""
 
     @classmethod
-    def at(cls, text: str, where: str, folder: Path) -> Self:
+    def at(cls, text: str, where: str, folder: Path, typed: bool | None = None) -> Self:
         key = cls(text)
-        key.where, key.folder = where, folder
+        key.where, key.folder, key.typed = where, folder, typed
         return key
 
 
 def key_like(text: str, origin: str) -> str:
     """A key that was written where `origin` was."""
-    return Key.at(text, origin.where, origin.folder) if isinstance(origin, Key) else text
+    if not isinstance(origin, Key):
+        return text
+    return origin if text == origin else Key.at(text, origin.where, origin.folder)
 
 
 def own_key(mapping: dict[str, Any], name: str) -> str:
@@ -60,6 +65,72 @@ def plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     return [plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+KeyPath = tuple[str, ...]
+
+
+def typed_keys(value: Any, above: KeyPath = ()) -> Iterator[KeyPath]:
+    """The paths of the keys that were written as numbers, booleans or null."""
+    for key, item in (
+        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    ):
+        if getattr(key, "typed", None):
+            yield (*above, str(key))
+        yield from typed_keys(item, (*above, str(key)))
+
+
+def with_key_types(value: Any, paths: Collection[KeyPath], above: KeyPath = ()) -> Any:
+    """A copy in which the keys at these paths are no longer text."""
+    if isinstance(value, dict):
+        return {
+            scalar(key) if (*above, key) in paths else key: with_key_types(item, paths, (*above, key))
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [with_key_types(item, paths, (*above, str(index))) for index, item in enumerate(value)]
+    return value
+
+
+def from_python(value: Any) -> Any:
+    """A study that was given as Python values, as if it had been read from a file."""
+    if isinstance(value, Mapping):
+        return {_python_key(key): from_python(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [from_python(item) for item in value]
+    if isinstance(value, Path) or hasattr(value, "tolist"):
+        return str(value) if isinstance(value, Path) else from_python(value.tolist())
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise InputError(f"A study holds only numbers, texts, lists and mappings, not {value!r:.60}.")
+
+
+def _python_key(key: Any) -> str:
+    return (
+        key
+        if isinstance(key, str)
+        else Key.at(json.dumps(from_python(key)), "the study", Path.cwd(), typed=True)
+    )
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes every text that YAML 1.1 or 1.2 would read as something else."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", data, None if scalar(data) == data else "'")
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def to_yaml(document: Mapping[Any, Any]) -> str:
+    """YAML that reads back as the same values, here and in PyYAML."""
+    return yaml.dump(
+        document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=76
+    )
 
 
 def read_document(path: Path) -> dict[str, Any]:
@@ -92,9 +163,11 @@ def parse(content: str | bytes, name: str, folder: Path, *, lines: bool = True) 
 
 
 def _scalar(event: yaml.ScalarEvent) -> Any:
-    text = event.value
-    if event.style or event.tag == "tag:yaml.org,2002:str":
-        return text
+    return event.value if event.style or event.tag == "tag:yaml.org,2002:str" else scalar(event.value)
+
+
+def scalar(text: str) -> Any:
+    """What a text means when it is written with no quotes."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if _INTEGER.fullmatch(text):
@@ -178,5 +251,6 @@ class _Builder:
                 first = where(own_key(written, event.value)).removesuffix(": ")
                 raise InputError(f"{place}: '{event.value}' is repeated (first at {first}). Keep only one.")
             else:
-                written[Key.at(event.value, place, self.folder)] = value
+                typed = not isinstance(_scalar(event), str)
+                written[Key.at(event.value, place, self.folder, typed)] = value
         return {key: value for key, value in inherited.items() if key not in written} | written

@@ -14,6 +14,12 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
     A changed key keeps its place, since stages run in order, and takes on the origin of the change.
     """
     keys = {str(key): key for key in (*base, *changes)}
+    # A dotted key cannot say that a part of it is a number, so there the base's word stands.
+    keys |= {
+        str(key): key
+        for key in base
+        if getattr(key, "typed", None) and getattr(keys[key], "typed", None) is None
+    }
     merged: dict[str, Any] = {key: base.get(name) for name, key in keys.items()}
     for name, value in changes.items():
         both = isinstance(value, dict) and isinstance(merged[name], dict)

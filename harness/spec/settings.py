@@ -36,9 +36,23 @@ def _one_or_many(value: object) -> object:
     return [value] if isinstance(value, str | int) else value
 
 
+def parse_duration(value: object) -> float:
+    """Seconds, from a number of them or from a text such as `90s`, `30m` or `1h30m`."""
+    text = str(value).lower()
+    parts = re.findall(
+        r"(\d+\.?\d*|\.\d+)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?|$)", text
+    )
+    seconds = sum(float(number) * {"d": 86400, "h": 3600, "m": 60}.get(unit[:1], 1) for number, unit in parts)
+    unitless = len(parts) > 1 and not parts[-1][1]
+    if "".join(map("".join, parts)) != "".join(text.split()) or unitless or not seconds:
+        raise ValueError("expected a time such as 90s, 30m or 1h30m")
+    return seconds
+
+
 NUMBER = BeforeValidator(_not_boolean)
 ONE_OR_MANY = BeforeValidator(_one_or_many)
 
+Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=str | float)]
 Text = Annotated[str, BeforeValidator(_number_as_text)]
 Count = Annotated[int, Field(ge=0), NUMBER]
 PositiveCount = Annotated[int, Field(gt=0), NUMBER]

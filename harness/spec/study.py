@@ -1,6 +1,5 @@
 """Load a study file into a `Study`: its settings, and its arms with recipes that the trainer has checked."""
 
-import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,10 +8,19 @@ from typing import TYPE_CHECKING, Any
 from harness.errors import InputError, suggest
 from harness.files import PACKAGED
 from harness.spec.arms import Arms, expand_arms
-from harness.spec.document import folder_of, key_like, own_key, plain, read_document, where
+from harness.spec.document import (
+    KeyPath,
+    folder_of,
+    key_like,
+    own_key,
+    read_document,
+    typed_keys,
+    where,
+)
 from harness.spec.overrides import override
 from harness.spec.settings import validate
-from harness.spec.study_file import MAX_TRIALS, ArmKeys, Range, StudyFile
+from harness.spec.space import Space
+from harness.spec.study_file import MAX_TRIALS, RESERVED_KEYS, ArmKeys, StudyFile
 from harness.trainers.registry import TRAINERS, trainer_for
 
 if TYPE_CHECKING:
@@ -29,6 +37,8 @@ class Arm:
     """The recipe as written, with `extends` and overrides applied. Empty for an ensemble."""
     recipe: Any
     """What the trainer made of the document when it checked it. None for an ensemble."""
+    typed_keys: tuple[KeyPath, ...] = ()
+    """The paths of the document's keys that were written as numbers or booleans."""
     factors: dict[str, Any] = field(default_factory=dict)
     """Its level of each `grid` factor, and whether it has each `leave_one_out` component."""
 
@@ -75,20 +85,13 @@ class Study:
         base = self.base if base is None else base
         self.trainer.check_overrides(base, overrides)
         context = f" (in '{name}')" if overrides else ""
-        recipe, document = self.trainer.validate(override(base, overrides), self.source, context)
-        return Arm(name, ArmKeys(), document, recipe)
-
-    def point(self, name: str, params: Mapping[str, Any]) -> Arm:
-        return self.variant(name, {own_key(self.space, key): value for key, value in params.items()})
+        written = override(base, overrides)
+        recipe, document = self.trainer.validate(written, self.source, context)
+        return Arm(name, ArmKeys(), document, recipe, tuple(typed_keys(written)))
 
     def extremes(self) -> list[Arm]:
         """A point for each choice, and each end of a range, in the search."""
-        space = self.file.search.space if self.file.search else {}
-        return [
-            self.point("search", {key: value})
-            for key, values in space.items()
-            for value in ((values.low, values.high) if isinstance(values, Range) else values)
-        ]
+        return [self.variant("search", overrides) for overrides in Space(self.space).extremes()]
 
     def recipes(self) -> list[Any]:
         """Everything that the study varies."""
@@ -155,7 +158,7 @@ def build_study(
         raise InputError(
             f"{place}baseline: no arm is named '{file.baseline}'. {suggest(file.baseline, written)}"
         )
-    _check_space(study)
+    study.extremes()
     return study
 
 
@@ -171,7 +174,9 @@ def _refuse_other_trainers_keys(document: dict[str, Any], keys: Collection[str])
     for key in (key for key in document if key not in keys):
         owners = [f"'{entry.key}'" for entry in TRAINERS if key in entry.load().study_type.model_fields]
         if owners:
-            raise InputError(f"{where(key)}'{key}' goes with {' or '.join(owners)}, and not with this study.")
+            raise InputError(
+                f"{where(key)}'{key}' goes with {' or '.join(owners)}, and with no other trainer."
+            )
 
 
 def _recipe_of(holder: dict[str, Any], trainer: "type[Trainer]", overrides: dict[str, Any]) -> dict[str, Any]:
@@ -212,7 +217,7 @@ def _arm(study: Study, label: str, written: Arms, overrides: dict[str, Any]) -> 
     changes = {key: value for key, value in arm.items() if key not in ArmKeys.model_fields}
     _check_arm(label, keys, changes, written, has_paper=study.file.paper is not None)
     if keys.ensemble:
-        return Arm(str(label), keys, {}, None, factors)
+        return Arm(str(label), keys, {}, None, factors=factors)
     base = _recipe_of(arm, study.trainer, overrides) if keys.recipe else None
     return replace(study.variant(str(label), changes, base), keys=keys, factors=factors)
 
@@ -221,6 +226,7 @@ def _apply_study_overrides(
     document: dict[str, Any], overrides: Mapping[str, Any], keys: Collection[str]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     for_recipe = {}
+    keys = set(keys) - (_recipe_keys(document) - RESERVED_KEYS if overrides else set())
     for dotted, value in overrides.items():
         head, _, rest = dotted.partition(".")
         if head == "recipe" and rest:
@@ -230,6 +236,13 @@ def _apply_study_overrides(
         else:
             document = override(document, {key_like(head, dotted): _nested(head, rest, value, dotted)})
     return {key: value for key, value in document.items() if value is not None}, for_recipe
+
+
+def _recipe_keys(document: dict[str, Any]) -> set[str]:
+    """The top-level keys that the recipe has, or that a grid gives it."""
+    recipe, grid = document.get("recipe") or {}, document.get("grid")
+    written = [*read_recipe(recipe, own_key(document, "recipe")), *(grid if isinstance(grid, dict) else ())]
+    return {key.partition(".")[0] for key in written}
 
 
 def _nested(head: str, rest: str, value: Any, origin: str) -> Any:
@@ -266,10 +279,3 @@ def _check_arm(name: str, keys: ArmKeys, changes: dict[str, Any], arms: Arms, ha
         "ensemble" in arms[item].settings for item in keys.ensemble
     ):
         raise InputError(f"{place}an ensemble's members must be distinct arms that train.")
-
-
-def _check_space(study: Study) -> None:
-    for key, values in study.space.items():
-        if isinstance(values, list) and len({json.dumps(plain(value)) for value in values}) < len(values):
-            raise InputError(f"{where(key)}search.space: '{key}' lists a choice twice. Keep only one.")
-    study.extremes()

@@ -8,6 +8,22 @@ from harness.spec.settings import NUMBER, Count, PositiveCount, Settings, Text
 
 MAX_TRIALS = 100_000
 MAX_ARMS = 5_000
+RESERVED_KEYS = frozenset(
+    {
+        "title",
+        "description",
+        "recipe",
+        "seeds",
+        "profile",
+        "arms",
+        "baseline",
+        "grid",
+        "leave_one_out",
+        "search",
+    }
+    | {"trainer", "workdir", "objective", "direction", "paper", "columns"}
+)
+"""For these, `--set KEY=...` always means the study. For its other keys it means the recipe, if that has the key."""
 
 
 class ArmKeys(Settings):
@@ -30,7 +46,7 @@ class ArmKeys(Settings):
 
 
 class Range(Settings):
-    """A range to search. It holds whole numbers if both ends are whole."""
+    """A range to search. It holds whole numbers if its ends and its step are whole."""
 
     low: Annotated[int | float, NUMBER]
     """The smallest value."""
@@ -38,6 +54,8 @@ class Range(Settings):
     """The largest value."""
     log: bool = False
     """Draw on a log scale."""
+    step: Annotated[int | float, Field(gt=0), NUMBER] | None = None
+    """Draw only `low` plus a multiple of this."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -45,6 +63,8 @@ class Range(Settings):
             raise ValueError("'low' is above 'high'. Swap them")
         if self.log and self.low <= 0:
             raise ValueError("a log range must start above 0")
+        if self.log and self.step:
+            raise ValueError("a log range has no even steps. Remove 'step' or 'log'")
         return self
 
 
@@ -54,7 +74,7 @@ class Search(Settings):
     trials: Annotated[PositiveCount, Field(le=MAX_TRIALS)]
     """Points to try: a total, not a number per invocation."""
     space: Annotated[dict[str, Range | Annotated[list[Any], Field(min_length=1)]], Field(min_length=1)]
-    """Dotted key -> a list of choices, or a range."""
+    """Dotted key -> a list of choices, or a range. A choice may hold ranges of its own."""
     objective: str = "score"
     """`score`, a task's name, or `task/metric`, measured on dev."""
     seeds: Annotated[PositiveCount, Field(le=1000)] = 1
@@ -82,7 +102,7 @@ class StudyFile(Settings):
     description: Text = ""
     """A paragraph for the report."""
     recipe: str | dict[str, Any] = {}
-    """A recipe, or the path of a recipe file. With `trainer`, any settings at all."""
+    """A recipe, or the path of a recipe file. With `trainer` or `command`, any settings at all."""
     seeds: (
         Annotated[PositiveCount, Field(le=MAX_TRIALS)] | Annotated[tuple[Count, ...], Field(min_length=1)]
     ) = 3

@@ -1,9 +1,10 @@
 """Which checkpoint files are kept, and which go first when space is short.
 
-An empty marker beside a file says why it is kept: as a `model`, for predictions, or as a `branch` point that
-a later trial could start from. A file with no marker belongs to an unfinished trial.
+An empty marker beside a file, or beside the folder of a user's code, says why it is kept: as a `model`, or as a
+`branch` point that a later trial could start from. One with no marker belongs to an unfinished trial.
 """
 
+import math
 import shutil
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -52,23 +53,33 @@ def drop_passed(ledger: Ledger, epoch_keys: Iterable[str], needed: Collection[Pa
 
 
 def _is_checkpoint(path: Path) -> bool:
-    return path.is_file() and path.suffix not in (".model", ".branch") and not path.name.startswith(".")
+    return path.suffix not in (".model", ".branch") and not path.name.startswith(".")
 
 
 def remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
     for item in (path, _marker(path, "model"), _marker(path, "branch")):
         item.unlink(missing_ok=True)
     with suppress(OSError):
         path.parent.rmdir()
 
 
+def size_of(path: Path) -> int:
+    """The bytes in a file, or in all of a folder."""
+    size = 0
+    for item in path.rglob("*") if path.is_dir() else [path]:
+        with suppress(FileNotFoundError):
+            size += item.lstat().st_size
+    return size
+
+
 def inventory(ledger: Ledger) -> list[CheckpointFile]:
     """In the order of eviction: branch points, then models, then unfinished work; the oldest first."""
     found = []
-    for path in ledger.checkpoints.glob("*/**/*"):
+    for path in ledger.checkpoints.glob("*/*"):
         with suppress(FileNotFoundError):
             if _is_checkpoint(path):
-                found.append(CheckpointFile(path, _kind(path), path.stat().st_size, path.stat().st_mtime))
+                found.append(CheckpointFile(path, _kind(path), size_of(path), path.stat().st_mtime))
     return sorted(found, key=lambda kept: (KINDS.index(kept.kind), kept.modified))
 
 
@@ -98,7 +109,7 @@ def free_bytes(ledger: Ledger) -> int:
     return shutil.disk_usage(ledger.root).free
 
 
-@dataclass(frozen=True)
+@dataclass
 class DiskBudget:
     """Keeps the checkpoints within `--disk-budget`, and within the disk, while trials run."""
 
@@ -107,11 +118,18 @@ class DiskBudget:
     needed: Callable[[], set[Path]]
     """The files that this command's unfinished trials need. They are never deleted."""
     say: Callable[[str], None]
+    _at_most: float = math.inf
+    """An upper bound on the checkpoints' size, which spares a look at every file after every trial."""
 
-    def enforce(self) -> None:
-        """Needed files do not count, or they would push out models for a moment's use."""
-        budget, files = self.gigabytes * GB, inventory(self.ledger)
-        if sum(kept.size for kept in files) <= budget:
+    def enforce(self, keys: Iterable[str]) -> None:
+        """Call when a trial has written under these keys. Needed files do not count, or they would push out models."""
+        budget = self.gigabytes * GB
+        self._at_most += sum(size_of(self.ledger.checkpoints / key) for key in keys)
+        if self._at_most <= budget:
+            return
+        files = inventory(self.ledger)
+        self._at_most = sum(kept.size for kept in files)
+        if self._at_most <= budget:
             return
         needed = self.needed()
         size = sum(kept.size for kept in files if kept.kind != "unfinished" and kept.path not in needed)

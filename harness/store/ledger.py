@@ -59,6 +59,17 @@ class Ledger:
     def predictions(self, key: str) -> Path:
         return self.cache / "results" / key / "predictions.parquet"
 
+    def inputs(self, key: str) -> Path:
+        """The record of the user's files that a trial used."""
+        return self.cache / "results" / key / "inputs.json"
+
+    def log(self, key: str) -> Path:
+        return self.cache / "results" / key / "output.log"
+
+    def versions(self, recipe_key: str) -> Path:
+        """A folder with an empty file for each result key of one recipe and seed."""
+        return self.cache / "versions" / recipe_key
+
     def _trial_file(self, key: str) -> Path:
         return self.cache / "results" / key / "trial.json"
 
@@ -69,14 +80,22 @@ class Ledger:
         return self.cache / "epochs" / f"{key}.json"
 
     def epoch(self, key: str) -> EpochRecord | None:
-        return _read(EpochRecord, self._epoch_file(key))
+        return read_record(EpochRecord, self._epoch_file(key))
 
     def write_epoch(self, key: str, record: EpochRecord) -> None:
         write_text(self._epoch_file(key), record.model_dump_json())
 
     def result(self, key: str) -> Result | None:
-        result = _read(Result, self._result_file(key))
+        result = read_record(Result, self._result_file(key))
         return result if result and (self.predictions(key).exists() or not result.has_predictions) else None
+
+    def has_result(self, key: str) -> bool:
+        return self._result_file(key).exists()
+
+    def result_keys(self) -> list[str]:
+        """The oldest first."""
+        files = sorted(self.cache.glob("results/*/result.json"), key=lambda path: path.stat().st_mtime_ns)
+        return [path.parent.name for path in files]
 
     def trial(self, key: str) -> dict[str, Any]:
         """The settings of the trial that gave a result."""
@@ -94,7 +113,8 @@ class Ledger:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _read(kind: type[Stored], path: Path) -> Stored | None:
+def read_record(kind: type[Stored], path: Path) -> Stored | None:
+    """None if the file is missing or damaged."""
     try:
         return kind.model_validate_json(path.read_bytes())
     except (FileNotFoundError, ValidationError):

@@ -3,15 +3,17 @@
 Every method says what a run should now hold, and can be repeated after a crash without harm.
 """
 
+import itertools
 import json
 import re
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness.files import digest
-from harness.records import EpochResult, Manifest, Result
+from harness.records import Attachments, EpochResult, Manifest, Result, score_name
 from harness.store.client import Connection, import_mlflow
 from harness.store.names import (
     KIND,
@@ -55,6 +57,8 @@ def final_metrics(result: Result, trained_by: str) -> list[MetricPoint]:
     values["time/paid_seconds"] = sum(
         epoch.seconds for epoch in result.epochs if epoch.trained_by == trained_by
     )
+    if result.seconds:
+        values["time/wall_seconds"] = result.seconds
     stamp = int(1000 * result.epochs[-1].finished_at) if result.epochs else 0
     return [(name, value, stamp, 0) for name, value in values.items()]
 
@@ -83,6 +87,7 @@ class TrialUpdate:
     predictions: Path | None = None
     reason: str = ""
     details: str = ""
+    attachments: Callable[[], Attachments] = Attachments
 
 
 @dataclass
@@ -92,12 +97,12 @@ class _Logged:
     run: Any
     status: str
     tags: dict[str, str]
-    has_params: bool
-    epochs: int = 0
+    params: set[str]
+    epochs: tuple[EpochResult, ...] = ()
 
     @classmethod
     def of(cls, run: Any) -> "_Logged":
-        return cls(run, run.info.status, dict(run.data.tags), bool(run.data.params))
+        return cls(run, run.info.status, dict(run.data.tags), set(run.data.params))
 
 
 def close_abandoned(connection: Connection, store: str) -> None:
@@ -159,10 +164,12 @@ class StudyMirror:
 
     def update(self, trial: TrialUpdate) -> None:
         tag = trial_tag(self.manifest.name, trial.arm, trial.seed, trial.key)
+        stored = trial.result.model_dump_json() if trial.result else ""
+        if trial.result and tag in self.trials and self._has_another_score(self.trials[tag], trial.result):
+            self.discard(trial.arm, trial.seed, trial.key)
         if tag not in self.trials:
             self.trials[tag] = _Logged.of(self._create(trial, tag))
         logged, status = self.trials[tag], STATUS[trial.state]
-        stored = trial.result.model_dump_json() if trial.result else ""
         tags = {PARENT: self.parent.info.run_id, STORE: self.store, STATE: trial.state}
         tags |= {REASON: trial.reason, RESULT: digest(stored)}
         if status == "RUNNING" or logged.status != status or logged.tags.get(RESULT) != tags[RESULT]:
@@ -177,6 +184,12 @@ class StudyMirror:
             change(logged.run.info.run_id, status)
             logged.status = status
 
+    @staticmethod
+    def _has_another_score(logged: _Logged, result: Result) -> bool:
+        """Whether the result is now scored differently. MLflow cannot take a logged value back."""
+        score = logged.run.data.metrics.get(f"final/{score_name('dev')}")
+        return score is not None and score != result.metrics.get(score_name("dev"))
+
     def _create(self, trial: TrialUpdate, tag: str) -> Any:
         tags = {KIND: "trial", TRIAL: tag, PARENT: self.parent.info.run_id, "key": trial.key}
         name = f"{trial.arm} · seed {trial.seed}"
@@ -184,11 +197,16 @@ class StudyMirror:
 
     def _fill(self, logged: _Logged, trial: TrialUpdate, tag: str, stored: str) -> None:
         # MLflow refuses a changed param, and paths and stage names can change under one key.
-        if not logged.has_params:
+        if not logged.params:
             self.connection.write(logged.run, "config.json", json.dumps(trial.config, indent=1).encode())
-            self._log(logged.run, params=trial.params)
-            logged.has_params = True
+        extra = Attachments() if trial.state == "running" else trial.attachments()
+        params = _texts({**extra.params, **({} if logged.params else trial.params)})
+        self._log(
+            logged.run, params={name: text for name, text in params.items() if name not in logged.params}
+        )
+        logged.params |= params.keys()
         artifacts: dict[str, bytes | Path | None] = {
+            **extra.files,
             RESULT_FILE: stored.encode(),
             PREDICTIONS: trial.predictions,
             "traceback.txt": trial.details.encode(),
@@ -198,8 +216,13 @@ class StudyMirror:
                 self.connection.write(logged.run, name, content)
         finals = final_metrics(trial.result, trained_by=tag) if trial.result else []
         tags = {"hardware": trial.result.hardware} if trial.result else {}
-        self._log(logged.run, curve_metrics(trial.epochs, logged.epochs) + finals, tags=tags)
-        logged.epochs = len(trial.epochs)
+        tags |= {name: text for name, text in extra.tags.items() if name not in logged.tags}
+        # A user's points gain their score when the trial ends. Sending a point again adds only what is new in it.
+        same = itertools.takewhile(
+            lambda pair: pair[0] == pair[1], zip(trial.epochs, logged.epochs, strict=False)
+        )
+        self._log(logged.run, curve_metrics(trial.epochs, len(list(same))) + finals, tags=tags)
+        logged.epochs = () if trial.result else trial.epochs
 
     def finish(self, state: str, table: str, folder: Path | None, files: list[Path]) -> None:
         stamp = digest([table, [(path.name, path.stat().st_size) for path in files]])
@@ -220,17 +243,20 @@ class StudyMirror:
         if metrics or params or tags:
             self.client.log_batch(
                 run.info.run_id,
-                [self.entities.Metric(*metric) for metric in metrics or ()],
+                [self.entities.Metric(_key(name), *rest) for name, *rest in metrics or ()],
                 [self.entities.Param(*item) for item in _texts(params or {}).items()],
                 [self.entities.RunTag(*item) for item in _texts(tags or {}).items()],
             )
 
 
-def _texts(values: dict[str, Any]) -> dict[str, str]:
+def _key(name: str) -> str:
+    """A name in the characters that MLflow allows."""
+    return re.sub(r"[^\w/.\- ]|^[./]|[./]$|[./](?=[./])", "_", name)[:250]
+
+
+def _texts(values: Mapping[str, Any]) -> dict[str, str]:
     return {
-        re.sub(r"[^\w/.\- ]|^[./]|[./]$|[./](?=[./])", "_", name)[:250]: (
-            value if isinstance(value, str) else json.dumps(value)
-        )[:MAX_TEXT]
+        _key(name): (value if isinstance(value, str) else json.dumps(value))[:MAX_TEXT]
         for name, value in values.items()
     }
 

@@ -5,7 +5,7 @@ as JSON and runs there. The defaults suit a trainer with free-form recipes whose
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -22,8 +22,9 @@ from harness.spec.study import Arm, Study
 from harness.spec.study_file import StudyFile
 
 if TYPE_CHECKING:
+    from harness.driver.options import Options
     from harness.metrics import Direction
-    from harness.records import EpochResult, Result, TaskInfo
+    from harness.records import Attachments, EpochResult, Result, TaskInfo
     from harness.store.ledger import Ledger
     from harness.trainers.job import Job
 
@@ -54,6 +55,8 @@ class Cost:
     """The room that it needs while it runs."""
     threads: int = MAX_THREADS
     """The most that it can put to use."""
+    gpus: int = 1
+    """Where there are any."""
 
     @property
     def seconds(self) -> float:
@@ -89,6 +92,16 @@ class Trial(Settings, ABC):
         """The full name of the dev metric that a search calls `name`, and which way is better."""
 
     @property
+    def recipe_key(self) -> str:
+        """What its key has in common with those of the same trial under other versions of a user's files."""
+        return self.key
+
+    @property
+    def judging(self) -> object:
+        """Whatever decides its score and is not in its key, as JSON values."""
+        return None
+
+    @property
     def epoch_keys(self) -> tuple[str, ...]:
         """The keys of the epochs that it could share. Trials share an epoch exactly when its key is equal."""
         return ()
@@ -115,12 +128,25 @@ class Trial(Settings, ABC):
         """Names for what it measures after an epoch, so that a trial that shares the epoch can do so for it."""
         return set()
 
-    def relabel(self, result: "Result") -> "Result":
-        """A stored result under this trial's names for things, such as stages, that are in no key."""
+    def locks(self, ledger: "Ledger") -> set[str]:
+        """Names for what it cannot share, such as a fixed output file. Trials with one in common never overlap."""
+        return set()
+
+    def judge(self, result: "Result") -> "Result":
+        """A stored result, with what is in no key applied: the names of stages, say. It may raise `TrialError`."""
         return result
 
-    def pruning_curve(self, history: "Sequence[EpochResult]", metric: str) -> list[float]:
-        """The values that a search compares with other points', step by step."""
+    def explain(self, result: "Result") -> str:
+        """A sentence on how it was scored, if that is not plain from the study file."""
+        return ""
+
+    def attachments(self, ledger: "Ledger") -> "Attachments":
+        from harness.records import Attachments
+
+        return Attachments()
+
+    def pruning_curve(self, history: "Sequence[EpochResult]", metric: str, like: "Result") -> list[float]:
+        """The values that a search compares with other points', step by step. `like` is a finished point's result."""
         return [value for epoch in history if (value := epoch.metrics.get(metric)) is not None]
 
     def resume_files(self, ledger: "Ledger") -> set[Path]:
@@ -146,6 +172,9 @@ class Workspace:
     profile: Profile
     data: Path | None
     """The folder of the catalog's data."""
+    options: "Options"
+    say: Callable[[str], None]
+    """Prints a line, unless it has been printed already."""
     shared: dict[Any, Any]
     """Whatever trainers keep for all the studies of one command."""
 
@@ -156,6 +185,15 @@ class Description(NamedTuple):
     data: str
     model: str = ""
     versions: Mapping[str, str] = {}
+    seed_passed: bool | None = None
+
+
+class Edits(NamedTuple):
+    """The user's files that were edited while a study ran, named for a message."""
+
+    between_trials: str = ""
+    """Its results come from different versions of these."""
+    after_trials: str = ""
 
 
 class Trainer(ABC):
@@ -224,6 +262,10 @@ class Trainer(ABC):
     def settings(self, arm: Arm) -> dict[str, Any]:
         """An arm's recipe as it runs, for MLflow's params."""
         return arm.document
+
+    def edits(self, finished: Iterable[Trial]) -> Edits:
+        """Called when the study's last trial has ended."""
+        return Edits()
 
     def study_keys(self) -> dict[str, Any]:
         """The trainer's own keys, as a study file in another folder would have to give them."""

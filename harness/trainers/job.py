@@ -5,19 +5,27 @@ cluster. The worker writes its progress to one. The other is its lease, which th
 deleting works even when the disk is full.
 """
 
+import os
 import time
+import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, SerializeAsAny
 
+from harness.errors import HarnessError, NoMetricError
+from harness.files import NO_ROOM
 from harness.spec.settings import Settings
 from harness.store.ledger import Ledger
 from harness.trainers.base import Trial
 from harness.trainers.registry import parse_trial
 
 POLL_SECONDS = 0.25
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+USERS_PYTHONPATH = "HARNESS_USERS_PYTHONPATH"
+"""In a worker, whose own PYTHONPATH is the driver's search path, this holds the one that the user had set."""
 
 
 def _as_trial(value: object) -> object:
@@ -60,10 +68,19 @@ class Job(Settings):
 class Outcome(Settings):
     """How a job ended."""
 
-    state: Literal["complete", "stopped", "failed", "out_of_memory", "disk_full", "crashed"]
+    state: Literal["complete", "stopped", "failed", "out_of_memory", "disk_full", "crashed", "collided"]
     reason: str = ""
     details: str = ""
-    """A traceback, where there is one."""
+    """A traceback, or the end of the output."""
+    fatal: bool = False
+    """Whether every other trial of the study is bound to fail in the same way."""
+
+
+class JobEnded(Exception):
+    """Ends a job with this outcome."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
 class Stopped(BaseException):
@@ -80,14 +97,41 @@ class Channel:
         self.job = job
         self._polled = 0.0
 
+    def check(self) -> None:
+        """Raises Stopped if the job should stop."""
+        if Channel.signalled or not self.job.lease.exists():
+            raise Stopped
+
     def report(self, epochs: int, steps: int, now: bool = False) -> None:
         """Raises Stopped if the job should stop. Cheap enough to call at every step."""
-        if Channel.signalled:
-            raise Stopped
-        if not now and time.monotonic() - self._polled < POLL_SECONDS:
+        if not (now or Channel.signalled) and time.monotonic() - self._polled < POLL_SECONDS:
             return
         self._polled = time.monotonic()
-        if not self.job.lease.exists():
-            raise Stopped
+        self.check()
         with suppress(OSError):
             self.job.progress_file.write_text(f"{epochs},{steps},")
+
+
+def outcome_of(work: Callable[[], None]) -> Outcome:
+    """Do a job's work, and say how it ended."""
+    try:
+        work()
+    except Stopped:
+        return Outcome(state="stopped")
+    except JobEnded as ended:
+        return ended.outcome
+    except HarnessError as error:
+        return Outcome(state="failed", reason=str(error), fatal=isinstance(error, NoMetricError))
+    except (Exception, SystemExit) as error:
+        return _classify(error)
+    return Outcome(state="complete")
+
+
+def _classify(error: BaseException) -> Outcome:
+    reason, details = f"{type(error).__name__}: {error}".splitlines()[0], traceback.format_exc()
+    if isinstance(error, OSError) and error.errno in NO_ROOM:
+        return Outcome(state="disk_full", reason=os.strerror(error.errno))
+    if isinstance(error, MemoryError) or any(text in reason for text in ("out of memory", "allocate memory")):
+        fix = "Lower batch_size (optimizer.accumulate makes up for it), max_length or --workers"
+        return Outcome(state="out_of_memory", reason=f"it ran out of memory. {fix}", details=details)
+    return Outcome(state="failed", reason=reason, details=details)

@@ -21,6 +21,7 @@ class Registration(NamedTuple):
 
 TRAINERS = [
     Registration("trainer", "own", "harness.trainers.function.trainer:FunctionTrainer"),
+    Registration("command", "script", "harness.trainers.script.trainer:ScriptTrainer"),
     Registration(None, "recipe", "harness.trainers.bert.trainer:BertTrainer"),
 ]
 

@@ -28,7 +28,7 @@ def test_an_example_study_runs(name, lab):
         "smoke",
         "--seeds",
         1,
-        *([] if "trainer" in FILES[name] else ["--set", "max_length=16"]),
+        *([] if re.search(r"^(trainer|command):", FILES[name], re.MULTILINE) else ["--set", "max_length=16"]),
     )
     assert {trial.state for trial in lab.stored(Path(name).stem).trials} == {"complete"}
 

@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from harness.driver.executors import Demand, share_machine, visible_gpu
+from harness.driver.executors import Demand, share_machine, visible_gpus
 from harness.driver.options import Options
 from harness.hardware import Hardware
 from harness.store.reading import read_studies
@@ -55,7 +55,7 @@ def test_sigkill_at_seeded_moments_changes_nothing():
     assert "tables identical: True" in run("benchmarks.kills", "--kills", 4, cwd=ROOT)
 
 
-def test_points_are_pruned_and_a_worker_that_ran_out_of_memory_is_replaced(tmp_path):
+def test_points_are_pruned_and_running_out_of_memory_fails_one_trial(tmp_path):
     (tmp_path / "toy.py").write_text(
         "import os, time\n"
         "def train(config, seed, report):\n"
@@ -76,8 +76,7 @@ def test_points_are_pruned_and_a_worker_that_ran_out_of_memory_is_replaced(tmp_p
     )
     states = [trial.state for trial in read_studies(tmp_path / "mlruns")[0].load().trials]
     assert states == ["failed", *["complete"] * 4, "pruned", "pruned"]
-    first, *others = (tmp_path / "pids").read_text().split()
-    assert len(set(others)) == 1 and first not in others
+    assert len(set((tmp_path / "pids").read_text().split())) == 7
 
 
 @pytest.mark.parametrize(
@@ -101,7 +100,12 @@ def test_a_small_encoder_gets_one_thread_however_many_cores_are_free(tmp_path):
 
 def test_workers_take_the_visible_gpus_in_turn(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    assert [visible_gpu(slot, 2) for slot in range(4)] == ["3", "5", "3", "5"]
+    assert [visible_gpus(slot, 2) for slot in range(4)] == ["3", "5", "3", "5"]
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    assert [visible_gpus(slot, 5, each=2) for slot in range(3)] == ["0,1", "2,3", "0,1"]
+    assert [
+        share_machine(Hardware(16, 64, gpus=5), Options(), Demand(20, 4, gpus=each))[0] for each in (2, 0)
+    ] == [2, 16]
 
 
 @pytest.mark.parametrize(

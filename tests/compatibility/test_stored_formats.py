@@ -75,3 +75,12 @@ def test_its_models_predict(old):
     stored[["text_a", "text_b"]].to_csv("new.csv", index=False)
     old.call(predict.main, "kept", "new.csv", "--task", "match", "--out", "out.csv")
     assert pd.read_csv("out.csv").prediction.tolist() == pytest.approx(stored.prediction.tolist(), abs=1e-4)
+
+
+def test_its_functions_results_follow_their_code_and_can_be_kept_after_a_harmless_edit(old):
+    Path("toy.py").write_text(f"{Path('toy.py').read_text()}# A comment.\n")
+    before = analysis.load_study("tuned").points.query("role == 'point' and state == 'complete'").x.iloc[0]
+    flags = ["--set", "search=null", "--set", f"x={before}", "--seeds", 1]
+    assert "Left to train: 1" in old.run("tuned.yaml", *flags, "--dry-run")
+    old.run_job = lambda job: pytest.fail("an accepted result went to a worker")
+    old.run("tuned.yaml", *flags, "--accept-changes")

@@ -15,9 +15,18 @@ def train(config, seed, report):
         report(accuracy=config["batch_size"] * epoch + seed)
     return {"accuracy": config["batch_size"] * 2 + seed}
 """
+SCRIPT = """
+import sys
+for epoch in range(3):
+    print(f"epoch={epoch} accuracy={int(sys.argv[1]) * epoch + int(sys.argv[2])}")
+"""
 EXAMPLES = {
     "recipe": ({"recipe": RECIPE | {"batch_size": 8}}, {}),
     "own": ({"trainer": "fit:train", "recipe": {"batch_size": 8}}, {"fit.py": FUNCTION}),
+    "script": (
+        {"command": "python fit.py {batch_size} {seed}", "recipe": {"batch_size": 8}},
+        {"fit.py": SCRIPT},
+    ),
 }
 """By kind of trial: a study whose recipe has a `batch_size`, and its files."""
 
@@ -77,9 +86,9 @@ def test_running_it_leaves_a_scored_result_under_its_key(plan):
     trial, ledger = planned.samples[0], Ledger(planned.options.store)
     assert (ledger.result(trial.key), trial.history(ledger), trial.epochs_done(ledger)) == (None, [], 0)
     assert run_job(make_job(ledger.root, trial)).state == "complete"
-    result = trial.relabel(ledger.result(trial.key))
+    result = trial.judge(ledger.result(trial.key))
     assert [epoch.number for epoch in result.epochs] == [1, 2, 3]
-    assert trial.pruning_curve(result.epochs, "dev/overall/score")[
+    assert trial.pruning_curve(result.epochs, "dev/overall/score", result)[
         result.selected_epoch - 4
     ] == pytest.approx(result.metrics["dev/overall/score"])
     assert all(path.exists() for path in trial.model_files(ledger, result))

@@ -1,7 +1,9 @@
 """Optuna's side of a search: which point to try next, and when to give one up."""
 
-import json
-from collections.abc import Sequence
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import optuna
@@ -9,7 +11,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState
 
 from harness.metrics import Direction
-from harness.spec.study_file import Range, Search
+from harness.spec.space import Dimension, Space
+from harness.spec.study_file import Range
 from harness.streams import stream_seed
 
 DRAWS = 200
@@ -19,47 +22,84 @@ STARTUP_TRIALS = 8
 PRUNER_STARTUP_TRIALS = 4
 
 
-def _distribution(values: Range | list[Any]) -> BaseDistribution:
+def _distribution(values: Range | list[str]) -> BaseDistribution:
     if isinstance(values, list):
-        # As JSON text, since Optuna takes no lists or mappings, and stores True as 1.
-        return CategoricalDistribution([json.dumps(value) for value in values])
-    if isinstance(values.low, int) and isinstance(values.high, int):
-        return IntDistribution(values.low, values.high, log=values.log)
-    return FloatDistribution(values.low, values.high, log=values.log)
+        return CategoricalDistribution(values)
+    # Optuna warns where the last step falls short of `high`, which is nothing to warn of.
+    with warnings.catch_warnings(action="ignore"):
+        if (
+            isinstance(values.low, int)
+            and isinstance(values.high, int)
+            and not isinstance(values.step, float)
+        ):
+            return IntDistribution(values.low, values.high, log=values.log, step=values.step or 1)
+        return FloatDistribution(values.low, values.high, log=values.log, step=values.step)
+
+
+def _suggest(trial: optuna.Trial, dimension: Dimension) -> Any:
+    kind = _distribution(dimension.values)
+    if isinstance(kind, CategoricalDistribution):
+        return trial.suggest_categorical(dimension.name, kind.choices)
+    assert isinstance(kind, IntDistribution | FloatDistribution)
+    if isinstance(kind, IntDistribution):
+        return trial.suggest_int(dimension.name, kind.low, kind.high, step=kind.step, log=kind.log)
+    value = trial.suggest_float(dimension.name, kind.low, kind.high, step=kind.step, log=kind.log)
+    # Three steps of 0.1 are 0.3, not 0.30000000000000004.
+    return min(round(value, 12 - math.floor(math.log10(kind.step))), kind.high) if kind.step else value
+
+
+def open_search(
+    storage: optuna.storages.RDBStorage,
+    name: str,
+    identity: str,
+    direction: Direction,
+    is_current: Callable[[optuna.Study], bool],
+) -> optuna.Study:
+    """The stored search with this identity whose points still stand, or else a new one.
+
+    A name is `STUDY/search-FAMILY/VERSION`. A search that was stored with no identity is known by its name alone.
+    """
+    names = optuna.get_all_study_names(storage)
+    pruner = optuna.pruners.MedianPruner(PRUNER_STARTUP_TRIALS, n_warmup_steps=1)
+    for other in (
+        other for other in reversed(names) if other.startswith(name.rpartition("/search-")[0] + "/search-")
+    ):
+        study = optuna.load_study(study_name=other, storage=storage, pruner=pruner)
+        if study.user_attrs.get("identity", other == name and identity) == identity and is_current(study):
+            return study
+    free = next(
+        text
+        for number in itertools.count(1)
+        if (text := name + (f"-{number}" if number > 1 else "")) not in names
+    )
+    study = optuna.create_study(storage=storage, study_name=free, direction=direction, pruner=pruner)
+    study.set_user_attr("identity", identity)
+    return study
 
 
 class Sampler:
     def __init__(
-        self,
-        storage: optuna.storages.RDBStorage,
-        family: str,
-        version: str,
-        search: Search,
-        direction: Direction,
-        fresh: bool,
+        self, storage: optuna.storages.RDBStorage, study: optuna.Study, space: Space, inherit: bool
     ) -> None:
-        """Searches of one `family` differ only in their space. A new `version` starts from the others' points."""
-        self.storage, self.direction = storage, direction
-        self.space = {key: _distribution(values) for key, values in search.space.items()}
-        name = f"{family}/{version}"
-        relatives = [other for other in optuna.get_all_study_names(storage) if other.startswith(f"{family}/")]
-        if fresh and name in relatives:
-            optuna.delete_study(study_name=name, storage=storage)
-        pruner = optuna.pruners.MedianPruner(PRUNER_STARTUP_TRIALS, n_warmup_steps=1)
-        self.study = optuna.create_study(
-            storage=storage, study_name=name, direction=direction, pruner=pruner, load_if_exists=True
-        )
+        """With `inherit`, the points of the searches of the same family that fit this space are tried first."""
+        self.storage, self.study, self.space = storage, study, space
+        family = study.study_name.rpartition("/")[0]
         self.inherited = [
             trial.params
-            for other in relatives
-            if other != name and not fresh
+            for other in (optuna.get_all_study_names(storage) if inherit else ())
+            if other != study.study_name and other.startswith(f"{family}/")
             for trial in optuna.load_study(study_name=other, storage=storage).trials
             if trial.state == TrialState.COMPLETE and self._holds(trial.params)
         ]
 
-    def _holds(self, params: dict[str, Any]) -> bool:
+    def _running(self, draw: dict[str, Any]) -> FrozenTrial:
+        dimensions = [*self.space.dimensions(), *self.space.conditional(draw)]
+        distributions = {name: _distribution(values) for name, values in dimensions}
+        return optuna.trial.create_trial(state=TrialState.RUNNING, params=draw, distributions=distributions)
+
+    def _holds(self, draw: dict[str, Any]) -> bool:
         try:
-            optuna.trial.create_trial(state=TrialState.RUNNING, params=params, distributions=self.space)
+            self._running(draw)
         except (ValueError, KeyError):
             return False
         return True
@@ -68,40 +108,31 @@ class Sampler:
     def trials(self) -> list[FrozenTrial]:
         return self.study.get_trials(deepcopy=False)
 
-    def values(self, trial: FrozenTrial) -> dict[str, Any]:
-        return {
-            key: json.loads(trial.params[key])
-            if isinstance(kind, CategoricalDistribution)
-            else trial.params[key]
-            for key, kind in self.space.items()
-        }
-
     def ask(self) -> FrozenTrial | None:
         """A point not tried before, or None if there is none."""
         trials = self.trials
         tried = {_frozen(trial.params) for trial in trials}
-        params = next((item for item in self.inherited if _frozen(item) not in tried), None)
-        for attempt in range(DRAWS):
-            if params is not None and _frozen(params) not in tried:
-                # One write, so that a kill cannot leave a trial with half its parameters.
-                self.study.add_trial(
-                    optuna.trial.create_trial(
-                        state=TrialState.RUNNING, params=params, distributions=self.space
-                    )
-                )
-                return self.trials[-1]
-            params = self._draw(trials, attempt)
-        return None
+        draws = itertools.chain(self.inherited, (self._draw(trials, attempt) for attempt in range(DRAWS)))
+        if (draw := next((item for item in draws if _frozen(item) not in tried), None)) is None:
+            return None
+        # One write, so that a kill cannot leave a trial with half its parameters.
+        self.study.add_trial(self._running(draw))
+        return self.trials[-1]
 
     def _draw(self, trials: list[FrozenTrial], attempt: int) -> dict[str, Any]:
         """On a copy, so that a repeated point leaves no trace. The seed moves on with the trial's number."""
         seed = stream_seed("search", len(trials), attempt) % 2**32
         if attempt >= GUIDED_DRAWS:
-            return optuna.create_study(sampler=optuna.samplers.RandomSampler(seed)).ask(self.space).params
-        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=STARTUP_TRIALS)
-        copy = optuna.create_study(direction=self.direction, sampler=sampler)
-        copy.add_trials(trials)
-        return copy.ask(self.space).params
+            copy = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+        else:
+            sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=STARTUP_TRIALS)
+            copy = optuna.create_study(direction=self.study.direction, sampler=sampler)
+            copy.add_trials(trials)
+        trial = copy.ask()
+        draw = {dimension.name: _suggest(trial, dimension) for dimension in self.space.dimensions()}
+        return draw | {
+            dimension.name: _suggest(trial, dimension) for dimension in self.space.conditional(draw)
+        }
 
     def should_prune(self, number: int, curve: Sequence[float]) -> bool:
         """Report a point's curve so far, and say whether it has fallen behind."""
@@ -114,9 +145,10 @@ class Sampler:
             behind = behind or trial.should_prune()
         return behind
 
-    def tell(self, number: int, state: TrialState, value: float | None = None, reason: str = "") -> None:
-        if reason:
-            self._live(number).set_user_attr("reason", reason)
+    def tell(self, number: int, state: TrialState, value: float | None = None, **attributes: str) -> None:
+        for name, text in attributes.items():
+            if text:
+                self._live(number).set_user_attr(name, text)
         self.study.tell(number, value, state)
 
     def _live(self, number: int) -> optuna.Trial:

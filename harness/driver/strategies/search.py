@@ -1,19 +1,23 @@
 """Run a search: draw points while workers are free, prune, and run the best again on fresh seeds."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 from typing import Any
 
+import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from harness.driver.plan import Plan
 from harness.driver.scheduler import Run, StudyRuns
 from harness.driver.strategies.base import Storage, Strategy
-from harness.driver.strategies.sampler import Sampler
+from harness.driver.strategies.sampler import Sampler, open_search
 from harness.errors import InputError
 from harness.files import digest
-from harness.records import State
+from harness.records import Result, State
+from harness.spec.document import plain
+from harness.spec.space import Space
 
 FIRST_FRESH_SEED = 1000
 _ENDS: dict[TrialState, State] = {TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
@@ -24,7 +28,7 @@ class Point:
     """One set of values from the search space, with a run for each of the search's seeds."""
 
     number: int
-    params: dict[str, Any]
+    draw: dict[str, Any]
     runs: list[Run]
     value: float | None = None
     reported: int = 0
@@ -35,6 +39,9 @@ class OptunaSearch(Strategy):
         super().__init__(plan, storage)
         assert plan.study.file.search and plan.search
         self.settings, self.info = plan.study.file.search, plan.search
+        self.space = Space(plan.study.space)
+        self.like: Result | None = None
+        """The first finished point's result, which fixes the metric that all are scored on."""
         self.points: list[Point] = []
         self.active: list[Point] = []
         self.resumed = self.exhausted = self.confirming = False
@@ -45,16 +52,52 @@ class OptunaSearch(Strategy):
 
     @cached_property
     def sampler(self) -> Sampler:
-        study = self.plan.study
-        base = self.plan.trial(study.variant("search", {}), 0)
-        return Sampler(
-            self.storage(),
-            family=f"{study.name}/search-{digest(base.key, self.info.objective, self.settings.seeds)[:10]}",
-            version=digest(self.info.space, [trial.key for trial in self.plan.extremes])[:10],
-            search=self.settings,
-            direction=self.info.direction,
-            fresh=self.plan.options.retrain,
+        study, extremes, retrain = self.plan.study, self.plan.extremes, self.plan.options.retrain
+        base, how = (
+            self.plan.trial(study.variant("search", {}), 0),
+            (self.info.objective, self.settings.seeds),
         )
+        family = f"{study.name}/search-{digest(base.key, *how)[:10]}"
+        name = f"{family}/{digest(self.info.space, [trial.key for trial in extremes])[:10]}"
+        identity = digest(
+            base.recipe_key, base.judging, how, plain(study.space), [trial.recipe_key for trial in extremes]
+        )
+        reopen = partial(open_search, self.storage(), name, identity, self.info.direction, self._is_current)
+        if retrain:
+            optuna.delete_study(study_name=reopen().study_name, storage=self.storage())
+        return Sampler(self.storage(), reopen(), self.space, inherit=not retrain)
+
+    def _is_current(self, stored: optuna.Study) -> bool:
+        """Whether a stored search's points were judged with today's code and data, and on the right metric."""
+        ledger, trials = self.study.scheduler.ledger, {}
+        for point in stored.get_trials(deepcopy=False, states=(TrialState.COMPLETE, *_ENDS)):
+            with suppress(InputError):
+                trial = self.plan.trial(
+                    self.plan.study.variant("search", self.space.overrides(point.params)), 0
+                )
+                if point.user_attrs.get("key", trial.key) != trial.key:
+                    return False
+                trials[point.number] = point, trial
+        if "identity" in stored.user_attrs:
+            return True
+        # Searches that were stored with no identity pruned a function on whichever metric it reported first.
+        like = next(
+            (trial.judge(result) for _, trial in trials.values() if (result := ledger.result(trial.key))),
+            None,
+        )
+        for point, trial in trials.values():
+            if like and point.state == TrialState.PRUNED:
+                curve = trial.pruning_curve(trial.history(ledger), self.info.objective, like)
+                if any(
+                    curve[step] != value
+                    for step, value in point.intermediate_values.items()
+                    if step < len(curve)
+                ):
+                    self.plan.trainer.workspace.say(
+                        "Searching again, because points were pruned on the wrong metric."
+                    )
+                    return False
+        return True
 
     def start(self, study: StudyRuns) -> None:
         self.study = study
@@ -111,7 +154,7 @@ class OptunaSearch(Strategy):
     def _admit(self, trial: FrozenTrial) -> None:
         point = Point(
             trial.number,
-            self.sampler.values(trial),
+            trial.params,
             [],
             trial.value if trial.state == TrialState.COMPLETE else None,
         )
@@ -130,6 +173,7 @@ class OptunaSearch(Strategy):
         elif trial.state == TrialState.COMPLETE:
             for run in point.runs:
                 self.study.start(run)
+            self.like = self.like or point.runs[0].result
         else:
             self.study.start(point.runs[0])
             self.active.append(point)
@@ -137,12 +181,15 @@ class OptunaSearch(Strategy):
 
     def _add(self, point: Point, role: str, seeds: tuple[int, ...]) -> list[Run]:
         name = f"point {point.number}" + (" again" if role == "confirmation" else "")
-        arm = self.plan.study.point(name, point.params)
-        return self.study.add(self.plan.arm(arm, seeds, role=role, params=point.params, number=point.number))
+        arm = self.plan.study.variant(name, self.space.overrides(point.draw))
+        return self.study.add(
+            self.plan.arm(arm, seeds, role=role, params=self.space.settings(point.draw), number=point.number)
+        )
 
     def _follow(self, point: Point) -> None:
         """The first seed runs alone, so that a pruned point costs only part of one trial."""
         first, *others = point.runs
+        self.like = self.like or first.result
         if self._behind(point) and first.state == "unfinished":
             self._end(point, TrialState.PRUNED)
             return
@@ -154,11 +201,16 @@ class OptunaSearch(Strategy):
             self._end(point, TrialState.FAIL, failed.reason)
         elif all(run.state == "complete" for run in point.runs):
             values = [run.result.metrics.get(self.info.objective) for run in point.runs if run.result]
-            if None in values:
+            if (scored := _scored(first.result)) != _scored(self.like) and first.trial.runs_user_code:
+                reason = (
+                    f"it was scored on {scored}, and other points on {_scored(self.like)}. Set 'objective'"
+                )
+                self._end(point, TrialState.FAIL, reason)
+            elif None in values:
                 self._end(point, TrialState.FAIL, f"its objective, {self.info.objective}, is undefined")
             else:
                 point.value = fmean(value for value in values if value is not None)
-                self.sampler.tell(point.number, TrialState.COMPLETE, point.value)
+                self.sampler.tell(point.number, TrialState.COMPLETE, point.value, key=first.trial.key)
                 self.active.remove(point)
 
     def _behind(self, point: Point) -> bool:
@@ -166,15 +218,15 @@ class OptunaSearch(Strategy):
         run = point.runs[0]
         assert run.scheduled
         done = len(result.epochs) if (result := run.result) else run.scheduled.progress[0]
-        if done <= point.reported:
+        if self.like is None or done <= point.reported:
             return False
         point.reported, history = done, run.history()
-        curve = run.trial.pruning_curve(history, self.info.objective)
+        curve = run.trial.pruning_curve(history, self.info.objective, self.like)
         behind = bool(curve) and self.sampler.should_prune(point.number, curve)
         return behind and self.settings.prune and len(history) != len(run.trial.epoch_keys)
 
     def _end(self, point: Point, state: TrialState, reason: str = "") -> None:
-        self.sampler.tell(point.number, state, reason=reason)
+        self.sampler.tell(point.number, state, reason=reason, key=point.runs[0].trial.key)
         self.active.remove(point)
         for run in point.runs:
             self.study.cancel(run, _ENDS[state], reason)
@@ -190,3 +242,7 @@ class OptunaSearch(Strategy):
         for _, number in ranked[: self.settings.confirm]:
             for run in self._add(self.points[number], "confirmation", seeds):
                 self.study.start(run)
+
+
+def _scored(result: Result | None) -> str:
+    return ", ".join(task.metric for task in result.tasks.values() if task.weight) if result else ""

@@ -234,7 +234,7 @@ class BertTrial(Trial):
         start = self.resume_point(ledger)
         return len(self.epochs) if start.done == start.until else start.done
 
-    def relabel(self, result: Result) -> Result:
+    def judge(self, result: Result) -> Result:
         pairs = zip(result.epochs, self.epochs, strict=True)
         epochs = tuple(done.model_copy(update={"stage": planned.stage}) for done, planned in pairs)
         return result.model_copy(update={"tasks": self.infos, "epochs": epochs})
@@ -250,9 +250,11 @@ class BertTrial(Trial):
         task, metric = known[name]
         return f"dev/{task}/{metric}", "maximize" if score_scale(metric)[0] > 0 else "minimize"
 
-    def pruning_curve(self, history: Sequence[EpochResult], metric: str) -> list[float]:
+    def pruning_curve(self, history: Sequence[EpochResult], metric: str, like: Result) -> list[float]:
         """Points differ in their pre-training, so the curve starts once every scored task has been trained."""
-        return super().pruning_curve([epoch for epoch in history if epoch.number in self.eligible], metric)
+        return super().pruning_curve(
+            [epoch for epoch in history if epoch.number in self.eligible], metric, like
+        )
 
     def resume_files(self, ledger: Ledger) -> set[Path]:
         point = self.resume_point(ledger)

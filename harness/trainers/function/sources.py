@@ -1,4 +1,8 @@
-"""Hash what a user's function depends on, without running any of it."""
+"""Find a function's source files without running it.
+
+They are checked before any training, and they make the key of a recipe's first result. That key is also how a
+result that has no record of its inputs is known to be current.
+"""
 
 import ast
 import importlib.machinery
@@ -8,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
-from harness.files import digest, digest_file
+from harness.trainers.user.trace import named_files
 
 
-def source_digest(function: str, folder: Path) -> str:
-    """The function's module, and every module beside it that it imports, at any depth."""
+def source_files(function: str, folder: Path) -> dict[str, Path]:
+    """The function's module, and every module beside it that it imports, at any depth, by name."""
     module, name = function.split(":")
     found = _locate(module, [str(folder), *sys.path])
     if not found:
@@ -21,18 +25,18 @@ def source_digest(function: str, folder: Path) -> str:
             "Put it beside the study file."
         )
     roots = [str(folder), str(_root(found))]
-    hashes: dict[str, str] = {}
+    sources: dict[str, Path] = {}
     waiting = [module]
     while waiting:
-        for current, path in _locate(waiting.pop(), roots if hashes else [str(folder), *sys.path]).items():
-            if current not in hashes:
-                hashes[current] = digest_file(path)
+        for current, path in _locate(waiting.pop(), roots if sources else [str(folder), *sys.path]).items():
+            if current not in sources:
+                sources[current] = path
                 waiting += [
                     item for item in _imports(current, path) if _is_ours(item, module, folder, roots[1])
                 ]
     if name not in (text := found[module].read_text("utf-8", "replace")) and "import *" not in text:
         raise InputError(f"trainer: {found[module]} defines no '{name}'. Write it as module:function.")
-    return digest(hashes)
+    return sources
 
 
 def _root(found: dict[str, Path]) -> Path:
@@ -77,10 +81,10 @@ def _imports(module: str, path: Path) -> Iterator[str]:
             )
 
 
-def named_files(config: Any, folder: Path) -> Iterator[Path]:
-    """The files that a config's values name. They are taken to be its data."""
+def keyed_files(config: Any, folder: Path) -> Iterator[Path]:
+    """The files that a config names, as the first key counts them: it leaves out those with very long names."""
     if isinstance(config, dict | list):
         for value in config.values() if isinstance(config, dict) else config:
-            yield from named_files(value, folder)
-    elif isinstance(config, str) and 0 < len(config.encode()) < 256 and (folder / config).is_file():
-        yield folder / config
+            yield from keyed_files(value, folder)
+    elif isinstance(config, str) and len(config.encode()) < 256:
+        yield from named_files(config, folder)

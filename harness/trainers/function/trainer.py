@@ -1,70 +1,67 @@
-"""Prepare the trials of a user's function."""
+"""Prepare and run the trials of a user's function."""
 
-from collections.abc import Sequence
-from functools import cache, cached_property
+import os
+import sys
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from harness.errors import InputError
 from harness.files import digest, digest_file
-from harness.metrics import Direction
-from harness.records import EpochResult
-from harness.spec.document import folder_of, own_key, where
-from harness.spec.study import Arm, Study
-from harness.spec.study_file import StudyFile
-from harness.store.ledger import Ledger
-from harness.trainers.base import Description, Trainer, Trial, Workspace
-from harness.trainers.function.call import call_function, reported_history
-from harness.trainers.function.results import TASK, usual_direction
-from harness.trainers.function.sources import named_files, source_digest
-from harness.trainers.job import Job
+from harness.records import Result
+from harness.spec.study import Study
+from harness.store.ledger import read_record
+from harness.trainers.base import Workspace
+from harness.trainers.function.call import Returned, returned_file
+from harness.trainers.function.sources import keyed_files, source_files
+from harness.trainers.job import JobEnded
+from harness.trainers.user.attempt import Attempt
+from harness.trainers.user.trainer import UserStudy, UserTrainer, UserTrial
+
+NOTICE_SECONDS = 2.0
+"""How long a function that should stop is given to reach its next `report`, before it is sent SIGTERM."""
 
 
-class FunctionStudy(StudyFile):
+class FunctionStudy(UserStudy):
     trainer: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
     """Your own training function, as `module:function`. The module lies in `workdir`, or is installed."""
-    workdir: str | None = None
-    """With `trainer`, the folder that it runs in. The default is the study file's."""
-    objective: str | None = None
-    """With `trainer`, the returned metric that is the score. The default is the first."""
-    direction: Literal["maximize", "minimize"] | None = None
-    """With `trainer`, which way is better. By default a metric named like a loss or error is minimised."""
 
 
-class FunctionTrial(Trial):
+class FunctionTrial(UserTrial):
     """One call of a user's training function."""
 
     kind: Literal["own"] = "own"
     function: str
-    folder: str
-    """The study's folder: the function's working directory, and the first place searched for its module."""
-    config: dict[str, Any]
     inputs: str
-    """The digest of its source files, and of the files that its config names."""
-    profile: str
-    device: Literal["cpu", "cuda"]
-    objective: str | None
-    direction: Direction | None
-    runs_user_code: ClassVar[bool] = True
+    """The digest of its source files and of the files that its config names, when the study was planned."""
+    installed: tuple[str, ...] = ()
+    """Its source files among the installed packages, where the tracer does not look."""
+    outside_key: ClassVar[set[str]] = {*UserTrial.outside_key, "installed"}
 
-    @cached_property
-    def key(self) -> str:
-        return digest(self.model_dump(mode="json", exclude={"folder"}, exclude_defaults=True))
+    def train(self, attempt: Attempt) -> Result:
+        from harness.trainers.function.forkserver import ForkServer
 
-    def run(self, job: Job) -> None:
-        call_function(job, self)
+        attempt.write_config(self.recipe())
+        attempt.trace.declare(map(attempt.project.name, self.installed), certain=True)
+        # The function imports what the driver would, wherever that was found.
+        search_path = [str(Path(entry).resolve()) for entry in sys.path]
+        environment = attempt.environment("")
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment["PYTHONPATH"], *search_path]))
+        server, tracing = (
+            ForkServer.get(environment, self.folder),
+            attempt.trace.environment(environment["PYTHONPATH"]),
+        )
+        code = attempt.supervise(partial(server.launch, attempt.job, tracing), notice_seconds=NOTICE_SECONDS)
+        if (returned := read_record(Returned, returned_file(attempt.job))) is None:
+            raise attempt.exit_failure(code)
+        returned_file(attempt.job).unlink()
+        if returned.result is None:
+            raise JobEnded(returned.outcome)
+        return returned.result
 
-    def history(self, ledger: Ledger) -> list[EpochResult]:
-        return reported_history(ledger, self)
 
-    def objective_metric(self, name: str) -> tuple[str, Direction]:
-        stated = self.direction if name == self.objective else None
-        return f"dev/{TASK}/{name}", stated or usual_direction(name)
-
-
-class FunctionTrainer(Trainer):
+class FunctionTrainer(UserTrainer):
     study_type = FunctionStudy
 
     @classmethod
@@ -73,32 +70,28 @@ class FunctionTrainer(Trainer):
 
     def __init__(self, study: Study, workspace: Workspace) -> None:
         super().__init__(study, workspace)
-        assert isinstance(study.file, FunctionStudy) and study.file.trainer
-        self.file, self.function = study.file, study.file.trainer
-        if self.file.workdir:
-            key = own_key(study.document, "workdir")
-            self.folder = (folder_of(key) / Path(self.file.workdir).expanduser()).resolve()
-            if not self.folder.is_dir():
-                raise InputError(f"{where(key)}workdir: there is no folder {self.folder}. Correct the path.")
-        self._sources = source_digest(self.function, self.folder)
         self._digest_file = cache(digest_file)
+        self._sources = source_files(self.code_name, self.folder)
+        self._source_digest = digest({name: digest_file(path) for name, path in self._sources.items()})
 
-    def prepare(self, arm: Arm, seed: int) -> FunctionTrial:
-        data = [self._digest_file(path) for path in named_files(arm.document, self.folder)]
-        return FunctionTrial(
-            seed=seed,
-            function=self.function,
-            folder=str(self.folder),
-            config=arm.document,
-            inputs=digest(self._sources, data),
-            profile=self.workspace.profile_name,
-            device=self.workspace.hardware.device,
-            objective=self.file.objective,
-            direction=self.file.direction,
+    @property
+    def code_name(self) -> str:
+        assert isinstance(self.file, FunctionStudy) and self.file.trainer
+        return self.file.trainer
+
+    def draft(self, fields: dict[str, Any]) -> FunctionTrial:
+        data = [self._digest_file(path) for path in keyed_files(fields["config"], self.folder)]
+        installed = tuple(str(path) for path in self._sources.values() if "-packages" in str(path))
+        trial = FunctionTrial(
+            **fields, function=self.code_name, inputs=digest(self._source_digest, data), installed=installed
         )
+        with_text_keys = trial.model_copy(update={"typed_keys": ()}).first_key
+        ledger = self.workspace.ledger
+        if trial.typed_keys and ledger.has_result(with_text_keys) and not ledger.has_result(trial.first_key):
+            self.workspace.say(
+                "Training again, because the stored results got the recipe's number keys as text."
+            )
+        return trial
 
-    def describe(self, trials: Sequence[Trial]) -> Description:
-        return Description(f"the data of {self.function}")
-
-    def study_keys(self) -> dict[str, Any]:
-        return super().study_keys() | {"workdir": str(self.folder)}
+    def declared_inputs(self, trial: UserTrial) -> list[str]:
+        return [*super().declared_inputs(trial), *map(self.project.name, self._sources.values())]

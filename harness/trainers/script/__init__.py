@@ -1,0 +1,1 @@
+"""The trainer that runs a user's script as a command."""

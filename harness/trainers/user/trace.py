@@ -1,0 +1,188 @@
+"""Follow a running trial's trace, and tell the files that it depends on from those that it wrote."""
+
+import ast
+import glob
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from harness.files import PACKAGED
+from harness.trainers.job import Job
+from harness.trainers.user.inputs import PATTERN, UNKNOWN, FileState, Inputs, Project, digest_at
+from harness.trainers.user.tracer import sitecustomize
+from harness.trainers.user.tracer.sitecustomize import ABSENT, signature
+
+SOURCES = (".py", ".sh", ".bash", ".r", ".jl", ".yaml", ".yml", ".toml", ".ini", ".cfg")
+"""Files that people edit. A change to one is never put down to the trial, unless it was seen to write it."""
+NATIVE_READERS = {
+    "cv2",
+    "datasets",
+    "duckdb",
+    "h5py",
+    "polars",
+    "pyarrow",
+    "safetensors",
+    "sqlite3",
+    "tokenizers",
+}
+"""Libraries that open files from compiled code, where the tracer cannot see it."""
+
+
+class Trace:
+    """Paths here are absolute, and the names of inputs are relative to the project's folder."""
+
+    def __init__(self, job: Job, project: Project, earlier: Inputs) -> None:
+        """`earlier` are the inputs of the interrupted attempt that this one continues."""
+        self.job, self.project, self.file = job, project, job.lease.with_suffix(".trace")
+        self.file.touch()
+        self.began = self.file.stat().st_mtime_ns
+        self.states = dict(earlier)
+        self.only_named: set[str] = set()
+        """Inputs that a command line or a recipe names, but that nothing was seen to read."""
+        self.written: dict[str, int] = {}
+        """Each file that it wrote, with the number of bytes that were there before it appended."""
+        self.listed: set[str] = set()
+        self.saw_python = self.saw_other_program = False
+        self.mlflow_uris: set[str] = set()
+        self._offset = 0
+
+    def environment(self, python_path: str) -> dict[str, str]:
+        """What makes a Python process write to this trace."""
+        ours = (self.project.ledger.root, PACKAGED.with_name("harness"), PACKAGED.with_name("analysis"))
+        ignored = [str(path) for path in ours if not self.project.folder.is_relative_to(path)]
+        return {
+            "PYTHONPATH": os.pathsep.join(
+                filter(None, [str(Path(sitecustomize.__file__).parent), python_path])
+            ),
+            sitecustomize.TRACE: str(self.file),
+            sitecustomize.PROJECT: str(self.project.folder),
+            sitecustomize.IGNORED: os.pathsep.join([*ignored, str(self.file.parent)]),
+        }
+
+    def declare(self, names: Iterable[str], certain: bool) -> None:
+        """Add inputs that are known before the run. One that is not `certain` may turn out to be an output."""
+        for name in names:
+            self._add(name, self.project.state(name), certain)
+
+    def _add(self, name: str, state: FileState, certain: bool) -> None:
+        if certain and name in self.only_named and not name.lower().endswith(SOURCES):
+            del self.states[name]
+        if certain:
+            self.only_named.discard(name)
+        elif name not in self.states:
+            self.only_named.add(name)
+        if self.states.setdefault(name, state).digest != state.digest:
+            self.states[name] = FileState(UNKNOWN)
+
+    def follow(self) -> list[str]:
+        """Take in the trace's new lines. Returns the files that the trial wrote, and has now read back."""
+        with self.file.open("rb") as file:
+            file.seek(self._offset)
+            whole = file.read().rpartition(b"\n")[0]
+        self._offset += len(whole) + bool(whole)
+        read_back = []
+        for kind, path, seen in _events(whole):
+            if kind in ("write", "append"):
+                before = int(seen.partition(":")[0]) if kind == "append" and seen not in (ABSENT, "") else 0
+                self.written[path] = min(before, self.written.get(path, before))
+            elif kind == "read" and (path in self.written or self._was_written_unseen(path, seen)):
+                self.written.setdefault(path, 0)
+                read_back.append(path)
+            elif kind in ("read", "named") and seen and path not in self.written:
+                self._add(self.project.name(path), FileState(digest_at(path, seen), seen), kind == "read")
+            elif kind == "list":
+                self.listed.add(path)
+            elif kind == "mlflow":
+                self.mlflow_uris.add(path)
+            self.saw_python |= kind == "python"
+            self.saw_other_program |= kind == "program"
+        return read_back
+
+    def _is_new(self, seen: str) -> bool:
+        return seen not in (ABSENT, "") and int(seen.split(":")[1]) >= self.began
+
+    def _was_written_unseen(self, path: str, seen: str) -> bool:
+        """Whether a file that changed after the trial began is the work of its compiled code or other programs."""
+        editable = path.lower().endswith(SOURCES)
+        return self._is_new(seen) and not editable and (self.saw_other_program or _is_binary(path))
+
+    def _is_output(self, name: str) -> bool:
+        path = os.path.normpath(self.project.folder / name)
+        if name.startswith(PATTERN):
+            pattern = name.removeprefix(PATTERN)
+            return any(
+                fnmatch(self.project.name(item), f"{pattern.removesuffix('/')}*") for item in self.written
+            )
+        if name in self.only_named and self._is_new(signature(path)) and not name.lower().endswith(SOURCES):
+            return self.saw_python or _is_binary(path) or path in self.written
+        return path in self.written
+
+    def inputs(self) -> Inputs:
+        return {name: state for name, state in self.states.items() if not self._is_output(name)}
+
+    def conclude(self) -> None:
+        """Once the trial has ended, add the inputs that its trace only hints at."""
+        self.follow()
+        for name in [name for name in self.states if name.endswith(".py")]:
+            literals = _files_for_native_readers(self.project.folder / name)
+            self.declare(map(self.project.name, named_files(literals, self.project.folder)), certain=False)
+        # If it read every file of one kind in a folder that it listed, it would read a new one too.
+        read = Counter(
+            (os.path.dirname(name), os.path.splitext(name)[1])
+            for name in self.states
+            if not name.startswith(PATTERN)
+        )
+        listed = set(map(self.project.name, self.listed))
+        for (folder, suffix), files in read.items():
+            pattern = os.path.join(glob.escape(folder), f"*{suffix}")
+            if files > 1 and (folder or ".") in listed and len(self.project.matching(pattern)) == files:
+                self.declare([PATTERN + pattern], certain=True)
+        self.file.touch()
+
+    def also_written_elsewhere(self, paths: Collection[str]) -> str | None:
+        """One of these files that a trial running at the same time has written too, if there is one."""
+        for other in self.file.parent.glob("*.trace") if paths else ():
+            overlaps = other.with_suffix(".lease").exists() or other.stat().st_mtime_ns > self.began
+            if overlaps and other != self.file:
+                for kind, path, _ in _events(other.read_bytes().rpartition(b"\n")[0]):
+                    if kind in ("write", "append") and path in paths:
+                        return path
+        return None
+
+
+def _events(lines: bytes) -> Iterator[tuple[str, str, str]]:
+    for line in lines.decode().splitlines():
+        kind, path, seen = line.split(" ")
+        yield kind, os.fsdecode(bytes.fromhex(path)), seen
+
+
+def _is_binary(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return b"\0" in file.read(8192)
+    return False
+
+
+def _files_for_native_readers(source: Path) -> list[str]:
+    """The texts in a module that imports one of `NATIVE_READERS`. Any of them may name a file that it reads."""
+    try:
+        nodes = list(ast.walk(ast.parse(source.read_bytes())))
+    except (OSError, SyntaxError, ValueError):
+        return []
+    modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+    if NATIVE_READERS.isdisjoint(module.partition(".")[0] for module in modules):
+        return []
+    return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+
+
+def named_files(value: Any, folder: Path) -> Iterator[Path]:
+    """The files that the texts in a recipe or a list name."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from named_files(item, folder)
+    elif isinstance(value, str) and os.path.isfile(folder / value):
+        yield folder / value

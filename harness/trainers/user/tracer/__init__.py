@@ -1,0 +1,1 @@
+"""This folder goes on a trial's PYTHONPATH, so it must hold no other module than `sitecustomize`."""

@@ -1,0 +1,7 @@
+defaults:
+  - model: small
+  - _self_
+lr: 0.001
+epochs: 3
+seed: 42
+out: .
