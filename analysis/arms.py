@@ -58,6 +58,12 @@ class ArmResults:
     planned: int
     problem: str = ""
     """Why an ensemble could not be formed."""
+    failed: frozenset[int] = frozenset()
+    """The seeds that ended with no result."""
+
+    @cached_property
+    def ended(self) -> frozenset[int]:
+        return self.failed.union(self.runs)
 
     @property
     def name(self) -> str:
@@ -221,7 +227,10 @@ class ArmReader:
             frame = self.predictions(info.name, seed, NUMBERS) if result.has_predictions else None
             runs[seed] = self._scorer.run(frame, result.tasks, result)
         tasks = next((result.tasks for result in results.values()), {})
-        return ArmResults(info, tasks, runs, len(self.trials[info.name]))
+        failed = frozenset(
+            trial.seed for trial in self.trials[info.name] if trial.state in ("failed", "pruned")
+        )
+        return ArmResults(info, tasks, runs, len(self.trials[info.name]), failed=failed)
 
     def _shared_tasks(self, info: ArmInfo) -> dict[str, TaskInfo]:
         first, *others = (self.arm(member).tasks for member in info.members)
@@ -239,4 +248,5 @@ class ArmReader:
             runs = {s: self._scorer.run(self.predictions(info.name, s, NUMBERS), tasks, None) for s in seeds}
         except InputError as error:
             return ArmResults(info, {}, {}, planned, str(error))
-        return ArmResults(info, tasks, runs, planned)
+        ended = frozenset.intersection(*(member.ended for member in members))
+        return ArmResults(info, tasks, runs, planned, failed=ended.difference(runs))

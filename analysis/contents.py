@@ -1,5 +1,6 @@
 """Decide which tables a study gets, and build all the files of its report in memory."""
 
+import time
 from dataclasses import dataclass
 
 from analysis.findings import Findings
@@ -19,6 +20,7 @@ class Contents:
     files: dict[str, bytes]
     tables: list[Table]
     best_yaml: str
+    has_all_figures: bool
 
 
 def build_tables(findings: Findings) -> list[Table]:
@@ -36,7 +38,7 @@ def build_tables(findings: Findings) -> list[Table]:
     return [main.model_copy(update={"notes": [*main.notes, *findings.manifest.notes]}), *others]
 
 
-def build_contents(study: StudyRecord, figures: bool) -> Contents:
+def build_contents(study: StudyRecord, figures: bool, deadline: float) -> Contents:
     findings, manifest = Findings(study), study.manifest
     tables = build_tables(findings)
     source = {"profile": manifest.profile, "data_source": manifest.data_source}
@@ -50,12 +52,13 @@ def build_contents(study: StudyRecord, figures: bool) -> Contents:
         texts["search.csv"] = to_csv(points_frame(search), **source)
         texts |= {"best.yaml": search.best_yaml} if search.best else {}
     pictures = []
-    if figures:
+    if figures and time.monotonic() < deadline:
         from analysis.figures.gallery import draw_all
 
-        pictures = draw_all(findings)
+        pictures = draw_all(findings, deadline)
+    all_drawn = figures and time.monotonic() < deadline
     texts["index.html"] = render_page(findings, tables, pictures)
     files = {name: text.encode() for name, text in texts.items()}
     for picture in pictures:
         files |= {f"{picture.name}.png": picture.png, f"{picture.name}.pdf": picture.pdf}
-    return Contents(files, tables, texts.get("best.yaml", ""))
+    return Contents(files, tables, texts.get("best.yaml", ""), all_drawn)

@@ -3,7 +3,8 @@
 from functools import cached_property
 
 from analysis.arms import ArmReader, ArmResults
-from analysis.comparisons import Comparison, best, compare_all
+from analysis.comparisons import Comparison, Judge, best
+from analysis.contrasts import Contrast
 from analysis.measures import TOTAL, Measure, headline
 from analysis.search import read_search
 from harness.records import StudyRecord
@@ -17,6 +18,7 @@ class Findings:
         self.manifest = study.manifest
         self.reader = ArmReader(study)
         self.arms = [self.reader.arm(info.name) for info in study.manifest.arms if info.role == "arm"]
+        self.judge = Judge.of(self.manifest)
         self.search = read_search(self.reader)
         self.headline = headline(arm.tasks for arm in self.arms or self.finalists)
 
@@ -47,14 +49,16 @@ class Findings:
         if arm.info.versus:
             return self.reader.arm(arm.info.versus)
         members = [self.reader.arm(member) for member in arm.info.members]
-        return best(members, self.headline) if members else None
+        return best(members, self.headline, self.judge.first_seeds) if members else None
 
     @cached_property
     def comparisons(self) -> dict[str, dict[str, Comparison]]:
         """By split, then by arm."""
         pairs = [(arm, reference) for arm in self.arms if (reference := self.reference(arm))]
         return {
-            split: compare_all(pairs, self.headline, split, self.manifest.seed_passed)
+            split: self.judge.compare(
+                {a.name: Contrast.between(a, r, split) for a, r in pairs}, self.headline
+            )
             for split in ("dev", "test")
         }
 
@@ -63,5 +67,11 @@ class Findings:
         """Each other confirmed point against the chosen one."""
         if self.search is None:
             return {}
-        pairs = [(arm, self.finalists[0]) for arm in self.finalists[1:]]
-        return compare_all(pairs, self.search.measure, self.search.split, self.manifest.seed_passed)
+        search = self.search
+        judge = Judge(
+            self.judge.margin if search.measure == self.headline else None, seed_passed=self.judge.seed_passed
+        )
+        return judge.compare(
+            {arm.name: Contrast.between(arm, self.finalists[0], search.split) for arm in self.finalists[1:]},
+            search.measure,
+        )

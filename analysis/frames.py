@@ -10,7 +10,8 @@ from typing import Any
 import pandas as pd
 
 from analysis.arms import ArmResults
-from analysis.comparisons import Comparison, Difference
+from analysis.comparisons import Comparison
+from analysis.contrasts import Difference
 from analysis.findings import Findings
 from analysis.measures import TOTAL, Measure, parse_key
 from analysis.search import SearchResults
@@ -141,6 +142,7 @@ def arms_frame(findings: Findings, split: str) -> pd.DataFrame:
     measures = table_measures(findings, split)
     comparisons = findings.comparisons[split] if (split, findings.headline) in measures.values() else {}
     baselines = {findings.manifest.baseline, *(c.reference.name for c in comparisons.values())}
+    provisional = any(comparison.provisional for comparison in comparisons.values())
     rows = []
     for arm in findings.arms:
         row: Row = {"arm": arm.name, "n": len(arm.runs)}
@@ -151,7 +153,16 @@ def arms_frame(findings: Findings, split: str) -> pd.DataFrame:
             minutes = [epoch.seconds / 60 for result in arm.results for epoch in result.epochs]
             row["minutes_per_epoch"] = fmean(minutes) if minutes else None
         if comparisons:
-            row |= _verdict_row(comparisons.get(arm.name), "baseline" if arm.name in baselines else None)
+            comparison = comparisons.get(arm.name)
+            row |= _verdict_row(comparison, "baseline" if arm.name in baselines else None)
+            if findings.manifest.margin:
+                row["within_margin"] = comparison and comparison.within_margin
+            if findings.judge.looks:
+                row["seeds_compared"] = (
+                    len(comparison.main.by_seed) if comparison and comparison.main else None
+                )
+            if provisional:
+                row["provisional"] = comparison and comparison.provisional
         rows.append(row)
     return pd.DataFrame(rows)
 

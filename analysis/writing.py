@@ -4,6 +4,7 @@ A receipt in each folder says whose report it is, what it was built from and whi
 A report that is up to date costs no computing and no heavy import.
 """
 
+import math
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -128,6 +129,7 @@ class Report:
     """A sentence for each thing that was moved out of the way."""
     best_yaml: str
     best_command: str
+    has_all_figures: bool
 
     @property
     def markdown(self) -> str:
@@ -154,8 +156,10 @@ class Report:
         say(f"Report: {self.folder / 'index.html'}", "bold")
 
 
-def write_report(study: StudyRecord, out: Path, *, figures: bool = True, rebuild: bool = False) -> Report:
-    """Write `out/<study name>/` and the index over all reports in `out`."""
+def write_report(
+    study: StudyRecord, out: Path, *, figures: bool = True, rebuild: bool = False, deadline: float = math.inf
+) -> Report:
+    """Write `out/<study name>/` and the index over all reports in `out`. No figure is begun after `deadline`."""
     manifest = study.manifest
     folder = out / manifest.name
     identity = Identity(source=manifest.source, profile=manifest.profile, data_source=manifest.data_source)
@@ -165,12 +169,12 @@ def write_report(study: StudyRecord, out: Path, *, figures: bool = True, rebuild
     if rebuild or receipt is None or not _is_current(receipt, folder, stamp, figures):
         from analysis.contents import build_contents
 
-        built = build_contents(study, figures)
+        built = build_contents(study, figures, deadline)
         receipt = Receipt(
             identity=identity,
             files=list(built.files),
             stamp=stamp,
-            figures=figures,
+            figures=built.has_all_figures,
             tables=built.tables,
             best_yaml=built.best_yaml,
         )
@@ -179,7 +183,7 @@ def write_report(study: StudyRecord, out: Path, *, figures: bool = True, rebuild
     moved += write_index(out)
     paths = [folder / name for name in receipt.files]
     command = _best_command(manifest, folder / "best.yaml") if receipt.best_yaml else ""
-    return Report(folder, paths, changed, receipt.tables, moved, receipt.best_yaml, command)
+    return Report(folder, paths, changed, receipt.tables, moved, receipt.best_yaml, command, receipt.figures)
 
 
 def _is_current(receipt: Receipt, folder: Path, stamp: str, figures: bool) -> bool:

@@ -101,7 +101,10 @@ def verdicts(tasks: Sequence[Outcome], seeds: int) -> dict[str, Array]:
         "score": estimate(np.tensordot(weights, by_seed, 1), zip(weights, noise, strict=True)),
         "seeds only": estimate(by_seed[0]),
     }
-    found = {name: np.sign(test.difference) * (test.p_value < LEVEL) for name, test in tests.items()}
+    found = {
+        name: np.sign(test.difference) * (np.abs(test.difference) > test.radius())
+        for name, test in tests.items()
+    }
     means = tasks[0][1][:, :seeds].mean(1)
     ratio = by_seed[0].mean(1) / np.sqrt(means.var(-1, ddof=1) / means.shape[-1])
     return found | {"examples only": np.sign(ratio) * (2 * stdtr(means.shape[-1], -np.abs(ratio)) < LEVEL)}
@@ -149,7 +152,7 @@ def best_epoch(picks: tuple[int, int], repetitions: int, seed_noise: float = 0.0
         shifts.append(by_seed.mean())
         for seeds in SEEDS:
             test = estimate(by_seed[:, :seeds], [(1.0, example_noise(influence[:, :seeds]))])
-            hits[seeds].append(test.p_value < LEVEL)
+            hits[seeds].append(np.abs(test.difference) > test.radius())
     rates = {f"{seeds} seeds": float(np.concatenate(found).mean()) for seeds, found in hits.items()}
     return {"shift": float(np.mean(shifts)), **rates}
 

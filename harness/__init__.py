@@ -3,6 +3,7 @@
 The public API is what `__all__` lists here and in `analysis`, with the commands and the study keys (docs/api.md).
 """
 
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -47,13 +48,15 @@ def run_study(
     retrain: bool = False,
     quiet: bool = False,
     accept_changes: bool = False,
+    budget: str | float | None = None,
 ) -> "StudyFrames":
     """Run or resume a study, as `python -m harness.study` does, and return its results as DataFrames.
 
     `study` is a path, or a study file's content, which is then stored under `name`. `overrides` is `--set`.
     A failed trial does not raise: `trials` says how each one ended.
     """
-    from harness.driver.options import Options
+    began = time.monotonic()
+    from harness.driver.options import Budget, Options
     from harness.driver.run import run_one
 
     options = Options(
@@ -64,6 +67,7 @@ def run_study(
         workers=workers,
         ray=ray,
         retrain=retrain,
+        budget=Budget.starting(budget, began),
         accept_changes=accept_changes,
     )
     changes = {**(overrides or {}), **({} if seeds is None else {"seeds": seeds})}

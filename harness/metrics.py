@@ -96,3 +96,13 @@ LOWER_IS_BETTER = re.compile(
 def usual_direction(metric: str) -> Direction:
     """Which way a metric is better, going by its name."""
     return "minimize" if LOWER_IS_BETTER.search(metric) else "maximize"
+
+
+def margin_warning(margin: float | None) -> str:
+    """For a score from 0 to 1, a warning if the margin looks like percentage points."""
+    if margin is None or margin < 0.1:
+        return ""
+    return (
+        f"The margin, {margin:g}, is large for a score from 0 to 1. "
+        f"For {margin:g} percentage points, write {margin / 100:g}."
+    )

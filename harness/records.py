@@ -4,6 +4,7 @@ Metrics have one naming scheme, `<split>/<task>/<metric>`, where the split is tr
 test, and the total is `<split>/overall/score`.
 """
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,12 @@ OVERALL = "overall"
 
 def score_name(split: str) -> str:
     return f"{split}/{OVERALL}/score"
+
+
+def seed_order(first: tuple[int, ...], count: int) -> tuple[int, ...]:
+    """A study's first `count` seeds: those that it names, and then the lowest that it does not."""
+    added = (seed for seed in itertools.count() if seed not in first)
+    return tuple(itertools.islice(itertools.chain(first, added), count))
 
 
 def _added(default: Any) -> Any:
@@ -177,6 +184,10 @@ class Manifest(Record):
     """The shell command that reproduces the study."""
     arms: tuple[ArmInfo, ...]
     baseline: str | None = None
+    seeds: tuple[int, ...] = ()
+    """Those that each arm starts with. Empty if the harness cannot run more."""
+    max_seeds: int | None = None
+    margin: float | None = None
     search: SearchInfo | None = None
     columns: tuple[Literal["train", "minutes_per_epoch"], ...] = ()
     """Extra columns that the table is asked to show."""

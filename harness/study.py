@@ -3,11 +3,13 @@
 import argparse
 import signal
 import sys
+import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 from harness.cli import add_data_flag, add_out_flag, add_store_flag, run_command
-from harness.driver.options import CHECKPOINT_MINUTES, DISK_BUDGET_GB, Options
+from harness.driver.options import CHECKPOINT_MINUTES, DISK_BUDGET_GB, Budget, Options
 
 Number = TypeVar("Number", int, float)
 
@@ -43,6 +45,13 @@ def _parser() -> argparse.ArgumentParser:
         type=_at_least(1),
         metavar="N",
         help="seeds for each arm; raising it trains only the new ones",
+    )
+    add("--max-seeds", type=int, metavar="N", help="add seeds to the open comparisons, up to this many")
+    add("--margin", type=float, metavar="X", help="a smaller difference in the score counts as none")
+    add(
+        "--budget",
+        metavar="TIME",
+        help="end with a table after this long, such as 30m; the next command goes on",
     )
     add(
         "--set",
@@ -94,14 +103,23 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    began = time.monotonic()
+    from harness.spec.document import Key
     from harness.spec.overrides import parse_assignments
     from harness.spec.study import find_studies, load_study_file
 
     seeds = [f"seeds={arguments.seeds}"] if arguments.seeds else []
     overrides = parse_assignments([*arguments.set, *seeds])
-    studies = [load_study_file(path, overrides) for path in find_studies(arguments.studies)]
+    deciding = {"--max-seeds": arguments.max_seeds, "--margin": arguments.margin}
+    deciding = {flag: value for flag, value in deciding.items() if value is not None}
+    keys: dict[str, object] = {
+        Key.at(flag[2:].replace("-", "_"), flag, Path.cwd()): value for flag, value in deciding.items()
+    }
+    studies = [load_study_file(path, overrides, keys) for path in find_studies(arguments.studies)]
     flags = [part for assignment in arguments.set for part in ("--set", assignment)]
+    flags += [str(part) for item in deciding.items() for part in item]
     options = Options(
+        budget=Budget.starting(arguments.budget, began),
         profile=arguments.profile,
         data=arguments.data,
         store=arguments.store,

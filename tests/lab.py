@@ -93,6 +93,9 @@ class Lab:
     def stored(self, name="study"):
         return read_studies(self.store, name)[0].load()
 
+    def table(self, name="study"):
+        return pd.read_csv(self.folder / "reports" / name / "table.csv")
+
     def results(self, name="study"):
         return pd.read_csv(self.folder / "reports" / name / "results.csv")
 

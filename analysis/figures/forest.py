@@ -7,15 +7,15 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from analysis.comparisons import BETTER, UNDECIDED, WORSE
+from analysis.comparisons import BETTER, EQUIVALENT, UNDECIDED, WORSE
 from analysis.figures.canvas import Canvas, fold, text_height, text_width
 from analysis.figures.picture import Picture
-from analysis.figures.style import FAINT, GREEN, INK, MUTED, RED
+from analysis.figures.style import BLUE, FAINT, GREEN, INK, MUTED, RED
 from analysis.findings import Findings
 from analysis.frames import differences_frame, records
 
-COLOURS = {BETTER: GREEN, WORSE: RED, UNDECIDED: INK}
-MARKERS = {BETTER: "^", WORSE: "v", UNDECIDED: "o"}
+COLOURS = {BETTER: GREEN, WORSE: RED, EQUIVALENT: BLUE, UNDECIDED: INK}
+MARKERS = {BETTER: "^", WORSE: "v", EQUIVALENT: "s", UNDECIDED: "o"}
 
 
 def forest_figure(findings: Findings) -> Iterator[Picture]:
@@ -43,11 +43,15 @@ def forest_figure(findings: Findings) -> Iterator[Picture]:
     )
     for index, (axes, measure) in enumerate(zip(canvas.panels, shown, strict=True)):
         draw_rows(axes, data[data["measure"] == measure].set_index("arm").reindex(list(versus)))
+        if (margin := findings.manifest.margin) and measure == findings.headline:
+            axes.axvspan(-margin, margin, color=BLUE, alpha=0.08, lw=0, zorder=0)
         canvas.name_rows(index, names)
+    corrected = "the intervals of the verdicts (95% in grey)" if findings.judge.looks else "95% intervals"
+    band = " The band is the margin." if findings.manifest.margin else ""
     yield canvas.finish(
         "differences",
         "differences",
-        "Mean paired differences with 95% intervals. Colour gives the Holm-corrected verdict.",
+        f"Mean paired differences with {corrected}. Colour gives the corrected verdict.{band}",
     )
 
 

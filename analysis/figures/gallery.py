@@ -1,6 +1,8 @@
 """Which figures a study gets."""
 
+import math
 import re
+import time
 from collections.abc import Iterable, Iterator
 
 from analysis.figures.agreement import agreement_figures
@@ -41,6 +43,12 @@ def _figures(findings: Findings) -> Iterator[Picture]:
     yield from agreement_figures(findings, arms)
 
 
-def draw_all(findings: Findings) -> list[Picture]:
+def draw_all(findings: Findings, deadline: float = math.inf) -> list[Picture]:
+    """The most telling come first, and no more are begun once `time.monotonic()` passes the deadline."""
+    pictures = []
     with house_style():
-        return list(_figures(findings))
+        for picture in _figures(findings):
+            pictures.append(picture)
+            if time.monotonic() > deadline:
+                break
+    return pictures

@@ -4,20 +4,22 @@ With D[s, i] the difference between two arms for seed s on example i,
 
     a = var(seed means) / S      r = residual mean square / (S n)      e = max(0, var(example means) / n - r)
 
-and the mean difference has variance max(a, r) + e. The degrees of freedom are Satterthwaite's from five
+and the mean difference has variance max(a, r) + e. The degrees of freedom are Satterthwaite's from twenty
 seeds on, and fewer below that. Everything broadcasts over leading axes, so the simulation runs this code.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import stdtr, stdtrit
 
 from harness.metrics import Array
 
 LEVEL = 0.05
-MOST_SEEDS = 100
 
 
 @dataclass(frozen=True)
@@ -51,31 +53,66 @@ class Estimate:
     example_freedom: Array
     seeds: int
 
-    @property
+    @cached_property
     def error(self) -> Array:
         return np.sqrt(self.seed_variance + self.example_variance)
 
-    @property
+    @cached_property
+    def _seed_share(self) -> Array:
+        return _ratio(self.seed_variance, self.seed_variance + self.example_variance)
+
+    @cached_property
     def freedom(self) -> Array:
-        share = _ratio(self.seed_variance, self.seed_variance + self.example_variance, 1)
+        share = self._seed_share
         # Satterthwaite squares the share. But a few seeds often agree by luck, which would shrink the
         # variance and raise the freedom at once: up to 13% false positives at two seeds.
-        exponent = min(2, (self.seeds - 1) / 2)
+        exponent = min((self.seeds - 1) / 2, max(1, (self.seeds + 4) / 12), 2)
         return 1 / (share**exponent / (self.seeds - 1) + (1 - share) ** 2 / self.example_freedom)
 
-    @property
-    def margin(self) -> Array:
-        """Half the width of the 95% interval."""
-        return stdtrit(self.freedom, 1 - LEVEL / 2) * self.error
+    def _banerjee(self, level: float) -> Array:
+        """A critical value that holds its level whatever the true variances are (Banerjee 1961)."""
+        seeds, examples = (
+            stdtrit(freedom, level / 2) ** 2 for freedom in (self.seeds - 1, self.example_freedom)
+        )
+        return np.sqrt(self._seed_share * seeds + (1 - self._seed_share) * examples)
+
+    @cached_property
+    def _slack(self) -> Array:
+        return np.maximum(self._banerjee(LEVEL) + stdtrit(self.freedom, LEVEL / 2), 0)
+
+    def critical(self, level: float) -> Array:
+        """How many standard errors make a difference significant at a two-sided level.
+
+        Student's t is right at 5%, but its tail is too light for the levels that corrections ask for, when a few
+        seeds agree by luck. So past 5% the value grows at least as fast as Banerjee's.
+        """
+        student = -stdtrit(self.freedom, level / 2)
+        return student if level >= LEVEL else np.maximum(student, self._banerjee(level) - self._slack)
+
+    def radius(self, level: float = LEVEL) -> Array:
+        """Half the width of the interval at this level."""
+        return self.critical(level) * self.error
 
     @property
-    def p_value(self) -> Array:
-        size = np.abs(self.difference)
-        return 2 * stdtr(self.freedom, -_ratio(size, self.error, np.where(size > 0, np.inf, 0)))
+    def p_value(self) -> float:
+        """The level at which a single estimate is just significant."""
+        size = abs(float(self.difference))
+        ratio = size / float(self.error) if self.error > 0 else math.inf if size else 0.0
+        student = float(2 * stdtr(self.freedom, -ratio))
+        if not 0 < student < LEVEL or self.critical(student) <= ratio * (1 + 1e-9):
+            return student
+        return math.exp(
+            brentq(lambda log: self.critical(math.exp(log)) - ratio, math.log(student), math.log(LEVEL))
+        )
+
+    def with_seeds(self, seeds: int) -> "Estimate":
+        """As it would be with this many seeds, if the difference and the noise stayed as they are."""
+        return replace(self, seeds=seeds, seed_variance=self.seed_variance * self.seeds / seeds)
 
 
-def _ratio(top: Array, bottom: Array, otherwise: Array | float) -> Array:
-    return np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), otherwise)
+def _ratio(top: Array, bottom: Array) -> Array:
+    """`top / bottom`, where a `bottom` of 0 comes with a `top` of 0 and gives 1."""
+    return (top + (bottom == 0)) / (bottom + (bottom == 0))
 
 
 def estimate(by_seed: Array, tasks: Iterable[tuple[float, ExampleNoise]] = ()) -> Estimate:
@@ -90,7 +127,7 @@ def estimate(by_seed: Array, tasks: Iterable[tuple[float, ExampleNoise]] = ()) -
         persistent = persistent + weight**2 * noise.persistent
         uncertainty = uncertainty + (weight**2 * noise.persistent) ** 2 / max(noise.examples - 1, 1)
     seed_variance = np.maximum(by_seed.var(-1, ddof=1) / seeds, residual)
-    return Estimate(by_seed.mean(-1), seed_variance, persistent, _ratio(persistent**2, uncertainty, 1), seeds)
+    return Estimate(by_seed.mean(-1), seed_variance, persistent, _ratio(persistent**2, uncertainty), seeds)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -99,17 +136,3 @@ def holm(p_values: Sequence[float]) -> list[float]:
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
     return np.minimum(adjusted, 1).tolist()
-
-
-def seeds_to_decide(found: Estimate, level: float) -> float:
-    """How many seeds in all would make this difference significant, if it and the noise stayed as they are.
-
-    Infinite if the examples alone are too noisy for it; `MOST_SEEDS + 1` if it takes more than that many.
-    """
-    if replace(found, seed_variance=np.zeros(())).p_value >= level:
-        return np.inf
-    for seeds in range(found.seeds + 1, MOST_SEEDS + 1):
-        more = replace(found, seeds=seeds, seed_variance=found.seed_variance * found.seeds / seeds)
-        if more.p_value < level:
-            return seeds
-    return MOST_SEEDS + 1

@@ -29,12 +29,14 @@ def arms_table(findings: Findings, split: str) -> Table:
         filled.append(_time_column(arms, footnotes))
     comparisons = list(findings.comparisons[split].values()) if "verdict" in data else []
     if comparisons:
-        filled += _comparison_columns(data, findings.headline)
+        filled += _comparison_columns(data, findings, split)
     trials = [trial for arm in arms for trial in findings.reader.trials[arm.name]]
     remarks = [
         *(notes.unfinished(trials) if split == "dev" else ()),
         *notes.verdicts(comparisons, split),
         *notes.collapsed(arms, split),
+        *notes.outliers(arms, findings.headline, split, findings.manifest.margin),
+        *notes.margin_units(findings, split),
         *(notes.picks(comparisons) if split == "dev" else ()),
         *notes.scoring(arms, findings.measures(arms, split)),
     ]
@@ -52,6 +54,7 @@ def arms_table(findings: Findings, split: str) -> Table:
         incomplete=any(trial.state != "complete" for trial in trials),
         footnotes=footnotes.by_mark,
         notes=remarks,
+        advice=list(notes.advice(comparisons, findings.manifest)) if split == "dev" else [],
     )
 
 
@@ -67,7 +70,15 @@ def _caption(findings: Findings, split: str, compared: bool) -> str:
     tested = [c.main for c in findings.comparisons[split].values() if c.main and c.main.test]
     if tested:
         noise = "seed" if all(main.seeds_only for main in tested) else f"seed and {split}-set"
-        caption += f" Its 95% interval counts {noise} noise; verdicts are Holm-corrected."
+        if findings.judge.looks:
+            caption += (
+                f" Seeds were added while they could decide it. Its interval counts {noise} noise and, like the verdict, "
+                "is corrected at 5% over all arms and all looks."
+            )
+        else:
+            caption += f" Its 95% interval counts {noise} noise; verdicts are Holm-corrected."
+        if margin := findings.manifest.margin:
+            caption += f" Equivalent means a difference under {margin:g}."
     return caption
 
 
@@ -120,15 +131,17 @@ def _time_column(arms: Sequence[ArmResults], footnotes: Footnotes) -> Filled:
     return Column(title="Epoch", unit=unit, block="time"), found
 
 
-def _comparison_columns(data: pd.DataFrame, headline: Measure) -> list[Filled]:
+def _comparison_columns(data: pd.DataFrame, findings: Findings, split: str) -> list[Filled]:
+    headline, comparisons = findings.headline, findings.comparisons[split]
     differences = cells.difference_cells(
         data, "difference", cells.digits_for(data, headline.column, headline)
     )
-    unit = "[95% interval]" if any(cell.detail for cell in differences) else ""
+    interval = "[interval]" if findings.judge.looks else "[95% interval]"
+    unit = interval if any(cell.detail for cell in differences) else ""
     return [
         *([cells.text_column(data, "versus", block="Δ")] if data["versus"].nunique() > 1 else []),
         (Column(title="Δ", unit=unit, block="Δ"), differences),
-        cells.verdict_column(data),
+        cells.verdict_column(data, [comparisons.get(arm.name) for arm in findings.arms]),
     ]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.comparisons import BETTER, WORSE
+from analysis.comparisons import BETTER, WORSE, Comparison
 from analysis.measures import TOTAL, Measure
 from analysis.stats.influence import INFLUENCE
 from analysis.tables.table import MISSING, Cell, Column, Table
@@ -85,14 +85,17 @@ def difference_cells(data: pd.DataFrame, key: str, digits: int) -> list[Cell]:
     ]
 
 
-def verdict_column(data: pd.DataFrame) -> Filled:
-    found = [
-        Cell(
-            text=verdict or "",
-            tone="quiet" if versus is None else verdict if verdict in (BETTER, WORSE) else "",
-        )
-        for verdict, versus in zip(column_values(data, "verdict"), column_values(data, "versus"), strict=True)
-    ]
+def verdict_column(data: pd.DataFrame, comparisons: Sequence[Comparison | None]) -> Filled:
+    found = []
+    for verdict, comparison in zip(column_values(data, "verdict"), comparisons, strict=True):
+        if comparison is None:
+            found.append(Cell(text=verdict or "", tone="quiet"))
+            continue
+        small = comparison.within_margin and verdict in (BETTER, WORSE)
+        details = [*["within the margin"] * bool(small), *["provisional"] * comparison.provisional]
+        text = f"leans {comparison.leaning}" if comparison.leaning else verdict
+        detail = f"({', '.join(details)})" if details else ""
+        found.append(Cell(text=text, detail=detail, tone=verdict if verdict in (BETTER, WORSE) else ""))
     return Column(title="Verdict", numeric=False, verdicts=True, block="Δ"), found
 
 

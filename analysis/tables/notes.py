@@ -1,19 +1,26 @@
 """What a reader must know to read a table rightly."""
 
+import itertools
 import math
+import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from analysis.arms import ArmResults
-from analysis.comparisons import IDENTICAL, UNDECIDED, Comparison
+from analysis.comparisons import EQUIVALENT, IDENTICAL, ONE_SEED, TWO_EQUAL, Comparison
+from analysis.findings import Findings
 from analysis.measures import Measure, task_label
-from analysis.stats.significance import MOST_SEEDS
+from analysis.stats.decisions import MOST_SEEDS, planned_looks, rarest_failure
 from analysis.tables.cells import listing, seed_list
-from harness.records import TrialRecord
+from harness.metrics import margin_warning
+from harness.records import Manifest, TrialRecord
 
 MOST_LISTED = 12
+AMPLE_SEEDS = 20
+"""What a suggested command allows, where nothing says how many are needed."""
+COLLAPSE_SDS = 6
 OUTPUTS: dict[str | None, str] = {"classification": "class", "regression": "value"}
 
 
@@ -23,9 +30,13 @@ def _grouped(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
     for text, name in pairs:
         groups[text].append(name)
     for text, names in groups.items():
-        more = [f"{len(names) - MOST_LISTED} more"] if len(names) > MOST_LISTED else []
         if text:
-            yield text, listing(names[:MOST_LISTED] + more)
+            yield text, _some(names)
+
+
+def _some(names: list[str]) -> str:
+    more = [f"{len(names) - MOST_LISTED} more"] if len(names) > MOST_LISTED else []
+    return listing(names[:MOST_LISTED] + more)
 
 
 def unfinished(trials: Sequence[TrialRecord]) -> Iterator[str]:
@@ -62,15 +73,27 @@ def verdicts(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
     for c in comparisons:
         if c.verdict == IDENTICAL:
             yield f"{c.arm.name} and {c.reference.name} score identically. Does the change do anything?"
-        elif c.main and len(c.main.by_seed) < max(len(c.arm.runs), len(c.reference.runs)):
+        elif (
+            c.main
+            and c.contrast.seeds is None
+            and len(c.main.by_seed) < max(len(c.arm.runs), len(c.reference.runs))
+        ):
             yield f"The difference for {c.arm.name} uses the paired {seed_list(list(c.main.by_seed))} only."
-    narrow = [
-        c.arm.name
+    if fewer := [
+        f"{c.arm.name} ({len(main.by_seed)})"
         for c, main in tested
-        if c.verdict == UNDECIDED and main.interval and main.interval[0] * main.interval[1] > 0
-    ]
-    if narrow:
-        yield f"The interval excludes 0 for {listing(narrow)}, but that does not survive Holm's correction."
+        if c.contrast.seeds and len(main.by_seed) < max(len(arm.runs) for arm in c.contrast.arms)
+    ]:
+        yield f"A difference uses only the seeds that it was last tested on: {_some(fewer)}."
+    if any(c.leaning for c in comparisons):
+        yield "Leans: the interval points that way, but the corrected test does not decide."
+    if any(c.provisional for c in comparisons):
+        yield "Provisional: some seeds have yet to finish, and the verdicts may change when they do."
+    if clean := [len(main.by_seed) for c, main in tested if c.verdict == EQUIVALENT]:
+        yield (
+            f"Equivalence on {min(clean)} seeds rules out only failures that hit more than "
+            f"{rarest_failure(min(clean)):.0%} of runs."
+        )
     yield from _more_seeds(comparisons, split)
 
 
@@ -78,11 +101,81 @@ def _more_seeds(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
     needed = {c.arm.name: c.seeds_needed for c in comparisons if c.seeds_needed}
     reachable = [f"{name} (about {seeds} in all)" for name, seeds in needed.items() if seeds <= MOST_SEEDS]
     if reachable:
-        yield f"If the difference holds, more seeds could decide {listing(reachable)}."
+        yield f"If the difference holds, more seeds could decide {_some(reachable)}."
     if far := [name for name, seeds in needed.items() if MOST_SEEDS < seeds < math.inf]:
-        yield f"More seeds could decide {listing(far)} only if there were over {MOST_SEEDS}."
+        yield f"More seeds could decide {_some(far)} only if there were over {MOST_SEEDS}."
     if hopeless := [name for name, seeds in needed.items() if math.isinf(seeds)]:
-        yield f"More seeds would not decide {listing(hopeless)}: it would take a larger {split} set."
+        yield f"More seeds would not decide {_some(hopeless)}: it would take more {split} examples, or a wider margin."
+
+
+def advice(comparisons: Sequence[Comparison], manifest: Manifest) -> Iterator[tuple[str, str]]:
+    """For the open rows, a sentence and the command that would decide them, if the differences hold."""
+    if not manifest.seeds or any(
+        len(arm.ended) < arm.planned for c in comparisons for arm in c.contrast.arms
+    ):
+        return
+    looks: dict[str, int] = {}
+    margins: dict[str, float] = {}
+    later = planned_looks(len(manifest.seeds))
+    ample = next(
+        (look for look in later if look.seeds >= max(AMPLE_SEEDS, manifest.max_seeds or 0)), later[-1]
+    )
+    for c in comparisons:
+        if c.reason in (ONE_SEED, TWO_EQUAL):
+            looks[c.arm.name] = ample.seeds
+        elif c.decision and not c.decision.decided:
+            if not c.decision.futile and (seeds := c.decision.look_needed()):
+                looks[c.arm.name] = seeds
+            else:
+                then = c.decision.estimate.with_seeds(ample.seeds)
+                margins[c.arm.name] = abs(float(then.difference)) + float(
+                    then.radius(ample.level(len(comparisons)))
+                )
+    if looks:
+        yield (
+            f"To decide {_some(list(looks))}, add seeds:",
+            _with_flags(manifest.command, {"--max-seeds": max(looks.values())}),
+        )
+    if margins:
+        size = 10 ** math.floor(math.log10(max(margins.values())))
+        margin = f"{math.ceil(max(margins.values()) / size) * size:g}"
+        yield (
+            f"To decide {_some(list(margins))}, if a difference under {margin} would not matter to you:",
+            _with_flags(manifest.command, {"--max-seeds": ample.seeds, "--margin": margin}),
+        )
+
+
+def _with_flags(command: str, flags: Mapping[str, object]) -> str:
+    words = shlex.split(command)
+    kept = [
+        word for before, word in itertools.pairwise(["", *words]) if word not in flags and before not in flags
+    ]
+    return shlex.join([*kept, *(str(part) for flag in flags.items() for part in flag)])
+
+
+def margin_units(findings: Findings, split: str) -> Iterator[str]:
+    scores = [value for arm in findings.arms for value in arm.values(findings.headline, split).values()]
+    if scores and max(map(abs, scores)) <= 1 and (warning := margin_warning(findings.manifest.margin)):
+        yield warning
+
+
+def outliers(arms: Sequence[ArmResults], measure: Measure, split: str, margin: float | None) -> Iterator[str]:
+    """Runs that fall far below their arm's median, by its own spread and by the other arms'."""
+    values = {arm: found for arm in arms if len(found := arm.values(measure, split)) > 2}
+    spreads = sorted(float(np.std(list(found.values()), ddof=1)) for found in values.values())
+    # The lower median, so that one unstable arm of two does not set the scale.
+    typical = spreads[(len(spreads) - 1) // 2] if len(spreads) > 1 else 0.0
+    flagged = []
+    for arm, by_seed in values.items():
+        middle = float(np.median(list(by_seed.values())))
+        own = 1.4826 * float(np.median([abs(value - middle) for value in by_seed.values()]))
+        limit = max(COLLAPSE_SDS * max(own, typical), margin or 0.05 * abs(middle))
+        if seeds := [
+            seed for seed, value in by_seed.items() if measure.sign(arm.tasks) * (middle - value) > limit
+        ]:
+            flagged.append(f"{arm.name} ({seed_list(seeds) if len(seeds) <= 5 else f'{len(seeds)} seeds'})")
+    if flagged:
+        yield f"Some runs collapse, far below the arm's others, so its mean is uncertain: {_some(flagged)}."
 
 
 def _constant_output(arm: ArmResults, seed: int, split: str) -> str:

@@ -52,6 +52,10 @@ def to_markdown(table: Table) -> str:
         "\n".join(map(line, (header, rule, *body))),
         escape_markdown(f"{table.caption} {table.source}"),
         "\n".join(notes),
+        *(
+            f"{escape_markdown(sentence)}\n\n    {' '.join(command.splitlines())}"
+            for sentence, command in table.advice
+        ),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

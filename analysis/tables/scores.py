@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from analysis.arms import ArmResults
-from analysis.comparisons import on_examples_alone
+from analysis.contrasts import on_examples_alone
 from analysis.error_analysis import STS_TOLERANCE, agreement, confusion_frame
 from analysis.findings import Findings
 from analysis.frames import arms_frame, difference_row

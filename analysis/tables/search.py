@@ -26,7 +26,12 @@ def top_points_table(findings: Findings, search: SearchResults) -> Table:
         filled.append((Column(title="n"), counts))
     if "verdict" in data:
         column = Column(title="Δ from the chosen", unit="[95% interval]", block="Δ")
-        filled += [(column, cells.difference_cells(data, "difference", digits)), cells.verdict_column(data)]
+        filled += [
+            (column, cells.difference_cells(data, "difference", digits)),
+            cells.verdict_column(
+                data, [findings.runners_up.get(search.confirmations[n].info.name) for n in data["number"]]
+            ),
+        ]
     tried = {p.info.name for p in (*search.points, *search.confirmations.values()) if p.state != "pruned"}
     trials = [trial for trial in findings.study.trials if trial.arm in tried]
     return cells.table_of(

@@ -44,6 +44,8 @@ class Table(BaseModel, frozen=True):
     incomplete: bool = False
     footnotes: dict[str, str] = {}
     notes: list[str] = []
+    advice: list[tuple[str, str]] = []
+    """Sentences, each with a command to copy. They are for the author, so LaTeX leaves them out."""
     printed: bool = True
     """Whether the terminal shows it."""
     data: Any = Field(default=None, exclude=True)

@@ -134,3 +134,6 @@ def print_table(console: Console, table: Table) -> None:
         _print_hanging(console, f"({mark})", text)
     for note in table.notes:
         _print_hanging(console, "-", note)
+    for sentence, command in table.advice:
+        _print_hanging(console, "-", sentence)
+        console.print(literal(console, f"    {command}", "bold"), soft_wrap=True)

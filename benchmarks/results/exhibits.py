@@ -26,7 +26,7 @@ def study_table(findings: Findings) -> str:
     """A study's main table in Markdown, with the paper's score beside each row that has one."""
     if search := findings.search:
         return "\n".join(to_markdown(table(findings, search)) for table in (top_points_table, settings_table))
-    table = arms_table(findings, "dev")
+    table = arms_table(findings, "dev").model_copy(update={"advice": []})
     if (published := published_table(findings)) is None:
         return to_markdown(table)
     printed = records(published.data)

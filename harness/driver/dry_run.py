@@ -42,8 +42,8 @@ class Forecast:
         self.seen: set[str] = set()
         self.total = Tally()
         self.seconds = self.disk = 0.0
-        self.searching = 0.0
-        """Seconds, if no point is pruned and none shares an epoch."""
+        self.to_come = 0.0
+        """Seconds for the trials that strategies may add, if none is pruned and none shares an epoch."""
 
     def count(self, arm: PlannedArm) -> Tally:
         tally = Tally()
@@ -81,7 +81,7 @@ def dry_run(studies: list[Study], options: Options, console: Console) -> None:
     console.print(
         f"Left to train: {total.left:,} {unit}. Shared: {total.shared:,}. Cached: {total.cached:,}."
     )
-    if forecast.seconds or forecast.searching:
+    if forecast.seconds or forecast.to_come:
         console.print(_time(forecast, executor))
         console.print(_disk(forecast, plans, executor, options.disk_budget_gb))
 
@@ -96,7 +96,7 @@ def _show_study(plan: Plan, forecast: Forecast, console: Console) -> None:
                 f"'{arm.info.versus}', so a difference cannot be put down to any one of them."
             )
     for strategy in strategies_for(plan, partial(open_storage, forecast.ledger.root, plan.options.optuna)):
-        forecast.searching += strategy.seconds_to_come if _is_timed(plan) else 0
+        forecast.to_come += strategy.seconds_to_come if _is_timed(plan) else 0
         if sentence := strategy.forecast():
             console.print(f"{plan.study.name}: {sentence}")
 
@@ -104,14 +104,18 @@ def _show_study(plan: Plan, forecast: Forecast, console: Console) -> None:
 def _time(forecast: Forecast, executor: Executor) -> str:
     gpus = executor.hardware.gpus
     speed = min(gpus, executor.slots) or executor.slots * (1 + EXTRA_THREAD * (executor.threads - 1))
-    more = f", and up to {duration(forecast.searching / speed)} for searching" if forecast.searching else ""
+    more = (
+        f", and up to {duration(forecast.to_come / speed)} more for the trials that are chosen as it runs"
+        if forecast.to_come
+        else ""
+    )
     basis = "a guess at a recent GPU" if gpus else "a rough estimate"
     return f"Time: {duration(forecast.seconds / speed)}{more}, on {executor.slots} worker(s) ({basis})."
 
 
 def _disk(forecast: Forecast, plans: list[Plan], executor: Executor, budget_gb: float) -> str:
     working = executor.slots * max(trial.cost.disk_bytes for plan in plans for trial in plan.samples)
-    kept = budget_gb * GB if forecast.searching else min(forecast.disk, budget_gb * GB)
+    kept = budget_gb * GB if forecast.to_come else min(forecast.disk, budget_gb * GB)
     return (
         f"Disk: up to {decimal(int(kept))} kept (--disk-budget {budget_gb:g}) and {decimal(working)} "
         f"while training; {decimal(checkpoints.free_bytes(forecast.ledger))} is free."

@@ -19,7 +19,7 @@ from harness.driver.options import STORE, Options
 from harness.errors import InputError
 from harness.files import digest, write_text
 from harness.hardware import Hardware, cpu_name
-from harness.metrics import Direction
+from harness.metrics import Direction, margin_warning
 from harness.records import ArmInfo, Manifest, PublishedRow, SearchInfo, score_name
 from harness.spec.overrides import flatten
 from harness.spec.profiles import Profile, load_profile
@@ -129,6 +129,13 @@ class Plan:
         """One trial of each recipe that is known in advance."""
         self.search = self._search()
         self._check_arms()
+        tasks = [task for trial in self.samples for task in trial.infos.values() if task.weight]
+        if (
+            tasks
+            and all(task.metric != "rmse" for task in tasks)
+            and (warning := margin_warning(study.file.margin))
+        ):
+            self.trainer.workspace.say(warning)
 
     def trial(self, arm: Arm, seed: int) -> Trial:
         try:
@@ -224,6 +231,9 @@ class Plan:
             command=self._command(),
             arms=tuple(arms),
             baseline=study.baseline,
+            seeds=study.seeds,
+            max_seeds=study.file.max_seeds,
+            margin=study.file.margin,
             search=self.search,
             columns=study.file.columns,
             notes=tuple(self.notes),
@@ -266,6 +276,8 @@ def plan_studies(studies: list[Study], executor: Executor, options: Options, con
                 said.add(note)
                 console.print(f"note: {note}", style="dim")
     searched = sum(study.file.search.trials for study in studies if study.file.search)
-    trials = searched + sum(len(arm.trials) for plan in plans for arm in plan.arms)
+    trials = searched + sum(
+        plan.study.file.max_seeds or len(arm.trials) for plan in plans for arm in plan.arms
+    )
     executor.size(Demand.of(trials, [trial for plan in plans for trial in plan.samples]))
     return plans

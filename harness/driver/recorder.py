@@ -2,23 +2,20 @@
 
 import os
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 from harness.driver.options import Options
 from harness.driver.progress import Display, duration
 from harness.driver.scheduler import Run, ScheduledTrial, StudyRuns, alike
-from harness.records import Result, StudyRecord, TrialRecord, score_name
+from harness.records import Result, score_name
 from harness.spec.study import Study
 from harness.store.mirror import StudyMirror, TrialUpdate
 from harness.store.tracker import Tracker
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 SCORE = score_name("dev")
+LAST_FIGURE_SECONDS = 5.0
+"""What a figure that is just begun, the page and the last logging may take."""
 
 
 class Recorder:
@@ -92,14 +89,14 @@ class Recorder:
             study.plan.study.name,
             study.plan.trainer.edits(run.trial for run in study.runs if run.result),
         )
-        if edits.between_trials and self.may_repeat and not study.halted:
+        if edits.between_trials and self.may_repeat and study.done and not study.halted:
             self.console.print(f"{name}: {edits.between_trials} changed between its trials.", style="yellow")
             self.to_repeat.append(study.plan.study)
             self.study_interrupted(study)
             return
         if edits.between_trials:
             study.note(
-                f"These results come from different versions of {edits.between_trials}, which keeps changing."
+                f"These results come from different versions of {edits.between_trials}, which changed between trials."
             )
         elif edits.after_trials:
             study.note(
@@ -108,44 +105,41 @@ class Recorder:
         for note in dict.fromkeys(note for run in study.runs if run.result for note in run.result.notes):
             study.note(note)
         self.tracker.describe(study.manifest)
-        report = write_report(study_record(study), self.options.out, figures=self.options.figures)
+        report = write_report(
+            study.record(),
+            self.options.out,
+            figures=self.options.figures,
+            deadline=self.options.budget.overrun(LAST_FIGURE_SECONDS),
+        )
         if study.halted:
             self.console.print(f"{name}: stopped, because {study.halted}.", style="bold red")
         else:
             report.show(self.console)
         for remark in filter(None, (strategy.remark() for strategy in study.strategies)):
             self.console.print(remark)
-        state = "failed" if any(run.state == "failed" for run in study.runs) else "complete"
+        state = (
+            "failed"
+            if any(run.state == "failed" for run in study.runs)
+            else "complete"
+            if study.done
+            else "unfinished"
+        )
         self.tracker.submit(
             study.manifest, lambda mirror: mirror.finish(state, report.markdown, report.folder, report.files)
         )
-        study.plan.choice.forget()
+        if self.options.figures and not report.has_all_figures:
+            self.console.print(
+                "The budget left no time for some figures. python -m analysis.report draws them."
+            )
+        if study.done:
+            study.plan.choice.forget()
+        else:
+            self.console.print(
+                f"{name}: nothing more fits the budget. The same command goes on from here.", style="bold"
+            )
 
     def study_interrupted(self, study: StudyRuns) -> None:
         self.tracker.submit(study.manifest, lambda mirror: mirror.finish("unfinished", "", None, []))
-
-
-def study_record(study: StudyRuns) -> StudyRecord:
-    """The study as the ledger has it, so that a report need not wait for MLflow, which would give the same."""
-    ledger = study.scheduler.ledger
-    trials = tuple(
-        TrialRecord(
-            run.arm.info.name,
-            run.seed,
-            run.state,
-            run.reason,
-            run.result,
-            partial(_read_predictions, ledger.predictions(run.trial.key)),
-        )
-        for run in study.runs
-    )
-    return StudyRecord(study.manifest, trials)
-
-
-def _read_predictions(path: Path, columns: list[str] | None = None) -> "pd.DataFrame":
-    import pandas as pd
-
-    return pd.read_parquet(path, columns=columns)
 
 
 def _update(run: Run) -> TrialUpdate:

@@ -16,7 +16,7 @@ from harness.driver.executors import LocalExecutor, open_executor
 from harness.driver.options import Options
 from harness.driver.plan import plan_studies
 from harness.driver.progress import Display, plain_console
-from harness.driver.recorder import Recorder, study_record
+from harness.driver.recorder import Recorder
 from harness.driver.scheduler import Scheduler, StudyRuns, stop_signals
 from harness.driver.strategies import strategies_for
 from harness.errors import HarnessError, InputError
@@ -45,7 +45,7 @@ def run_studies(studies: list[Study], options: Options, console: Console) -> lis
     with sole_driver(options.store):
         for repeats_left in range(MAX_REPEATS, -1, -1):
             ended, left = _run_once(left, options, console, may_repeat=repeats_left > 0)
-            records |= {study.plan.study.name: study_record(study) for study in ended}
+            records |= {study.plan.study.name: study.record() for study in ended}
             if not left:
                 break
             options = replace(options, retrain=False, accept_changes=False)
@@ -88,7 +88,7 @@ def _run_once(
                 raise
     if tracker.backlog > LONG_BACKLOG:
         console.print(f"Still logging to MLflow: {tracker.backlog:,} updates to go.")
-    tracker.close()
+    tracker.close(deadline=options.budget.overrun(2.5))
     return added, recorder.to_repeat
 
 

@@ -4,6 +4,7 @@ Two trials share an epoch exactly when they have the same key for it. A trial wa
 still to reach any of its epochs, and then starts from the last checkpoint that they have in common.
 """
 
+import math
 import re
 import signal
 import threading
@@ -12,15 +13,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from harness.driver.executors import Executor
 from harness.driver.options import Options
 from harness.driver.plan import Plan, PlannedArm
 from harness.errors import HarnessError, NoMetricError, TrialError
-from harness.records import ArmInfo, EpochResult, Manifest, Result, State
+from harness.records import ArmInfo, EpochResult, Manifest, Result, State, StudyRecord, TrialRecord
 from harness.store import checkpoints
 from harness.store.ledger import Ledger
 from harness.store.names import trial_tag
@@ -35,6 +37,10 @@ MAX_CRASHES = 4
 """Deaths of a trial's worker within one epoch, after which the trial itself is blamed."""
 
 
+LAST_SECONDS = 1.0
+"""How long past the budget trials may run, since one that was expected to fit may be about to end."""
+WORTH_STARTING_SECONDS = 5.0
+"""With less of the budget left, a trial that can be resumed would only load."""
 FIRST_TRIALS, FIRST_POINTS = 3, 8
 """How many of a study's first trials must fail alike for it to stop. A search's random points often diverge."""
 
@@ -93,6 +99,11 @@ class Run:
     def label(self) -> str:
         return f"{self.study.plan.study.name}: {self.arm.info.name}, seed {self.seed}"
 
+    @property
+    def place(self) -> int:
+        """How many of its arm's seeds come before it."""
+        return list(self.study.arms[self.arm.info.name].trials).index(self.seed)
+
     @cached_property
     def tag(self) -> str:
         return trial_tag(self.study.plan.study.name, self.arm.info.name, self.seed, self.trial.key)
@@ -146,6 +157,8 @@ class StudyRuns:
         self.runs: list[Run] = []
         self.changed: dict[Run, None] = {}
         """The runs whose state or epoch count has changed since `take_changed`."""
+        self.durations: dict[str | None, dict[Run, float]] = defaultdict(dict)
+        """Of the finished runs, by arm, and under None for all."""
         self.first_runs: list[Run] = []
         """The first few that went to a worker."""
         self.halted = ""
@@ -153,9 +166,11 @@ class StudyRuns:
         self._manifest: Manifest | None = None
 
     def add(self, arm: PlannedArm) -> list[Run]:
-        """List an arm in the study, with a run for each of its seeds. None is started yet."""
+        """List an arm in the study, or more seeds of one, with a run for each seed. None is started yet."""
         runs = [Run(self, arm, seed) for seed in arm.trials]
-        self.arms[arm.info.name], self._manifest = arm.info, None
+        known = self.arms.get(arm.info.name, arm.info)
+        self.arms[arm.info.name] = arm.info.model_copy(update={"trials": known.trials | arm.info.trials})
+        self._manifest = None
         self.runs += runs
         return runs
 
@@ -199,6 +214,28 @@ class StudyRuns:
     def take_changed(self) -> list[Run]:
         changed, self.changed = list(self.changed), {}
         return changed
+
+    def record(self) -> StudyRecord:
+        """The study as the ledger has it, so that nothing need wait for MLflow, which would give the same."""
+        read = self.scheduler.ledger.read_predictions
+        trials = (
+            TrialRecord(
+                run.arm.info.name, run.seed, run.state, run.reason, run.result, partial(read, run.trial.key)
+            )
+            for run in self.runs
+        )
+        return StudyRecord(self.manifest, tuple(trials))
+
+    def expected_seconds(self, arm: str | None = None) -> float:
+        """How long a trial of an arm takes, going by its finished trials, or else by the study's. 0 if unknown."""
+        known = self.durations.get(arm) or self.durations.get(None)
+        return fmean(known.values()) if known else 0.0
+
+    def mark_changed(self, run: Run) -> None:
+        self.changed[run] = None
+        if result := run.result:
+            for arm in (run.arm.info.name, None):
+                self.durations[arm][run] = result.seconds or sum(epoch.seconds for epoch in result.epochs)
 
     @property
     def manifest(self) -> Manifest:
@@ -247,12 +284,20 @@ class Scheduler:
         self.studies.append(study := StudyRuns(plan, self, strategies))
         for strategy in strategies:
             strategy.start(study)
+        if math.isfinite(self.options.budget.seconds):
+            # Every arm of every study gets its first seeds before any gets more.
+            self.waiting = dict.fromkeys(
+                sorted(self.waiting, key=lambda item: min(run.place for run in item.runs))
+            )
         return study
 
     def run(self, observer: Observer, stop: threading.Event) -> None:
-        """The main loop. If `stop` is set, it lets the workers save and raises KeyboardInterrupt."""
+        """The main loop. When the budget is spent, the studies end as they are.
+
+        If `stop` is set, it lets the workers save and raises KeyboardInterrupt.
+        """
         try:
-            while self.studies:
+            while self.studies and self.options.budget.left > -LAST_SECONDS:
                 changed = self._collect()
                 if stop.is_set():
                     self.say("Saving and stopping. Press Ctrl-C again to stop at once.")
@@ -269,7 +314,13 @@ class Scheduler:
                 if ended := next((study for study in self.studies if study.done), None):
                     observer.study_ended(ended)
                     self.studies.remove(ended)
+                elif self.waiting and not self.running and not self._changed:
+                    break  # Nothing that is left fits the budget.
             self._wind_down()
+            while self.studies:
+                observer.runs_changed(self.studies[0], self.studies[0].take_changed())
+                observer.study_ended(self.studies[0])
+                del self.studies[0]
         except BaseException:
             self._wind_down()
             for study in self.studies:
@@ -287,7 +338,7 @@ class Scheduler:
         if scheduled.state == "idle":
             scheduled.state, self.waiting[scheduled] = "waiting", None
         elif scheduled.state != "waiting":
-            run.study.changed[run] = None
+            run.study.mark_changed(run)
 
     def _look_up(self, trial: Trial) -> ScheduledTrial:
         scheduled = ScheduledTrial(trial)
@@ -337,9 +388,20 @@ class Scheduler:
                 if claimed.isdisjoint(item.trial.epoch_keys)
                 and (not locks or locks.isdisjoint(item.trial.locks(self.ledger)))
             )
-            if (scheduled := next(ready, None)) is None:
+            if (scheduled := next(filter(self._fits, ready), None)) is None:
                 return
             self._submit(scheduled)
+
+    def _fits(self, scheduled: ScheduledTrial) -> bool:
+        """Whether what is left of the budget lets a trial finish, or get somewhere that it can resume from."""
+        left, run = self.options.budget.left, scheduled.runs[0]
+        if math.isinf(left):
+            return True
+        if scheduled.trial.can_resume(self.ledger):
+            return left > WORTH_STARTING_SECONDS
+        return left > max(
+            run.study.expected_seconds(run.arm.info.name), 1.25 * scheduled.trial.takes_at_least(self.ledger)
+        )
 
     def _claimed(self) -> set[str]:
         return {key for scheduled in self.running.values() for key in scheduled.epochs_ahead}
@@ -388,7 +450,7 @@ class Scheduler:
         self._changed[scheduled] = None
         for run in scheduled.runs:
             if not run.cancelled:
-                run.study.changed[run] = None
+                run.study.mark_changed(run)
 
     def _collect(self) -> list[ScheduledTrial]:
         """Wait a moment for the workers. Returns the trials whose state or epoch count has changed."""
@@ -410,9 +472,10 @@ class Scheduler:
         for path in (job.lease, job.progress_file):
             path.unlink(missing_ok=True)
         scheduled.job, scheduled.outcome = None, outcome
-        self._mark_changed(scheduled)
         if result := self.ledger.result(scheduled.trial.key):
             self._complete(scheduled, result)
+        self._mark_changed(scheduled)
+        if result:
             self._drop_checkpoints(scheduled, len(scheduled.trial.epoch_keys))
             self.disk.enforce([scheduled.trial.key, *scheduled.trial.epoch_keys])
         elif outcome.state in ("failed", "out_of_memory"):

@@ -17,7 +17,7 @@ from harness.spec.document import (
     typed_keys,
     where,
 )
-from harness.spec.overrides import override
+from harness.spec.overrides import merge, override
 from harness.spec.settings import validate
 from harness.spec.space import Space
 from harness.spec.study_file import MAX_TRIALS, RESERVED_KEYS, ArmKeys, StudyFile
@@ -122,10 +122,15 @@ def find_studies(names: list[str]) -> list[Path]:
     return list({path.resolve(): path for path in found}.values())
 
 
-def load_study_file(path: Path, overrides: Mapping[str, Any] | None = None) -> Study:
+def load_study_file(
+    path: Path, overrides: Mapping[str, Any] | None = None, keys: Mapping[str, Any] | None = None
+) -> Study:
+    """`keys` are the study's own, even where its recipe has keys of those names."""
     resolved = path.resolve()
     source = resolved.relative_to(PACKAGED) if resolved.is_relative_to(PACKAGED) else resolved
-    return build_study(read_document(path), path.stem, source.as_posix(), resolved.parent, overrides or {})
+    return build_study(
+        merge(read_document(path), keys or {}), path.stem, source.as_posix(), resolved.parent, overrides or {}
+    )
 
 
 def build_study(
@@ -239,9 +244,17 @@ def _apply_study_overrides(
 
 
 def _recipe_keys(document: dict[str, Any]) -> set[str]:
-    """The top-level keys that the recipe has, or that a grid gives it."""
-    recipe, grid = document.get("recipe") or {}, document.get("grid")
-    written = [*read_recipe(recipe, own_key(document, "recipe")), *(grid if isinstance(grid, dict) else ())]
+    """The top-level keys that the recipe has, or that a grid, an arm or a search gives it."""
+
+    def mapping(value: Any) -> dict[str, Any]:
+        return value if isinstance(value, dict) else {}
+
+    written = [
+        *read_recipe(document.get("recipe") or {}, own_key(document, "recipe")),
+        *mapping(document.get("grid")),
+        *mapping(mapping(document.get("search")).get("space")),
+        *(key for arm in mapping(document.get("arms")).values() for key in mapping(arm)),
+    ]
     return {key.partition(".")[0] for key in written}
 
 
@@ -255,7 +268,9 @@ def _nested(head: str, rest: str, value: Any, origin: str) -> Any:
 
 def _check_size(study: Study, arms: int) -> None:
     search = study.file.search
-    total = arms * len(study.seeds) + (search.trials * search.seeds if search else 0)
+    total = arms * (study.file.max_seeds or len(study.seeds)) + (
+        search.trials * search.seeds if search else 0
+    )
     if total > MAX_TRIALS:
         raise InputError(f"{study.source}: {total:,} trials; the limit is {MAX_TRIALS:,}. Split the study.")
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from harness.spec.settings import NUMBER, Count, PositiveCount, Settings, Text
+from harness.spec.settings import NUMBER, Count, Positive, PositiveCount, Settings, Text
 
 MAX_TRIALS = 100_000
 MAX_ARMS = 5_000
@@ -107,6 +107,10 @@ class StudyFile(Settings):
         Annotated[PositiveCount, Field(le=MAX_TRIALS)] | Annotated[tuple[Count, ...], Field(min_length=1)]
     ) = 3
     """How many seeds each arm runs, counted from 0, or a list of seeds."""
+    max_seeds: Annotated[PositiveCount, Field(ge=2, le=1000)] | None = None
+    """Add seeds to the comparisons that are still open, at planned looks, up to this many."""
+    margin: Positive | None = None
+    """A smaller difference counts as none, in the score's units. It adds the verdict `equivalent`."""
     profile: str = "full"
     """`full`, `quick`, `demo`, `smoke`, `auto`, or the path of a profile file."""
     arms: dict[str, ArmKeys | None] = {}
@@ -127,7 +131,13 @@ class StudyFile(Settings):
     """Extra columns for the table."""
 
     @model_validator(mode="after")
-    def _distinct_seeds(self) -> Self:
+    def _consistent_seeds(self) -> Self:
         if isinstance(self.seeds, tuple) and len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: a seed is listed twice. Keep only one")
+        if self.max_seeds and self.max_seeds < (
+            count := self.seeds if isinstance(self.seeds, int) else len(self.seeds)
+        ):
+            raise ValueError(
+                f"max_seeds: {self.max_seeds} is under the {count} seeds that the study starts with. Raise it"
+            )
         return self

@@ -8,12 +8,15 @@ import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
 from harness.files import write_text
 from harness.records import CurvePoint, Metrics, Record, Result
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Stored = TypeVar("Stored", bound=Record)
 
@@ -58,6 +61,11 @@ class Ledger:
 
     def predictions(self, key: str) -> Path:
         return self.cache / "results" / key / "predictions.parquet"
+
+    def read_predictions(self, key: str, columns: list[str] | None = None) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.read_parquet(self.predictions(key), columns=columns)
 
     def inputs(self, key: str) -> Path:
         """The record of the user's files that a trial used."""

@@ -3,6 +3,7 @@
 Results are safe in the ledger before they get here. What cannot be logged now is logged by the next run.
 """
 
+import math
 import queue
 import threading
 import time
@@ -33,6 +34,7 @@ class Tracker:
         self._studies: dict[str, StudyMirror] = {}
         self._connection: Connection | None = None
         self._patience: float | None = None
+        self._abandoned = False
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
@@ -57,11 +59,15 @@ class Tracker:
     def backlog(self) -> int:
         return self._queue.qsize()
 
-    def close(self, patient: bool = True) -> None:
-        """Wait until everything is logged. Raises if it cannot be."""
+    def close(self, patient: bool = True, deadline: float = math.inf) -> None:
+        """Wait until everything is logged, or until `time.monotonic()` passes the deadline. Raises on a failure."""
         self._patience = (PATIENCE_SECONDS if server_uri() else BUSY_SECONDS) if patient else 0
         self._queue.put(None)
-        self._thread.join()
+        self._thread.join(None if math.isinf(deadline) else max(deadline - time.monotonic(), 0))
+        if self._thread.is_alive():
+            self._abandoned = True
+            self._warn("The budget left no time to log everything to MLflow. The next command logs the rest.")
+            return
         if self._error:
             raise ResourceError(
                 f"Could not log to MLflow at {self._place()} ({_brief(self._error)}). Every finished result "
@@ -72,7 +78,7 @@ class Tracker:
         return shown(server_uri() or str(self._root / "mlflow.db"))
 
     def _serve(self) -> None:
-        while (item := self._queue.get()) and self._perform(*item):
+        while not self._abandoned and (item := self._queue.get()) and self._perform(*item):
             pass
 
     def _perform(self, source: str, action: Action) -> bool:

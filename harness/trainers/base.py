@@ -124,6 +124,14 @@ class Trial(Settings, ABC):
         """How many of its `epoch_keys` need no more training."""
         return 0
 
+    def can_resume(self, ledger: "Ledger") -> bool:
+        """Whether stopping it would lose next to nothing."""
+        return False
+
+    def takes_at_least(self, ledger: "Ledger") -> float:
+        """The seconds that an attempt which was cut short had already run."""
+        return 0.0
+
     def measurements(self, number: int) -> set[str]:
         """Names for what it measures after an epoch, so that a trial that shares the epoch can do so for it."""
         return set()

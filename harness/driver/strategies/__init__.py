@@ -1,11 +1,12 @@
 """Strategies choose what runs next. `base.py` has their interface."""
 
 from harness.driver.plan import Plan
+from harness.driver.strategies.added_seeds import AddedSeeds
 from harness.driver.strategies.base import Storage, Strategy
 from harness.driver.strategies.fixed_seeds import FixedSeeds
 from harness.driver.strategies.search import OptunaSearch
 
-STRATEGIES: list[type[Strategy]] = [FixedSeeds, OptunaSearch]
+STRATEGIES: list[type[Strategy]] = [FixedSeeds, AddedSeeds, OptunaSearch]
 
 
 def strategies_for(plan: Plan, storage: Storage) -> list[Strategy]:

@@ -1,11 +1,12 @@
 """Run every named arm on every seed."""
 
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import optuna
 from optuna.trial import TrialState
 
-from harness.driver.plan import Plan
+from harness.driver.plan import Plan, PlannedArm
 from harness.driver.scheduler import Run, StudyRuns
 from harness.driver.strategies.base import Strategy
 from harness.records import score_name
@@ -16,11 +17,14 @@ class FixedSeeds(Strategy):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return bool(plan.arms)
+        return bool(plan.arms) and not plan.study.file.max_seeds
 
     def start(self, study: StudyRuns) -> None:
-        runs = [run for arm in self.plan.arms for run in study.add(arm)]
-        places = {seed: place for place, seed in enumerate(self.plan.study.seeds)}
+        self._start(study, self.plan.arms, self.plan.study.seeds)
+
+    def _start(self, study: StudyRuns, arms: Iterable[PlannedArm], seeds: Sequence[int]) -> None:
+        runs = [run for arm in arms for run in study.add(arm)]
+        places = {seed: place for place, seed in enumerate(seeds)}
         # Seed by seed, so that an unfinished study already has a whole table.
         for run in sorted(runs, key=lambda run: places[run.seed]):
             study.start(run)

@@ -1,5 +1,6 @@
 """Run a search: draw points while workers are free, prune, and run the best again on fresh seeds."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -44,6 +45,7 @@ class OptunaSearch(Strategy):
         """The first finished point's result, which fixes the metric that all are scored on."""
         self.points: list[Point] = []
         self.active: list[Point] = []
+        self._confirmed: set[int] = set()
         self.resumed = self.exhausted = self.confirming = False
 
     @classmethod
@@ -110,6 +112,8 @@ class OptunaSearch(Strategy):
                 self._admit(stored)
         for point in list(self.active):
             self._follow(point)
+        if self._undrawn and not self._confirmed and self._last_call():
+            self._confirm()
         # A point may have to wait for an epoch that another is training, so a few more than fit are drawn.
         most = 2 * study.scheduler.executor.slots
         while self._undrawn and study.scheduler.has_free_worker() and len(self.active) < most:
@@ -118,7 +122,16 @@ class OptunaSearch(Strategy):
             if trial is not None:
                 self._admit(trial)
         if not (self._undrawn or self.active or self.confirming):
+            self.confirming = True
             self._confirm()
+
+    def _last_call(self) -> bool:
+        """Whether the budget has only just time to run the top points again, which a table is worth little without."""
+        trials, budget = self.settings.confirm * len(self.plan.study.seeds), self.plan.options.budget
+        rounds = math.ceil(trials / self.study.scheduler.executor.slots) + 1
+        needed = 1.25 * rounds * self.study.expected_seconds()
+        finished = sum(point.value is not None for point in self.points)
+        return finished > self.settings.confirm and budget.left < needed < budget.seconds / 2
 
     @property
     def done(self) -> bool:
@@ -233,13 +246,15 @@ class OptunaSearch(Strategy):
 
     def _confirm(self) -> None:
         """Run the top points again on fresh seeds, since the best of many noisy scores is too high."""
-        self.confirming = True
         sign = -1 if self.info.direction == "maximize" else 1
         ranked = sorted(
             (sign * point.value, point.number) for point in self.points if point.value is not None
         )
         seeds = tuple(FIRST_FRESH_SEED + seed for seed in self.plan.study.seeds)
-        for _, number in ranked[: self.settings.confirm]:
+        for number in [
+            number for _, number in ranked[: self.settings.confirm] if number not in self._confirmed
+        ]:
+            self._confirmed.add(number)
             for run in self._add(self.points[number], "confirmation", seeds):
                 self.study.start(run)
 

@@ -170,6 +170,9 @@ class BertTrial(Trial):
     def epoch_keys(self) -> tuple[str, ...]:
         return self.weight_keys[1:]
 
+    def can_resume(self, ledger: Ledger) -> bool:
+        return True
+
     def measurements(self, number: int) -> set[str]:
         return {item.key for item in self.evaluations(number).values()}
 

@@ -73,7 +73,11 @@ class Attempt:
             "notes": (*result.notes, *self.notes),
         }
         self.ledger.write_result(trial.key, trial, result.model_copy(update=fields))
-        for path in (Curve(self.ledger, trial.key).path, trial.config_file(self.ledger)):
+        for path in (
+            Curve(self.ledger, trial.key).path,
+            trial.config_file(self.ledger),
+            trial.cut_short_file(self.ledger),
+        ):
             path.unlink(missing_ok=True)
         with suppress(OSError):
             self.folder.rmdir()
@@ -127,6 +131,9 @@ class Attempt:
                     self.channel.check()
             except Stopped:
                 if group.wait(notice_seconds) != 0:
+                    seconds = max(time.monotonic() - self._began, self.trial.takes_at_least(self.ledger))
+                    with suppress(OSError):
+                        self.trial.cut_short_file(self.ledger).write_text(str(seconds))
                     raise
                 code = 0
         self.require_own(self.trace.follow())

@@ -5,6 +5,7 @@ import re
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
@@ -161,6 +162,18 @@ class UserTrial(Trial):
 
     def locks(self, ledger: Ledger) -> set[str]:
         return {self.folder} if self.serial_marker(ledger).exists() else set()
+
+    def cut_short_file(self, ledger: Ledger) -> Path:
+        return ledger.checkpoint(self.key, "seconds")
+
+    def takes_at_least(self, ledger: Ledger) -> float:
+        with suppress(OSError, ValueError):
+            return float(self.cut_short_file(ledger).read_text())
+        return 0.0
+
+    def can_resume(self, ledger: Ledger) -> bool:
+        """Code that was cut short and left files in its folder is taken to resume from them."""
+        return self.cut_short_file(ledger).exists() and any(self.own_folder(ledger).glob("*"))
 
     def history(self, ledger: Ledger) -> list[EpochResult]:
         return Curve(ledger, self.key).read()

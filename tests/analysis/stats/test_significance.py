@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from analysis.stats.influence import INFLUENCE
-from analysis.stats.significance import MOST_SEEDS, Estimate, estimate, example_noise, holm, seeds_to_decide
+from analysis.stats.significance import Estimate, estimate, example_noise, holm
 from benchmarks.false_positives import METRICS, SEEDS, Condition, best_epoch, simulate
 from harness import metrics
 
@@ -48,7 +48,8 @@ def test_variance_follows_the_two_way_analysis_of_variance():
     found = estimate(d.mean(1), [(1.0, example_noise(d))])
     variance = max(a, r) + e
     assert found.error**2 == pytest.approx(variance)
-    assert found.freedom == pytest.approx(variance**2 / (max(a, r) ** 2 / 4 + e**2 / 799))
+    assert found.freedom == pytest.approx(1 / (max(a, r) / variance / 4 + (e / variance) ** 2 / 799))
+    assert replace(found, seeds=20).freedom == pytest.approx(variance**2 / (max(a, r) ** 2 / 19 + e**2 / 799))
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 8])
@@ -56,7 +57,7 @@ def test_without_examples_it_is_the_paired_t_test(seeds):
     d = np.random.default_rng(2).normal(1, 1, seeds)
     found, expected = estimate(d), stats.ttest_1samp(d, 0)
     assert found.p_value == pytest.approx(expected.pvalue)
-    assert found.difference + found.margin == pytest.approx(expected.confidence_interval().high)
+    assert found.difference + found.radius() == pytest.approx(expected.confidence_interval().high)
 
 
 def test_holm():
@@ -65,15 +66,20 @@ def test_holm():
     assert holm([]) == []
 
 
-def test_seeds_to_decide():
-    found = Estimate(*np.array([0.02, 1e-4, 2e-5, 1000]), seeds=3)
-    needed = seeds_to_decide(found, 0.05)
-    fewer, enough = (
-        replace(found, seeds=n, seed_variance=np.float64(3e-4 / n)) for n in (needed - 1, needed)
-    )
-    assert enough.p_value < 0.05 <= fewer.p_value
-    assert seeds_to_decide(replace(found, difference=np.float64(0.005)), 0.05) == np.inf
-    assert seeds_to_decide(replace(found, difference=np.float64(0.0089)), 0.05) == MOST_SEEDS + 1
+@pytest.mark.parametrize("seeds", [3, 5, 8])
+@pytest.mark.parametrize("level", [0.05 / 4, 0.05 / 9])
+def test_the_tail_holds_the_levels_that_corrections_ask_for(seeds, level):
+    """Nine tenths of the variance is the seeds', and is estimated from them."""
+    rng, tries = np.random.default_rng(3), 100_000
+    seed_variance = 0.9 * rng.chisquare(seeds - 1, tries) / (seeds - 1)
+    found = Estimate(rng.normal(size=tries), seed_variance, np.float64(0.1), np.float64(800), seeds)
+    assert 0.7 * level < np.mean(np.abs(found.difference) > found.radius(level)) < 1.2 * level
+
+
+@pytest.mark.parametrize("difference", [0.5, 3, 5, 40])
+def test_the_p_value_is_the_level_at_which_the_interval_reaches_zero(difference):
+    found = Estimate(*np.array([difference, 0.5, 0.5, 800]), seeds=4)
+    assert found.radius(found.p_value) == pytest.approx(difference)
 
 
 def test_false_positives_stay_under_seven_percent_where_simpler_tests_fail():

@@ -20,6 +20,7 @@ def train(config, seed):
 """
 EXAMPLES = {
     "FixedSeeds": {"grid": {"x": [1, 2, 3]}},
+    "AddedSeeds": {"grid": {"x": [1, 2, 3]}, "max_seeds": 5},
     "OptunaSearch": {"search": {"trials": 3, "confirm": 1, "space": {"x": [1, 2, 3]}}},
 }
 """By strategy, the keys of a study that asks for it alone."""

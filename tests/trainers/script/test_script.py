@@ -134,7 +134,8 @@ def test_the_objective_and_the_result_change_without_training(lab):
 
 
 def test_predictions_give_the_built_in_metrics(lab):
-    body = "open(out + '/predictions.csv', 'w').write('id,label,prediction\\na,cat,cat\\nb,dog,cat\\nc,dog,dog\\nd,dog,dog\\n')"
+    rows = "id,label,prediction\na,cat,cat\nb,dog,cat\nc,dog,dog\nd,dog,dog\n"
+    body = f"open(out + '/predictions.csv', 'w').write({rows!r})"
     lab.run(script(lab, body))
     assert lab.scores() == {"default": 0.75}
     assert analysis.load_study("study").predictions("default", 0).prediction.tolist() == [0, 0, 1, 1]

@@ -1,0 +1,174 @@
+"""How often a whole table has any wrong verdict, and what adding seeds costs.
+
+    python -m benchmarks.whole_tables
+
+Tables are synthetic, and are decided by the code that studies and reports use. A verdict is wrong if it says that
+an arm differs when it does not, has the wrong sign, or calls a difference at or past the margin equivalent.
+"""
+
+import argparse
+import itertools
+import sys
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from analysis.stats.decisions import Decision, Look, decide, planned_looks
+from analysis.stats.significance import Estimate, estimate, example_noise
+from harness.metrics import Array
+from harness.streams import stream
+
+MARGIN = 0.01
+SEED_SD, DEV_SD = 0.005, 0.002
+EXAMPLES = 200
+MAX_SEEDS = 40
+FIXED = (3, 5, 10)
+LIMIT, CLOSE, CLOSER = 0.06, 0.055, 5
+EFFECTS = {"none": [0.0], "mixed": [-0.1, -0.03, -0.015, 0.0], "at the margin": [-MARGIN, MARGIN]}
+NOISES = {
+    "seeds": "normal seed noise, with no predictions",
+    "predictions": "seed noise and dev-set noise, estimated from values by example",
+    "mostly seeds": "the same with four times the seed noise, where the test's tail is hardest to get right",
+    "unstable": "one arm has ten times the seed noise",
+    "real": "runs drawn from 100 real seeds of BERT, on a metric chosen at random",
+}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    noise: str
+    effects: str
+    arms: int
+    real: tuple[tuple[float, ...], ...] = field(default=(), repr=False)
+
+    def draw(self, rng: np.random.Generator) -> tuple[Array, Array, Array | None]:
+        """The true effects, the differences by arm and seed, and those by arm, seed and example."""
+        effects = np.resize(EFFECTS[self.effects], self.arms - 1)
+        runs = rng.normal(0, SEED_SD * (4 if self.noise == "mostly seeds" else 1), (self.arms, MAX_SEEDS))
+        if self.noise == "unstable":
+            runs[-1] *= 10
+        elif self.noise == "real":
+            runs = rng.choice(self.real[rng.integers(len(self.real))], runs.shape)
+        elif self.noise == "collapses":
+            # The last arm loses six times its effect in a sixth of its runs, and nothing in the others.
+            runs[-1] += effects[-1] * (6 * (rng.random(MAX_SEEDS) < 1 / 6) - 1)
+        by_seed = effects[:, None] + runs[1:] - runs[0]
+        if self.noise in ("seeds", "unstable", "real"):
+            return effects, by_seed, None
+        # A fifth of the seed variance comes from the examples that a run happens to get right.
+        lasting = rng.normal(0, DEV_SD * EXAMPLES**0.5, (self.arms - 1, 1, EXAMPLES))
+        passing = (
+            rng.standard_normal((self.arms, MAX_SEEDS, EXAMPLES), np.float32)
+            * SEED_SD
+            * (EXAMPLES / 5) ** 0.5
+        )
+        by_seed -= (1 - 0.8**0.5) * (runs[1:] - runs[0]) * (self.noise == "predictions")
+        by_example = by_seed[..., None] + lasting + passing[1:] - passing[0]
+        return effects, by_example.mean(-1), by_example
+
+
+class Tally(NamedTuple):
+    wrong: float
+    """The share of tables."""
+    decided: float
+    """The share of comparisons."""
+    trials: float
+
+
+def simulate(scenario: Scenario, tables: int, margin: float | None = MARGIN) -> dict[str, Tally]:
+    """By plan: each number of fixed seeds, and added seeds."""
+    plans = {str(seeds): [Look(seeds)] for seeds in FIXED} | {"added": planned_looks(3, MAX_SEEDS)}
+    rng, found = stream("whole tables", repr(scenario)), defaultdict(list)
+    for _ in range(tables):
+        effects, by_seed, by_example = scenario.draw(rng)
+        test = cache(partial(_test, by_seed, by_example))
+        for plan, looks in plans.items():
+            decisions = decide({arm: partial(test, arm) for arm in range(len(effects))}, looks, margin)
+            wrong = any(_is_wrong(decision, effects[arm]) for arm, decision in decisions.items())
+            seeds = [decision.look.seeds for decision in decisions.values()]
+            found[plan].append((wrong, fmean(d.decided for d in decisions.values()), sum(seeds) + max(seeds)))
+    return {plan: Tally(*np.mean(rows, axis=0)) for plan, rows in found.items()}
+
+
+def _test(by_seed: Array, by_example: Array | None, arm: int, seeds: int) -> Estimate:
+    return estimate(
+        by_seed[arm, :seeds], [] if by_example is None else [(1.0, example_noise(by_example[arm, :seeds]))]
+    )
+
+
+def _is_wrong(decision: Decision, effect: float) -> bool:
+    wrong_sign = decision.different and np.sign(decision.estimate.difference) != np.sign(effect)
+    return bool(wrong_sign or (decision.within and abs(effect) >= MARGIN))
+
+
+def real_noise(path: Path) -> tuple[tuple[float, ...], ...]:
+    """The 100 runs' values of each metric in McCoy, Min and Linzen's (2020) table of results."""
+    runs = (
+        pd.read_csv(path).head(100).iloc[:, 1:].apply(pd.to_numeric, errors="coerce").dropna(axis="columns")
+    )
+    return tuple(tuple(values) for _, values in runs.items() if values.nunique() > 1)
+
+
+def _row(scenario: Scenario, tables: int) -> list[dict[str, Tally]]:
+    """With a margin and, where there are no effects, without. A rate near the limit is measured more closely."""
+    row = []
+    for margin in (MARGIN, None) if scenario.effects == "none" else (MARGIN,):
+        tallies = simulate(scenario, tables, margin)
+        if max(tally.wrong for tally in tallies.values()) > CLOSE:
+            tallies = simulate(scenario, CLOSER * tables, margin)
+        row.append(tallies)
+    return row
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Simulate whole tables, with fixed and with added seeds.")
+    parser.add_argument("--tables", type=int, default=1500)
+    parser.add_argument(
+        "--real", type=Path, metavar="CSV", help="the results of McCoy et al.'s 100 BERT runs"
+    )
+    arguments = parser.parse_args()
+    real = real_noise(arguments.real) if arguments.real else ()
+    scenarios = [
+        Scenario(noise, effects, arms, real if noise == "real" else ())
+        for noise in NOISES
+        if real or noise != "real"
+        for effects in EFFECTS
+        for arms in (2, 5, 10)
+    ]
+    with ProcessPoolExecutor() as pool:
+        rows = dict(zip(scenarios, pool.map(partial(_row, tables=arguments.tables), scenarios), strict=True))
+    print(f"Tables with a wrong verdict, in %, at 2 / 5 / 10 arms ({arguments.tables:,} tables each)\n")
+    print(
+        f"| Noise | Effects | {' | '.join(f'{seeds} seeds' for seeds in FIXED)} | Added seeds |\n{'|---' * 6}|"
+    )
+    for (noise, effects), group in itertools.groupby(rows, key=lambda item: (item.noise, item.effects)):
+        found = [rows[scenario] for scenario in group]
+        cells = (
+            " / ".join(f"{100 * max(t[plan].wrong for t in row):.1f}" for row in found)
+            for plan in found[0][0]
+        )
+        print(f"| {noise} | {effects} | {' | '.join(cells)} |")
+    worst = max(tally.wrong for row in rows.values() for tallies in row for tally in tallies.values())
+    print(
+        f"\nWorst case: {worst:.1%}. A row with a cell over {CLOSE:.1%} was run on {CLOSER} times as many tables."
+    )
+    mixed = rows[Scenario("predictions", "mixed", 5)][0]
+    for plan, tally in mixed.items():
+        print(f"Mixed table, {plan} seeds: {tally.decided:.1%} decided, with {tally.trials:.1f} trials")
+    collapses = simulate(Scenario("collapses", "at the margin", 2), arguments.tables)
+    print(
+        "Rare collapses:",
+        ", ".join(f"{tally.wrong:.1%} wrong with {plan} seeds" for plan, tally in collapses.items()),
+    )
+    return int(worst > LIMIT or mixed["added"].decided < 0.95 or mixed["added"].trials > 65)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
