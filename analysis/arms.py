@@ -7,13 +7,14 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from analysis.ensembles import combine
+from analysis.labels import Naming
 from analysis.measures import TOTAL, Measure, parse_key
 from harness.errors import InputError, suggest
 from harness.metrics import Array, measure
@@ -60,6 +61,8 @@ class ArmResults:
     """Why an ensemble could not be formed."""
     failed: frozenset[int] = frozenset()
     """The seeds that ended with no result."""
+    shown: str = ""
+    _values: dict[tuple[Measure, str], dict[int, float]] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def ended(self) -> frozenset[int]:
@@ -70,13 +73,20 @@ class ArmResults:
         return self.info.name
 
     @property
+    def label(self) -> str:
+        """Its name for people."""
+        return self.shown or self.name
+
+    @property
     def results(self) -> list[Result]:
         return [run.result for run in self.runs.values() if run.result]
 
     def values(self, measure: Measure, split: str) -> dict[int, float]:
         """The measure's value by seed, for the seeds that have one."""
-        found = {seed: measure.value(run.metrics, split) for seed, run in self.runs.items()}
-        return {seed: value for seed, value in found.items() if value is not None}
+        if (measure, split) not in self._values:
+            found = ((seed, measure.value(run.metrics, split)) for seed, run in self.runs.items())
+            self._values[measure, split] = {seed: value for seed, value in found if value is not None}
+        return self._values[measure, split]
 
     def undefined(self, measure: Measure, split: str) -> list[int]:
         """The seeds on which it was measured but has no value, as a correlation with a constant has none."""
@@ -85,13 +95,18 @@ class ArmResults:
     def answers(self, split: str, task: str) -> dict[int, Answers]:
         return {s: run.answers[split, task] for s, run in self.runs.items() if (split, task) in run.answers}
 
-    @property
+    @cached_property
+    def measured(self) -> list[Measure]:
+        """All that it has on dev."""
+        keys = dict.fromkeys(key for run in self.runs.values() for key in run.metrics)
+        return [measure for split, measure in (parse_key(key, self.tasks) for key in keys) if split == "dev"]
+
+    @cached_property
     def measures(self) -> list[Measure]:
         """Each task's scored metric. For a task with no predictions, its other dev metrics too."""
         own = [Measure(name, task.metric) for name, task in self.tasks.items()]
-        keys = [parse_key(key, self.tasks) for run in self.runs.values() for key in run.metrics]
         free = {name for name, task in self.tasks.items() if task.kind is None}
-        return list(dict.fromkeys(own + [m for split, m in keys if split == "dev" and m.task in free]))
+        return list(dict.fromkeys(own + [m for m in self.measured if m.task in free]))
 
 
 # Texts and probabilities are most of a predictions file, and no metric needs them.
@@ -146,6 +161,7 @@ class ArmReader:
     def __init__(self, study: StudyRecord) -> None:
         self.study = study
         self.infos = {info.name: info for info in study.manifest.arms}
+        self.labels = Naming(study.manifest)
         self._scorer = Scorer()
         self._arms: dict[str, ArmResults] = {}
 
@@ -206,7 +222,8 @@ class ArmReader:
             raise InputError(f"The study has no arm '{name}'. {suggest(name, self.infos)}")
         if name not in self._arms:
             info = self.infos[name]
-            self._arms[name] = self._ensemble(info) if info.members else self._trained(info)
+            found = self._ensemble(info) if info.members else self._trained(info)
+            self._arms[name] = replace(found, shown=self.labels.arms[name])
         return self._arms[name]
 
     def predictions(self, name: str, seed: int, columns: Sequence[str] | None = None) -> pd.DataFrame:

@@ -24,6 +24,8 @@ REPEATS = {
 }
 """By whether the command passes the seed."""
 ONE_SEED = "one seed cannot show how much seeds vary; run at least two (--seeds 3)"
+ONE_RUN = "one run cannot show how much runs vary"
+COPIES = "each arm's runs repeat exactly, so their noise is unknown"
 TWO_EQUAL = "two equal differences cannot show how much seeds vary; run more"
 
 
@@ -110,10 +112,13 @@ class Judge:
     """With `max_seeds`, those that the study started with."""
     max_seeds: int | None = None
     seed_passed: bool | None = None
+    imported: bool = False
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
-        return cls(manifest.margin, manifest.seeds, manifest.max_seeds, manifest.seed_passed)
+        return cls(
+            manifest.margin, manifest.seeds, manifest.max_seeds, manifest.seed_passed, manifest.imported
+        )
 
     @cached_property
     def looks(self) -> list[Look]:
@@ -183,11 +188,17 @@ class Judge:
         if contrast.identical(measure):
             return replace(comparison, verdict=IDENTICAL)
         if main.test is None:
-            return replace(comparison, reason=ONE_SEED)
+            return replace(comparison, reason=ONE_RUN if self.imported else ONE_SEED)
         repeats = all(len(set(side.values(measure, contrast.split).values())) == 1 for side in contrast.arms)
-        if repeats and (self.seed_passed is False or (self.seed_passed and main.seeds_only)):
+        if repeats and (
+            self.seed_passed is False or ((self.seed_passed or self.imported) and main.seeds_only)
+        ):
             untested = {m: replace(difference, test=None) for m, difference in differences.items()}
-            return replace(comparison, differences=untested, reason=REPEATS[bool(self.seed_passed)])
+            return replace(
+                comparison,
+                differences=untested,
+                reason=COPIES if self.imported else REPEATS[bool(self.seed_passed)],
+            )
         if main.seeds_only and main.test.seeds == 2 and main.test.error <= 1e-9 * abs(main.mean):
             # Two counts tie by chance far too often for a spread of zero to be believed.
             return replace(comparison, reason=TWO_EQUAL)

@@ -6,11 +6,16 @@ from dataclasses import dataclass
 from analysis.findings import Findings
 from analysis.frames import points_frame, results_frame
 from analysis.page.study import render_page
+from analysis.tables.across import across_table, is_listed
 from analysis.tables.arms import arms_table, task_differences_table
+from analysis.tables.effects import effects_table
 from analysis.tables.latex import to_latex
+from analysis.tables.notes import unfinished
+from analysis.tables.numbers import numbers_tex
 from analysis.tables.plain import to_csv, to_markdown
 from analysis.tables.published import published_table
 from analysis.tables.search import settings_table, top_points_table
+from analysis.tables.styling import finished
 from analysis.tables.table import Table
 from harness.records import StudyRecord
 
@@ -24,25 +29,44 @@ class Contents:
 
 
 def build_tables(findings: Findings) -> list[Table]:
-    """The main table comes first, and carries the study's own notes."""
+    """The main table comes first."""
     tables: list[Table | None] = []
     if findings.arms or not findings.search:
         tables.append(arms_table(findings, "dev"))
         if findings.measures(findings.arms, "test"):
             tables.append(arms_table(findings, "test"))
+        tables += [
+            across_table(findings, findings.across) if findings.across else None,
+            effects_table(findings),
+        ]
         tables += [task_differences_table(findings), published_table(findings)]
     if search := findings.search:
         tables.append(top_points_table(findings, search))
         tables.append(settings_table(findings, search) if search.top else None)
-    main, *others = filter(None, tables)
-    return [main.model_copy(update={"notes": [*main.notes, *findings.manifest.notes]}), *others]
+    return list(filter(None, tables))
+
+
+def _for_people(tables: list[Table], findings: Findings) -> list[Table]:
+    """With many data sets, the main table shows their summary, and only its CSV file has a row for each."""
+    if findings.across and not is_listed(findings.across):
+        main, summary = tables[0], next(table for table in tables if table.name == "table-across")
+        remarks = [*unfinished(findings.study.trials, findings.labels.arms), *summary.notes]
+        stand_in = summary.model_copy(
+            update={"name": main.name, "title": main.title, "data": main.data, "notes": remarks}
+        )
+        others = [
+            t.model_copy(update={"printed": t.printed and t.name == "table-effects"}) for t in tables[1:]
+        ]
+        tables = [stand_in, *others]
+    return finished(tables, findings)
 
 
 def build_contents(study: StudyRecord, figures: bool, deadline: float) -> Contents:
     findings, manifest = Findings(study), study.manifest
-    tables = build_tables(findings)
+    whole = build_tables(findings)
+    tables = _for_people(whole, findings)
     source = {"profile": manifest.profile, "data_source": manifest.data_source}
-    texts = {}
+    texts = {"numbers.tex": numbers_tex(whole, manifest.name)}
     for table in tables:
         texts[f"{table.name}.md"] = to_markdown(table)
         texts[f"{table.name}.tex"] = to_latex(table, manifest.name)

@@ -12,10 +12,11 @@ import numpy as np
 from analysis.arms import Answers, ArmResults, ExampleSet
 from analysis.measures import TOTAL, Measure, scored_weights, task_label
 from analysis.stats.influence import INFLUENCE
-from analysis.stats.significance import Estimate, ExampleNoise, estimate, example_noise
+from analysis.stats.significance import Estimate, ExampleNoise, estimate, example_noise, welch
 from harness.metrics import METRICS, Array
 
 NO_PREDICTIONS = "the metric cannot be recomputed from stored predictions"
+UNPAIRED = "the runs have too few seeds in common, so Welch's test is used"
 RESAMPLED = "each seed was scored on examples of its own"
 
 
@@ -25,6 +26,7 @@ class Difference:
 
     mean: float
     by_seed: dict[int, float]
+    """Empty if the runs are not paired."""
     test: Estimate | None
     """None with one seed."""
     seeds_only: str = ""
@@ -91,7 +93,7 @@ class Contrast:
 
     def obstacle(self, measure: Measure) -> str:
         """Why the arms cannot be paired on this measure, if they cannot."""
-        if not self.by_seed(measure):
+        if not self._has(measure):
             return f"no seed has a {self.split} result for both it and its reference"
         if measure == TOTAL and not self._same_total():
             return "its total is made of other tasks, metrics or weights than its reference's"
@@ -99,6 +101,9 @@ class Contrast:
             if not self._same_examples(part.task):
                 return f"it was scored on other {task_label(part.task)} examples than its reference"
         return ""
+
+    def _has(self, measure: Measure) -> bool:
+        return bool(self.by_seed(measure))
 
     def _same_total(self) -> bool:
         first, *others = (scored_weights(arm.tasks) for arm in self.arms)
@@ -164,6 +169,28 @@ class Contrast:
             return False
         parts = {} if self._seeds_only(measure) else self.weights(measure)
         return not any(found.any() for part in parts for found in self.influences(part))
+
+
+class Unpaired(Contrast):
+    """A contrast between runs that were not made on the same seeds."""
+
+    def _has(self, measure: Measure) -> bool:
+        return all(arm.values(measure, self.split) for arm in self.arms)
+
+    def difference(self, measure: Measure) -> Difference:
+        samples = [(w, np.array(list(arm.values(measure, self.split).values()))) for w, arm in self.terms]
+        test = welch(samples) if min(len(values) for _, values in samples) > 1 else None
+        return Difference(math.fsum(w * values.mean() for w, values in samples), {}, test, UNPAIRED)
+
+    def identical(self, measure: Measure) -> bool:
+        return False
+
+
+def paired_if_possible(terms: Terms, split: str) -> Contrast:
+    """Pairing leaves out the runs that have no partner, so it must keep at least half of the smallest arm's."""
+    seeds = [set(arm.runs) for _, arm in terms]
+    fewest, shared = min(map(len, seeds)), len(set.intersection(*seeds))
+    return (Contrast if shared >= max(min(fewest, 2), fewest / 2) else Unpaired)(terms, split)
 
 
 def on_examples_alone(arm: ArmResults, reference: ArmResults, measure: Measure) -> Difference:

@@ -1,10 +1,14 @@
 """Turn a study's record into its arms, their comparisons and its search. `frames.py` tabulates them."""
 
+from collections import defaultdict
 from functools import cached_property
+from statistics import fmean
 
+from analysis.across import Across
 from analysis.arms import ArmReader, ArmResults
 from analysis.comparisons import Comparison, Judge, best
-from analysis.contrasts import Contrast
+from analysis.contrasts import Contrast, Terms, paired_if_possible
+from analysis.effects import Effect, Grid
 from analysis.measures import TOTAL, Measure, headline
 from analysis.search import read_search
 from harness.records import StudyRecord
@@ -17,14 +21,40 @@ class Findings:
         self.study = study
         self.manifest = study.manifest
         self.reader = ArmReader(study)
+        self.labels, self.style = self.reader.labels, self.reader.labels.style
         self.arms = [self.reader.arm(info.name) for info in study.manifest.arms if info.role == "arm"]
         self.judge = Judge.of(self.manifest)
         self.search = read_search(self.reader)
         self.headline = headline(arm.tasks for arm in self.arms or self.finalists)
+        self.arms = self._in_order(self.arms)
+
+    def _in_order(self, arms: list[ArmResults]) -> list[ArmResults]:
+        """As `table.order` asks. The arms of one data set stay together."""
+        merits = defaultdict(list)
+        for arm in arms if self.style.order == "score" else ():
+            if values := arm.values(self.headline, "dev").values():
+                merits[arm.info.method or arm.name].append(self.headline.sign(arm.tasks) * fmean(values))
+        order = sorted(merits, key=lambda name: -fmean(merits[name])) or self.style.order
+        places = {name: place for place, name in enumerate(() if order == "score" else order)}
+        datasets = {name: place for place, name in enumerate(dict.fromkeys(arm.info.dataset for arm in arms))}
+
+        def place(*names: str) -> int:
+            return min(places.get(name, len(places)) for name in names)
+
+        return sorted(
+            arms,
+            key=lambda arm: (
+                place(arm.info.dataset),
+                datasets[arm.info.dataset],
+                place(arm.name, arm.info.method, self.labels.method(arm.info)),
+            ),
+        )
 
     @property
     def source(self) -> str:
         """What every table and figure says about where its numbers come from."""
+        if not self.manifest.profile:
+            return f"Runs: {self.manifest.data_source}."
         return f"Profile: {self.manifest.profile}. Data: {self.manifest.data_source.rstrip('.')}."
 
     @cached_property
@@ -51,16 +81,39 @@ class Findings:
         members = [self.reader.arm(member) for member in arm.info.members]
         return best(members, self.headline, self.judge.first_seeds) if members else None
 
+    def contrast(self, terms: Terms, split: str = "dev") -> Contrast:
+        return paired_if_possible(terms, split) if self.manifest.imported else Contrast(terms, split)
+
     @cached_property
     def comparisons(self) -> dict[str, dict[str, Comparison]]:
         """By split, then by arm."""
         pairs = [(arm, reference) for arm in self.arms if (reference := self.reference(arm))]
         return {
             split: self.judge.compare(
-                {a.name: Contrast.between(a, r, split) for a, r in pairs}, self.headline
+                {a.name: self.contrast([(1.0, a), (-1.0, r)], split) for a, r in pairs}, self.headline
             )
             for split in ("dev", "test")
         }
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self.arms, self.labels)
+
+    @cached_property
+    def effects(self) -> dict[Effect, Comparison | None]:
+        """The main effects and then the interactions, each corrected as a family. Empty if none can be estimated."""
+        found: dict[Effect, Comparison | None] = {}
+        for family in map(self.grid.effects, (1, 2)):
+            contrasts = {effect: self.contrast(effect.terms) for effect in family if effect.terms}
+            found |= dict.fromkeys(family) | self.judge.compare(contrasts, self.headline)
+        return found if any(c and c.main for c in found.values()) else {}
+
+    @cached_property
+    def across(self) -> Across | None:
+        if not (self.manifest.across and self.manifest.baseline and any(arm.runs for arm in self.arms)):
+            return None
+        baseline = self.reader.infos[self.manifest.baseline].method
+        return Across(self.arms, baseline, self.headline, self.judge, self.contrast)
 
     @cached_property
     def runners_up(self) -> dict[str, Comparison]:

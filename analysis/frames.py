@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from analysis.across import Across
 from analysis.arms import ArmResults
 from analysis.comparisons import Comparison
 from analysis.contrasts import Difference
@@ -22,6 +23,7 @@ from harness.records import StudyRecord
 Row = dict[str, Any]
 METRIC_COLUMNS = ["split", "task", "metric", "value"]
 DIFFERENCE_COLUMNS = ["difference", "difference_low", "difference_high"]
+NOT_ESTIMABLE = "cannot be estimated"
 VERDICT_COLUMNS = ["versus", "p_holm", "verdict", "seeds_to_decide"]
 
 
@@ -97,8 +99,8 @@ def differences_frame(comparisons: Iterable[Comparison]) -> pd.DataFrame:
     """One row for each comparison and measure. Only the measure that is judged has a `verdict`."""
     rows = [
         {
-            "arm": comparison.arm.name,
-            "versus": comparison.reference.name,
+            "arm": comparison.arm.label,
+            "versus": comparison.reference.label,
             "measure": measure,
             **difference_row(difference),
             "by_seed": difference.by_seed,
@@ -132,8 +134,10 @@ def table_measures(findings: Findings, split: str) -> dict[str, tuple[str, Measu
     """The columns of `arms_frame` that hold a mean, each with its split and measure."""
     with_train = split == "dev" and "train" in findings.manifest.columns
     train = [m for m in findings.measures(findings.arms, "train") if m != TOTAL] if with_train else []
+    wanted = set(findings.style.columns)
+    asked = [m for arm in findings.arms for m in arm.measured if wanted & {m.column, f"{m.task}/{m.metric}"}]
     return {f"train_{m.column}": ("train", m) for m in train} | {
-        m.column: (split, m) for m in findings.measures(findings.arms, split)
+        m.column: (split, m) for m in findings.measures(findings.arms, split) + asked
     }
 
 
@@ -163,8 +167,40 @@ def arms_frame(findings: Findings, split: str) -> pd.DataFrame:
                 )
             if provisional:
                 row["provisional"] = comparison and comparison.provisional
-        rows.append(row)
+        levels = {f: _scalar(arm.info.factors.get(f)) for f in findings.labels.levels}
+        levels |= {findings.manifest.across: arm.info.dataset} if findings.manifest.across else {}
+        rows.append(row | {_free(name, row): level for name, level in levels.items()})
     return pd.DataFrame(rows)
+
+
+def _free(name: str, taken: Collection[str]) -> str:
+    """A user's name for a column, kept apart from ours."""
+    return f"{name}_" if name in taken or name in ("complete", "profile", "data_source") else name
+
+
+def effects_frame(findings: Findings) -> pd.DataFrame:
+    """One row for each main effect and two-way interaction."""
+    return pd.DataFrame(
+        {
+            "factor": " x ".join(effect.factors),
+            "level": " x ".join(effect.levels),
+            "versus": " x ".join(effect.versus),
+            **difference_row(comparison.main if comparison else None),
+            "verdict": comparison.verdict if comparison else NOT_ESTIMABLE,
+            "p_holm": comparison and comparison.p_holm,
+            "settings": effect.settings,
+        }
+        for effect, comparison in findings.effects.items()
+    )
+
+
+def across_frame(across: Across) -> pd.DataFrame:
+    """One row for each arm: its mean on each data set, and its standing over all of them."""
+    found = (across.comparisons.get(method) for method in across.methods)
+    differences = pd.DataFrame([difference_row(c.main if c else None) for c in found], list(across.methods))
+    summary = across.summary.join(differences) if across.comparisons else across.summary
+    means = across.means.rename(columns=lambda name: _free(name, ["arm", *summary]))
+    return means.join(summary).rename_axis("arm").reset_index()
 
 
 def task_differences_frame(findings: Findings) -> pd.DataFrame:
@@ -246,6 +282,11 @@ class StudyFrames:
         """The profile that it ran with, never `auto`."""
         return self._study.manifest.profile
 
+    @property
+    def notes(self) -> list[str]:
+        """What was inferred about the data or the runs, and warnings about them."""
+        return list(self._study.manifest.notes)
+
     @cached_property
     def trials(self) -> pd.DataFrame:
         """One row for each arm and seed: its state (complete, pruned, failed or unfinished) and why it failed."""
@@ -258,6 +299,16 @@ class StudyFrames:
         if findings.search and not findings.arms:
             return top_points_frame(findings, findings.search)
         return arms_frame(findings, "dev")
+
+    @cached_property
+    def effects(self) -> pd.DataFrame:
+        """Each factor's main effect, and the two-way interactions. Empty if there are no factors."""
+        return effects_frame(self._findings)
+
+    @cached_property
+    def across(self) -> pd.DataFrame:
+        """Arms by data sets. Empty without `across`."""
+        return across_frame(self._findings.across) if self._findings.across else pd.DataFrame()
 
     @cached_property
     def results(self) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from harness.metrics import CORRELATIONS
-from harness.records import OVERALL, Metrics, TaskInfo
+from harness.records import ONLY_TASK, OVERALL, Metrics, TaskInfo
 
 ACRONYMS = frozenset({"sst", "qqp", "sts", "nli", "snli", "mnli", "sick", "cfimdb"})
 METRIC_NAMES = {
@@ -49,11 +49,13 @@ class Measure:
 
     @property
     def title(self) -> str:
+        if self.task == ONLY_TASK:
+            return METRIC_NAMES.get(self.metric, self.metric)
         return "Score" if self == TOTAL else task_label(self.task)
 
     @property
     def unit(self) -> str:
-        return "" if self == TOTAL else METRIC_NAMES.get(self.metric, self.metric)
+        return "" if self == TOTAL or self.task == ONLY_TASK else METRIC_NAMES.get(self.metric, self.metric)
 
     @property
     def label(self) -> str:

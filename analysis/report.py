@@ -3,10 +3,12 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from analysis.sources.store import matching, read_all, with_profile
+from analysis.table_file import add_table_flag, read_table_file, refuse_mistakes
 from harness.cli import add_out_flag, add_store_flag, run_command
 from harness.errors import InputError
 
@@ -23,6 +25,7 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "studies", nargs="*", metavar="STUDY", help="a study's name, file or folder (default: every study)"
     )
+    add_table_flag(parser)
     add_store_flag(parser)
     add_out_flag(parser)
     parser.add_argument("--profile", metavar="NAME", help="take the latest run with this profile")
@@ -53,7 +56,7 @@ def describe(run: "StoredStudy") -> str:
 
 def report(arguments: argparse.Namespace) -> int:
     runs = read_all(arguments.store)
-    chosen = choose(runs, arguments)
+    chosen, style = choose(runs, arguments), read_table_file(arguments.table)
 
     from rich.console import Console
 
@@ -62,7 +65,11 @@ def report(arguments: argparse.Namespace) -> int:
 
     console = Console()
     for run in chosen:
-        write_report(run.load(), arguments.out, rebuild=True).show(console)
+        study = run.load()
+        if arguments.table:
+            study = replace(study, manifest=study.manifest.model_copy(update={"table": style}))
+            refuse_mistakes(study)
+        write_report(study, arguments.out, rebuild=True).show(console)
         if others := [
             other for other in runs if other.manifest.name == run.manifest.name and other is not run
         ]:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 Metrics = dict[str, float | None]
 State = Literal["complete", "pruned", "failed", "unfinished"]
 OVERALL = "overall"
+ONLY_TASK = "main"
+"""The task under which the metrics of a user's own code are kept."""
 
 
 def score_name(split: str) -> str:
@@ -136,6 +138,10 @@ class ArmInfo(Record):
     """Dotted key -> (the value in `versus`, the value here)."""
     factors: dict[str, Any] = {}
     """Its level of each `grid` factor, and whether it has each `leave_one_out` component."""
+    method: str = ""
+    """With `across`, its name without the data set."""
+    dataset: str = ""
+    """With `across`, its level of that factor. It is compared only with arms of the same one."""
     members: tuple[str, ...] = ()
     """For an ensemble, the arms that it combines. It has no trials, and is compared with its best member."""
     combine: Literal["vote", "median", "mean"] = "vote"
@@ -188,6 +194,11 @@ class Manifest(Record):
     """Those that each arm starts with. Empty if the harness cannot run more."""
     max_seeds: int | None = None
     margin: float | None = None
+    across: str | None = None
+    table: dict[str, Any] = {}
+    """The study's `table` key."""
+    imported: bool = False
+    """Whether its runs were not made as one study, so that they need not share seeds."""
     search: SearchInfo | None = None
     columns: tuple[Literal["train", "minutes_per_epoch"], ...] = ()
     """Extra columns that the table is asked to show."""

@@ -19,7 +19,7 @@ if REAL_DATA:
 
 @pytest.fixture(scope="session")
 def real_data():
-    """The course's data folder. `formats/` and `predictions/` lie beside it."""
+    """The course's data folder. `formats/`, `predictions/` and `runs/` lie beside it."""
     if not REAL_DATA:
         pytest.skip("needs the real data: set HARNESS_DATA")
     return Path(os.environ["HARNESS_TEST_DATA"])

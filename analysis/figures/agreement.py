@@ -34,7 +34,7 @@ def agreement_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Pi
 
 def _only(source: str, found: dict[str, Agreement]) -> Canvas:
     arms = list(dict.fromkeys(arm for shared in found.values() for arm in shared.arms))
-    names = [fold(arm.name, 34) for arm in arms]
+    names = [fold(arm.label, 34) for arm in arms]
     canvas = Canvas(
         "Dev examples that only one arm gets right",
         source,
@@ -56,7 +56,7 @@ def _only(source: str, found: dict[str, Agreement]) -> Canvas:
 
 
 def _overlap(source: str, found: dict[str, Agreement]) -> Canvas:
-    names = [[fold(arm.name, 34) for arm in shared.arms] for shared in found.values()]
+    names = [[fold(arm.label, 34) for arm in shared.arms] for shared in found.values()]
     under_columns = names
     if any(map(is_slanted, names)):
         under_columns = [[str(number) for number in range(1, len(row) + 1)] for row in names]

@@ -58,19 +58,19 @@ def confusion_figures(findings: Findings, arms: list[ArmResults], task: str, ste
             axes.set(xlabel="Predicted", ylabel="True" if canvas.opens_row(index) else "")
         return canvas
 
-    panels = {arm.name: (arm, shares[arm]) for arm in arms}
+    panels = {arm.label: (arm, shares[arm]) for arm in arms}
     yield draw(
         f"{label} confusion, as shares of each true class", panels, "Blues", 1, "{:.2f}".format
     ).finish(f"confusion-{stem}", "errors", "Dev predictions of all seeds. Each row sums to 1.")
-    panels, top = {arm.name: (arm, counts[arm]) for arm in arms}, max(c.max() for c in counts.values())
+    panels, top = {arm.label: (arm, counts[arm]) for arm in arms}, max(c.max() for c in counts.values())
     yield draw(f"{label} confusion, in counts", panels, "Blues", top, "{:.0f}".format).finish(
         f"confusion-{stem}-counts", "errors", "Dev examples, as a mean over seeds."
     )
     pairs = [(c.arm, c.reference) for c in findings.comparisons["dev"].values()]
-    references = {reference.name for _, reference in pairs}
+    references = {reference.label for _, reference in pairs}
     common = references.pop() if len(references) == 1 else None
     panels = {
-        arm.name if common else f"{arm.name} − {reference.name}": (
+        arm.label if common else f"{arm.label} − {reference.label}": (
             arm,
             100 * (shares[arm] - shares[reference]),
         )

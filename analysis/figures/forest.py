@@ -1,4 +1,4 @@
-"""A forest plot of each arm's difference from its reference."""
+"""Forest plots: each arm's difference from its reference, and each factor's effect."""
 
 from collections.abc import Iterator
 
@@ -13,27 +13,31 @@ from analysis.figures.picture import Picture
 from analysis.figures.style import BLUE, FAINT, GREEN, INK, MUTED, RED
 from analysis.findings import Findings
 from analysis.frames import differences_frame, records
+from analysis.tables.effects import effect_label
 
+MOST_ROWS, MOST_TICKS = 100, 200
 COLOURS = {BETTER: GREEN, WORSE: RED, EQUIVALENT: BLUE, UNDECIDED: INK}
 MARKERS = {BETTER: "^", WORSE: "v", EQUIVALENT: "s", UNDECIDED: "o"}
 
 
 def forest_figure(findings: Findings) -> Iterator[Picture]:
-    data = differences_frame(findings.comparisons["dev"].values())
-    if data.empty:
+    comparisons = list(findings.comparisons["dev"].values())
+    data = differences_frame(comparisons[:MOST_ROWS])
+    if data.empty or (findings.across and len(comparisons) > MOST_ROWS):
         return
     measures = dict.fromkeys([findings.headline, *findings.measures(findings.arms, "dev")])
     shown = [m for m in measures if m in set(data["measure"])]
     versus = dict(zip(data["arm"], data["versus"], strict=True))
-    references = set(versus.values())
+    references = {findings.labels.method(c.reference.info) for c in comparisons}
     names = [
         fold(arm, 34) + (f"\n{fold(f'vs {reference}', 34)}" if len(references) > 1 else "")
         for arm, reference in versus.items()
     ]
     canvas = Canvas(
-        f"Difference from {references.pop() if len(references) == 1 else 'the reference arm'} on dev",
+        f"Difference from {references.pop() if len(references) == 1 else 'the reference arm'}"
+        + (" on dev" if findings.manifest.profile else ""),
         findings.source,
-        [m.label for m in shown],
+        [findings.labels.measure(m) for m in shown],
         panel=(1.75 if len(shown) > 2 else 2.8, max(0.7, len(names) * (text_height(names) + 0.17))),
         left=text_width(names) + 0.1,
         right=0.1,
@@ -51,14 +55,39 @@ def forest_figure(findings: Findings) -> Iterator[Picture]:
     yield canvas.finish(
         "differences",
         "differences",
-        f"Mean paired differences with {corrected}. Colour gives the corrected verdict.{band}",
+        f"Mean differences with {corrected}. Colour gives the corrected verdict.{band}",
+    )
+
+
+def effects_figure(findings: Findings) -> Iterator[Picture]:
+    effects = {effect: c for effect, c in findings.effects.items() if c and c.main}
+    if not any(effect.settings > 1 for effect in effects):
+        return
+    data = differences_frame(list(effects.values())[:MOST_ROWS])
+    data = data[data["measure"] == findings.headline]
+    names = [fold(effect_label(effect, findings.labels), 34) for effect in effects][:MOST_ROWS]
+    canvas = Canvas(
+        "Effects of the factors",
+        findings.source,
+        [findings.labels.measure(findings.headline)],
+        panel=(2.8, max(0.7, len(names) * (text_height(names) + 0.17))),
+        left=text_width(names) + 0.1,
+        right=0.1,
+        bottom=0.32,
+        legend=verdict_legend(data),
+    )
+    draw_rows(canvas.panels[0], data)
+    canvas.name_rows(0, names)
+    yield canvas.finish(
+        "effects", "differences", "Main effects, and then two-way interactions, with their intervals."
     )
 
 
 def verdict_legend(data: pd.DataFrame) -> list[tuple[Line2D, str]]:
     verdicts = [v for v in COLOURS if v in set(data["verdict"])]
     legend = [(Line2D([], [], color=COLOURS[v], marker=MARKERS[v], ms=5, lw=1.4), v) for v in verdicts]
-    legend.append((Line2D([], [], color=MUTED, marker="|", ms=5, ls=""), "one seed"))
+    if any(data["by_seed"]):
+        legend.append((Line2D([], [], color=MUTED, marker="|", ms=5, ls=""), "one seed"))
     return legend
 
 
@@ -69,7 +98,7 @@ def draw_rows(axes: Axes, data: pd.DataFrame) -> None:
         axes.axhline(y, color=FAINT, lw=0.6, zorder=0)
         if row["difference"] is None:
             continue
-        colour, seeds = COLOURS.get(row["verdict"], MUTED), list(row["by_seed"].values())
+        colour, seeds = COLOURS.get(row["verdict"], MUTED), list(row["by_seed"].values())[:MOST_TICKS]
         axes.plot(seeds, [y + 0.25] * len(seeds), "|", color=MUTED, ms=4, mew=0.7)
         if row["difference_low"] is not None:
             interval = row["difference_low"], row["difference_high"]

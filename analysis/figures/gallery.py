@@ -5,9 +5,10 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 
+from analysis.figures.across import across_figure
 from analysis.figures.agreement import agreement_figures
 from analysis.figures.confusion import confusion_figures
-from analysis.figures.forest import forest_figure
+from analysis.figures.forest import effects_figure, forest_figure
 from analysis.figures.learning import learning_figures
 from analysis.figures.picture import MOST_ARMS, Picture
 from analysis.figures.scatter import scatter_figure
@@ -32,6 +33,8 @@ def file_stems(names: Iterable[str]) -> dict[str, str]:
 def _figures(findings: Findings) -> Iterator[Picture]:
     arms = findings.pictured[:MOST_ARMS]
     yield from forest_figure(findings)
+    yield from effects_figure(findings)
+    yield from across_figure(findings)
     if findings.search:
         yield from search_figures(findings.search, findings.source)
     yield from learning_figures(findings, arms)

@@ -75,7 +75,7 @@ def _draw(title: str, source: str, everyone: list[ArmResults], panels: Panels, b
     plans = {arm: tuple(stages(max(arm.results, key=lambda r: len(r.epochs)))) for arm in arms}
     shared = len(set(plans.values())) == 1
     common = plans[arms[0]] if by_epochs and shared and len(plans[arms[0]]) > 1 else ()
-    legend: list[tuple[Artist, str]] = [(Line2D([], [], color=colours[arm], lw=2), arm.name) for arm in arms]
+    legend: list[tuple[Artist, str]] = [(Line2D([], [], color=colours[arm], lw=2), arm.label) for arm in arms]
     if by_epochs and not shared and any(len(plan) > 1 for plan in plans.values()):
         legend.append((Line2D([], [], color=MUTED, marker="D", mfc="white", ms=4, ls=""), "a new stage"))
     columns = 2 if len(panels) in (2, 4) else 3

@@ -17,7 +17,7 @@ def scatter_figure(findings: Findings, arms: list[ArmResults], task: str, stem: 
     values = np.concatenate([v for _, a in first.values() for v in (a.examples.labels, a.predictions)])
     pad = 0.05 * (np.ptp(values) or 1)
     limits = (values.min() - pad, values.max() + pad)
-    title, names = f"{task_label(task)}: predicted against true", [arm.name for arm in arms]
+    title, names = f"{task_label(task)}: predicted against true", [arm.label for arm in arms]
     canvas = Canvas(title, findings.source, names, panel=(1.9, 1.9), left=0.55, gap=(0.45, 0.45), right=0.1)
     for index, (axes, (arm, (seed, answers))) in enumerate(zip(canvas.panels, first.items(), strict=True)):
         labels, measure = answers.examples.labels, Measure(task, arm.tasks[task].metric)

@@ -20,6 +20,8 @@ from scipy.special import stdtr, stdtrit
 from harness.metrics import Array
 
 LEVEL = 0.05
+MANY_SEEDS = 40
+"""More than these do not agree by luck, so Student's tail needs no mending."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,12 @@ class Estimate:
     example_variance: Array
     example_freedom: Array
     seeds: int
+    groups: float = 1.0
+    """The seeds' degrees of freedom, as a multiple of `seeds - 1`. It is not 1 only for Welch's test."""
+
+    @property
+    def _seed_freedom(self) -> float:
+        return self.groups * (self.seeds - 1)
 
     @cached_property
     def error(self) -> Array:
@@ -67,12 +75,12 @@ class Estimate:
         # Satterthwaite squares the share. But a few seeds often agree by luck, which would shrink the
         # variance and raise the freedom at once: up to 13% false positives at two seeds.
         exponent = min((self.seeds - 1) / 2, max(1, (self.seeds + 4) / 12), 2)
-        return 1 / (share**exponent / (self.seeds - 1) + (1 - share) ** 2 / self.example_freedom)
+        return 1 / (share**exponent / self._seed_freedom + (1 - share) ** 2 / self.example_freedom)
 
     def _banerjee(self, level: float) -> Array:
         """A critical value that holds its level whatever the true variances are (Banerjee 1961)."""
         seeds, examples = (
-            stdtrit(freedom, level / 2) ** 2 for freedom in (self.seeds - 1, self.example_freedom)
+            stdtrit(freedom, level / 2) ** 2 for freedom in (self._seed_freedom, self.example_freedom)
         )
         return np.sqrt(self._seed_share * seeds + (1 - self._seed_share) * examples)
 
@@ -87,7 +95,9 @@ class Estimate:
         seeds agree by luck. So past 5% the value grows at least as fast as Banerjee's.
         """
         student = -stdtrit(self.freedom, level / 2)
-        return student if level >= LEVEL else np.maximum(student, self._banerjee(level) - self._slack)
+        if level >= LEVEL or self.seeds > MANY_SEEDS:
+            return student
+        return np.maximum(student, self._banerjee(level) - self._slack)
 
     def radius(self, level: float = LEVEL) -> Array:
         """Half the width of the interval at this level."""
@@ -128,6 +138,16 @@ def estimate(by_seed: Array, tasks: Iterable[tuple[float, ExampleNoise]] = ()) -
         uncertainty = uncertainty + (weight**2 * noise.persistent) ** 2 / max(noise.examples - 1, 1)
     seed_variance = np.maximum(by_seed.var(-1, ddof=1) / seeds, residual)
     return Estimate(by_seed.mean(-1), seed_variance, persistent, _ratio(persistent**2, uncertainty), seeds)
+
+
+def welch(samples: Sequence[tuple[float, Array]]) -> Estimate:
+    """Welch's test of a weighted sum of the means of independent samples, each of two or more runs."""
+    parts = np.array([weight**2 * values.var(ddof=1) / len(values) for weight, values in samples])
+    counts = np.array([len(values) for _, values in samples])
+    fewest = int(counts.min())
+    freedom = parts.sum() ** 2 / (parts**2 / (counts - 1)).sum() if (parts**2).any() else fewest - 1
+    mean = math.fsum(weight * values.mean() for weight, values in samples)
+    return Estimate(np.asarray(mean), parts.sum(), np.zeros(()), np.ones(()), fewest, freedom / (fewest - 1))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

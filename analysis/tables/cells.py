@@ -72,10 +72,10 @@ def mean_cells(data: pd.DataFrame, key: str, digits: int, sign: int = 0) -> list
     ]
 
 
-def difference_cells(data: pd.DataFrame, key: str, digits: int) -> list[Cell]:
+def difference_cells(data: pd.DataFrame, key: str, digits: int, fixed: bool = False) -> list[Cell]:
     rows = list(zip(*(column_values(data, key + end) for end in ("", "_low", "_high")), strict=True))
     # One more digit keeps a narrow interval from being rounded to a point.
-    digits += any(low is not None and 0 < high - low < 4 * 10**-digits for _, low, high in rows)
+    digits += not fixed and any(low is not None and 0 < high - low < 4 * 10**-digits for _, low, high in rows)
     return [
         Cell(
             text="" if mean is None else f"{mean:+z.{digits}f}",
@@ -89,7 +89,7 @@ def verdict_column(data: pd.DataFrame, comparisons: Sequence[Comparison | None])
     found = []
     for verdict, comparison in zip(column_values(data, "verdict"), comparisons, strict=True):
         if comparison is None:
-            found.append(Cell(text=verdict or "", tone="quiet"))
+            found.append(Cell(text=verdict or "", tone=verdict if verdict in (BETTER, WORSE) else "quiet"))
             continue
         small = comparison.within_margin and verdict in (BETTER, WORSE)
         details = [*["within the margin"] * bool(small), *["provisional"] * comparison.provisional]

@@ -2,10 +2,10 @@
 
 import unicodedata
 
-from analysis.tables.table import Cell, Table
+from analysis.tables.table import CHECK, Cell, Table
 
-LONG_NAME = 24
-"""In characters."""
+LONG_NAME, COLUMN_CHARACTERS = 24, 56
+"""In characters. A table that is wider than a column spans both columns of a two-column page."""
 GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda"
 GREEK += " mu nu xi pi rho sigma tau upsilon phi chi psi omega"
 GREEK_CAPITALS = "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
@@ -42,6 +42,7 @@ SYMBOLS = {
     '"': r"\texttt{\char34}",
     "`": r"\`{}",
     "−": "$-$",
+    CHECK: r"\ifdefined\checkmark\checkmark\else$\surd$\fi{}",
     "–": r"\textendash{}",
     "\N{EM DASH}": r"\textemdash{}",
     "\N{LEFT SINGLE QUOTATION MARK}": "{`}",
@@ -104,7 +105,7 @@ def _text(cell: Cell, numeric: bool) -> str:
 def _cell(cell: Cell, numeric: bool, wide: bool) -> str:
     """A wide table folds its names and puts each spread under its mean, to be shrunk as little as it can."""
     text = _text(cell, numeric)
-    mark = rf"\rlap{{\textsuperscript{{{cell.mark}}}}}" if cell.mark else ""
+    mark = rf"\rlap{{\textsuperscript{{{escape_latex(cell.mark)}}}}}" if cell.mark else ""
     detail = rf"{{\scriptsize {escape_latex(cell.detail.replace('-', '−'))}}}"
     if wide and not numeric and len(cell.text) > LONG_NAME:
         return rf"\parbox[t]{{{LONG_NAME // 2}em}}{{\raggedright\strut {text}{mark}\strut}}"
@@ -116,9 +117,12 @@ def _cell(cell: Cell, numeric: bool, wide: bool) -> str:
 def _rows(table: Table) -> list[str]:
     wide = table.is_wide
     return [
-        " & ".join(_cell(cell, column.numeric, wide) for cell, column in zip(row, table.columns, strict=True))
+        ("\\midrule\n" if number in table.breaks else "")
+        + " & ".join(
+            _cell(cell, column.numeric, wide) for cell, column in zip(row, table.columns, strict=True)
+        )
         + (r" \\[2pt]" if wide else r" \\")
-        for row in table.rows
+        for number, row in enumerate(table.rows)
     ]
 
 
@@ -141,20 +145,22 @@ def _header(table: Table) -> list[str]:
 
 def to_latex(table: Table, study: str) -> str:
     notes = [
-        rf"\textsuperscript{{{mark}}}\,{escape_latex(text)}\par" for mark, text in table.footnotes.items()
+        rf"\textsuperscript{{{escape_latex(mark)}}}\,{escape_latex(text)}\par"
+        for mark, text in table.footnotes.items()
     ]
-    notes += map(escape_latex, table.notes)
+    notes += map(escape_latex, table.notes if table.paper_notes else ())
     label = "".join(c if c.isascii() and c.isalnum() else "-" for c in study) + table.name.removeprefix(
         "table"
     )
     stop = "" if table.heading.endswith((".", "?", "!")) else "."
-    caption = escape_latex(f"{table.heading}{stop} {table.caption} {table.source}")
+    caption = escape_latex(table.own_caption or f"{table.heading}{stop} {table.caption} {table.source}")
+    kind = "table*" if table.width > COLUMN_CHARACTERS else "table"
     lines = [
         OPENING,
-        r"\begin{table}[htbp]",
+        rf"\begin{{{kind}}}[htbp]",
         r"\centering\small",
         rf"\caption{{{caption}}}",
-        rf"\label{{tab:{label}}}",
+        rf"\label{{{table.label or f'tab:{label}'}}}",
         r"\smallskip",
         rf"\sbox0{{\begin{{tabular}}{{{''.join('r' if c.numeric else 'l' for c in table.columns)}}}",
         r"\toprule",
@@ -167,7 +173,7 @@ def to_latex(table: Table, study: str) -> str:
         *([r"\par\smallskip", r"\begin{minipage}{\linewidth}\footnotesize\raggedright"] if notes else []),
         *notes,
         *([r"\end{minipage}"] if notes else []),
-        r"\end{table}",
+        rf"\end{{{kind}}}",
         r"\afterharnesstable",
     ]
     return "\n".join(lines) + "\n"

@@ -10,10 +10,13 @@ import numpy as np
 
 from analysis.arms import ArmResults
 from analysis.comparisons import EQUIVALENT, IDENTICAL, ONE_SEED, TWO_EQUAL, Comparison
+from analysis.contrasts import NO_PREDICTIONS, UNPAIRED
 from analysis.findings import Findings
+from analysis.labels import Naming
 from analysis.measures import Measure, task_label
 from analysis.stats.decisions import MOST_SEEDS, planned_looks, rarest_failure
 from analysis.tables.cells import listing, seed_list
+from harness.data.wording import count
 from harness.metrics import margin_warning
 from harness.records import Manifest, TrialRecord
 
@@ -24,7 +27,7 @@ COLLAPSE_SDS = 6
 OUTPUTS: dict[str | None, str] = {"classification": "class", "regression": "value"}
 
 
-def _grouped(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+def grouped(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
     """For (text, name) pairs, each text that is not empty, with its names as a list in words."""
     groups = defaultdict(list)
     for text, name in pairs:
@@ -39,7 +42,7 @@ def _some(names: list[str]) -> str:
     return listing(names[:MOST_LISTED] + more)
 
 
-def unfinished(trials: Sequence[TrialRecord]) -> Iterator[str]:
+def unfinished(trials: Sequence[TrialRecord], labels: Mapping[str, str]) -> Iterator[str]:
     seeds = defaultdict(list)
     for trial in trials:
         if trial.state != "complete":
@@ -52,8 +55,8 @@ def unfinished(trials: Sequence[TrialRecord]) -> Iterator[str]:
     yield f"Incomplete: {done} of {len(trials)} trials have finished, and only those are counted."
     planned = Counter(trial.arm for trial in trials)
     groups = list(
-        _grouped(
-            (why, arm if len(found) == planned[arm] else f"{arm} ({seed_list(found)})")
+        grouped(
+            (why, labels[arm] + ("" if len(found) == planned[arm] else f" ({seed_list(found)})"))
             for (why, arm), found in seeds.items()
         )
     )
@@ -64,23 +67,35 @@ def unfinished(trials: Sequence[TrialRecord]) -> Iterator[str]:
         yield f"The report's page lists the trials with {len(groups) - MOST_LISTED} further reasons."
 
 
-def verdicts(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
-    for reason, names in _grouped((c.reason, c.arm.name) for c in comparisons if c.arm.runs):
+def verdicts(comparisons: Sequence[Comparison], split: str, imported: bool = False) -> Iterator[str]:
+    for reason, names in grouped((c.reason, c.arm.label) for c in comparisons if c.arm.runs):
         yield f"No verdict for {names}: {reason}."
     tested = [(c, c.main) for c in comparisons if c.main and c.main.test]
-    for reason, names in _grouped((main.seeds_only, c.arm.name) for c, main in tested):
-        yield f"Tested over seeds only, without the {split} set's own noise, because {reason}: {names}."
-    for c in comparisons:
-        if c.verdict == IDENTICAL:
-            yield f"{c.arm.name} and {c.reference.name} score identically. Does the change do anything?"
-        elif (
-            c.main
-            and c.contrast.seeds is None
-            and len(c.main.by_seed) < max(len(c.arm.runs), len(c.reference.runs))
-        ):
-            yield f"The difference for {c.arm.name} uses the paired {seed_list(list(c.main.by_seed))} only."
+    for reason, names in grouped((main.seeds_only, c.arm.label) for c, main in tested):
+        whom = (
+            "every arm" if len(tested) > 3 and all(main.seeds_only == reason for _, main in tested) else names
+        )
+        if reason == UNPAIRED:
+            yield f"Welch's test is used for {whom}, since the runs have too few seeds in common to be paired."
+        elif not imported or reason != NO_PREDICTIONS:
+            yield f"Tested over seeds only, without the {split} set's own noise, because {reason}: {whom}."
+    same = [f"{c.arm.label} and {c.reference.label}" for c in comparisons if c.verdict == IDENTICAL]
+    if same:
+        yield f"{'; '.join(same[:MOST_LISTED])} score identically. Does the change do anything?"
+    paired = (
+        (
+            seed_list(list(c.main.by_seed)) if len(c.main.by_seed) <= 5 else f"{len(c.main.by_seed)} seeds",
+            c.arm.label,
+        )
+        for c in comparisons
+        if c.main
+        and c.contrast.seeds is None
+        and 0 < len(c.main.by_seed) < max(len(a.runs) for a in c.contrast.arms)
+    )
+    for seeds, names in itertools.islice(grouped(paired), MOST_LISTED):
+        yield f"The difference for {names} uses the paired {seeds} only."
     if fewer := [
-        f"{c.arm.name} ({len(main.by_seed)})"
+        f"{c.arm.label} ({len(main.by_seed)})"
         for c, main in tested
         if c.contrast.seeds and len(main.by_seed) < max(len(arm.runs) for arm in c.contrast.arms)
     ]:
@@ -98,7 +113,7 @@ def verdicts(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
 
 
 def _more_seeds(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
-    needed = {c.arm.name: c.seeds_needed for c in comparisons if c.seeds_needed}
+    needed = {c.arm.label: c.seeds_needed for c in comparisons if c.seeds_needed}
     reachable = [f"{name} (about {seeds} in all)" for name, seeds in needed.items() if seeds <= MOST_SEEDS]
     if reachable:
         yield f"If the difference holds, more seeds could decide {_some(reachable)}."
@@ -122,13 +137,13 @@ def advice(comparisons: Sequence[Comparison], manifest: Manifest) -> Iterator[tu
     )
     for c in comparisons:
         if c.reason in (ONE_SEED, TWO_EQUAL):
-            looks[c.arm.name] = ample.seeds
+            looks[c.arm.label] = ample.seeds
         elif c.decision and not c.decision.decided:
             if not c.decision.futile and (seeds := c.decision.look_needed()):
-                looks[c.arm.name] = seeds
+                looks[c.arm.label] = seeds
             else:
                 then = c.decision.estimate.with_seeds(ample.seeds)
-                margins[c.arm.name] = abs(float(then.difference)) + float(
+                margins[c.arm.label] = abs(float(then.difference)) + float(
                     then.radius(ample.level(len(comparisons)))
                 )
     if looks:
@@ -159,7 +174,7 @@ def margin_units(findings: Findings, split: str) -> Iterator[str]:
         yield warning
 
 
-def outliers(arms: Sequence[ArmResults], measure: Measure, split: str, margin: float | None) -> Iterator[str]:
+def outliers(arms: Sequence[ArmResults], measure: Measure, split: str, manifest: Manifest) -> Iterator[str]:
     """Runs that fall far below their arm's median, by its own spread and by the other arms'."""
     values = {arm: found for arm in arms if len(found := arm.values(measure, split)) > 2}
     spreads = sorted(float(np.std(list(found.values()), ddof=1)) for found in values.values())
@@ -169,11 +184,12 @@ def outliers(arms: Sequence[ArmResults], measure: Measure, split: str, margin: f
     for arm, by_seed in values.items():
         middle = float(np.median(list(by_seed.values())))
         own = 1.4826 * float(np.median([abs(value - middle) for value in by_seed.values()]))
-        limit = max(COLLAPSE_SDS * max(own, typical), margin or 0.05 * abs(middle))
+        limit = max(COLLAPSE_SDS * max(own, typical), manifest.margin or 0.05 * abs(middle))
         if seeds := [
             seed for seed, value in by_seed.items() if measure.sign(arm.tasks) * (middle - value) > limit
         ]:
-            flagged.append(f"{arm.name} ({seed_list(seeds) if len(seeds) <= 5 else f'{len(seeds)} seeds'})")
+            which = count(len(seeds), "run") if len(seeds) > 5 or manifest.imported else seed_list(seeds)
+            flagged.append(f"{arm.label} ({which})")
     if flagged:
         yield f"Some runs collapse, far below the arm's others, so its mean is uncertain: {_some(flagged)}."
 
@@ -185,7 +201,7 @@ def _constant_output(arm: ArmResults, seed: int, split: str) -> str:
         for (where, task), answers in arm.runs[seed].answers.items()
         if where == split and np.ptp(answers.predictions) == 0 and np.ptp(answers.examples.labels) > 0
     ]
-    return ", and ".join(f"one {output} for all of {tasks}" for output, tasks in _grouped(constant))
+    return ", and ".join(f"one {output} for all of {tasks}" for output, tasks in grouped(constant))
 
 
 def collapsed(arms: Sequence[ArmResults], split: str) -> Iterator[str]:
@@ -195,36 +211,36 @@ def collapsed(arms: Sequence[ArmResults], split: str) -> Iterator[str]:
         for what in dict.fromkeys(outputs.values()):
             seeds = [seed for seed, output in outputs.items() if output == what]
             found.append(
-                (what, arm.name if len(seeds) == len(outputs) else f"{arm.name} ({seed_list(seeds)})")
+                (what, arm.label if len(seeds) == len(outputs) else f"{arm.label} ({seed_list(seeds)})")
             )
-    for what, names in _grouped(found):
+    for what, names in grouped(found):
         yield f"Collapsed, predicting {what}: {names}."
 
 
 def picks(comparisons: Sequence[Comparison]) -> Iterator[str]:
-    def count(arm: ArmResults) -> int:
+    def epochs(arm: ArmResults) -> int:
         return max(arm.info.picks, 1) if arm.info.select == "best" else 1
 
     pairs = [(c.arm, c.reference) for c in comparisons if not c.arm.info.members + c.reference.info.members]
-    unequal = {arm.name: count(arm) for pair in pairs if count(pair[0]) != count(pair[1]) for arm in pair}
+    unequal = {arm.label: epochs(arm) for pair in pairs if epochs(pair[0]) != epochs(pair[1]) for arm in pair}
     if unequal:
-        groups = _grouped((str(n), name) for name, n in sorted(unequal.items(), key=lambda item: -item[1]))
+        groups = grouped((str(n), name) for name, n in sorted(unequal.items(), key=lambda item: -item[1]))
         yield (
             "Picking the best epoch on dev flatters arms with more epochs to pick from: "
             f"{'; '.join(f'{n} for {names}' for n, names in groups)}. Selecting last or holdout avoids it."
         )
 
 
-def scoring(arms: Sequence[ArmResults], measures: Sequence[Measure]) -> Iterator[str]:
+def scoring(arms: Sequence[ArmResults], measures: Sequence[Measure], labels: Naming) -> Iterator[str]:
     for arm in arms:
         if arm.problem:
-            yield f"The ensemble {arm.name} could not be formed. {arm.problem}"
-    lower = [m.label for m in measures if any(m.sign(arm.tasks) < 0 for arm in arms)]
+            yield f"The ensemble {arm.label} could not be formed. {arm.problem}"
+    lower = [labels.measure(m) for m in measures if any(m.sign(arm.tasks) < 0 for arm in arms)]
     if lower:
         yield f"Lower is better for {listing(lower)}."
-    unscored = ((name, arm.name) for arm in arms for name, task in arm.tasks.items() if task.weight == 0)
+    unscored = ((name, arm.label) for arm in arms for name, task in arm.tasks.items() if task.weight == 0)
     scored = {name for arm in arms for name, task in arm.tasks.items() if task.weight > 0}
-    for task, names in _grouped(unscored):
+    for task, names in grouped(unscored):
         if any(measure.task == task for measure in measures):
             whose = f" for {names}" if task in scored else ""
             yield f"{task_label(task)} is shown but not scored{whose}."

@@ -28,7 +28,7 @@ def _markdown_cell(cell: Cell, numeric: bool) -> str:
     text = cell.text if numeric else escape_markdown(cell.text)
     if cell.tone in ("best", "better", "worse"):
         text = f"**{text}**"
-    return f"{text} {cell.detail}".strip() + (f"<sup>{cell.mark}</sup>" if cell.mark else "")
+    return f"{text} {cell.detail}".strip() + (f"<sup>{escape_markdown(cell.mark)}</sup>" if cell.mark else "")
 
 
 def to_markdown(table: Table) -> str:
@@ -45,16 +45,20 @@ def to_markdown(table: Table) -> str:
         return f"| {' | '.join(padded)} |"
 
     rule = ["-" * (w - 1) + ":" if r else ":" + "-" * (w - 1) for w, r in zip(widths, right, strict=True)]
-    notes = [f"- <sup>{mark}</sup> {escape_markdown(text)}" for mark, text in table.footnotes.items()]
-    notes += [f"- {escape_markdown(note)}" for note in table.notes]
+    notes = [
+        f"- <sup>{escape_markdown(mark)}</sup> {escape_markdown(text)}"
+        for mark, text in table.footnotes.items()
+    ]
+    notes += [f"- {escape_markdown(note)}" for note in table.notes if table.paper_notes]
     blocks = [
         f"### {escape_markdown(table.heading)}",
         "\n".join(map(line, (header, rule, *body))),
-        escape_markdown(f"{table.caption} {table.source}"),
+        escape_markdown(table.own_caption or f"{table.caption} {table.source}"),
         "\n".join(notes),
         *(
-            f"{escape_markdown(sentence)}\n\n    {' '.join(command.splitlines())}"
+            f"{escape_markdown(sentence)}\n\n    {' '.join(command.splitlines())}".rstrip()
             for sentence, command in table.advice
+            if table.paper_notes
         ),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -43,7 +43,7 @@ def top_points_table(findings: Findings, search: SearchResults) -> Table:
         source=findings.source,
         incomplete=any(trial.state != "complete" for trial in trials) or not trials,
         notes=[
-            *notes.unfinished(trials),
+            *notes.unfinished(trials, findings.labels.arms),
             *_selection(search, digits),
             *notes.verdicts(list(findings.runners_up.values()), search.split),
             *notes.collapsed(findings.finalists, "dev"),

@@ -4,13 +4,15 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-MISSING = "–"
+MISSING, CHECK = "–", "✓"
 PAGE_CHARACTERS = 125
 
 
 class Column(BaseModel, frozen=True):
     title: str
     unit: str = ""
+    key: str = ""
+    """Its name in `table.columns` and `numbers.tex`."""
     group: str = ""
     """A heading over several columns."""
     numeric: bool = True
@@ -41,6 +43,18 @@ class Table(BaseModel, frozen=True):
     """The profile and the data."""
     columns: list[Column]
     rows: list[list[Cell]]
+    stub: int = 1
+    """How many of the first columns name the row."""
+    row_keys: list[str] = []
+    """The rows' names in `numbers.tex`."""
+    breaks: list[int] = []
+    """The rows that begin a new group."""
+    label: str = ""
+    """The user's LaTeX label."""
+    own_caption: str = ""
+    """What stands for the title, the caption and the source in LaTeX and Markdown."""
+    paper_notes: bool = True
+    """Whether LaTeX and Markdown show the notes."""
     incomplete: bool = False
     footnotes: dict[str, str] = {}
     notes: list[str] = []
@@ -65,7 +79,12 @@ class Table(BaseModel, frozen=True):
         return runs if any(group for group, _ in runs) else []
 
     @property
-    def is_wide(self) -> bool:
-        """Whether it would overrun a page with each row on one line."""
+    def width(self) -> int:
+        """In characters, with each row on one line."""
         lengths = [[len(cell.text) + len(cell.detail) + 2 for cell in row] for row in self.rows]
-        return sum(map(max, zip(*lengths, strict=True))) > PAGE_CHARACTERS
+        return sum(map(max, zip([len(column.title) + 2 for column in self.columns], *lengths, strict=True)))
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it would overrun a page."""
+        return self.width > PAGE_CHARACTERS

@@ -7,10 +7,10 @@ from itertools import groupby, zip_longest
 from rich.console import Console
 from rich.text import Text
 
-from analysis.tables.table import Column, Table
+from analysis.tables.table import CHECK, Column, Table
 
 STYLES = {"": "", "best": "bold", "better": "bold green", "worse": "bold red", "quiet": "dim"}
-IN_ASCII = {"±": "+/-", "Δ": "Diff", "–": "-"}
+IN_ASCII = {"±": "+/-", "Δ": "Diff", "–": "-", CHECK: "x", "≈": "~"}
 GAP = 2
 
 
@@ -45,14 +45,14 @@ def _width(console: Console, table: Table, index: int, cells: list[Text]) -> int
     return max(min(header, limit), body if column.numeric else min(body, limit))
 
 
-def _parts(columns: list[Column], widths: list[int], room: int) -> list[list[int]]:
-    """Share out all columns but the first among parts that fit, keeping each block whole if it can be."""
+def _parts(columns: list[Column], widths: list[int], room: int, stub: int) -> list[list[int]]:
+    """Share out the columns after the stub among parts that fit, keeping each block whole if it can be."""
     parts: list[list[int]] = [[]]
 
     def fits(indices: list[int]) -> bool:
         return sum(widths[index] + GAP for index in indices) <= room
 
-    for _, members in groupby(range(1, len(columns)), key=lambda index: columns[index].block or index):
+    for _, members in groupby(range(stub, len(columns)), key=lambda index: columns[index].block or index):
         block = list(members)
         for piece in [block] if fits(block) else [[index] for index in block]:
             if parts[-1] and not fits(parts[-1] + piece):
@@ -97,21 +97,22 @@ def _group_line(console: Console, columns: list[Column], widths: list[int], rule
 
 def _lines(console: Console, table: Table) -> Iterator[Text]:
     rule = "-" if console.options.ascii_only else "─"
+    stub = table.stub
     titles = [literal(console, column.title, "bold") for column in table.columns]
     units = [literal(console, column.unit, "dim") for column in table.columns]
     cells = [_cells(console, table, index) for index in range(len(table.columns))]
     widths = [_width(console, table, index, texts) for index, texts in enumerate(cells)]
-    for part in _parts(table.columns, widths, console.width - widths[0]):
-        shown = [0, *part]
+    for part in _parts(table.columns, widths, console.width - sum(widths[:stub]) - GAP * (stub - 1), stub):
+        shown = [*range(stub), *part]
         columns, spans = [table.columns[i] for i in shown], [widths[i] for i in shown]
         yield Text()
         if any(column.group for column in columns):
             yield _group_line(console, columns, spans, rule)
         for header in (titles, units) if any(column.unit for column in columns) else (titles,):
             yield from _line(console, [header[i] for i in shown], columns, spans)
-        yield Text(rule * (sum(spans) + GAP * len(part)), "dim")
+        yield Text(rule * (sum(spans) + GAP * (len(shown) - 1)), "dim")
         for row in zip(*(cells[i] for i in shown), strict=True):
-            if not part or any(text.plain for text in row[1:]):
+            if not part or any(text.plain for text in row[stub:]):
                 yield from _line(console, list(row), columns, spans)
 
 
@@ -136,4 +137,5 @@ def print_table(console: Console, table: Table) -> None:
         _print_hanging(console, "-", note)
     for sentence, command in table.advice:
         _print_hanging(console, "-", sentence)
-        console.print(literal(console, f"    {command}", "bold"), soft_wrap=True)
+        if command:
+            console.print(literal(console, f"    {command}", "bold"), soft_wrap=True)

@@ -155,6 +155,8 @@ class Plan:
             versus=versus,
             changes=self.trainer.changes(other, arm) if other and not other.keys.ensemble else {},
             factors=arm.factors,
+            method=arm.method,
+            dataset=arm.dataset,
             members=arm.keys.ensemble or (),
             combine=arm.keys.combine,
             published=PublishedRow(paper=paper.name, table=paper.table, row=arm.keys.published)
@@ -234,6 +236,8 @@ class Plan:
             seeds=study.seeds,
             max_seeds=study.file.max_seeds,
             margin=study.file.margin,
+            across=study.file.across,
+            table=study.file.table.identity(),
             search=self.search,
             columns=study.file.columns,
             notes=tuple(self.notes),

@@ -17,6 +17,8 @@ class WrittenArm(NamedTuple):
     settings: dict[str, Any]
     """Its overrides, and its own keys such as `versus`."""
     factors: dict[str, Any] = {}
+    method: str = ""
+    dataset: str = ""
 
 
 Arms = dict[str, WrittenArm]
@@ -24,6 +26,8 @@ Arms = dict[str, WrittenArm]
 
 def expand_arms(document: dict[str, Any], recipe: dict[str, Any]) -> Arms:
     """Every arm of a validated study document, in the table's order."""
+    if document.get("across"):
+        return _across(document, recipe)
     arms = {name: WrittenArm(arm or {}) for name, arm in (document.get("arms") or {}).items()}
     generated = _grid(document) + _leave_one_out(document, recipe, with_whole=not arms)
     for name, arm in generated:
@@ -33,6 +37,43 @@ def expand_arms(document: dict[str, Any], recipe: dict[str, Any]) -> Arms:
     if len(arms) > MAX_ARMS:
         raise InputError(f"{where(own_key(document, 'arms'))}a study may have at most {MAX_ARMS:,} arms.")
     return arms or ({} if document.get("search") else {"default": WrittenArm({})})
+
+
+def _across(document: dict[str, Any], recipe: dict[str, Any]) -> Arms:
+    """The other arms, once for each level of the `across` factor."""
+    key, grid, named = own_key(document, "across"), document.get("grid") or {}, document["across"]
+    found = [factor for factor in grid if factor == named] or [f for f in grid if f.endswith(f".{named}")]
+    if len(found) != 1:
+        raise InputError(
+            f"{where(key)}across: list the values of '{named}' under 'grid'. {suggest(named, grid)}"
+        )
+    factor, others = found[0], {name: levels for name, levels in grid.items() if name != found[0]}
+    methods = expand_arms(document | {"across": None, "grid": others, "search": None}, recipe)
+    if len(methods) * len(grid[factor]) > MAX_ARMS:
+        raise InputError(
+            f"{where(key)}across: a study may have at most {MAX_ARMS:,} arms over all data sets."
+        )
+    arms: Arms = {}
+    for part, _, overrides in _levels(factor, factor.rpartition(".")[2], grid[factor]):
+        for method, arm in methods.items():
+            settings = dict(arm.settings)
+            if clash := next((name for name in overrides if name in settings), None):
+                raise InputError(
+                    f"{where(method)}arms.{method}: '{clash}' is set by 'across'. Remove it here."
+                )
+            if settings.get("versus"):
+                settings["versus"] = f"{settings['versus']}, {part}"
+            if members := settings.get("ensemble"):
+                settings["ensemble"] = [f"{member}, {part}" for member in members]
+            elif (name := f"{method}, {part}") in arms:
+                raise InputError(f"{where(key)}two arms would be named '{name}'. Rename or remove one.")
+            arms[key_like(f"{method}, {part}", method)] = WrittenArm(
+                settings if members else settings | overrides,
+                arm.factors,
+                str(method),
+                part.partition("=")[2],
+            )
+    return arms
 
 
 def _grid(document: dict[str, Any]) -> list[tuple[str, WrittenArm]]:
@@ -57,13 +98,15 @@ def _grid(document: dict[str, Any]) -> list[tuple[str, WrittenArm]]:
     return arms
 
 
+def level_text(value: Any) -> str:
+    """A factor's level, as arms' names and CSV files spell it."""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 def _levels(factor: str, label: str, levels: Any) -> list[tuple[str, Any, dict[str, Any]]]:
     """Each level of a factor: its part of an arm's name, its value and its overrides."""
     if isinstance(levels, list):
-        texts = [value if isinstance(value, str) else json.dumps(plain(value)) for value in levels]
-        return [
-            (f"{label}={text}", value, {factor: value}) for text, value in zip(texts, levels, strict=True)
-        ]
+        return [(f"{label}={level_text(plain(value))}", value, {factor: value}) for value in levels]
     for name, overrides in levels.items():
         if not isinstance(overrides or {}, dict):
             raise InputError(f"{where(name)}grid.{factor}.{name}: expected overrides such as {{key: value}}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,10 @@ class Arm:
     """The paths of the document's keys that were written as numbers or booleans."""
     factors: dict[str, Any] = field(default_factory=dict)
     """Its level of each `grid` factor, and whether it has each `leave_one_out` component."""
+    method: str = ""
+    """With `across`, its name without the data set."""
+    dataset: str = ""
+    """With `across`, its level of that factor."""
 
 
 @dataclass(frozen=True)
@@ -70,14 +75,21 @@ class Study:
     def seeds(self) -> tuple[int, ...]:
         return tuple(range(self.file.seeds)) if isinstance(self.file.seeds, int) else self.file.seeds
 
+    @cached_property
+    def _baselines(self) -> dict[str, str]:
+        """The baseline arm's name, by data set."""
+        arms, named = self.arms.values(), self.file.baseline
+        found = (a for a in arms if (not a.keys.ensemble if named is None else named in (a.name, a.method)))
+        if (first := next(found, None)) is None:
+            return {}
+        return {a.dataset: a.name for a in arms if a is first or (a.method and a.method == first.method)}
+
     @property
     def baseline(self) -> str | None:
-        return self.file.baseline or next(
-            (arm.name for arm in self.arms.values() if not arm.keys.ensemble), None
-        )
+        return next(iter(self._baselines.values()), None)
 
     def versus(self, arm: Arm) -> str | None:
-        other = arm.keys.versus or self.baseline
+        other = arm.keys.versus or self._baselines.get(arm.dataset)
         return None if arm.keys.ensemble or other == arm.name else other
 
     def variant(self, name: str, overrides: Mapping[str, Any], base: dict[str, Any] | None = None) -> Arm:
@@ -158,7 +170,7 @@ def build_study(
     written = expand_arms(document, study.base)
     _check_size(study, len(written))
     study = replace(study, arms={str(label): _arm(study, label, written, for_recipe) for label in written})
-    if file.baseline is not None and file.baseline not in study.arms:
+    if file.baseline is not None and study.baseline is None:
         place = where(own_key(document, "baseline"))
         raise InputError(
             f"{place}baseline: no arm is named '{file.baseline}'. {suggest(file.baseline, written)}"
@@ -217,14 +229,16 @@ def _find(name: str, key: str) -> Path:
 
 
 def _arm(study: Study, label: str, written: Arms, overrides: dict[str, Any]) -> Arm:
-    arm, factors = written[label]
+    arm, factors, method, dataset = written[label]
     keys = validate(ArmKeys, {key: arm[key] for key in arm if key in ArmKeys.model_fields}, study.source)
     changes = {key: value for key, value in arm.items() if key not in ArmKeys.model_fields}
     _check_arm(label, keys, changes, written, has_paper=study.file.paper is not None)
     if keys.ensemble:
-        return Arm(str(label), keys, {}, None, factors=factors)
+        return Arm(str(label), keys, {}, None, factors=factors, method=method, dataset=dataset)
     base = _recipe_of(arm, study.trainer, overrides) if keys.recipe else None
-    return replace(study.variant(str(label), changes, base), keys=keys, factors=factors)
+    return replace(
+        study.variant(str(label), changes, base), keys=keys, factors=factors, method=method, dataset=dataset
+    )
 
 
 def _apply_study_overrides(

@@ -94,6 +94,29 @@ class Paper(Settings):
     """The table's number."""
 
 
+class TableStyle(Settings):
+    """How tables look. Changing it trains nothing, and CSV files keep the score's own units."""
+
+    columns: tuple[Text, ...] = ()
+    """The columns to show after the arm's, in order: `n`, a task, a metric, `score`, `difference`, `verdict`."""
+    labels: dict[Text, Text] = {}
+    """What to call an arm, a factor, a level, a data set or a column."""
+    order: tuple[Text, ...] | Literal["score"] = ()
+    """The arms or data sets to put first, or `score` for the best first."""
+    digits: Annotated[Count, Field(le=10)] | None = None
+    """Digits after the point."""
+    percent: bool = False
+    """Show scores from 0 to 1 as percentages."""
+    caption: Text = ""
+    """The main table's caption."""
+    label: Annotated[str, Field(pattern=r"^[A-Za-z0-9:._-]*$")] = ""
+    """The main table's LaTeX label. The others add `-effects` and so on."""
+    verdicts: Literal["words", "stars", "none"] = "words"
+    """How verdicts show."""
+    notes: bool | Text | tuple[Text, ...] = True
+    """Notes to add under the main table, or `false` to keep all notes out of LaTeX and Markdown."""
+
+
 class StudyFile(Settings):
     """A recipe, and the arms or the search that vary it."""
 
@@ -123,12 +146,16 @@ class StudyFile(Settings):
     """Factors to cross into arms: a dotted key with a list of values, or a name with named overrides."""
     leave_one_out: list[str] | dict[str, dict[str, Any]] = []
     """Components to drop, one per arm: dotted keys to remove, or names with the overrides that drop them."""
+    across: str | None = None
+    """A factor of the grid, such as the data set, in each level of which the other arms are compared."""
     search: Search | None = None
     """A search."""
     paper: Paper | None = None
     """A published table to show beside the measured one."""
     columns: tuple[Literal["train", "minutes_per_epoch"], ...] = ()
     """Extra columns for the table."""
+    table: TableStyle = TableStyle()
+    """How tables look."""
 
     @model_validator(mode="after")
     def _consistent_seeds(self) -> Self:

@@ -65,10 +65,10 @@ class Connection:
         self.client = import_mlflow().MlflowClient(self.uri)
 
     def experiments(self) -> Iterator[Any]:
-        return _pages(self.client.search_experiments)
+        return pages(self.client.search_experiments)
 
     def runs(self, experiment_ids: list[str], condition: str) -> Iterator[Any]:
-        return _pages(self.client.search_runs, experiment_ids, condition) if experiment_ids else iter(())
+        return pages(self.client.search_runs, experiment_ids, condition) if experiment_ids else iter(())
 
     def ensure_experiment(self, name: str) -> str:
         experiment = self.client.get_experiment_by_name(name)
@@ -108,10 +108,10 @@ class Connection:
             return Path(self.client.download_artifacts(run.info.run_id, name, scratch)).read_bytes()
 
 
-def _pages(search: Any, *arguments: Any) -> Iterator[Any]:
+def pages(search: Any, *arguments: Any, **options: Any) -> Iterator[Any]:
     token = None
     while True:
-        page = search(*arguments, max_results=PAGE, page_token=token)
+        page = search(*arguments, max_results=PAGE, page_token=token, **options)
         yield from page
         if not (token := page.token):
             return

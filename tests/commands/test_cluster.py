@@ -12,8 +12,9 @@ import optuna
 import psutil
 import pytest
 
-from harness.store.client import QUIET, Connection
+from harness.store.client import QUIET, Connection, database_url
 from harness.store.reading import read_studies
+from tests.analysis.sources.test_trackers import check, log_runs
 from tests.support import METHOD_ARMS, RECIPE, command, same_as_alone, wait_until, write_study
 
 HEAD = """
@@ -136,3 +137,11 @@ def test_a_study_on_ray_outlives_a_killed_worker_and_a_server_that_goes_down(tmp
     assert "its Ray worker died" in log.read_text()
     assert len(optuna.load_study(study_name="study/arms", storage=optuna_url).trials) == 4
     assert not list((tmp_path / "mlruns").glob("*.db"))
+
+
+def test_runs_read_through_a_server_give_the_databases_table(tmp_path):
+    log_runs(url := database_url(tmp_path))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with mlflow_server(url, tmp_path / "artifacts", port):
+        check(f"http://127.0.0.1:{port}")

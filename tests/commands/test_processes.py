@@ -119,6 +119,8 @@ def test_workers_take_the_visible_gpus_in_turn(monkeypatch):
         "harness.disk",
         "analysis.report",
         "analysis.score",
+        "analysis.runs",
+        "analysis.compare",
     ],
 )
 def test_help_loads_no_heavy_library(module, tmp_path):

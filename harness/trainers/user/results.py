@@ -13,12 +13,11 @@ import pyarrow as pa
 from harness.errors import NoMetricError, TrialError, suggest
 from harness.files import write_text
 from harness.metrics import METRICS, Direction, Kind, measure, usual_direction
-from harness.records import EpochResult, Metrics, Result, TaskInfo, overall, score_name
+from harness.records import ONLY_TASK, EpochResult, Metrics, Result, TaskInfo, overall, score_name
 from harness.store.ledger import Ledger
 from harness.store.predictions import prediction_table, write_predictions
 from harness.trainers.job import Job
 
-TASK = "main"
 CLOCKS = ("epoch", "step", "global_step", "iteration", "iter")
 NEVER_THE_SCORE = {*CLOCKS, "lr", "learning_rate", "seed"}
 LONGEST_LIST = 20
@@ -45,7 +44,7 @@ def numbers(values: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
 def metric_key(name: str) -> str:
     """`train_loss` is a train metric and `test/f1` a test one. All others count as dev."""
     match = re.fullmatch(r"(train|test)[_/](.+)", name)
-    return f"{match[1]}/{TASK}/{match[2]}" if match else f"dev/{TASK}/{name}"
+    return f"{match[1]}/{ONLY_TASK}/{match[2]}" if match else f"dev/{ONLY_TASK}/{name}"
 
 
 def metric_name(key: str) -> str:
@@ -70,7 +69,7 @@ def default_objective(metrics: Iterable[str], validation_first: bool = False) ->
 
 def find_metric(name: str, metrics: Collection[str]) -> str | None:
     """The metric that a user calls `name`. Its letter case and a prefix such as `val_` may be left out."""
-    for key in (metric_key(name), f"dev/{TASK}/{name}"):
+    for key in (metric_key(name), f"dev/{ONLY_TASK}/{name}"):
         if key in metrics:
             return metric_name(key)
     pattern = rf"((val|valid|validation|dev|eval|test)[_/])?{re.escape(name)}"
@@ -85,7 +84,7 @@ def scored_task(task: TaskInfo, metric: str, direction: Direction | None) -> Tas
 
 def with_total(metrics: Metrics, task: TaskInfo) -> Metrics:
     """With the score of this task. The metric that is scored counts as dev, whatever its name."""
-    total, scored = score_name("dev"), f"dev/{TASK}/{task.metric}"
+    total, scored = score_name("dev"), f"dev/{ONLY_TASK}/{task.metric}"
     metrics = {
         scored if key == metric_key(task.metric) else key: value
         for key, value in metrics.items()
@@ -93,12 +92,12 @@ def with_total(metrics: Metrics, task: TaskInfo) -> Metrics:
     }
     if scored not in metrics or (task.kind is None and metrics[scored] is None):
         return metrics
-    return metrics | {total: overall({TASK: task}, metrics, "dev")}
+    return metrics | {total: overall({ONLY_TASK: task}, metrics, "dev")}
 
 
 def score(result: Result, objective: str | None, direction: Direction | None, best: bool) -> Result:
     """A stored result, scored as the study now asks. Changing how it is scored trains nothing."""
-    task, given = result.tasks[TASK], [key for key in result.metrics if key != score_name("dev")]
+    task, given = result.tasks[ONLY_TASK], [key for key in result.metrics if key != score_name("dev")]
     metric = find_metric(objective or task.metric, given)
     if metric is None:
         raise NoMetricError(
@@ -109,7 +108,7 @@ def score(result: Result, objective: str | None, direction: Direction | None, be
         epoch.model_copy(update={"metrics": with_total(epoch.metrics, task)}) for epoch in result.epochs
     )
     changes: dict[str, Any] = {
-        "tasks": {TASK: task},
+        "tasks": {ONLY_TASK: task},
         "epochs": epochs,
         "metrics": with_total(result.metrics, task),
     }
@@ -192,7 +191,7 @@ def unscored_result(
     if default is None:
         raise NoMetricError("it gave no metric: a result must be a number, or a mapping that holds numbers")
     return Result(
-        tasks={TASK: task.model_copy(update={"metric": default})},
+        tasks={ONLY_TASK: task.model_copy(update={"metric": default})},
         epochs=tuple(epochs),
         selected_epoch=len(epochs),
         metrics=metrics,
@@ -230,4 +229,4 @@ def read_predictions(given: Any, objective: str) -> tuple[pa.Table, Kind, tuple[
             "label": labels.astype(np.float64),
         }
     )
-    return prediction_table("dev", TASK, examples, guesses.astype(np.float64), None), kind, classes
+    return prediction_table("dev", ONLY_TASK, examples, guesses.astype(np.float64), None), kind, classes

@@ -15,7 +15,7 @@ from harness.data.wording import first_few
 from harness.errors import InputError, suggest
 from harness.files import digest
 from harness.metrics import Direction, usual_direction
-from harness.records import Attachments, EpochResult, Result, score_name
+from harness.records import ONLY_TASK, Attachments, EpochResult, Result, score_name
 from harness.spec.document import folder_of, own_key, where, with_key_types
 from harness.spec.overrides import flatten, lookup
 from harness.spec.settings import ONE_OR_MANY, Count, Duration, Text
@@ -25,7 +25,7 @@ from harness.store.ledger import Ledger
 from harness.trainers.base import Cost, Description, Edits, Part, Trainer, Trial, Workspace
 from harness.trainers.job import Job
 from harness.trainers.user.inputs import UNKNOWN, FileState, Project, Versions, named
-from harness.trainers.user.results import TASK, Curve, metric_name, score, with_total
+from harness.trainers.user.results import Curve, metric_name, score, with_total
 from harness.trainers.user.trace import named_files
 
 if TYPE_CHECKING:
@@ -182,13 +182,13 @@ class UserTrial(Trial):
         return score(result, self.objective, self.direction, self.best)
 
     def explain(self, result: Result) -> str:
-        task = result.tasks[TASK]
+        task = result.tasks[ONLY_TASK]
         source = f", from {task.source}" if task.source else ""
         way = "higher" if task.term[0] > 0 else "lower"
         others = [
             metric_name(key)
             for key in result.metrics
-            if key not in (score_name("dev"), f"dev/{TASK}/{task.metric}")
+            if key not in (score_name("dev"), f"dev/{ONLY_TASK}/{task.metric}")
         ]
         choice = (
             f" 'objective' can name another: {first_few(others)}." if others and not self.objective else ""
@@ -197,12 +197,12 @@ class UserTrial(Trial):
 
     def objective_metric(self, name: str) -> tuple[str, Direction]:
         stated = self.direction if name == self.objective else None
-        return f"dev/{TASK}/{name}", stated or usual_direction(name)
+        return f"dev/{ONLY_TASK}/{name}", stated or usual_direction(name)
 
     def pruning_curve(self, history: Sequence[EpochResult], metric: str, like: Result) -> list[float]:
         """A running trial is scored on the metric that finished ones were, whatever it reports first."""
         scored = [
-            epoch.model_copy(update={"metrics": with_total(epoch.metrics, like.tasks[TASK])})
+            epoch.model_copy(update={"metrics": with_total(epoch.metrics, like.tasks[ONLY_TASK])})
             for epoch in history
         ]
         return super().pruning_curve(scored, metric, like)

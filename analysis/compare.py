@@ -1,0 +1,109 @@
+"""One table of arms from different studies: python -m analysis.compare STUDY:ARM..."""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING
+
+from analysis.sources.store import find_one
+from analysis.table_file import add_table_flag, read_table_file, refuse_mistakes
+from harness.cli import add_out_flag, add_store_flag, run_command
+from harness.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from harness.records import ArmInfo, StudyRecord
+
+PROGRAM = "python -m analysis.compare"
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=PROGRAM, description="Compare arms of different studies, from the store."
+    )
+    parser.add_argument("arms", nargs="+", metavar="STUDY:ARM", help="the first is the baseline")
+    parser.add_argument("--profile", metavar="NAME", help="take each study's latest run with this profile")
+    add_table_flag(parser)
+    add_store_flag(parser)
+    add_out_flag(parser)
+    return parser
+
+
+def _arms(given: str, study: "StudyRecord", baseline: str) -> Iterator[tuple[str, "ArmInfo"]]:
+    """An arm under its new name, and an ensemble's members, each with the name that its study has for it."""
+    from harness.records import ArmInfo
+
+    prefix, _, name = given.partition(":")
+    infos = {info.name: info for info in study.manifest.arms}
+    if name not in infos:
+        raise InputError(f"{given}: the study has no arm '{name}'. {suggest(name, infos)}")
+    info = infos[name]
+    kept = info.model_dump(include={"note", "combine", "recipe", "typed_keys", "select", "picks"})
+    members = tuple(f"{prefix}:{member} (in {name})" for member in info.members)
+    yield name, ArmInfo(name=given, versus=None if given == baseline else baseline, members=members, **kept)
+    # With this role they are read, but get no row.
+    yield from (
+        (old, ArmInfo(name=new, role="point")) for old, new in zip(info.members, members, strict=True)
+    )
+
+
+def combined(arguments: argparse.Namespace, command: str) -> "StudyRecord":
+    from harness.records import Manifest, StudyRecord
+
+    wanted = list(dict.fromkeys(arguments.arms))
+    if len(wanted) < 2 or not all(":" in given for given in wanted):
+        raise InputError("Name two or more different arms, each as STUDY:ARM.")
+    load = cache(lambda name: find_one(name, arguments.store, arguments.profile).load())
+    studies = {given: load(given.partition(":")[0]) for given in wanted}
+    arms = [(study, *arm) for given, study in studies.items() for arm in _arms(given, study, wanted[0])]
+    trials = [replace(t, arm=info.name) for study, old, info in arms for t in study.trials if t.arm == old]
+    profiles, sources = (
+        list(dict.fromkeys(getattr(study.manifest, key) for study in studies.values()))
+        for key in ("profile", "data_source")
+    )
+    notes = []
+    if len(profiles) > 1:
+        notes.append("The studies ran under different profiles, so a difference may come from their scale.")
+    if any(study.manifest.max_seeds for study in studies.values()):
+        notes.append(
+            "Some arms' seeds were added as their results came in, which this table does not correct for."
+        )
+    passed = {study.manifest.seed_passed for study in studies.values()} - {None}
+    manifest = Manifest(
+        name="comparison",
+        source=PROGRAM,
+        title="Arms from different studies",
+        profile=", ".join(profiles),
+        data_source="; ".join(sources),
+        command=command,
+        arms=tuple(info for *_, info in arms),
+        baseline=wanted[0],
+        table=read_table_file(arguments.table),
+        imported=True,
+        seed_passed=all(passed) if passed else None,
+        notes=tuple(notes),
+    )
+    return StudyRecord(manifest, tuple(trials))
+
+
+def report(arguments: argparse.Namespace, words: Sequence[str]) -> int:
+    from rich.console import Console
+
+    from analysis.writing import write_report
+
+    study = combined(arguments, f"{PROGRAM} {shlex.join(words)}")
+    refuse_mistakes(study)
+    write_report(study, arguments.out, rebuild=True).show(Console())
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    arguments = parser().parse_args(words)
+    return run_command(lambda: report(arguments, words))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

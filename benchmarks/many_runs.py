@@ -1,0 +1,69 @@
+"""The time and memory that `analysis.runs` takes for 10,000 and 100,000 synthetic runs.
+
+python -m benchmarks.many_runs
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from harness.streams import stream
+
+ARMS = 10
+SHAPES = {"more seeds": lambda runs: 1, "more data sets": lambda runs: runs // 1000}
+"""The number of data sets, by the number of runs."""
+
+
+def measure(runs: int, datasets: int, folder: Path) -> tuple[float, float]:
+    """Seconds and peak GB, from the command's start to its report, with figures."""
+    place = np.arange(runs)
+    noise = stream("many runs").normal(0, 0.01, (2, runs))
+    columns = {"model": place % ARMS, "data": place // ARMS % datasets, "seed": place // (ARMS * datasets)}
+    columns |= {"accuracy": 0.8 + 0.001 * columns["model"] + noise[0], "loss": 0.5 + noise[1]}
+    pd.DataFrame(columns).to_csv(folder / "runs.csv", index=False)
+    flags = [
+        "--arm",
+        "model",
+        "--metric",
+        "accuracy",
+        "loss",
+        *(["--across", "data"] if datasets > 1 else []),
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "analysis.runs",
+        str(folder / "runs.csv"),
+        *flags,
+        "--out",
+        str(folder / "out"),
+    ]
+    began = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    if status:
+        sys.exit("The command failed.")
+    return time.perf_counter() - began, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def main() -> int:
+    missed = False
+    for shape, datasets in SHAPES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            (few, _), (many, memory) = (
+                measure(runs, datasets(runs), Path(folder)) for runs in (10_000, 100_000)
+            )
+        print(
+            f"With {shape}: {few:.1f} s for 10,000; {many:.1f} s ({many / few:.1f}x) and {memory:.2f} GB for 100,000"
+        )
+        missed |= many > 10 * few or memory > 1
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
