@@ -155,6 +155,15 @@ def _label_order(text: str) -> tuple[float, str]:
     return float(text) if re.fullmatch(r"-?\d+(\.\d+)?", text) else math.inf, text
 
 
+def _with_classes(
+    tasks: Mapping[str, TaskInfo], classes: Mapping[str, tuple[str, ...]]
+) -> dict[str, TaskInfo]:
+    return {
+        name: task.model_copy(update={"classes": classes[name]}) if task.classes and name in classes else task
+        for name, task in tasks.items()
+    }
+
+
 class ArmReader:
     """Reads each arm once, when it is first asked for."""
 
@@ -176,42 +185,35 @@ class ArmReader:
     def results(self, name: str) -> dict[int, Result]:
         """The finished trials' results, by seed."""
         found = {t.seed: t.result for t in self.trials[name] if t.state == "complete" and t.result}
-        if not self._classes:
+        if not (classes := self._classes[self.infos[name].dataset]):
             return found
         return {
-            seed: result.model_copy(update={"tasks": self._with_all_classes(result.tasks)})
+            seed: result.model_copy(update={"tasks": _with_classes(result.tasks, classes)})
             for seed, result in found.items()
         }
 
     @cached_property
-    def _classes(self) -> dict[str, tuple[str, ...]]:
-        """By task, the classes of all trials together, where a user's code gave each trial classes of its own."""
+    def _classes(self) -> dict[str, dict[str, tuple[str, ...]]]:
+        """By data set and task, all trials' classes together, where a user's code gave each trial its own."""
         seen = defaultdict(set)
-        for result in filter(None, (trial.result for trial in self.study.trials)):
-            for name, task in result.tasks.items():
+        for trial in self.study.trials:
+            for name, task in trial.result.tasks.items() if trial.result else ():
                 if task.classes and not task.hashes:
-                    seen[name].add(task.classes)
-        return {
-            name: tuple(sorted({_label(text) for classes in found for text in classes}, key=_label_order))
-            for name, found in seen.items()
-            if len(found) > 1
-        }
+                    seen[self.infos[trial.arm].dataset, name].add(task.classes)
+        merged: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+        for (dataset, name), found in seen.items():
+            if len(found) > 1:
+                labels = {_label(text) for classes in found for text in classes}
+                merged[dataset][name] = tuple(sorted(labels, key=_label_order))
+        return merged
 
-    def _with_all_classes(self, tasks: Mapping[str, TaskInfo]) -> dict[str, TaskInfo]:
-        return {
-            name: task.model_copy(update={"classes": self._classes[name]})
-            if task.classes and name in self._classes
-            else task
-            for name, task in tasks.items()
-        }
-
-    def _by_label(self, frame: pd.DataFrame, result: Result | None) -> pd.DataFrame:
+    def _by_label(self, frame: pd.DataFrame, trial: TrialRecord) -> pd.DataFrame:
         """With each class under the index that it has in every trial."""
-        for name, task in result.tasks.items() if result else ():
-            if task.classes and name in self._classes:
+        classes = self._classes[self.infos[trial.arm].dataset]
+        for name, task in trial.result.tasks.items() if trial.result else ():
+            if task.classes and name in classes:
                 indices = {
-                    own: float(self._classes[name].index(_label(text)))
-                    for own, text in enumerate(task.classes)
+                    own: float(classes[name].index(_label(text))) for own, text in enumerate(task.classes)
                 }
                 for column in ("label", "prediction"):
                     frame[column] = frame[column].mask(frame["task"] == name, frame[column].map(indices))
@@ -231,7 +233,7 @@ class ArmReader:
         info = self.infos[name]
         if not info.members:
             trial = next(trial for trial in self.trials[name] if trial.seed == seed)
-            return self._by_label(trial.predictions(None if columns is None else list(columns)), trial.result)
+            return self._by_label(trial.predictions(None if columns is None else list(columns)), trial)
         if columns is not None and info.combine == "mean":
             columns = list(dict.fromkeys([*columns, "probabilities"]))
         frames = [self.predictions(member, seed, columns) for member in info.members]

@@ -38,8 +38,12 @@ def _figures(findings: Findings) -> Iterator[Picture]:
     if findings.search:
         yield from search_figures(findings.search, findings.source)
     yield from learning_figures(findings, arms)
-    for task, stem in file_stems(dict.fromkeys(task for arm in arms for task in arm.tasks)).items():
-        answered = [arm for arm in arms if arm.answers("dev", task)]
+    # Each data set has classes of its own, and so figures of its own.
+    groups = {
+        f"{task} {arm.info.dataset}".strip(): (task, arm.info.dataset) for arm in arms for task in arm.tasks
+    }
+    for (task, dataset), stem in zip(groups.values(), file_stems(groups).values(), strict=True):
+        answered = [arm for arm in arms if arm.info.dataset == dataset and arm.answers("dev", task)]
         for kind, draw in BY_KIND.items():
             if alike := [arm for arm in answered if arm.tasks[task].kind == kind]:
                 yield from draw(findings, alike, task, stem)

@@ -111,4 +111,6 @@ def listing(words: Iterable[str]) -> str:
 
 
 def seed_list(seeds: Sequence[int]) -> str:
+    if len(seeds) > 6:
+        return f"{len(seeds)} seeds"
     return f"seed{'s' if len(seeds) > 1 else ''} {listing(map(str, seeds))}"

@@ -5,6 +5,7 @@ import math
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import median_low
 
 import numpy as np
 
@@ -84,7 +85,7 @@ def verdicts(comparisons: Sequence[Comparison], split: str, imported: bool = Fal
         yield f"{'; '.join(same[:MOST_LISTED])} score identically. Does the change do anything?"
     paired = (
         (
-            seed_list(list(c.main.by_seed)) if len(c.main.by_seed) <= 5 else f"{len(c.main.by_seed)} seeds",
+            seed_list(list(c.main.by_seed)),
             c.arm.label,
         )
         for c in comparisons
@@ -177,18 +178,20 @@ def margin_units(findings: Findings, split: str) -> Iterator[str]:
 def outliers(arms: Sequence[ArmResults], measure: Measure, split: str, manifest: Manifest) -> Iterator[str]:
     """Runs that fall far below their arm's median, by its own spread and by the other arms'."""
     values = {arm: found for arm in arms if len(found := arm.values(measure, split)) > 2}
-    spreads = sorted(float(np.std(list(found.values()), ddof=1)) for found in values.values())
+    spreads = defaultdict(list)
+    for arm, found in values.items():
+        spreads[arm.info.dataset].append(float(np.std(list(found.values()), ddof=1)))
     # The lower median, so that one unstable arm of two does not set the scale.
-    typical = spreads[(len(spreads) - 1) // 2] if len(spreads) > 1 else 0.0
+    typical = {dataset: median_low(found) if len(found) > 1 else 0.0 for dataset, found in spreads.items()}
     flagged = []
     for arm, by_seed in values.items():
         middle = float(np.median(list(by_seed.values())))
         own = 1.4826 * float(np.median([abs(value - middle) for value in by_seed.values()]))
-        limit = max(COLLAPSE_SDS * max(own, typical), manifest.margin or 0.05 * abs(middle))
+        limit = max(COLLAPSE_SDS * max(own, typical[arm.info.dataset]), manifest.margin or 0.05 * abs(middle))
         if seeds := [
             seed for seed, value in by_seed.items() if measure.sign(arm.tasks) * (middle - value) > limit
         ]:
-            which = count(len(seeds), "run") if len(seeds) > 5 or manifest.imported else seed_list(seeds)
+            which = count(len(seeds), "run") if manifest.imported else seed_list(seeds)
             flagged.append(f"{arm.label} ({which})")
     if flagged:
         yield f"Some runs collapse, far below the arm's others, so its mean is uncertain: {_some(flagged)}."

@@ -14,7 +14,7 @@ from harness.store.mirror import StudyMirror, TrialUpdate
 from harness.store.tracker import Tracker
 
 SCORE = score_name("dev")
-LAST_FIGURE_SECONDS = 5.0
+LAST_FIGURE_SECONDS = 7.0
 """What a figure that is just begun, the page and the last logging may take."""
 
 

@@ -88,7 +88,7 @@ def _run_once(
                 raise
     if tracker.backlog > LONG_BACKLOG:
         console.print(f"Still logging to MLflow: {tracker.backlog:,} updates to go.")
-    tracker.close(deadline=options.budget.overrun(2.5))
+    tracker.close(deadline=options.budget.overrun(4))
     return added, recorder.to_repeat
 
 

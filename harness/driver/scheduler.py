@@ -228,8 +228,12 @@ class StudyRuns:
 
     def expected_seconds(self, arm: str | None = None) -> float:
         """How long a trial of an arm takes, going by its finished trials, or else by the study's. 0 if unknown."""
-        known = self.durations.get(arm) or self.durations.get(None)
-        return fmean(known.values()) if known else 0.0
+        # The first on each worker also loads libraries, so it counts only while nothing else is known.
+        cold = self.first_runs[: self.scheduler.executor.slots]
+        for name, skipped in ((arm, cold), (None, cold), (None, [])):
+            if known := [time for run, time in self.durations.get(name, {}).items() if run not in skipped]:
+                return fmean(known)
+        return 0.0
 
     def mark_changed(self, run: Run) -> None:
         self.changed[run] = None

@@ -10,6 +10,7 @@ import pytest
 
 import analysis
 from analysis import compare, report
+from analysis.findings import Findings
 
 FUNCTION = """
 import random
@@ -157,3 +158,17 @@ def test_tables_and_numbers_go_into_a_two_column_paper(tmp_path):
     assert "no result named" in compiled("runs/effects/use_it/diference").stdout
     assert "<b>" not in (tmp_path / "runs/index.html").read_text()
     assert ",'=A&B<," in (tmp_path / "runs/table-across.csv").read_text()
+
+
+def test_each_data_set_keeps_its_own_classes(lab):
+    lab.files(
+        toy_py="""
+        def train(config, seed):
+            return {"acc": 1, "predictions": {"label": config["data"].split(), "prediction": config["data"].split()}}
+        """
+    )
+    lab.write(
+        trainer="toy:train", recipe={"data": ""}, grid={"data": ["a b", "x y z"]}, across="data", seeds=1
+    )
+    lab.run("study.yaml")
+    assert [arm.tasks["main"].classes for arm in Findings(lab.stored()).arms] == [("a", "b"), ("x", "y", "z")]
