@@ -3,7 +3,8 @@
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 
 from analysis.labels import SWITCHES
 from analysis.sources.run_table import DATASET, METRIC_PREFIX, RunTable, bare, canonical
-from harness.data.labels import to_number
+from harness.data.labels import class_key, to_number
 from harness.data.wording import first_few
 from harness.errors import InputError
 from harness.metrics import Direction, usual_direction
@@ -104,7 +105,7 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
         TrialRecord(name, number, "complete", "", _result(tasks, row), _no_predictions)
         for name, number, row in zip(names, seeds, values.to_dict("records"), strict=True)
     )
-    notes = [*table.notes, *table.omissions]
+    notes = [*table.notes, *table.omissions, *_lookalikes(cells)]
     if seed and not request.seed and "seed" not in seed.lower():
         notes.append(f"The column '{bare(seed)}' is taken for the seed.")
     if varying:
@@ -124,6 +125,16 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
         **about,
     )
     return StudyRecord(manifest, trials)
+
+
+def _lookalikes(cells: pd.DataFrame) -> Iterator[str]:
+    """Levels that may be one level, typed in two ways."""
+    for column in cells:
+        first: dict[object, str] = {}
+        for level in cells[column].unique():
+            key = class_key(level.rstrip("."), to_number(unicodedata.normalize("NFKC", level)))
+            if first.setdefault(key, level) != level:
+                yield f"'{first[key]}' and '{level}' are kept apart in {bare(column)}, though they look alike."
 
 
 def _result(tasks: dict[str, TaskInfo], row: Mapping[Any, float]) -> Result:

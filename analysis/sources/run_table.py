@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -80,7 +81,7 @@ def canonical(text: str) -> str:
         return text.lower()
     if re.fullmatch(r"-?\d+,(\d\d?|\d{4,})|-?0,\d+", text):
         text = text.replace(",", ".")
-    return re.sub(r"^(-?\d+)\.0$", r"\1", text)
+    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", text))
 
 
 @dataclass
@@ -215,10 +216,12 @@ class RunTable:
         found = values.isin([text for text in values.unique() if SUMMARY.fullmatch(text.rstrip(".:"))])
         if column == seed or not found.any():
             return found
-        if seed:
-            return found & (self.rows[seed] == "")
         last = found[::-1].cummin()[::-1] & ~values.duplicated(keep=False)
-        return last & bool((~last).any() and (not is_arm or values[~last].duplicated(keep=False).all()))
+        last &= bool((~last).any() and (not is_arm or values[~last].duplicated(keep=False).all()))
+        if not seed:
+            return last
+        seeds = self.rows[seed]
+        return (found & (seeds == "")) | (last & ~seeds.isin(seeds[~found]))
 
     def numbers(self, column: str) -> pd.Series:
         """A metric's values. NaN where a run has none, or an infinite one."""

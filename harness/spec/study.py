@@ -258,17 +258,9 @@ def _apply_study_overrides(
 
 
 def _recipe_keys(document: dict[str, Any]) -> set[str]:
-    """The top-level keys that the recipe has, or that a grid, an arm or a search gives it."""
-
-    def mapping(value: Any) -> dict[str, Any]:
-        return value if isinstance(value, dict) else {}
-
-    written = [
-        *read_recipe(document.get("recipe") or {}, own_key(document, "recipe")),
-        *mapping(document.get("grid")),
-        *mapping(mapping(document.get("search")).get("space")),
-        *(key for arm in mapping(document.get("arms")).values() for key in mapping(arm)),
-    ]
+    """The top-level keys that the recipe has, or that a grid gives it."""
+    recipe, grid = document.get("recipe") or {}, document.get("grid")
+    written = [*read_recipe(recipe, own_key(document, "recipe")), *(grid if isinstance(grid, dict) else ())]
     return {key.partition(".")[0] for key in written}
 
 

@@ -78,6 +78,9 @@ SAVED = {
     "summary rows": lambda frame: Path("other.csv").write_text(
         frame.to_csv(index=False) + "Mean,,0.82\nplain,std,0.1\n,,\n"
     ),
+    "a row of totals": lambda frame: Path("other.csv").write_text(
+        frame.to_csv(index=False) + "Total,20,6.6\n"
+    ),
     "Optuna's export": lambda frame: (
         frame.set_axis(["params_model", "params_seed", "values_acc"], axis=1)
         .assign(state="COMPLETE")
@@ -143,6 +146,13 @@ def test_an_arm_may_be_named_mean(frame):
     frame = frame.assign(model=["cls"] * 4 + ["mean"] * 4)
     for rows in (frame, frame.drop(columns="seed"), frame.drop(columns="seed")[::4]):
         assert list(analysis.from_runs(rows, arm="model", metric="acc").table.arm) == ["cls", "mean"]
+
+
+def test_levels_that_look_alike_get_a_note(frame):
+    frame.loc[0, "model"] = "Plain"
+    assert (
+        "'Plain' and 'plain' are kept apart" in analysis.from_runs(frame, arm="model", metric="acc").notes[0]
+    )
 
 
 def test_copies_of_one_run_give_no_verdict(frame):

@@ -84,7 +84,12 @@ def test_a_margin_in_percentage_points_gets_a_warning(lab):
 
 
 def test_a_recipe_keeps_a_margin_of_its_own(lab):
-    lab.write(trainer="toy:train", recipe={"gain": 0.0}, arms={"base": {}, "wide": {"margin": 0.5}}, seeds=1)
+    lab.write(
+        trainer="toy:train",
+        recipe={"gain": 0.0, "margin": 1},
+        arms={"base": {}, "wide": {"margin": 0.5}},
+        seeds=1,
+    )
     lab.run("study.yaml", "--set", "margin=0.2", "--margin", 0.01)
     manifest = lab.stored().manifest
     assert manifest.margin == 0.01 and [arm.recipe["margin"] for arm in manifest.arms] == [0.2, 0.5]
