@@ -1,22 +1,23 @@
 """What tables and figures call arms, factors, levels and measures."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cached_property
 
-from analysis.measures import Measure
+from analysis.measures import TOTAL, Measure
 from analysis.settings import show_value
 from harness.records import ArmInfo, Manifest
-from harness.spec.arms import level_text
+from harness.spec.arms import level_text, short_names
 from harness.spec.study_file import TableStyle
 
 SWITCHES = (("false", "true"), ("off", "on"), ("no", "yes"))
 
 
-def short_names(keys: Sequence[str]) -> dict[str, str]:
-    """Each dotted key's last part, where that tells it from the others."""
-    endings = Counter(key.rpartition(".")[2] for key in keys)
-    return {key: end if endings[end := key.rpartition(".")[2]] == 1 else key for key in keys}
+def switch_of(levels: Iterable[str]) -> tuple[str, str] | None:
+    """If these levels are those of an on/off factor, the one for off and the one for on."""
+    spelt = {level.lower(): level for level in levels}
+    pair = next((pair for pair in SWITCHES if spelt.keys() <= set(pair)), None)
+    return pair and (spelt.get(pair[0], pair[0]), spelt.get(pair[1], pair[1]))
 
 
 class Naming:
@@ -36,10 +37,7 @@ class Naming:
         return next(given, names[-1] if default is None else default)
 
     def switch(self, factor: str) -> tuple[str, str] | None:
-        """For an on/off factor, its levels for off and for on."""
-        spelt = {level.lower(): level for level in self.levels[factor]}
-        pair = next((pair for pair in SWITCHES if spelt.keys() <= set(pair)), None)
-        return pair and (spelt.get(pair[0], pair[0]), spelt.get(pair[1], pair[1]))
+        return switch_of(self.levels[factor])
 
     def factor(self, factor: str) -> str:
         return self.of(factor, self.short[factor])
@@ -90,3 +88,6 @@ class Naming:
 
     def measure(self, measure: Measure) -> str:
         return " ".join(filter(None, self.heading(measure)))
+
+    def in_sentence(self, measure: Measure) -> str:
+        return "score" if measure == TOTAL else self.measure(measure)

@@ -66,21 +66,27 @@ def effects_figure(findings: Findings) -> Iterator[Picture]:
     data = differences_frame(list(effects.values())[:MOST_ROWS])
     data = data[data["measure"] == findings.headline]
     names = [fold(effect_label(effect, findings.labels), 34) for effect in effects][:MOST_ROWS]
-    canvas = Canvas(
-        "Effects of the factors",
-        findings.source,
-        [findings.labels.measure(findings.headline)],
-        panel=(2.8, max(0.7, len(names) * (text_height(names) + 0.17))),
-        left=text_width(names) + 0.1,
-        right=0.1,
-        bottom=0.32,
-        legend=verdict_legend(data),
+    measure, height = (
+        findings.labels.measure(findings.headline),
+        max(0.7, len(names) * (text_height(names) + 0.17)),
     )
-    draw_rows(canvas.panels[0], data)
-    canvas.name_rows(0, names)
+    canvas = forest_panel("Effects of the factors", findings.source, measure, data, names, (2.8, height))
     yield canvas.finish(
         "effects", "differences", "Main effects, and then two-way interactions, with their intervals."
     )
+
+
+def forest_panel(
+    title: str, source: str, measure: str, data: pd.DataFrame, names: list[str], size: tuple[float, float]
+) -> Canvas:
+    """A forest plot of one measure, with a name for each row of a `differences_frame`."""
+    left = text_width(names) + 0.1
+    canvas = Canvas(
+        title, source, [measure], panel=size, left=left, right=0.1, bottom=0.32, legend=verdict_legend(data)
+    )
+    draw_rows(canvas.panels[0], data)
+    canvas.name_rows(0, names)
+    return canvas
 
 
 def verdict_legend(data: pd.DataFrame) -> list[tuple[Line2D, str]]:

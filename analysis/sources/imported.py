@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.labels import SWITCHES
+from analysis.labels import switch_of
 from analysis.sources.run_table import DATASET, METRIC_PREFIX, RunTable, bare, canonical
 from harness.data.labels import class_key, to_number
 from harness.data.wording import first_few
@@ -150,8 +150,8 @@ def _in_order(levels: Sequence[str]) -> list[str]:
     """Numbers rising, off before on, and any others as they first appear."""
     if all(to_number(level) is not None or level == UNSET for level in levels):
         return sorted(levels, key=lambda level: -math.inf if level == UNSET else to_number(level) or 0)
-    switch = next((pair for pair in SWITCHES if {level.lower() for level in levels} <= set(pair)), None)
-    return sorted(levels, key=lambda level: switch.index(level.lower())) if switch else list(levels)
+    switch = switch_of(levels)
+    return sorted(levels, key=lambda level: level.lower() == switch[1].lower()) if switch else list(levels)
 
 
 def _arms(

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from analysis.across import Across
 from analysis.findings import Findings
 from analysis.frames import across_frame
-from analysis.measures import TOTAL
 from analysis.tables import cells
 from analysis.tables.cells import Filled
 from analysis.tables.notes import grouped
@@ -56,7 +55,7 @@ def is_listed(across: Across) -> bool:
 
 
 def _caption(styler: Styler, across: Across) -> str:
-    score = "score" if across.measure == TOTAL else styler.labels.measure(across.measure)
+    score = styler.labels.in_sentence(across.measure)
     caption = (
         f"Mean {score}{' in %' * styler.is_percent(across.measure)}, and mean rank, where 1 is the best."
     )

@@ -77,7 +77,7 @@ def _caption(styler: Styler, split: str, comparisons: Sequence[Comparison]) -> s
     if not comparisons:
         return caption
     references = {styler.method_of(c.reference.name) for c in comparisons}
-    score = "score" if findings.headline == TOTAL else findings.labels.measure(findings.headline)
+    score = findings.labels.in_sentence(findings.headline)
     versus = "the arm under Versus" if len(references) > 1 else references.pop()
     paired = "paired " if all(c.main.by_seed for c in comparisons if c.main) else ""
     within = " on the same data set" if manifest.across else ""

@@ -7,7 +7,6 @@ from analysis.effects import MOST_INTERACTIONS, Effect
 from analysis.findings import Findings
 from analysis.frames import effects_frame
 from analysis.labels import Naming
-from analysis.measures import TOTAL
 from analysis.tables.notes import grouped
 from analysis.tables.styling import Styler
 from analysis.tables.table import Cell, Table
@@ -66,7 +65,7 @@ def _key(effect: Effect, labels: Naming) -> str:
 
 def _caption(styler: Styler, with_interactions: bool) -> str:
     findings = styler.findings
-    score = "score" if findings.headline == TOTAL else findings.labels.measure(findings.headline)
+    score = findings.labels.in_sentence(findings.headline)
     points = ", in percentage points" if styler.is_percent(findings.headline) else ""
     others = "the other factors and the data sets" if findings.manifest.across else "the other factors"
     caption = f"Δ is the change in {score} that a factor brings{points}, averaged over {others}."

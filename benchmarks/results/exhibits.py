@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from analysis.figures.agreement import agreement_figures
-from analysis.figures.canvas import Canvas, text_width
 from analysis.figures.confusion import confusion_figures
-from analysis.figures.forest import draw_rows, verdict_legend
+from analysis.figures.forest import forest_panel
 from analysis.figures.learning import learning_figures
 from analysis.figures.picture import Picture
 from analysis.figures.search import search_figures
@@ -50,18 +49,14 @@ def claims_figure(studies: Mapping[str, Findings]) -> Picture:
     names = [f"{claim.text}:  {found.arm.name} vs {found.reference.name}" for claim, found in rows]
     data = differences_frame(found for _, found in rows)
     data = data[data["measure"] == TOTAL]
-    canvas = Canvas(
+    canvas = forest_panel(
         "The comparisons behind the papers' claims",
         studies["encoding"].source,
-        ["Difference in dev score, with its 95% interval"],
-        panel=(3.6, 0.25 * len(rows)),
-        left=text_width(names) + 0.1,
-        right=0.1,
-        bottom=0.32,
-        legend=verdict_legend(data),
+        "Difference in dev score, with its 95% interval",
+        data,
+        names,
+        (3.6, 0.25 * len(rows)),
     )
-    draw_rows(canvas.panels[0], data)
-    canvas.name_rows(0, names)
     return canvas.finish("claims", "", "")
 
 

@@ -3,6 +3,8 @@
 import itertools
 import json
 import math
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from harness.errors import InputError, suggest
@@ -80,11 +82,8 @@ def _grid(document: dict[str, Any]) -> list[tuple[str, WrittenArm]]:
     grid, key = document.get("grid") or {}, own_key(document, "grid")
     if (size := math.prod(len(levels) for levels in grid.values())) > MAX_ARMS:
         raise InputError(f"{where(key)}grid: {size:,} arms; the limit is {MAX_ARMS:,}. Use a search.")
-    endings = [factor.rpartition(".")[2] for factor in grid]
-    factors = [
-        _levels(factor, short if endings.count(short) == 1 else factor, levels)
-        for short, (factor, levels) in zip(endings, grid.items(), strict=True)
-    ]
+    short = short_names(list(grid))
+    factors = [_levels(factor, short[factor], levels) for factor, levels in grid.items()]
     arms = []
     for cell in itertools.product(*factors) if grid else ():
         labels, values, overrides = zip(*cell, strict=True)
@@ -96,6 +95,12 @@ def _grid(document: dict[str, Any]) -> list[tuple[str, WrittenArm]]:
             )
         )
     return arms
+
+
+def short_names(keys: Sequence[str]) -> dict[str, str]:
+    """Each dotted key's last part, where that tells it from the others."""
+    endings = Counter(key.rpartition(".")[2] for key in keys)
+    return {key: end if endings[end := key.rpartition(".")[2]] == 1 else key for key in keys}
 
 
 def level_text(value: Any) -> str:
