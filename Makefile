@@ -26,8 +26,8 @@ results: .venv/installed
 	$(BIN)/python -m benchmarks.results
 
 gpu: .venv/installed-dev
-	$(BIN)/python -m pytest tests/trainers/bert/test_gpu.py
-	$(BIN)/python -m harness.bench --encoders base
+	HARNESS_TEST_GPU=1 $(BIN)/python -m pytest tests/trainers/bert/test_graphs.py
+	$(BIN)/python -m harness.bench --gpu
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'

@@ -1,15 +1,54 @@
 """What this machine has to train on."""
 
 import ctypes
+import json
 import os
 import platform
 import re
+import subprocess
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import psutil
+
+from harness.errors import ResourceError
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """What Linux says of a CPU. Elsewhere only its name is known."""
+
+    name: str = ""
+    vendor: str = ""
+    features: frozenset[str] = frozenset()
+
+    @property
+    def has_bf16(self) -> bool:
+        return not self.features.isdisjoint({"avx512_bf16", "amx_bf16", "bf16"})
+
+    @property
+    def favours_onednn(self) -> bool:
+        """Whether it has AVX-512 that MKL, torch's default for fp32 products, would leave unused."""
+        return self.vendor == "AuthenticAMD" and "avx512f" in self.features
+
+
+def parse_cpu(cpuinfo: str) -> Cpu:
+    fields = dict(reversed(re.findall(r"^(\w[\w ]*?)\s*: (.+)", cpuinfo, re.MULTILINE)))
+    return Cpu(
+        fields.get("model name") or platform.processor() or platform.machine(),
+        fields.get("vendor_id", ""),
+        frozenset(fields.get("flags", fields.get("Features", "")).split()),
+    )
+
+
+@cache
+def probe_cpu() -> Cpu:
+    cpuinfo = Path("/proc/cpuinfo")
+    return parse_cpu(cpuinfo.read_text() if cpuinfo.exists() else "")
 
 
 @dataclass(frozen=True)
@@ -18,10 +57,15 @@ class Hardware:
     memory_bytes: int
     gpus: int = 0
     bf16: bool = False
+    """Whether the GPUs have it."""
+    cpu_bf16: bool = False
+    gpu_description: str = ""
+    gpu_problem: str = ""
+    """Why torch cannot train on a GPU that is there. A user's script may still be able to."""
 
     @property
     def device(self) -> Literal["cpu", "cuda"]:
-        return "cuda" if self.gpus else "cpu"
+        return "cuda" if self.gpus and not self.gpu_problem else "cpu"
 
 
 def probe_hardware() -> Hardware:
@@ -33,12 +77,23 @@ def probe_hardware() -> Hardware:
         cores = max(1, min(cores, quota // period))
     with suppress(OSError, ValueError):
         memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    if not _has_cuda_driver():
-        return Hardware(cores, memory)
-    import torch
+    return Hardware(cores, memory, cpu_bf16=probe_cpu().has_bf16, **_probe_gpus())
 
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return Hardware(cores, memory, gpus, bf16=gpus > 0 and torch.cuda.get_device_capability(0)[0] >= 8)
+
+@cache
+def _probe_gpus() -> dict[str, Any]:
+    if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
+        return {"gpu_problem": "the built-in trainer does not support this Mac's GPU"}
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not _has_cuda_driver():
+        return {}
+    program = Path(__file__).with_name("gpu_probe.py")
+    probe = subprocess.run([sys.executable, "-P", program], capture_output=True, text=True)
+    if probe.returncode:
+        cause = probe.stderr.strip().rpartition("\n")[2] or f"exit code {probe.returncode}"
+        raise ResourceError(
+            f"Could not examine the GPU ({cause}). To train on the CPU, set CUDA_VISIBLE_DEVICES to nothing."
+        )
+    return json.loads(probe.stdout.splitlines()[-1])
 
 
 def _has_cuda_driver() -> bool:
@@ -50,16 +105,9 @@ def _has_cuda_driver() -> bool:
     return True
 
 
-def cpu_name() -> str:
-    with suppress(OSError):
-        if match := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
-            return match[1]
-    return platform.processor() or platform.machine()
-
-
 def describe_hardware(device: str, threads: int) -> str:
     if device == "cpu":
-        return f"{cpu_name()}, {threads} thread{'s' * (threads > 1)}"
+        return f"{probe_cpu().name}, {threads} thread{'s' * (threads > 1)}"
     import torch
 
     return torch.cuda.get_device_name()

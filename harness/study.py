@@ -61,7 +61,11 @@ def _parser() -> argparse.ArgumentParser:
         help="change the recipe or the study; repeatable",
     )
     instead = parser.add_mutually_exclusive_group().add_argument
-    instead("--dry-run", action="store_true", help="show what would be trained, and its time and disk")
+    instead(
+        "--dry-run",
+        action="store_true",
+        help="show what would be trained, its disk, and its time as measured here",
+    )
     instead("--prefetch", action="store_true", help="only download and tokenise, for offline nodes")
     add("--retrain", action="store_true", help="discard these studies' results and train them again")
     add(
@@ -98,6 +102,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="M",
         help="how often to save within an epoch (default: %(default)g)",
     )
+    add("--no-cuda-graphs", action="store_true", help="on a GPU, launch each step's kernels one by one")
     add("--no-figures", action="store_true", help="write reports without figures, which is quicker")
     return parser
 
@@ -134,6 +139,7 @@ def _run(arguments: argparse.Namespace) -> int:
         figures=not arguments.no_figures,
         disk_budget_gb=arguments.disk_budget,
         checkpoint_minutes=arguments.checkpoint_minutes,
+        cuda_graphs=not arguments.no_cuda_graphs,
         flags=(*flags, *(["--seeds", str(arguments.seeds)] if seeds else [])),
     )
 

@@ -78,7 +78,7 @@ def same_predictions(first, second):
     return exact(first) == exact(second)
 
 
-def make_learner(store, changes=None, epoch=2, static=None, **options):
+def make_learner(store, changes=None, epoch=2, static=None, graphs=False, **options):
     """A learner at the start of an epoch, and that epoch's steps."""
     trial = make_trial(store, changes, **options)
     ledger = Ledger(store)
@@ -86,7 +86,7 @@ def make_learner(store, changes=None, epoch=2, static=None, **options):
         name: read_tokens(ledger.tokens(task.data, trial.encoder.digest))
         for name, task in trial.tasks.items()
     }
-    learner = Learner(trial, data, static=static)
+    learner = Learner(trial, data, static=static, graphs=graphs)
     learner.begin(epoch)
     return learner, schedules.steps(trial.epochs[epoch - 1], trial.seed)
 

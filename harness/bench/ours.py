@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from harness.bench.workload import MAX_LENGTH, SMART_WEIGHT, Workload
 from harness.trainers.bert import schedules
-from harness.trainers.bert.training.device import tuned_cpu
+from harness.trainers.bert.training.device import tuned_process
 from harness.trainers.bert.training.evaluation import predict
 from harness.trainers.bert.training.learner import Learner
 
@@ -13,7 +13,7 @@ Tick = Callable[[Callable[[], float]], None]
 
 
 def harness(workload: Workload, tick: Tick) -> None:
-    with tuned_cpu(workload.threads):
+    with tuned_process(workload.threads):
         learner = Learner(workload.trial(), workload.data())
         if workload.case == "evaluation":
             _evaluate(learner, workload.steps, tick)
@@ -23,7 +23,9 @@ def harness(workload: Workload, tick: Tick) -> None:
 
 def _evaluate(learner: Learner, passes: int, tick: Tick) -> None:
     for _ in range(passes):
-        probabilities = predict(learner.model, "qqp", learner.data["qqp"], MAX_LENGTH).probabilities
+        probabilities = predict(
+            learner.model, "qqp", learner.data["qqp"], MAX_LENGTH, learner.trial.bf16
+        ).probabilities
         assert probabilities is not None
         tick(probabilities[:, 1].std)
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,13 @@ import psutil
 import torch
 
 from harness.bench import ours, peers
+from harness.bench.limit import limit
 from harness.bench.workload import Workload
 from harness.errors import HarnessError
+from harness.trainers.bert.model.linear import onednn_is_exact
 
-CONTENDERS = {"harness": ours.harness, "plain": peers.plain, "library": peers.library}
+LIMITS: dict[str, Callable[..., None]] = {"limit": limit, "oneDNN's limit": partial(limit, onednn=True)}
+CONTENDERS = {"harness": ours.harness, "plain": peers.plain, "library": peers.library, **LIMITS}
 PRELOADED = ["harness.bench.race", "transformers.trainer", "transformers.models.bert.modeling_bert"]
 TOLERANCE = {False: 2e-3, True: 5e-2}
 """On the loss, without and with bf16."""
@@ -71,9 +75,18 @@ def _contend(name: str, workload: Workload, checking: bool, pipe: Connection) ->
         CONTENDERS[name](workload, tick)
 
 
+def _entrants(workload: Workload, checking: bool) -> list[str]:
+    """The plain loop has neither PCGrad nor SMART. The limit has no loss, and runs with each exact product."""
+    absent = {"plain"} if workload.case in ("pcgrad", "smart") else set()
+    if checking:
+        absent |= set(LIMITS)
+    elif workload.bf16 or workload.device == "cuda" or not onednn_is_exact():
+        absent.add("oneDNN's limit")
+    return [name for name in CONTENDERS if name not in absent]
+
+
 def race(workload: Workload, checking: bool = False) -> dict[str, Laps]:
-    """The plain loop has neither PCGrad nor SMART, so there the library is the only rival."""
-    names = [name for name in CONTENDERS if name != "plain" or workload.case not in ("pcgrad", "smart")]
+    names = _entrants(workload, checking)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOADED)
     laps, pipes, processes = {name: Laps() for name in names}, {}, []

@@ -1,4 +1,4 @@
-"""Say what a command would do and what that would cost, and do none of it."""
+"""Say what a command would do and what that would cost, and train nothing."""
 
 import json
 from contextlib import closing
@@ -10,11 +10,13 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from harness.driver.estimates import Pending, Stopwatch, time_to_finish
 from harness.driver.executors import Executor, open_executor
 from harness.driver.options import Options
 from harness.driver.plan import Plan, PlannedArm, plan_studies
 from harness.driver.progress import duration
 from harness.driver.strategies import strategies_for
+from harness.errors import TrialError
 from harness.spec.study import Study
 from harness.store import checkpoints
 from harness.store.checkpoints import GB
@@ -23,8 +25,8 @@ from harness.store.ledger import Ledger
 from harness.store.optuna_storage import open_storage
 from harness.trainers.base import Trial
 
-EXTRA_THREAD = 0.8
-"""What each thread after the first adds to a worker's speed."""
+WORTH_A_HINT = 1.2
+"""How many times as fast another setting must be, for the dry run to mention it."""
 
 
 @dataclass
@@ -40,23 +42,31 @@ class Forecast:
     def __init__(self, ledger: Ledger, retrain: bool) -> None:
         self.ledger, self.retrain = ledger, retrain
         self.seen: set[str] = set()
+        self.queued: set[str] = set()
         self.total = Tally()
-        self.seconds = self.disk = 0.0
-        self.to_come = 0.0
-        """Seconds for the trials that strategies may add, if none is pruned and none shares an epoch."""
+        self.disk = 0.0
+        self.queue: list[Pending] = []
+        """The trials whose time can be estimated."""
+        self.to_come: list[tuple[Plan, float]] = []
+        """The guessed seconds for the trials that strategies may add, if none is pruned and none shares an epoch."""
 
     def count(self, arm: PlannedArm) -> Tally:
         tally = Tally()
         for trial in arm.trials.values():
-            done = self._done(trial)
+            done, left, after = self._done(trial), [], None
             for index, part in enumerate(trial.cost.parts):
                 kind = "cached" if index < done else "shared" if part.key in self.seen else "left"
                 for counts in (tally, self.total):
                     setattr(counts, kind, getattr(counts, kind) + part.steps)
                 if kind == "left" and trial.cost.timed:
-                    self.seconds += part.seconds
+                    left.append(part)
                     self.disk += part.kept_bytes
+                elif kind == "shared" and part.key in self.queued:
+                    after = part.key
                 self.seen.add(part.key)
+            if left:
+                self.queue.append(Pending(trial, left, after))
+                self.queued |= {part.key for part in left}
         return tally
 
     def _done(self, trial: Trial) -> int:
@@ -73,17 +83,22 @@ def dry_run(studies: list[Study], options: Options, console: Console) -> None:
     create_store(options.store)
     with closing(open_executor(options)) as executor:
         plans = plan_studies(studies, executor, options, console)
-    forecast = Forecast(Ledger(options.store.resolve()), options.retrain)
-    for plan in plans:
-        _show_study(plan, forecast, console)
-    total = forecast.total
-    unit = "optimizer steps" if forecast.seconds or all(map(_is_timed, plans)) else "trials"
-    console.print(
-        f"Left to train: {total.left:,} {unit}. Shared: {total.shared:,}. Cached: {total.cached:,}."
-    )
-    if forecast.seconds or forecast.to_come:
-        console.print(_time(forecast, executor))
-        console.print(_disk(forecast, plans, executor, options.disk_budget_gb))
+        forecast = Forecast(Ledger(options.store.resolve()), options.retrain)
+        for plan in plans:
+            _show_study(plan, forecast, console)
+        total = forecast.total
+        unit = "optimizer steps" if forecast.queue or all(map(_is_timed, plans)) else "trials"
+        console.print(
+            f"Left to train: {total.left:,} {unit}. Shared: {total.shared:,}. Cached: {total.cached:,}."
+        )
+        if forecast.queue or forecast.to_come:
+            console.print(_disk(forecast, plans, executor, options.disk_budget_gb))
+            try:
+                with console.status("Timing a few steps"):
+                    lines = _time(forecast, executor, options)
+            except TrialError as error:
+                lines = [f"Time: unknown, because a trial failed in its first steps: {error}."]
+            console.print(*lines, sep="\n")
 
 
 def _show_study(plan: Plan, forecast: Forecast, console: Console) -> None:
@@ -96,21 +111,42 @@ def _show_study(plan: Plan, forecast: Forecast, console: Console) -> None:
                 f"'{arm.info.versus}', so a difference cannot be put down to any one of them."
             )
     for strategy in strategies_for(plan, partial(open_storage, forecast.ledger.root, plan.options.optuna)):
-        forecast.to_come += strategy.seconds_to_come if _is_timed(plan) else 0
+        if strategy.seconds_to_come and _is_timed(plan):
+            forecast.to_come.append((plan, strategy.seconds_to_come))
         if sentence := strategy.forecast():
             console.print(f"{plan.study.name}: {sentence}")
 
 
-def _time(forecast: Forecast, executor: Executor) -> str:
-    gpus = executor.hardware.gpus
-    speed = min(gpus, executor.slots) or executor.slots * (1 + EXTRA_THREAD * (executor.threads - 1))
-    more = (
-        f", and up to {duration(forecast.to_come / speed)} more for the trials that are chosen as it runs"
-        if forecast.to_come
+def _time(forecast: Forecast, executor: Executor, options: Options) -> list[str]:
+    workers = executor.slots if forecast.to_come else min(executor.slots, len(forecast.queue))
+    stopwatch = Stopwatch(executor, options, workers)
+    seconds: dict[str, float] = {}
+    # The costliest trials go first, so that the steps which are timed are those that matter most.
+    by_cost = sorted(forecast.queue, key=lambda item: -sum(part.seconds for part in item.parts))
+    for trial, parts, _ in by_cost:
+        seconds |= dict(zip((part.key for part in parts), stopwatch.seconds(trial, parts), strict=True))
+    more = sum(
+        guess * sum(map(stopwatch.whole, plan.samples)) / sum(trial.cost.seconds for trial in plan.samples)
+        for plan, guess in forecast.to_come
+    )
+    later = (
+        f", and up to {duration(more / workers)} more for the trials that are chosen as it runs"
+        if more
         else ""
     )
-    basis = "a guess at a recent GPU" if gpus else "a rough estimate"
-    return f"Time: {duration(forecast.seconds / speed)}{more}, on {executor.slots} worker(s) ({basis})."
+    lines = [
+        f"Time: {duration(time_to_finish(forecast.queue, seconds, workers))} of training{later}, on {workers} "
+        "worker(s), going by a few steps timed just now."
+    ]
+    costliest = by_cost[0].trial if by_cost else forecast.to_come[0][0].samples[0]
+    if variant := costliest.faster_variant(executor.hardware):
+        setting, other = variant
+        if (gain := stopwatch.whole(costliest) / stopwatch.whole(other)) >= WORTH_A_HINT:
+            lines.append(
+                f"With --set {setting} it would be about {gain:.1f} times as fast here. That changes the numbers a "
+                "little, so those trials share nothing with these."
+            )
+    return lines
 
 
 def _disk(forecast: Forecast, plans: list[Plan], executor: Executor, budget_gb: float) -> str:

@@ -5,7 +5,6 @@ import queue
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -74,11 +73,6 @@ def share_machine(hardware: Hardware, options: Options, demand: Demand) -> tuple
     return workers, options.threads or max(1, min(hardware.cores // workers, useful))
 
 
-WORKER_SECONDS = 180
-"""A CPU worker older than this is replaced after its trial. Tensors of ever-changing sizes fragment the heap:
-after 50 minutes with a small encoder, a worker was a quarter slower than a new one, and twice its size."""
-
-
 class LocalExecutor:
     """Runs jobs in worker processes on this machine."""
 
@@ -87,7 +81,6 @@ class LocalExecutor:
         self.hardware = probe_hardware()
         self.slots = self.threads = self._gpus = 1
         self._workers: dict[int, subprocess.Popen[str]] = {}
-        self._born: dict[int, float] = {}
         self._jobs: dict[int, Job] = {}
         self._answers: queue.Queue[tuple[int, subprocess.Popen[str], str]] = queue.Queue()
 
@@ -100,7 +93,7 @@ class LocalExecutor:
         if slot in self._workers and self._workers[slot].poll() is not None:
             self._end(slot)
         if slot not in self._workers:
-            self._workers[slot], self._born[slot] = self._start(slot), time.monotonic()
+            self._workers[slot] = self._start(slot)
         self._jobs[slot] = job
         # If the worker has just died, its listener reports that.
         with suppress(BrokenPipeError):
@@ -145,7 +138,7 @@ class LocalExecutor:
                 if self._workers.get(slot) is worker and line.endswith("\n"):
                     job, outcome = self._jobs.pop(slot), Outcome.model_validate_json(line)
                     ended.append((job.id, outcome))
-                    if not job.trial.runs_user_code and self._is_spent(slot, outcome):
+                    if not job.trial.runs_user_code and self._is_spent(outcome):
                         self._end(slot)
         for slot in dead.keys() & self._jobs.keys():
             how = (
@@ -155,11 +148,9 @@ class LocalExecutor:
             self._end(slot)
         return ended
 
-    def _is_spent(self, slot: int, outcome: Outcome) -> bool:
-        # A failure can leave memory held, or a CUDA context unusable.
-        if outcome.state == "out_of_memory" or (outcome.details and self.hardware.gpus):
-            return True
-        return not self.hardware.gpus and time.monotonic() - self._born[slot] > WORKER_SECONDS
+    def _is_spent(self, outcome: Outcome) -> bool:
+        """A failure can leave memory held, or a CUDA context unusable."""
+        return outcome.state in ("out_of_memory", "no_graphs") or bool(outcome.details and self.hardware.gpus)
 
     def _end(self, slot: int) -> None:
         worker = self._workers.pop(slot)

@@ -55,5 +55,6 @@ class Options:
     figures: bool = True
     disk_budget_gb: float = DISK_BUDGET_GB
     checkpoint_minutes: float = CHECKPOINT_MINUTES
+    cuda_graphs: bool = True
     flags: tuple[str, ...] = ()
     """The flags given that change a study's keys, for the command that reproduces a study."""

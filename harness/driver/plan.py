@@ -18,7 +18,7 @@ from harness.driver.executors import Demand, Executor
 from harness.driver.options import STORE, Options
 from harness.errors import InputError
 from harness.files import digest, write_text
-from harness.hardware import Hardware, cpu_name
+from harness.hardware import Hardware, probe_cpu
 from harness.metrics import Direction, margin_warning
 from harness.records import ArmInfo, Manifest, PublishedRow, SearchInfo, score_name
 from harness.spec.overrides import flatten
@@ -43,7 +43,7 @@ def provenance(folder: Path) -> dict[str, str]:
         found["git"] = subprocess.run(
             command, cwd=folder, capture_output=True, text=True, check=True, timeout=10
         ).stdout.strip()
-    return found | {"machine": f"{cpu_name()}, {platform.system()}"}
+    return found | {"machine": f"{probe_cpu().name}, {platform.system()}"}
 
 
 @dataclass(frozen=True)

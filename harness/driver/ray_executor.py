@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,8 +24,8 @@ def _run(job: str) -> str:
     return run_job(Job.model_validate_json(job)).model_dump_json()
 
 
-def _look(store: Path) -> tuple[str | None, bool]:
-    return store_id(store), probe_hardware().bf16
+def _look(store: Path) -> tuple[str | None, Hardware]:
+    return store_id(store), probe_hardware()
 
 
 class RayExecutor:
@@ -43,13 +44,15 @@ class RayExecutor:
                 ray.init(options.ray, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise ResourceError(f"Could not join the Ray cluster at {options.ray}: {error}") from None
-        self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        self.hardware = self._probe()
+        nodes = [node for node in ray.nodes() if node["Alive"]]
+        self._nodes = [node["Resources"] for node in nodes]
+        self.hardware = self._probe([node for node in nodes if node["Resources"].get("CPU")])
         self.slots = self.threads = 1
         self._share = 0.0
         self._running: dict[Any, str] = {}
 
-    def _probe(self) -> Hardware:
+    def _probe(self, nodes: list[dict[str, Any]]) -> Hardware:
+        """Look at every node that can take a job. The cluster has only what all of them have."""
         cores, memory, gpus = (
             int(sum(node.get(name, 0) for node in self._nodes)) for name in ("CPU", "memory", "GPU")
         )
@@ -57,17 +60,39 @@ class RayExecutor:
         if not cores:
             raise ResourceError("The Ray cluster has no node with a CPU to spare. Start its workers first.")
         store = self.options.store.resolve()
-        look = self.ray.remote(_look).options(num_cpus=0, num_gpus=0.01 if gpus else 0)
-        try:
-            seen, bf16 = self.ray.get(look.remote(store), timeout=PROBE_SECONDS)
-        except self.ray.exceptions.RayError as error:
-            raise ResourceError(
-                f"A Ray worker could not run the harness ({str(error).strip().splitlines()[-1]}). Install the "
-                "same release on every node, and check that the cluster has room."
-            ) from None
-        if seen != store_id(store):
-            raise InputError(f"Ray's workers do not see the store at {store}. Put --store on shared storage.")
-        return Hardware(cores, memory, gpus, bf16)
+        looks = [
+            self._remote(_look, 0.01 if node["Resources"].get("GPU") else 0)
+            .options(num_cpus=0, label_selector={"ray.io/node-id": node["NodeID"]})
+            .remote(store)
+            for node in nodes
+        ]
+        found = []
+        for node, look in zip(nodes, looks, strict=True):
+            name = f"Ray node {node['NodeManagerAddress']}"
+            try:
+                seen, hardware = self.ray.get(look, timeout=PROBE_SECONDS)
+            except self.ray.exceptions.RayError as error:
+                raise ResourceError(
+                    f"{name} could not run the harness ({str(error).strip().splitlines()[-1]}). Install the "
+                    "same release on every node, and check that the cluster has room."
+                ) from None
+            if seen != store_id(store):
+                raise InputError(f"{name} does not see the store at {store}. Put --store on shared storage.")
+            if node["Resources"].get("GPU") or not gpus:
+                found.append(hardware)
+        return Hardware(
+            cores,
+            memory,
+            gpus,
+            bf16=bool(gpus) and all(node.bf16 for node in found),
+            cpu_bf16=all(node.cpu_bf16 for node in found),
+            gpu_description="; ".join(dict.fromkeys(node.gpu_description for node in found)),
+            gpu_problem=next((node.gpu_problem for node in found if node.gpu_problem), ""),
+        )
+
+    def _remote(self, function: Callable[..., Any], gpus: float) -> Any:
+        """A process that has used CUDA ignores the GPU that it is given next, so each GPU task gets a new one."""
+        return self.ray.remote(num_gpus=gpus, max_calls=1 if gpus else 0)(function)
 
     def size(self, demand: Demand) -> None:
         options = replace(self.options, threads=self.options.threads or 1)
@@ -75,16 +100,15 @@ class RayExecutor:
         usable = [node for node in self._nodes if node.get("GPU") or not self.hardware.gpus]
         if self.threads > (most := max(node.get("CPU", 0) for node in usable)):
             raise InputError(f"--threads {self.threads}: no node of the cluster has more than {most:g} CPUs.")
-        if self.hardware.gpus:
+        if self.hardware.gpus and demand.gpus:
             if demand.gpus > (most := max(node.get("GPU", 0) for node in usable)):
                 raise InputError(f"gpus: {demand.gpus}: no node of the cluster has more than {most:g} GPUs.")
             self._share = math.floor(1e4 / math.ceil(self.slots / self.hardware.gpus)) / 1e4
 
     def submit(self, job: Job) -> None:
         gpus = job.trial.cost.gpus
-        task = self.ray.remote(_run).options(
-            num_cpus=self.threads, num_gpus=self._share if gpus == 1 else gpus, max_retries=0
-        )
+        share = self._share if gpus == 1 else gpus
+        task = self._remote(_run, share).options(num_cpus=self.threads, max_retries=0)
         self._running[task.remote(job.model_dump_json())] = job.id
 
     def wait(self, seconds: float) -> list[tuple[str, Outcome]]:

@@ -279,6 +279,7 @@ class Scheduler:
         self.running: dict[str, ScheduledTrial] = {}
         """By job id."""
         self.stopping = False
+        self.cuda_graphs = options.cuda_graphs
         self._families: dict[str, list[ScheduledTrial]] = defaultdict(list)
         """Trials by their first epoch's key. Only the trials of one family can share anything."""
         self._forgotten: set[str] = set()
@@ -421,6 +422,7 @@ class Scheduler:
             also_measure=self._family_measurements(trial),
             threads=self.executor.threads,
             checkpoint_seconds=60 * self.options.checkpoint_minutes,
+            cuda_graphs=self.cuda_graphs,
         )
         job.lease.parent.mkdir(exist_ok=True)
         job.lease.touch()
@@ -497,7 +499,7 @@ class Scheduler:
     def _retry(self, scheduled: ScheduledTrial, outcome: Outcome) -> None:
         """Put a trial back at the head of the queue, unless it keeps killing its workers."""
         epoch = scheduled.progress[0]
-        if outcome.state not in ("stopped", "collided"):
+        if outcome.state not in ("stopped", "collided", "no_graphs"):
             scheduled.crashes.append(epoch)
         if outcome.state != "disk_full" and scheduled.crashes.count(epoch) >= MAX_CRASHES:
             reason = (
@@ -511,6 +513,12 @@ class Scheduler:
             self.disk.relieve(outcome.reason)
         elif outcome.state == "crashed" and not self.stopping:
             self.say(f"{scheduled.label}: {outcome.reason}. It resumes from its last checkpoint.")
+        elif outcome.state == "no_graphs" and self.cuda_graphs:
+            self.cuda_graphs = False
+            self.say(
+                f"{scheduled.label}: a step could not be captured as a CUDA graph ({outcome.reason}). It resumes "
+                "in a new worker, and trials now run without graphs, as with --no-cuda-graphs. That is slower."
+            )
         elif outcome.state == "collided":
             self.say(
                 f"{scheduled.label}: {outcome.reason}, so it will run again, and trials now run one at a time."

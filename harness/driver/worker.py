@@ -10,7 +10,10 @@ from harness.trainers.job import Channel, Job, Outcome, outcome_of
 
 
 def run_job(job: Job) -> Outcome:
-    return outcome_of(lambda: job.trial.run(job))
+    if not job.rehearse:
+        return outcome_of(lambda: job.trial.run(job))
+    rates: dict[str, float] = {}
+    return outcome_of(lambda: rates.update(job.trial.rehearse(job))).model_copy(update={"rates": rates})
 
 
 def main() -> None:

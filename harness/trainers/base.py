@@ -36,11 +36,13 @@ class Part(NamedTuple):
 
     key: str
     seconds: float = 1.0
-    """On one core or one GPU."""
+    """A guess, for one core or one GPU. It only weighs parts against each other."""
     steps: int = 1
     stage: str = ""
     kept_bytes: int = 0
     """The checkpoints that stay on disk after it."""
+    work: Mapping[str, float] = {}
+    """How much it holds of each unit of work that `Trial.rehearse` can time."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,14 @@ class Trial(Settings, ABC):
     def selection(self) -> tuple[str, int]:
         """How the reported epoch is chosen, and from how many epochs it is picked on dev."""
         return "last", 1
+
+    def rehearse(self, job: "Job") -> dict[str, float]:
+        """In a worker, time the units of work that the job names. Returns the seconds that one of each takes."""
+        return {}
+
+    def faster_variant(self, hardware: Hardware) -> "tuple[str, Trial] | None":
+        """A `--set` assignment that may be faster on this hardware but changes the numbers, and its trial."""
+        return None
 
     def epochs_done(self, ledger: "Ledger") -> int:
         """How many of its `epoch_keys` need no more training."""

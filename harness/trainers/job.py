@@ -44,6 +44,9 @@ class Job(Settings):
     """By epoch key, the `measurements` of the other trials that share the epoch."""
     threads: int = 1
     checkpoint_seconds: float = 300.0
+    cuda_graphs: bool = True
+    rehearse: tuple[str, ...] = ()
+    """If any, the job trains nothing, and only times these units of `Part.work`."""
 
     @property
     def ledger(self) -> Ledger:
@@ -68,12 +71,16 @@ class Job(Settings):
 class Outcome(Settings):
     """How a job ended."""
 
-    state: Literal["complete", "stopped", "failed", "out_of_memory", "disk_full", "crashed", "collided"]
+    state: Literal[
+        "complete", "stopped", "failed", "out_of_memory", "disk_full", "crashed", "collided", "no_graphs"
+    ]
     reason: str = ""
     details: str = ""
     """A traceback, or the end of the output."""
     fatal: bool = False
     """Whether every other trial of the study is bound to fail in the same way."""
+    rates: dict[str, float] = {}
+    """From a rehearsal, the seconds that each unit of work takes."""
 
 
 class JobEnded(Exception):
@@ -108,6 +115,10 @@ class Channel:
             return
         self._polled = time.monotonic()
         self.check()
+        self.post(epochs, steps)
+
+    def post(self, epochs: int, steps: int) -> None:
+        """Write the progress, even if the job is stopping."""
         with suppress(OSError):
             self.job.progress_file.write_text(f"{epochs},{steps},")
 

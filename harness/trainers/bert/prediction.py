@@ -24,7 +24,7 @@ from harness.trainers.bert.model.multitask import MultiTaskModel
 from harness.trainers.bert.model.source import tokenizer_path
 from harness.trainers.bert.tokens import load_tokenizer, tokenise
 from harness.trainers.bert.training.evaluation import predict
-from harness.trainers.bert.training.loop import load_tensors
+from harness.trainers.bert.training.saving import load_tensors
 from harness.trainers.bert.trial import WEIGHTS, BertTrial, TaskSetup, is_whole
 from harness.trainers.registry import parse_trial
 
@@ -38,19 +38,22 @@ class Member:
 
     @cached_property
     def model(self) -> MultiTaskModel:
-        trial, hardware = self.trial, probe_hardware()
+        trial = self.trial
         shapes = {name: task.head for name, task in trial.tasks.items()}
         model = MultiTaskModel(
             trial.encoder, trial.pooling, shapes, trial.seed, pretrained=self.weights is None
         )
         if self.weights:
             model.load_weights(load_tensors(self.weights)[0])
-        model.bf16 = trial.bf16 and (hardware.bf16 or trial.device == "cpu")
-        return model.to(hardware.device)
+        return model.to(probe_hardware().device)
 
     def predict(self, task: str, examples: Examples) -> pd.DataFrame:
         tokenizer = load_tokenizer(tokenizer_path(self.trial.encoder, self.ledger.tokenizers))
-        found = predict(self.model, task, tokenise(examples, tokenizer), self.trial.tasks[task].max_length)
+        hardware = probe_hardware()
+        bf16 = self.trial.bf16 and (hardware.bf16 or self.trial.device == hardware.device == "cpu")
+        found = predict(
+            self.model, task, tokenise(examples, tokenizer), self.trial.tasks[task].max_length, bf16
+        )
         return prediction_table("new", task, examples.table, *found).to_pandas()
 
 

@@ -48,7 +48,7 @@ class Preparer:
 
     def trial(self, recipe: Recipe, source: DataSource, caps: Caps, seed: int) -> tuple[BertTrial, list[str]]:
         """`recipe` has been scaled. Also returns what the user should know about its data."""
-        if recipe.precision == "bf16" and self.hardware.gpus and not self.hardware.bf16:
+        if recipe.precision == "bf16" and self.hardware.device == "cuda" and not self.hardware.bf16:
             raise InputError("precision: this GPU has no bf16. Use 'auto' or 'fp32'.")
         encoder = self.encoder(recipe.encoder)
         tasks = {name: self._task(name, recipe, source, caps, encoder) for name in recipe.tasks}
@@ -130,6 +130,7 @@ class Preparer:
             divergence=task.divergence or ("mse" if data.kind == "regression" else "kl"),
             values=data.values,
             tokens_per_example=len(sample.tokens) / min(len(train), 2000),
+            sample_rows=len(splits.get("train", ())),
             info=info,
         )
         return PreparedTask(setup, tuple(notes))

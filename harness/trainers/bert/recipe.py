@@ -147,7 +147,8 @@ class Recipe(Settings):
     train_sample: Count = 500
     """Training rows per task on which train metrics are measured after each epoch."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """`auto` is bf16 on a GPU that has it, and fp32 elsewhere."""
+    """`auto` is bf16 on a GPU that has it, and fp32 elsewhere. On a CPU that has it, `bf16` is faster for all but
+    the smallest encoders: `--dry-run` says by how much."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

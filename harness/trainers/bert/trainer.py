@@ -102,7 +102,9 @@ class BertTrainer(Trainer):
     def auto_profile(cls, study: Study, data: Path | None, hardware: Hardware) -> tuple[str, str]:
         if data is None and cls.uses_catalog(study) and not _hub_serves_data():
             return "demo", "no data folder was given (--data DIR) and the Hub does not serve the data"
-        return ("full", "there is a GPU") if hardware.gpus else ("quick", "there is no GPU")
+        if hardware.device == "cuda":
+            return "full", f"there is a GPU ({hardware.gpu_description})"
+        return "quick", "no GPU can be used" if hardware.gpu_problem else "there is no GPU"
 
     def __init__(self, study: Study, workspace: Workspace) -> None:
         from harness.data.source import DataSource
@@ -118,6 +120,13 @@ class BertTrainer(Trainer):
         recipe = self.scaler.scale(arm.recipe)
         trial, notes = self.preparer.trial(recipe, self.source, self.workspace.profile.rows, seed)
         self.notes |= dict.fromkeys(notes)
+        hardware = self.workspace.hardware
+        if hardware.gpu_problem:
+            self.workspace.say(f"warning: training on the CPU, because {hardware.gpu_problem}.")
+        if trial.bf16 and trial.device == "cpu" and not hardware.cpu_bf16:
+            self.workspace.say(
+                "warning: this CPU has no bf16 instructions, so 'precision: bf16' is slower here than fp32."
+            )
         return trial
 
     def settings(self, arm: Arm) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from harness.data.task import Divergence
 from harness.errors import InputError, suggest
 from harness.files import digest
+from harness.hardware import Hardware
 from harness.metrics import METRICS, Direction, score_scale
 from harness.records import EpochResult, Metrics, Result, TaskInfo, overall, score_name
 from harness.spec.settings import Settings
@@ -24,8 +25,8 @@ from harness.trainers.bert.cost import trial_cost
 from harness.trainers.bert.model.shapes import HeadShape
 from harness.trainers.bert.model.source import EncoderSource
 from harness.trainers.bert.recipe import Pooling, Select
-from harness.trainers.bert.schedules import Epoch
-from harness.trainers.job import Job
+from harness.trainers.bert.schedules import Epoch, has_teacher
+from harness.trainers.job import Job, JobEnded, Outcome
 
 NUMERICS = 1
 """Raise it when a change moves the numbers that a config gives. The golden-loss test says when."""
@@ -70,7 +71,9 @@ class TaskSetup(Settings):
     values: tuple[str, ...] = ()
     """Each class's label, as the data writes it."""
     tokens_per_example: float = 0.0
-    """For estimates of time."""
+    """For estimates of time and memory."""
+    sample_rows: int = 0
+    """The size of the `train` sample, for the same."""
     info: TaskInfo
 
 
@@ -105,6 +108,9 @@ class BertTrial(Trial):
         for epoch in self.epochs:
             settings = epoch.identity()
             del settings["stage"]
+            if self.bf16 and has_teacher(epoch.method):
+                # A store may hold epochs without this, whose teacher was wrongly rounded to bf16.
+                settings["teacher"] = "fp32"
             tasks = [self._training(feed.task, smart=epoch.method.smart is not None) for feed in epoch.feeds]
             choice = self._judging(self.selection_split) if epoch.from_best else None
             keys.append(digest(keys[-1], settings, tasks, choice))
@@ -274,9 +280,25 @@ class BertTrial(Trial):
     def model_files(self, ledger: Ledger, result: Result) -> list[Path]:
         return [ledger.checkpoint(self.weight_keys[result.selected_epoch], WEIGHTS)]
 
+    def faster_variant(self, hardware: Hardware) -> "tuple[str, BertTrial] | None":
+        if self.bf16 or self.device != "cpu" or not hardware.cpu_bf16:
+            return None
+        return "precision=bf16", BertTrial.model_validate(self.model_dump() | {"bf16": True})
+
+    def rehearse(self, job: Job) -> dict[str, float]:
+        from harness.trainers.bert.training.device import tuned_process
+        from harness.trainers.bert.training.rehearsal import rehearse
+
+        with tuned_process(job.threads):
+            return rehearse(job, self)
+
     def run(self, job: Job) -> None:
-        from harness.trainers.bert.training.device import tuned_cpu
+        from harness.trainers.bert.training.device import tuned_process
+        from harness.trainers.bert.training.graphs import CaptureFailed
         from harness.trainers.bert.training.loop import TrainingLoop
 
-        with tuned_cpu(job.threads):
-            TrainingLoop(job, self).run()
+        with tuned_process(job.threads):
+            try:
+                TrainingLoop(job, self).run()
+            except CaptureFailed as error:
+                raise JobEnded(Outcome(state="no_graphs", reason=str(error))) from None

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.trainers.bert.model.dropout import Masks
+from harness.trainers.bert.model.linear import adopt_linears
 from harness.trainers.bert.model.packing import Pack, mean_over_tokens, padded
 
 
@@ -19,6 +20,7 @@ class Adapter(nn.Module):
         if not (pooler and pooling == "cls") and hasattr(model, "pooler"):
             # It would be unused, or random and not drawn from the trial's seed.
             model.pooler = None
+        adopt_linears(model)
         self.model = model
         self.pooling = pooling
         self.typed = (

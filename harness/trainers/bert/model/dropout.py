@@ -1,7 +1,9 @@
 """Dropout with a random stream of its own, whose masks can be played again."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -9,14 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 LEVELS = 2**16
+Drawn = TypeVar("Drawn")
 
 
 class Masks:
-    """The dropout of one training step.
-
-    On a CPU a mask costs 16 random bits an element, several times less than torch's own. On a GPU masks come
-    from torch's generator, which the caller seeds for each step, because a CUDA graph can replay only that.
-    """
+    """The dropout of one training step. On a CPU a mask costs 16 random bits an element, far less than torch's."""
 
     def __init__(
         self,
@@ -24,12 +23,15 @@ class Masks:
         head: float = 0,
         rng: np.random.Generator | None = None,
         repeat: bool = False,
+        native: bool = False,
     ) -> None:
         self.encoder, self.head = encoder, head
         self.repeat = repeat
         """Whether `rewind` brings the same masks back."""
+        self.native = native
+        """Whether masks come from torch's generator, which the caller seeds. A CUDA graph can replay only that."""
         self._rng = rng or np.random.default_rng(0)
-        self._drawn: list[Tensor] = []
+        self._drawn: list[Any] = []
         self._next = 0
 
     def rewind(self) -> None:
@@ -40,46 +42,58 @@ class Masks:
         """Start on another batch."""
         self._drawn, self._next = [], 0
 
-    def drop(self, values: Tensor, rate: float) -> Tensor:
+    def drop(self, values: Tensor, rate: float, rows: int | None = None) -> Tensor:
+        """Only the first `rows` rows draw from the stream, so that filler after them changes no mask."""
         if not rate:
             return values
-        if values.is_cuda and not self.repeat:
-            return F.dropout(values, rate)
-        return values * self._mask(values, rate)
+        if not self.native:
+            return values * self._mask(values, rate, rows)
+        if self.repeat:
+            return values * self._once(lambda: F.dropout(torch.ones_like(values), rate))
+        return F.dropout(values, rate)
 
-    def drop_and_add(self, values: Tensor, residual: Tensor) -> Tensor:
-        if self.encoder and not values.is_cuda:
-            return torch.addcmul(residual, values, self._mask(values, self.encoder))
+    def drop_and_add(self, values: Tensor, residual: Tensor, rows: int | None = None) -> Tensor:
+        if self.encoder and not self.native:
+            return torch.addcmul(residual, values, self._mask(values, self.encoder, rows))
         return residual + self.drop(values, self.encoder)
+
+    def kept(self, shape: tuple[int, ...], rate: float) -> np.ndarray:
+        """The next mask of the stream, as booleans."""
+        size = math.prod(shape)
+
+        def draw() -> np.ndarray:
+            bits = self._rng.bit_generator.random_raw((size + 3) // 4).view(np.uint16)
+            return (bits[:size] >= _threshold(rate)).reshape(shape)
+
+        return self._once(draw)
+
+    @staticmethod
+    def scale(rate: float) -> float:
+        """What the values that are `kept` must be multiplied by."""
+        return LEVELS / (LEVELS - _threshold(rate))
 
     @contextmanager
     def for_torch(self, device: torch.device) -> Iterator[None]:
         """Lend the stream to code that calls torch's own dropout."""
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            if not self._replaying():
-                self._drawn.append(torch.tensor(self._rng.integers(2**62)))
-            torch.manual_seed(int(self._take()))
+            torch.manual_seed(self._once(lambda: int(self._rng.integers(2**62))))
             yield
 
-    def _replaying(self) -> bool:
-        return self.repeat and self._next < len(self._drawn)
-
-    def _take(self) -> Tensor:
+    def _once(self, draw: Callable[[], Drawn]) -> Drawn:
         if not self.repeat:
-            return self._drawn.pop()
+            return draw()
+        if self._next == len(self._drawn):
+            self._drawn.append(draw())
         self._next += 1
         return self._drawn[self._next - 1]
 
-    def _mask(self, like: Tensor, rate: float) -> Tensor:
-        if not self._replaying():
-            self._drawn.append(self._draw(like, rate))
-        return self._take()
+    def _mask(self, like: Tensor, rate: float, rows: int | None) -> Tensor:
+        mask = torch.empty(like.shape)
+        real, filler = np.split(mask.numpy(), [len(like) if rows is None else rows])
+        np.multiply(self.kept(real.shape, rate), np.float32(self.scale(rate)), out=real)
+        filler[:] = 0
+        return mask
 
-    def _draw(self, like: Tensor, rate: float) -> Tensor:
-        if like.is_cuda:
-            return F.dropout(torch.ones_like(like), rate)
-        size, threshold = like.numel(), min(round(rate * LEVELS), LEVELS - 1)
-        bits = self._rng.bit_generator.random_raw((size + 3) // 4).view(np.uint16)[:size]
-        mask = (bits >= threshold).astype(np.float32)
-        mask *= LEVELS / (LEVELS - threshold)
-        return torch.from_numpy(mask).view(like.shape).to(like.dtype)
+
+def _threshold(rate: float) -> int:
+    return min(round(rate * LEVELS), LEVELS - 1)

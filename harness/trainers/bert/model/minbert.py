@@ -18,7 +18,9 @@ from safetensors import safe_open
 from torch import Tensor, nn
 
 from harness.errors import TrialError
+from harness.trainers.bert.model.attention import Tiling
 from harness.trainers.bert.model.dropout import Masks
+from harness.trainers.bert.model.linear import Linear, bucket, with_filler
 from harness.trainers.bert.model.packing import Group, Pack, joined, mean_over_tokens, padded
 
 
@@ -27,20 +29,24 @@ class Layer(nn.Module):
         super().__init__()
         self.heads = heads
         self.scale = (width // heads) ** -0.5
-        self.qkv = nn.Linear(width, 3 * width)
-        self.mix = nn.Linear(width, width)
+        self.qkv = Linear(width, 3 * width)
+        self.mix = Linear(width, width)
         self.mix_norm = nn.LayerNorm(width, eps)
-        self.up = nn.Linear(width, inner)
-        self.down = nn.Linear(inner, width)
+        self.up = Linear(width, inner)
+        self.down = Linear(inner, width)
         self.down_norm = nn.LayerNorm(width, eps)
 
-    def forward(self, hidden_TH: Tensor, pack: Pack, masks: Masks) -> Tensor:
+    def forward(self, hidden_TH: Tensor, pack: Pack, tiling: Tiling | None, masks: Masks) -> Tensor:
         qkv = self.qkv(hidden_TH)
-        context = joined([self._attend(qkv, group, masks) for group in pack.groups])
-        return self._finish(context.index_select(0, pack.slot_T), hidden_TH, masks)
+        if tiling:
+            context = tiling.attend(qkv, masks)
+        else:
+            context = joined([self._attend(qkv, group, masks) for group in pack.groups])
+            context = context.index_select(0, pack.slot_T)
+        return self._finish(context, hidden_TH, masks, pack.real)
 
     def first_tokens(self, hidden_TH: Tensor, pack: Pack, masks: Masks) -> Tensor:
-        """The layer's output for each sequence's first token, in the groups' order.
+        """The layer's output for each sequence's first token, in the groups' order, and then any filler.
 
         With one query, the key and value matrices can move to the query's side: q·(Kx) = (Kᵀq)·x, and
         Σp(Vx) = V(Σpx). No other token is then multiplied by a weight. The key's bias cancels in the softmax.
@@ -48,7 +54,7 @@ class Layer(nn.Module):
         query_weight, key_weight, value_weight = self.qkv.weight.chunk(3)
         query_bias, _, value_bias = self.qkv.bias.chunk(3)
         sequences = [padded(hidden_TH, group) for group in pack.groups]
-        first_SH = joined([sequence[:, 0] for sequence in sequences])
+        first_SH = hidden_TH.index_select(0, joined([group.index_SL[:, 0] for group in pack.groups]))
         query_NSD = (
             F.linear(first_SH, query_weight, query_bias).unflatten(1, (self.heads, -1)).transpose(0, 1)
         )
@@ -63,12 +69,13 @@ class Layer(nn.Module):
         value_NHD = value_weight.unflatten(0, (self.heads, -1)).mT
         context_SND = torch.bmm(joined(averages).transpose(0, 1), value_NHD).transpose(0, 1)
         context_SND = torch.addcmul(context_SND, joined(totals), value_bias.view(self.heads, -1))
-        return self._finish(context_SND.flatten(1), first_SH, masks)
+        context, first = (with_filler(rows, bucket(len(rows))) for rows in (context_SND.flatten(1), first_SH))
+        return self._finish(context, first, masks, len(first_SH))
 
     def _attend(self, qkv: Tensor, group: Group, masks: Masks) -> Tensor:
         query, key, value = padded(qkv, group).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         bias = group.bias_SL[:, None, None].to(query.dtype)
-        if masks.encoder and (masks.repeat or not qkv.is_cuda):
+        if masks.encoder and (masks.repeat or not masks.native):
             # The fused kernel keeps its dropout mask to itself.
             weights = torch.add(bias, query @ key.mT, alpha=self.scale).softmax(-1)
             context_SNLD = masks.drop(weights, masks.encoder) @ value
@@ -76,9 +83,9 @@ class Layer(nn.Module):
             context_SNLD = F.scaled_dot_product_attention(query, key, value, bias, masks.encoder)
         return context_SNLD.transpose(1, 2).flatten(2).flatten(0, 1)
 
-    def _finish(self, context: Tensor, hidden: Tensor, masks: Masks) -> Tensor:
-        hidden = self.mix_norm(masks.drop_and_add(self.mix(context), hidden))
-        return self.down_norm(masks.drop_and_add(self.down(F.gelu(self.up(hidden))), hidden))
+    def _finish(self, context: Tensor, hidden: Tensor, masks: Masks, rows: int | None) -> Tensor:
+        hidden = self.mix_norm(masks.drop_and_add(self.mix(context), hidden, rows))
+        return self.down_norm(masks.drop_and_add(self.down(F.gelu(self.up(hidden))), hidden, rows))
 
 
 class MinBert(nn.Module):
@@ -90,7 +97,7 @@ class MinBert(nn.Module):
         super().__init__()
         width, eps = config["hidden_size"], config.get("layer_norm_eps", 1e-12)
         self.width = self.embedding_width = width
-        self.pooling = pooling
+        self.pooling, self.heads = pooling, config["num_attention_heads"]
         self.embeddings = nn.ModuleDict(
             {
                 "positions": nn.Embedding.from_pretrained(
@@ -103,30 +110,32 @@ class MinBert(nn.Module):
             }
         )
         self.layers = nn.ModuleList(
-            Layer(width, config["num_attention_heads"], config["intermediate_size"], eps)
+            Layer(width, self.heads, config["intermediate_size"], eps)
             for _ in range(config["num_hidden_layers"])
         )
-        self.pooler = nn.Linear(width, width) if pooler and pooling == "cls" else None
+        self.pooler = Linear(width, width) if pooler and pooling == "cls" else None
 
     def forward(self, words_TH: Tensor, pack: Pack, masks: Masks, shift_TH: Tensor | None = None) -> Tensor:
         """One vector for each sequence. `shift_TH` is added to the embedding layer's output."""
         hidden = (
             words_TH + self.embeddings["types"](pack.types_T) + self.embeddings["positions"](pack.positions_T)
         )
-        hidden = masks.drop(self.embeddings["norm"](hidden), masks.encoder)
+        hidden = masks.drop(self.embeddings["norm"](hidden), masks.encoder, pack.real)
         if shift_TH is not None:
             hidden = hidden + shift_TH
+        on_cpu = hidden.is_cpu and pack.real is not None
+        tiling = Tiling(pack, self.width, self.heads) if on_cpu else None
         last: Layer
         *layers, last = self.layers  # type: ignore[assignment]
         for layer in layers:
-            hidden = layer(hidden, pack, masks)
+            hidden = layer(hidden, pack, tiling, masks)
         if self.pooling == "mean":
-            hidden = last(hidden, pack, masks)
+            hidden = last(hidden, pack, tiling, masks)
             pooled = joined([mean_over_tokens(padded(hidden, group), group) for group in pack.groups])
         else:
             pooled = last.first_tokens(hidden, pack, masks)
         pooled = pooled.index_select(0, pack.place_S)
-        return pooled if self.pooler is None else self.pooler(pooled).tanh()
+        return pooled if self.pooler is None else self.pooler(pooled).float().tanh()
 
 
 _NAMES = {

@@ -1,6 +1,7 @@
 """One encoder under several task heads."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +11,7 @@ from harness.streams import stream_seed
 from harness.trainers.bert.model.adapter import Adapter, load_adapter
 from harness.trainers.bert.model.dropout import Masks
 from harness.trainers.bert.model.heads import Head
+from harness.trainers.bert.model.linear import rounded_weights
 from harness.trainers.bert.model.minbert import MinBert, load_minbert
 from harness.trainers.bert.model.packing import Pack
 from harness.trainers.bert.model.shapes import HeadShape
@@ -39,7 +41,7 @@ class MultiTaskModel(nn.Module):
         self.words = WordTable(words)
         self.shapes, self.seed = dict(shapes), seed
         self.heads = self._new_heads()
-        self.bf16 = False
+        self._autocasts = False
 
     def _new_heads(self) -> nn.ModuleDict:
         # The prefix lets a task be called `train` or `type`, which are methods of a module.
@@ -57,9 +59,24 @@ class MultiTaskModel(nn.Module):
     def head(self, task: str) -> Head:
         return self.heads[f"of {task}"]  # type: ignore[return-value]
 
+    @contextmanager
+    def precision(self, bf16: bool) -> Iterator[None]:
+        """With `bf16`, the encoder's linear layers multiply in it inside this block, and on a GPU attention too.
+
+        The weights must not change within the block. Outside it everything is fp32.
+        """
+        self._autocasts = bf16 and self.device.type == "cuda"
+        try:
+            with rounded_weights(self.encoder) if bf16 else nullcontext():
+                yield
+        finally:
+            self._autocasts = False
+
     def encode(self, table: Tensor, pack: Pack, masks: Masks, shift_TH: Tensor | None = None) -> Tensor:
         """One fp32 vector for each sequence. The pack's words are rows of `table`."""
-        with torch.autocast(table.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
+        with (
+            torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if self._autocasts else nullcontext()
+        ):
             return self.encoder(F.embedding(pack.words_T, table), pack, masks, shift_TH).float()
 
     def forward(

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from harness.metrics import Array
+from harness.trainers.bert.model.linear import bucket
 from harness.trainers.bert.tokens import Sequences
 
 GROUP_COST = 20_000
-"""What one more attention call costs, in padded query-key pairs."""
+"""What one more attention call costs, in padded query-key pairs. Dropout masks are drawn by group, so changing
+it changes every result."""
 MASKED = -1e30
 
 
@@ -37,15 +39,20 @@ class Pack(NamedTuple):
     """Each token's place among the groups' padded slots."""
     place_S: Tensor
     """Each sequence's place among the groups' rows."""
+    real: int | None
+    """How many tokens come before the filler. None in a pack of static shape, which any batch may fill."""
 
 
 def pack(sequences: Sequences, *, grouped: bool = True, shape: tuple[int, int] | None = None) -> Pack:
-    """With `shape` (T, L), fill up to those sizes, so that different batches fit one CUDA graph."""
+    """With `shape` (T, L), fill up to those sizes, so that different batches fit one CUDA graph.
+
+    Otherwise grouped tokens are filled up a little, so that a CPU's kernels and buffers are used again.
+    """
     lengths, starts = sequences.lengths, sequences.offsets[:-1]
-    size = shape[0] if shape else len(sequences.tokens)
+    size = shape[0] if shape else bucket(len(sequences.tokens)) if grouped else len(sequences.tokens)
     sequence = np.repeat(np.arange(len(lengths)), lengths)
     positions = np.arange(len(sequence)) - starts[sequence]
-    members = _group(lengths) if grouped and not shape else [np.arange(len(lengths))]
+    members = split_by_length(lengths, GROUP_COST) if grouped and not shape else [np.arange(len(lengths))]
     groups, first_slot, slots = [], np.empty(len(lengths), np.int64), 0
     for rows in members:
         columns = np.arange(shape[1] if shape else lengths[rows].max())
@@ -68,18 +75,19 @@ def pack(sequences: Sequences, *, grouped: bool = True, shape: tuple[int, int] |
         tuple(groups),
         filled(first_slot[sequence] + positions),
         torch.from_numpy(np.argsort(np.concatenate(members))),
+        None if shape else len(sequence),
     )
 
 
-def _group(lengths: Array) -> list[Array]:
-    """Split by length for as long as the padding saved pays for another call."""
+def split_by_length(lengths: Array, cost: int) -> list[Array]:
+    """Split off the longest for as long as that saves `cost` padded query-key pairs."""
     order = np.argsort(lengths, kind="stable")
     groups: list[Array] = []
     while True:
         squares = lengths[order] ** 2
         saved = np.arange(1, len(order) + 1) * (squares[-1] - squares)
         cut = int(saved.argmax()) + 1
-        if saved[cut - 1] < GROUP_COST:
+        if saved[cut - 1] < max(cost, 1):
             return [*groups, order]
         groups.append(order[cut:])
         order = order[:cut]

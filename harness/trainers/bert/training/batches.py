@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from harness.streams import stream, stream_seed
+from harness.trainers.bert.model.linear import with_filler
 from harness.trainers.bert.model.multitask import MultiTaskModel
 from harness.trainers.bert.model.packing import Pack, pack
 from harness.trainers.bert.schedules import Method, Round, Step
@@ -72,12 +73,17 @@ def make_update(
         noise = None
         if method.smart:
             generator = torch.Generator(model.device).manual_seed(stream_seed(*position, "smart", index))
-            size = (len(packed.words_T), model.encoder.embedding_width)
-            noise = torch.randn(size, generator=generator, device=model.device)
+            size = (packed.real or len(packed.words_T), model.encoder.embedding_width)
+            noise = with_filler(
+                torch.randn(size, generator=generator, device=model.device), len(packed.words_T)
+            )
         return Pass(packed, tuple(task for task, _ in draws), labels, noise)
 
     made = (make_pass(index, *pair) for index, pair in enumerate(zip(rounds, sequences, strict=True)))
     passes = tuple(tuple(next(made) for _ in group) for group in groups)
+    if static:
+        # A sum has no order, and this way the tasks that `annealed` draws make few shapes.
+        passes = tuple(tuple(sorted(group, key=lambda item: item.tasks)) for group in passes)
     orders = random_orders(len(groups), stream(*position, "pcgrad")) if method.pcgrad else None
     return Update(torch.from_numpy(words), passes, orders)
 

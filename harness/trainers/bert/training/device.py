@@ -1,6 +1,7 @@
-"""Prepare the device: tune the process for a CPU, and move batches to a GPU."""
+"""Prepare a process for training and clear it afterwards, and move batches to a GPU."""
 
 import ctypes
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,19 +14,33 @@ TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3
 
 
 @contextmanager
-def tuned_cpu(threads: int) -> Iterator[None]:
+def tuned_process(threads: int) -> Iterator[None]:
+    """Settings for one job. When it ends, its memory goes back to the system and the GPU."""
     torch.set_num_threads(threads)
     # Have glibc reuse a step's buffers, where it would hand them to the kernel and fault them in again.
-    with suppress(OSError, AttributeError):
-        mallopt = ctypes.CDLL("libc.so.6").mallopt
-        mallopt(MMAP_THRESHOLD, 32 * 2**20)
-        mallopt(TRIM_THRESHOLD, 2**30)
+    _glibc("mallopt", MMAP_THRESHOLD, 32 * 2**20)
+    _glibc("mallopt", TRIM_THRESHOLD, 2**30)
     # Adam's moments for idle rows decay into subnormal numbers, on which a CPU is many times slower.
     torch.set_flush_denormal(True)
+    # cuDNN's attention builds a plan for each shape, and an evaluation has hundreds.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         yield
     finally:
         torch.set_flush_denormal(False)
+        gc.collect()
+        torch.cuda.empty_cache()
+        release_heap()
+
+
+def release_heap() -> None:
+    """Give back the freed buffers that glibc keeps. Call it when the next ones will have other sizes."""
+    _glibc("malloc_trim", 0)
+
+
+def _glibc(function: str, *arguments: int) -> None:
+    with suppress(OSError, AttributeError):
+        getattr(ctypes.CDLL("libc.so.6"), function)(*arguments)
 
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
@@ -38,12 +53,12 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
 
 
-def pinned(tensor: Tensor) -> Tensor:
-    """A copy from pinned memory does not make the host wait for the GPU."""
-    return tensor if tensor.is_cuda else tensor.pin_memory()
+def pinned(tensor: Tensor, device: torch.device) -> Tensor:
+    """Ready to be copied to a device: a copy from pinned memory does not make the host wait for a GPU."""
+    return tensor if tensor.device == device else tensor.pin_memory()
 
 
 def to_device(value: Any, device: torch.device) -> Any:
     if device.type == "cpu":
         return value
-    return map_tensors(lambda tensor: pinned(tensor).to(device, non_blocking=True), value)
+    return map_tensors(lambda tensor: pinned(tensor, device).to(device, non_blocking=True), value)

@@ -32,6 +32,7 @@ def predict(
     task: str,
     split: Tokenised,
     max_length: int,
+    bf16: bool = False,
     tick: Callable[[], None] = lambda: None,
 ) -> Predictions:
     """`tick` is called between batches, and may raise to stop."""
@@ -40,12 +41,13 @@ def predict(
     for start in range(0, len(split), CHUNK_ROWS):
         rows = np.arange(start, min(start + CHUNK_ROWS, len(split)))
         sequences, place = split.sequences(rows, max_length, head.shape.apart).distinct()
-        order = np.argsort(-sequences.lengths, kind="stable")
+        order = _longest_first(sequences)
         pooled = []
-        for batch in _batches(sequences, order, BATCH_TOKENS[model.device.type]):
-            tick()
-            packed = to_device(pack(batch, grouped=model.encoder.packs), model.device)
-            pooled.append(model.encode(table, packed, Masks()))
+        with model.precision(bf16):
+            for batch in length_sorted_batches(sequences, model.device.type):
+                tick()
+                packed = to_device(pack(batch, grouped=model.encoder.packs), model.device)
+                pooled.append(model.encode(table, packed, Masks()))
         parts.append(head(torch.cat(pooled)[torch.from_numpy(np.argsort(order)[place])], Masks()).cpu())
     outputs = torch.cat(parts)
     if not outputs.isfinite().all():
@@ -56,8 +58,12 @@ def predict(
     return Predictions(logits.argmax(1).double().numpy(), logits.softmax(1).numpy())
 
 
-def _batches(sequences: Sequences, longest_first: Array, budget: int) -> Iterator[Sequences]:
-    start = 0
+def _longest_first(sequences: Sequences) -> Array:
+    return np.argsort(-sequences.lengths, kind="stable")
+
+
+def length_sorted_batches(sequences: Sequences, device: str) -> Iterator[Sequences]:
+    start, longest_first, budget = 0, _longest_first(sequences), BATCH_TOKENS[device]
     while start < len(longest_first):
         end = start + max(1, budget // int(sequences.lengths[longest_first[start]]))
         yield sequences.take(longest_first[start:end])

@@ -4,8 +4,10 @@ There is one graph for each shape of update. The first update of a shape runs ea
 libraries and creates the optimizer's state; the second is captured; all later ones are replayed.
 """
 
+import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -15,9 +17,32 @@ from harness.trainers.bert.training.batches import Update
 from harness.trainers.bert.training.device import map_tensors, pinned, to_device
 from harness.trainers.bert.training.step import Stepper
 
-MAX_GRAPHS = 64
+MAX_GRAPHS = 128
 TOLERANCE = {False: 1e-3, True: 5e-2}
 """The relative error allowed between captured and eager gradients, without and with bf16."""
+
+
+class CaptureFailed(Exception):
+    """A step could not be captured. torch's generator and memory pool are then unusable in this process."""
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """A graph that the garbage collector destroyed in the middle of a capture would spoil it."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _first_cause(error: BaseException) -> str:
+    """Ending a broken capture raises an error of its own, which hides the one that broke it."""
+    while error.__context__:
+        error = error.__context__
+    return str(error).strip().partition("\n")[0].rstrip(".")
 
 
 def _leaves(update: Update) -> list[Tensor]:
@@ -30,7 +55,6 @@ class GraphedStepper:
     def __init__(self, stepper: Stepper) -> None:
         self.stepper = stepper
         self.device = stepper.model.device
-        self.usable = True
         self._checked = False
         self._stream = torch.cuda.Stream(self.device)
         self._pool = torch.cuda.graph_pool_handle()
@@ -39,13 +63,15 @@ class GraphedStepper:
 
     def step(self, update: Update, masks: Masks, seed: int) -> None:
         shape = map_tensors(lambda tensor: tensor.shape, update)
-        if (
-            self.usable
-            and shape in self._seen
-            and shape not in self._graphs
-            and len(self._graphs) < MAX_GRAPHS
-        ):
-            self._try_capture(shape, update, masks)
+        if shape in self._seen and shape not in self._graphs:
+            if len(self._graphs) < MAX_GRAPHS:
+                self._capture(shape, update, masks)
+            else:
+                warnings.warn(
+                    f"This stage's steps have over {MAX_GRAPHS} shapes. The rest run without CUDA graphs, which is "
+                    "slower. A larger batch_size in place of optimizer.accumulate gives fewer.",
+                    stacklevel=1,
+                )
         self._seen.add(shape)
         torch.cuda.manual_seed(seed)
         if shape not in self._graphs:
@@ -53,7 +79,7 @@ class GraphedStepper:
             return
         graph, inputs = self._graphs[shape]
         for static, fresh in zip(inputs, _leaves(update), strict=True):
-            static.copy_(pinned(fresh), non_blocking=True)
+            static.copy_(pinned(fresh, self.device), non_blocking=True)
         graph.replay()
 
     def _on_side_stream(self, work: Callable[[], object]) -> None:
@@ -63,7 +89,7 @@ class GraphedStepper:
             work()
         torch.cuda.current_stream().wait_stream(self._stream)
 
-    def _try_capture(self, shape: Update, update: Update, masks: Masks) -> None:
+    def _capture(self, shape: Update, update: Update, masks: Masks) -> None:
         static = to_device(update, self.device)
         logged = self.stepper.meter.state()
         try:
@@ -71,33 +97,29 @@ class GraphedStepper:
                 self._check(static)
                 self._checked = True
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
+            with _no_collection(), torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
                 self.stepper.step(static, masks)
-            self._graphs[shape] = graph, _leaves(static)
         except RuntimeError as error:
-            self.usable = False
-            self._graphs.clear()
-            warnings.warn(f"CUDA graphs are off, so training is slower: {error}", stacklevel=2)
-        finally:
-            masks.forget()
-            self.stepper.clear()
-            self.stepper.meter.load(logged)
+            raise CaptureFailed(_first_cause(error)) from error
+        self._graphs[shape] = graph, _leaves(static)
+        masks.forget()
+        self.stepper.meter.load(logged)
 
     def _check(self, update: Update) -> None:
         """Compare captured gradients with eager ones, with dropout off. No weight changes."""
         found: list[Tensor] = []
 
         def gradients() -> None:
-            table = self.stepper.gradients(update, Masks())
+            table = self.stepper.gradients(update, Masks(native=True))
             reached = [item.grad for item in (table, *self.stepper.parameters) if item.grad is not None]
             found.append(torch.cat([table.new_zeros(1), *(gradient.flatten() for gradient in reached)]))
             self.stepper.clear()
 
         self._on_side_stream(gradients)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self._stream):
+        with _no_collection(), torch.cuda.graph(graph, stream=self._stream):
             gradients()
         graph.replay()
         eager, captured = found
-        if not (captured - eager).norm() <= TOLERANCE[self.stepper.model.bf16] * eager.norm():
+        if not (captured - eager).norm() <= TOLERANCE[self.stepper.bf16] * eager.norm():
             raise RuntimeError("the captured step's gradients differ from the eager step's")

@@ -10,7 +10,7 @@ from torch import Tensor
 from harness.streams import stream, stream_seed
 from harness.trainers.bert.model.dropout import Masks
 from harness.trainers.bert.model.multitask import MultiTaskModel
-from harness.trainers.bert.schedules import Epoch, Step, has_teacher
+from harness.trainers.bert.schedules import Epoch, Method, Step, has_teacher
 from harness.trainers.bert.tokens import Tokenised
 from harness.trainers.bert.training import optimizers, smart
 from harness.trainers.bert.training.batches import make_update
@@ -29,14 +29,17 @@ class Learner:
         data: Mapping[str, Tokenised],
         pretrained: bool = True,
         static: bool | None = None,
+        graphs: bool = True,
     ) -> None:
-        """`static` rounds shapes up to buckets. It is the default wherever CUDA graphs can be used."""
+        """`static` pads steps to a few shapes, and is the default for minBERT on a GPU. With `graphs`, such
+        steps are replayed as CUDA graphs.
+        """
         self.trial, self.data = trial, data
         shapes = {name: task.head for name, task in trial.tasks.items()}
         self.model = MultiTaskModel(trial.encoder, trial.pooling, shapes, trial.seed, pretrained)
         self.model.to(trial.device)
-        self.model.bf16 = trial.bf16
         self.static = trial.device == "cuda" and self.model.encoder.packs if static is None else static
+        self.graphs = graphs and self.static
         self.stepper: Stepper | None = None
         self._graphed: GraphedStepper | None = None
         self._loaded: dict[str, Tensor] = {}
@@ -83,7 +86,7 @@ class Learner:
         old_rows = state["rows"].numpy() if "rows" in state else np.empty(0, np.int64)
         self.model.words.merge()
         self.model.words.train_rows(np.union1d(old_rows, self._rows_needed(epoch)))
-        optimizer = optimizers.build_optimizer(self.model, epoch.method.optimizer)
+        optimizer = optimizers.build_optimizer(self.model, epoch.method.optimizer, self.static)
         if midway or epoch.method.optimizer.name == before.method.optimizer.name:
             optimizers.load_named_state(
                 optimizer, self.model, _part(self._widened(state, old_rows), "optimizer/")
@@ -92,8 +95,10 @@ class Learner:
         if has_teacher(epoch.method):
             teacher = copy.deepcopy(self.model).requires_grad_(False)
             teacher.load_state_dict({} if new_teacher else _part(state, "teacher/"), strict=False)
-        self.stepper = Stepper(self.model, optimizer, self.trial.tasks, epoch.method, teacher)
-        if self.static and self.trial.device == "cuda":
+        # bf16 would round the published variant's perturbation away.
+        bf16 = self.trial.bf16 and not _is_published(epoch.method)
+        self.stepper = Stepper(self.model, optimizer, self.trial.tasks, epoch.method, teacher, bf16)
+        if self.graphs:
             self._graphed = GraphedStepper(self.stepper)
 
     def _rows_needed(self, epoch: Epoch) -> np.ndarray:
@@ -115,26 +120,33 @@ class Learner:
         assert self.stepper
         epoch, position = self.epoch, (self.trial.seed, self._number, index)
         method = epoch.method
-        published = method.smart is not None and method.smart.variant == "paper"
         update = make_update(step, position, self.data, self.trial.tasks, self.model, method, self.static)
-        masks = Masks(method.dropout.encoder, method.dropout.head, stream(*position, "dropout"), published)
+        masks = Masks(
+            method.dropout.encoder,
+            method.dropout.head,
+            stream(*position, "dropout"),
+            repeat=_is_published(method),
+            native=self.static or self.trial.device == "cuda",
+        )
         rate = optimizers.learning_rate(method.optimizer, epoch.horizon, index)
         optimizers.set_rate(self.stepper.optimizer, rate)
-        # bf16 would round the published variant's perturbation away.
-        self.model.bf16 = self.trial.bf16 and not published
         if self._graphed:
             self._graphed.step(update, masks, stream_seed(*position, "dropout"))
         else:
-            if self.trial.device == "cuda":
+            if masks.native:
                 torch.cuda.manual_seed(stream_seed(*position, "dropout"))
             self.stepper.step(to_device(update, self.model.device), masks)
-        self.model.bf16 = self.trial.bf16
         if self.stepper.teacher and epoch.horizon:
             momentum = smart.teacher_momentum(epoch.horizon.before + index, epoch.horizon.total)
             with torch.no_grad():
                 torch._foreach_lerp_(
                     list(self.stepper.teacher.parameters()), list(self.model.parameters()), 1 - momentum
                 )
+
+
+def _is_published(method: Method) -> bool:
+    """Whether it has SMART as its paper gives it."""
+    return method.smart is not None and method.smart.variant == "paper"
 
 
 def _part(state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -1,7 +1,6 @@
 """Train one trial from its last checkpoint to its result, saving each epoch on the way."""
 
 import math
-import os
 import time
 from functools import cache
 from pathlib import Path
@@ -10,45 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
-from torch import Tensor
 
 from harness.errors import TrialError
-from harness.files import NO_ROOM, atomic
 from harness.hardware import describe_hardware
 from harness.metrics import measure
 from harness.records import CurvePoint, EpochResult, Metrics, Result
 from harness.store.ledger import EpochRecord
 from harness.store.predictions import prediction_table, write_predictions
 from harness.trainers.bert import schedules
-from harness.trainers.bert.tokens import Tokenised, read_tokens
+from harness.trainers.bert.tokens import read_tokens
+from harness.trainers.bert.training.device import release_heap
 from harness.trainers.bert.training.evaluation import Predictions, predict
 from harness.trainers.bert.training.learner import Learner
+from harness.trainers.bert.training.saving import Saver, load_tensors
 from harness.trainers.bert.trial import MIDWAY, STATE, WEIGHTS, BertTrial, Evaluation, is_whole
 from harness.trainers.job import Channel, Job, Stopped
-
-
-def save_tensors(path: Path, tensors: dict[str, Tensor], note: str = "") -> None:
-    on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    try:
-        with atomic(path) as temporary:
-            save_file(on_host, temporary, {"note": note})
-            # safetensors writes for the owner alone, which would lock colleagues out of a shared store.
-            temporary.chmod(path.parent.stat().st_mode & 0o666)
-    except SafetensorError as error:
-        # The library wraps the system's error, and callers need to tell a full disk from the rest.
-        for code in NO_ROOM:
-            if os.strerror(code) in str(error):
-                raise OSError(code, os.strerror(code), str(path)) from None
-        raise
-
-
-def load_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
-    """The tensors and the note. They are copies, so that the file can be deleted while they are in use."""
-    with safe_open(path, "pt") as file:
-        return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata()["note"]  # noqa: SIM118
-
 
 POINTS_PER_EPOCH = 10
 MAX_STEPS_PER_POINT = 500
@@ -67,27 +42,45 @@ class TrainingLoop:
     def __init__(self, job: Job, trial: BertTrial) -> None:
         self.job, self.trial, self.ledger = job, trial, job.ledger
         self.channel = Channel(job)
-        self.tokens = cache(self._read_tokens)
+        self.tokens = cache(lambda examples: read_tokens(job.ledger.tokens(examples, trial.encoder.digest)))
         self.start = trial.resume_point(self.ledger)
         data = {name: self.tokens(trial.tasks[name].data) for name in trial.trained[self.start.until]}
-        self.learner = Learner(trial, data, pretrained=not self.start.done)
+        self.learner = Learner(trial, data, pretrained=not self.start.done, graphs=job.cuda_graphs)
+        self.saver = Saver(borrow=trial.device == "cpu")
+        self.recorded = self.start.done
+        """The last epoch that is safely on disk. The driver deletes checkpoints before it, so hears of no later one."""
         self.holds: int | None = None if self.start.done else 0
         """The epoch whose weights the model has."""
         self.predicted: dict[tuple[int, str], Predictions] = {}
 
     def run(self) -> None:
-        for number in range(self.start.done + 1, self.start.until + 1):
-            self._epoch(number)
-            self.channel.report(number, 0, now=True)
-        self._finish(self.trial.history(self.ledger))
+        try:
+            for number in range(self.start.done + 1, self.start.until + 1):
+                self._epoch(number)
+                self._report(number + 1, 0, now=True)
+        finally:
+            self.saver.close()
+            self.channel.post(self.recorded, 0)
+        # Epochs after the last one trained here are in the ledger already.
+        self.recorded = len(history := self.trial.history(self.ledger))
+        self._finish(history)
 
-    def _read_tokens(self, examples: str) -> Tokenised:
-        return read_tokens(self.ledger.tokens(examples, self.trial.encoder.digest))
+    def _report(self, number: int, step: int, now: bool = False) -> None:
+        """Say how far an epoch has come, or that the one before it has only its saving left."""
+        done = self.recorded
+        self.channel.report(
+            done, step if done >= number - 1 else schedules.count_steps(self.trial.epochs[done]), now
+        )
+
+    def _best_of(self, epochs: int) -> int:
+        self.saver.wait()
+        return self.trial.selected_epoch(self.trial.history(self.ledger)[:epochs])
 
     def _file(self, number: int, name: str) -> Path:
         return self.ledger.checkpoint(self.trial.weight_keys[number], name)
 
     def _load(self, number: int, with_state: bool) -> None:
+        self.saver.wait()
         weights, _ = load_tensors(self._file(number, WEIGHTS))
         self.learner.load(weights, load_tensors(self._file(number, STATE))[0] if with_state else {})
         self.holds = number
@@ -96,16 +89,22 @@ class TrainingLoop:
         midway = self._begin(number)
         try:
             self._train(number, midway)
+            best = self._best_of(number - 1)
+            self.predicted = {key: value for key, value in self.predicted.items() if key[0] == best}
+            # Evaluation changes no weight, so the files are written meanwhile.
+            weights = self.learner.model.weights(self.trial.trained[number])
+            self.saver.save(
+                {self._file(number, WEIGHTS): weights, self._file(number, STATE): self.learner.state()}
+            )
             record = self._evaluate(number, midway)
         except Stopped:
             self._save_midway(number, midway)
             raise
-        self._save(number, record)
-        best = self.trial.selected_epoch(self.trial.history(self.ledger)[:number])
-        self.predicted = {key: value for key, value in self.predicted.items() if key[0] == best}
+        self.saver.then(lambda: self._record(number, record))
 
     def _begin(self, number: int) -> Midway:
         """Put the learner where the epoch starts, or where an earlier attempt left it."""
+        self.saver.release()
         midway = Midway()
         if is_whole(saved := self._file(number, MIDWAY)):
             tensors, note = load_tensors(saved)
@@ -113,11 +112,12 @@ class TrainingLoop:
             self.learner.load(weights, tensors)
             midway = Midway.model_validate_json(note)
         elif self.trial.epochs[number - 1].from_best:
-            self._load(self.trial.selected_epoch(self.trial.history(self.ledger)[: number - 1]), False)
+            self._load(self._best_of(number - 1), False)
         elif self.holds != number - 1:
             self._load(number - 1, with_state=True)
         self.learner.begin(number, midway=midway.step > 0)
         self.learner.meter.load(midway.meter)
+        release_heap()
         self.holds = None
         return midway
 
@@ -127,6 +127,7 @@ class TrainingLoop:
         every = min(math.ceil(len(steps) / POINTS_PER_EPOCH), MAX_STEPS_PER_POINT)
         saved_at = time.monotonic()
         while midway.step < len(steps):
+            self.saver.release()
             began = time.monotonic()
             self.learner.step(midway.step, steps[midway.step])
             midway.step += 1
@@ -137,7 +138,7 @@ class TrainingLoop:
             if time.monotonic() - saved_at > self.job.checkpoint_seconds:
                 self._save_midway(number, midway)
                 saved_at = time.monotonic()
-            self.channel.report(number - 1, midway.step)
+            self._report(number, midway.step)
         self.holds = number
 
     def _evaluate(self, number: int, trained: Midway) -> EpochRecord:
@@ -145,7 +146,7 @@ class TrainingLoop:
         key, began = self.trial.weight_keys[number], time.monotonic()
         keys = {*self.trial.measurements(number), *self.job.also_measure.get(key, ())}
         wanted = [Evaluation(*item.split("/")) for item in keys]
-        measured = {item.key: self._measure(number, item, (number - 1, trained.step)) for item in wanted}
+        measured = {item.key: self._measure(number, item, (number, trained.step)) for item in wanted}
         earlier = self.ledger.epoch(key)
         return EpochRecord(
             steps=trained.step,
@@ -161,13 +162,13 @@ class TrainingLoop:
         weights = self.learner.model.weights(self.trial.trained[number])
         tensors = {f"w/{name}": tensor for name, tensor in weights.items()} | self.learner.state()
         midway.meter = self.learner.meter.state()
-        save_tensors(self._file(number, MIDWAY), tensors, midway.model_dump_json())
+        self.saver.save({self._file(number, MIDWAY): tensors}, midway.model_dump_json())
 
-    def _save(self, number: int, record: EpochRecord) -> None:
-        save_tensors(self._file(number, WEIGHTS), self.learner.model.weights(self.trial.trained[number]))
-        save_tensors(self._file(number, STATE), self.learner.state())
+    def _record(self, number: int, record: EpochRecord) -> None:
+        """An epoch counts as done only from here on, when its files are on disk."""
         self.ledger.write_epoch(self.trial.weight_keys[number], record)
         self._file(number, MIDWAY).unlink(missing_ok=True)
+        self.recorded = number
 
     def _predict(self, number: int, item: Evaluation, progress: tuple[int, int]) -> Predictions:
         if (number, item.key) not in self.predicted:
@@ -178,7 +179,8 @@ class TrainingLoop:
                 item.task,
                 self.tokens(item.examples),
                 self.trial.tasks[item.task].max_length,
-                lambda: self.channel.report(*progress),
+                self.trial.bf16,
+                lambda: self._report(*progress),
             )
         return self.predicted[number, item.key]
 
@@ -194,7 +196,7 @@ class TrainingLoop:
         # Weights trained again on a GPU may score a little differently, which must not move the choice.
         retrained = self.start.until < len(self.trial.epochs)
         selected = self.start.until if retrained else self.trial.selected_epoch(history)
-        progress = (len(history), 0)
+        progress = (len(history) + 1, 0)
         metrics: Metrics = {}
         tables: list[pa.Table] = []
         for name, task in self.trial.tasks.items():

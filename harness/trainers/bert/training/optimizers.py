@@ -18,7 +18,8 @@ _DECAYS = {
 }
 
 
-def build_optimizer(model: nn.Module, settings: Optimizer) -> torch.optim.Optimizer:
+def build_optimizer(model: nn.Module, settings: Optimizer, capturable: bool) -> torch.optim.Optimizer:
+    """A `capturable` one can step inside a CUDA graph."""
     named = dict(model.named_parameters())
     depths = _depths(list(named))
     groups = defaultdict(list)
@@ -26,24 +27,23 @@ def build_optimizer(model: nn.Module, settings: Optimizer) -> torch.optim.Optimi
         decay = settings.weight_decay if parameter.ndim > 1 else 0.0
         groups[settings.layer_decay ** depths[name], decay].append(parameter)
     device = next(model.parameters()).device
-    on_gpu = device.type == "cuda"
     # A CUDA graph reads the rate from a tensor; a number would be frozen into it.
     options: Any = [
         {
             "params": parameters,
             "scale": scale,
             "weight_decay": decay,
-            "lr": torch.tensor(settings.lr, device=device) if on_gpu else settings.lr,
+            "lr": torch.tensor(settings.lr, device=device) if capturable else settings.lr,
         }
         for (scale, decay), parameters in groups.items()
     ]
     if settings.name == "sgd":
         return torch.optim.SGD(options, momentum=settings.momentum, fused=True)
-    adam: dict[str, Any] = {"betas": settings.betas, "eps": settings.eps, "capturable": on_gpu}
+    adam: dict[str, Any] = {"betas": settings.betas, "eps": settings.eps, "capturable": capturable}
     if settings.name == "adamw":
         return torch.optim.AdamW(options, fused=True, **adam)
     kind = torch.optim.RAdam if settings.name == "radam" else torch.optim.NAdam
-    return kind(options, decoupled_weight_decay=True, **adam)
+    return kind(options, decoupled_weight_decay=True, foreach=capturable or None, **adam)
 
 
 def _depths(names: list[str]) -> dict[str, int]:

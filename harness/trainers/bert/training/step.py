@@ -54,9 +54,10 @@ class Stepper:
         tasks: Mapping[str, TaskSetup],
         method: Method,
         teacher: MultiTaskModel | None,
+        bf16: bool,
     ) -> None:
         self.model, self.optimizer, self.tasks, self.method = model, optimizer, tasks, method
-        self.teacher = teacher
+        self.teacher, self.bf16 = teacher, bf16
         self.meter = Meter(model.device)
         self.shared = [parameter for parameter in model.encoder.parameters() if parameter.numel()]
         self.parameters = [*self.shared, *model.heads.parameters()]
@@ -85,6 +86,10 @@ class Stepper:
 
     def gradients(self, update: Update, masks: Masks) -> Tensor:
         """Fill each parameter's gradient. The words' is on the returned table of the rows that were used."""
+        with self.model.precision(self.bf16):
+            return self._gradients(update, masks)
+
+    def _gradients(self, update: Update, masks: Masks) -> Tensor:
         table = self.model.words.live.detach().index_select(0, update.words)
         table.requires_grad_(not self.method.frozen)
         if update.orders is None:

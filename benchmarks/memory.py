@@ -1,0 +1,71 @@
+"""Follow a worker's memory through one long trial on real data, and set it against the planner's figure."""
+
+import argparse
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+
+from harness.driver.executors import LocalExecutor
+from harness.driver.options import Options
+from harness.driver.plan import plan_studies
+from harness.driver.progress import plain_console
+from harness.spec.study import build_study
+from harness.store.checkpoints import GB
+from harness.trainers.job import Job
+
+SETTLED = 200
+"""Steps after which memory should have stopped growing."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("encoder")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--tasks", nargs="+", default=["sst", "qqp", "sts"])
+    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--batch-size", type=int, default=8)
+    parser.add_argument("--precision", default="fp32")
+    parser.add_argument("--smart", type=float, default=0)
+    parser.add_argument("--threads", type=int, default=1)
+    arguments = parser.parse_args()
+    recipe = {
+        "encoder": arguments.encoder,
+        "batch_size": arguments.batch_size,
+        "precision": arguments.precision,
+        "smart": {"weight": arguments.smart},
+        "train_sample": 0,
+        "tasks": {task: {"dataset": task, "limit": {"dev": 200, "test": 8}} for task in arguments.tasks},
+        "stages": {"long": {"steps": arguments.steps // 4, "epochs": 4}},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        store = Path(folder)
+        options = Options(
+            profile="full", data=arguments.data, store=store, workers=1, threads=arguments.threads
+        )
+        study = build_study({"recipe": recipe, "seeds": 1}, "memory", "memory.yaml", store, {})
+        with closing(LocalExecutor(options)) as executor:
+            (trial,) = plan_studies([study], executor, options, plain_console(quiet=True))[0].samples
+            job = Job(id="memory", trained_by="", store=store, trial=trial, threads=arguments.threads)
+            job.lease.parent.mkdir()
+            job.lease.touch()
+            executor.submit(job)
+            (worker,) = psutil.Process().children()
+            early = peak = 0
+            while not (ended := executor.wait(0.02)):
+                peak = max(peak, worker.memory_info().rss)
+                epochs, steps = job.progress() or (0, SETTLED + 1)
+                if epochs * (arguments.steps // 4) + steps <= SETTLED:
+                    early = peak
+            left = worker.memory_info().rss
+    if (outcome := ended[0][1]).state != "complete":
+        raise SystemExit(outcome.details or outcome.reason)
+    print(
+        f"{early / GB:.3f} GB by step {SETTLED} and {peak / GB:.3f} GB at most ({peak / early - 1:+.1%}); "
+        f"{left / GB:.2f} GB after the trial. The planner assumes {trial.cost.memory_bytes / GB:.2f} GB."
+    )
+
+
+if __name__ == "__main__":
+    main()
