@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from harness.driver.options import Options
+from harness.driver.worker import MALLOC_SETTINGS
 from harness.hardware import Hardware, probe_hardware
 from harness.trainers.base import MAX_THREADS, Trial
 from harness.trainers.job import THREAD_VARIABLES, USERS_PYTHONPATH, Job, Outcome
@@ -100,7 +101,7 @@ class LocalExecutor:
             print(job.model_dump_json(), file=self._workers[slot].stdin, flush=True)
 
     def _start(self, slot: int) -> "subprocess.Popen[str]":
-        environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(self.threads))
+        environment = MALLOC_SETTINGS | os.environ | dict.fromkeys(THREAD_VARIABLES, str(self.threads))
         environment |= {
             USERS_PYTHONPATH: os.environ.get("PYTHONPATH", ""),
             "HF_HUB_DISABLE_PROGRESS_BARS": "1",

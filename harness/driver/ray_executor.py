@@ -11,7 +11,7 @@ from typing import Any
 
 from harness.driver.executors import Demand, share_machine
 from harness.driver.options import Options
-from harness.driver.worker import run_job
+from harness.driver.worker import MALLOC_SETTINGS, run_job
 from harness.errors import InputError, ResourceError
 from harness.hardware import Hardware, probe_hardware
 from harness.store.folder import store_id
@@ -108,7 +108,8 @@ class RayExecutor:
     def submit(self, job: Job) -> None:
         gpus = job.trial.cost.gpus
         share = self._share if gpus == 1 else gpus
-        task = self._remote(_run, share).options(num_cpus=self.threads, max_retries=0)
+        settings = {} if job.trial.runs_user_code else {"env_vars": MALLOC_SETTINGS}
+        task = self._remote(_run, share).options(num_cpus=self.threads, max_retries=0, runtime_env=settings)
         self._running[task.remote(job.model_dump_json())] = job.id
 
     def wait(self, seconds: float) -> list[tuple[str, Outcome]]:

@@ -8,6 +8,10 @@ import threading
 
 from harness.trainers.job import Channel, Job, Outcome, outcome_of
 
+MALLOC_SETTINGS = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
+"""Aligning a tensor leaves a sliver of memory, which glibc's caches would hold on to. Freed tensors could then
+never merge, and the heap would grow with every new size. glibc reads this only as a process starts."""
+
 
 def run_job(job: Job) -> Outcome:
     if not job.rehearse:
@@ -21,6 +25,8 @@ def main() -> None:
     requests, answers = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    for name, _ in MALLOC_SETTINGS.items() & os.environ.items():
+        del os.environ[name]  # It is not for a user's script.
     # A scheduler such as Slurm signals every process of a job, not only the driver.
     signal.signal(signal.SIGTERM, lambda *_: setattr(Channel, "signalled", True))
     jobs: queue.Queue[str] = queue.Queue()

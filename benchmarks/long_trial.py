@@ -1,13 +1,15 @@
-"""Follow a worker's memory through one long trial on real data, and set it against the planner's figure."""
+"""Run one long trial on real data, and set its worker's memory and its time against the planner's estimates."""
 
 import argparse
 import tempfile
+import time
 from contextlib import closing
 from pathlib import Path
 
 import psutil
 
-from harness.driver.executors import LocalExecutor
+from harness.driver.estimates import Stopwatch
+from harness.driver.executors import Demand, LocalExecutor
 from harness.driver.options import Options
 from harness.driver.plan import plan_studies
 from harness.driver.progress import plain_console
@@ -47,24 +49,29 @@ def main() -> None:
         study = build_study({"recipe": recipe, "seeds": 1}, "memory", "memory.yaml", store, {})
         with closing(LocalExecutor(options)) as executor:
             (trial,) = plan_studies([study], executor, options, plain_console(quiet=True))[0].samples
+            estimate = Stopwatch(executor, options, 1).whole(trial)
+        with closing(LocalExecutor(options)) as executor:
+            executor.size(Demand.of(1, [trial]))
             job = Job(id="memory", trained_by="", store=store, trial=trial, threads=arguments.threads)
             job.lease.parent.mkdir()
             job.lease.touch()
+            began = time.monotonic()
             executor.submit(job)
             (worker,) = psutil.Process().children()
             early = peak = 0
-            while not (ended := executor.wait(0.02)):
+            while not (ended := executor.wait(0.05)):
                 peak = max(peak, worker.memory_info().rss)
                 epochs, steps = job.progress() or (0, SETTLED + 1)
                 if epochs * (arguments.steps // 4) + steps <= SETTLED:
                     early = peak
-            left = worker.memory_info().rss
+            left, taken = worker.memory_info().rss, time.monotonic() - began
     if (outcome := ended[0][1]).state != "complete":
         raise SystemExit(outcome.details or outcome.reason)
     print(
         f"{early / GB:.3f} GB by step {SETTLED} and {peak / GB:.3f} GB at most ({peak / early - 1:+.1%}); "
         f"{left / GB:.2f} GB after the trial. The planner assumes {trial.cost.memory_bytes / GB:.2f} GB."
     )
+    print(f"It took {taken:,.0f} s, and --dry-run would say {estimate:,.0f} s ({estimate / taken - 1:+.0%}).")
 
 
 if __name__ == "__main__":
