@@ -15,6 +15,7 @@ from harness.store.client import Connection
 from harness.store.folder import sqlite_url
 from harness.store.names import KIND
 from harness.store.reading import read_studies
+from harness.trainers.bert.training import rehearsal
 from harness.trainers.bert.training.learner import Learner
 from tests.support import CPU, write_study
 
@@ -58,6 +59,7 @@ class Lab:
         monkeypatch.chdir(folder)
         monkeypatch.setenv("COLUMNS", "200")
         monkeypatch.setattr(Learner, "step", counted)
+        monkeypatch.setattr(rehearsal, "MAX_ROUNDS", 1)
         monkeypatch.setattr(executors, "LocalExecutor", lambda options: InProcessExecutor(self, options))
 
     def write(self, name="study", recipe=None, **keys):

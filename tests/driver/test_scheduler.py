@@ -9,7 +9,7 @@ from harness.driver.plan import choose_profile
 from harness.driver.worker import run_job
 from harness.store import checkpoints, folder, tracker
 from harness.store.client import Connection
-from harness.trainers.bert.training import loop
+from harness.trainers.bert.training import saving
 from harness.trainers.bert.training.learner import Learner
 from harness.trainers.job import Outcome
 from tests.support import RECIPE
@@ -77,15 +77,15 @@ def test_a_signal_leaves_no_run_alive_and_the_same_command_continues(lab, number
 
 
 def test_a_full_disk_stops_the_study_with_its_results_kept(lab, monkeypatch):
-    save = loop.save_tensors
+    save = saving.save_file
 
-    def limited(path, *arguments):
+    def limited(*arguments):
         if lab.steps > 10:
             raise OSError(errno.ENOSPC, "No space left on device")
-        save(path, *arguments)
+        save(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "save_tensors", limited)
+        patch.setattr(saving, "save_file", limited)
         output = lab.run(lab.write(arms=ARMS), code=1)
     assert "No space left on device" in output and "Finished results are kept" in output
     assert statuses(lab) == {"a": "FINISHED", "b": "KILLED"}
@@ -164,3 +164,11 @@ def test_an_unfinished_study_keeps_the_profile_that_auto_chose(lab, monkeypatch)
     assert chosen(gpus=1, data=lab.folder).name == "quick"
     chosen(data=lab.folder).forget()
     assert chosen(gpus=1, data=lab.folder).name == "full"
+
+
+def test_after_a_failed_capture_trials_go_on_without_graphs_and_it_is_said_once(lab):
+    failed = Outcome(state="no_graphs", reason="CUDA out of memory")
+    lab.run_job = lambda job: failed if job.cuda_graphs else run_job(job)
+    assert lab.run(lab.write(arms=ARMS, seeds=2)).count("CUDA graph (CUDA out of memory)") == 1
+    assert lab.steps == 2 * STEPS
+    assert "CUDA graph" not in lab.run("study.yaml", "--seeds", 3, "--no-cuda-graphs")

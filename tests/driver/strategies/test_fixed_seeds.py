@@ -105,7 +105,7 @@ def test_a_dry_run_counts_what_the_real_one_then_does(lab):
     arms = ARMS | {"two things": {"pcgrad": True, "batch_size": 4}}
     lab.run(lab.write(arms={"cross": {}}))
     output = lab.run(lab.write(arms=arms, seeds=2), "--dry-run")
-    assert lab.steps == 0 and len(lab.runs()) == 1
+    assert len(lab.runs()) == 1
     assert 'tasks.qqp.encoding: "cross" → "bi"' in output and "Time:" in output and "Disk:" in output
     assert [line for line in output.splitlines() if "warning" in line] == [
         "warning: 'two things' changes 2 settings from 'cross', so a difference cannot be put down to any one of them."

@@ -70,17 +70,13 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, used = ctx.saved_tensors
-        # Unlike `needs_input_grad`, this knows that SMART's ascent asks for no weight's gradient.
-        wanted = [
-            node is not None and torch._C._will_engine_execute_node(node)
-            for node, _ in ctx.next_functions[1:-1]
-        ]
+        to_inputs, to_weight, to_bias, _ = ctx.needs_input_grad
         gradient = gradient.contiguous()
         with _library(used):
             return (
-                gradient @ used if ctx.needs_input_grad[0] else None,
-                gradient.T @ inputs if wanted[0] else None,
-                gradient.sum(0) if any(wanted[1:]) else None,
+                gradient @ used if to_inputs else None,
+                gradient.T @ inputs if to_weight else None,
+                gradient.sum(0) if to_bias else None,
                 None,
             )
 

@@ -1,6 +1,7 @@
 """One optimizer step. Nothing in it reads a value back from the device, so a CUDA graph can hold it whole."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -137,9 +138,10 @@ class Stepper:
                 return self._divergences(item, self.model(table, item.pack, batches, masks, shift), reference)
 
             fixed = [output.detach() for output in outputs]
-            shift = smart.perturbation(
-                lambda d: _sum(distances(d, fixed)), item.noise_TH, item.pack, settings
-            )
+            with _as_constants(self.parameters):
+                shift = smart.perturbation(
+                    lambda d: _sum(distances(d, fixed)), item.noise_TH, item.pack, settings
+                )
             self.meter.add("smart/perturbation", smart.perturbation_size(shift, item.pack))
             penalties = distances(shift, outputs)
             self._log("smart/penalty", item, penalties)
@@ -167,6 +169,19 @@ class Stepper:
     def _log(self, name: str, item: Pass, values: list[Tensor]) -> None:
         for task, value in zip(item.tasks, values, strict=True):
             self.meter.add(f"{name}/{task}", value)
+
+
+@contextmanager
+def _as_constants(parameters: list[torch.nn.Parameter]) -> Iterator[None]:
+    """A pass inside this block keeps and computes nothing for these weights' gradients."""
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    for parameter in trained:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in trained:
+            parameter.requires_grad_(True)
 
 
 def _sum(terms: list[Tensor]) -> Tensor:

@@ -1,0 +1,103 @@
+"""What the probes find, and what the user is told of it."""
+
+import subprocess
+import warnings
+from dataclasses import replace
+
+import pytest
+import torch
+
+from harness import gpu_probe, hardware
+from harness.errors import ResourceError
+from harness.hardware import parse_cpu
+from tests.lab import InProcessExecutor
+from tests.support import CPU, make_trial
+
+
+@pytest.mark.parametrize(
+    ("vendor", "flags", "onednn", "bf16"),
+    [
+        ("AuthenticAMD", "avx2 avx512f avx512_bf16", True, True),
+        ("AuthenticAMD", "avx2", False, False),
+        ("GenuineIntel", "avx2 avx512f", False, False),
+        ("GenuineIntel", "avx512f avx512_bf16 amx_bf16", False, True),
+    ],
+)
+def test_the_product_follows_the_cpus_features(vendor, flags, onednn, bf16):
+    cpu = parse_cpu(
+        f"vendor_id\t: {vendor}\nmodel name\t: A: B\nflags\t\t: fpu {flags}\npower management:\n\n" * 2
+    )
+    assert (cpu.name, cpu.favours_onednn, cpu.has_bf16) == ("A: B", onednn, bf16)
+
+
+def test_an_arm_cpu_lists_its_features_under_another_name():
+    assert parse_cpu("processor\t: 0\nFeatures\t: fp asimd bf16\n").has_bf16
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """Pretends that torch sees two GPUs of one kind."""
+
+    def install(name, capability, kernel):
+        monkeypatch.setattr(torch.version, "cuda", "13.0")
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: name)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+        monkeypatch.setattr(gpu_probe, "teraflops", lambda *_: kernel())
+        return replace(CPU, **gpu_probe.examine())
+
+    return install
+
+
+def fails(message):
+    def kernel():
+        raise RuntimeError(message)
+
+    return kernel
+
+
+def test_a_slow_gpu_is_named_with_its_measured_speed(card):
+    found = card("Tesla T4", (7, 5), lambda: 4.2)
+    assert (found.device, found.bf16, found.gpu_description) == ("cuda", False, "Tesla T4, 4 TFLOP/s in fp32")
+
+
+def test_a_busy_gpu_is_still_the_device(card):
+    found = card("H100", (9, 0), fails("CUDA out of memory."))
+    assert (found.device, found.bf16) == ("cuda", True) and "out of memory" in found.gpu_description
+
+
+def test_a_gpu_without_kernels_is_left_to_users_scripts_and_the_reason_is_printed(card, lab, monkeypatch):
+    found = card("Tesla V100", (7, 0), fails("CUDA error: no kernel image is available for execution"))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(InProcessExecutor, "hardware", found)
+    assert lab.run(lab.write(seeds=2), "--dry-run").count("has no kernels for the Tesla V100") == 1
+    trial = make_trial(lab.store, hardware=found)
+    assert (found.gpus, trial.device, trial.cost.gpus) == (2, "cpu", 0)
+
+
+def test_an_old_driver_is_not_mistaken_for_no_gpu(monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(
+        torch.cuda, "is_available", lambda: warnings.warn("The NVIDIA driver is too old", stacklevel=1)
+    )
+    assert "driver is too old" in gpu_probe.examine()["gpu_problem"]
+    monkeypatch.setattr(torch.version, "cuda", None)
+    assert "built for CPUs alone" in gpu_probe.examine()["gpu_problem"]
+
+
+def test_the_probe_runs_in_a_process_of_its_own(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(hardware, "_has_cuda_driver", lambda: True)
+    assert ("built for CPUs" in hardware._probe_gpus.__wrapped__().get("gpu_problem", "")) == (
+        not torch.version.cuda
+    )
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: subprocess.CompletedProcess([], -11, "", ""))
+    with pytest.raises(ResourceError, match="exit code -11"):
+        hardware._probe_gpus.__wrapped__()
+
+
+def test_an_apple_gpu_is_named(monkeypatch):
+    monkeypatch.setattr(hardware.platform, "system", lambda: "Darwin")
+    monkeypatch.setattr(hardware.platform, "machine", lambda: "arm64")
+    assert "Mac's GPU" in hardware._probe_gpus.__wrapped__()["gpu_problem"]
