@@ -24,6 +24,9 @@ def tuned_process(threads: int) -> Iterator[None]:
     torch.set_flush_denormal(True)
     # cuDNN's attention builds a plan for each shape, and an evaluation has hundreds.
     torch.backends.cuda.enable_cudnn_sdp(False)
+    # What is alive now is the libraries', and collections are quick if they need not look through it.
+    gc.collect()
+    gc.freeze()
     try:
         yield
     finally:
