@@ -21,7 +21,7 @@ WEIGHTS_PER_THREAD = 1_000_000
 LIBRARY_BYTES = 2**30
 VALUES_PER_WIDTH = 22
 """What a layer keeps of each token for the backward pass, in multiples of the width."""
-HEADROOM = 1.8
+HEADROOM = 1.3
 """On a mean step's activations, for the longest step and for the gaps between buffers."""
 
 
@@ -94,8 +94,8 @@ def _memory_bytes(trial: "BertTrial", epoch: Epoch) -> float:
     """The host's memory that an epoch takes, beside the libraries."""
     method, (width, layers, _) = epoch.method, trial.encoder.shape
     weights = 4 * trial.encoder.parameters
-    # Weights, gradients and two moments, and two copies more while a checkpoint is loaded.
-    copies = 6 + trial.bf16 / 2 + has_teacher(method) + method.pcgrad * len(epoch.feeds)
+    # Weights, gradients and two moments, and more while a checkpoint is loaded or copied from a GPU.
+    copies = 5.5 + trial.bf16 / 2 + has_teacher(method) + method.pcgrad * len(epoch.feeds)
     if trial.device == "cuda":
         return copies * weights
     heads = trial.encoder.config.get("num_attention_heads", width // 64)
