@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from harness.data import names
-from harness.data.labels import MAX_OBVIOUS_CLASSES, looks_numeric
+from harness.data.labels import MAX_OBVIOUS_CLASSES, MULTI_LABEL, looks_numeric
 from harness.data.readers.sheet import Sheet
 from harness.data.wording import count, first_few, quote, setting
 from harness.errors import InputError, suggest
@@ -84,7 +84,7 @@ class _Chooser:
         if name in self.sheet.nested:
             raise InputError(
                 f"{self.path}: the column {quote(name)} holds lists or raw bytes. "
-                "A text or a label must be one string or number per row."
+                f"A text or a label must be one string or number per row. {MULTI_LABEL}"
             )
 
     def by_name(self, tiers: Sequence[Sequence[str]], free: Sequence[int], key: str) -> int | None:

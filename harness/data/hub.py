@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from harness.errors import HarnessError, InputError, ResourceError
 
@@ -112,4 +113,4 @@ def local_path(location: str) -> Path:
             f"Cannot read {location}. Give a local file, or hf://datasets/OWNER/NAME/FILE, "
             "with @REVISION after NAME to pin it."
         )
-    return HubFile(match["repo"], match["revision"] or "main", match["name"]).download()
+    return HubFile(match["repo"], unquote(match["revision"] or "main"), match["name"]).download()

@@ -30,6 +30,9 @@ DIGITS = {
     mark: str.maketrans({mark: ".", "−": "-", **dict.fromkeys(group + " \u00a0\u202f'’")})
     for mark, group in ((".", ","), (",", "."))
 }
+LIST_OF_NUMBERS = re.compile(r"[0-9]+(?:(?:, ?|[;|])[0-9]+)+")
+BRACKETED_LIST = re.compile(r"[\[({].*[,;| ].*[\])}]")
+MULTI_LABEL = "Multi-label data is not supported: give each label a 0/1 column and a task of its own."
 Locate = Callable[[int], str]
 
 
@@ -109,7 +112,28 @@ def _decimal_mark(spellings: Sequence[str], locate: Locate) -> str:
     raise InputError(
         f"{locate(commas[0])}: the label {quote(spellings[commas[0]])} {cause}. "
         f"Write the labels in one way, and set {setting('format.decimal')} to ',' or '.'."
+        + _if_list(spellings[commas[0]])
     )
+
+
+def _if_list(spelling: str) -> str:
+    """The end of a message about a label that may be several."""
+    is_list = LIST_OF_NUMBERS.fullmatch(spelling) or BRACKETED_LIST.fullmatch(spelling)
+    return f" It may be a list of labels. {MULTI_LABEL}" if is_list else ""
+
+
+def lists_among(labels: Labels) -> list[int]:
+    """The codes of the labels that may be several: in brackets, or joined from others that occur alone."""
+    alone = {labels.spellings[code] for code in labels.used}
+    has_whole_numbers = any(map(str.isdecimal, alone))
+
+    def is_list(spelling: str) -> bool:
+        if LIST_OF_NUMBERS.fullmatch(spelling):
+            return has_whole_numbers
+        parts = re.split(r"\s*[,;|]\s*", spelling)
+        return bool(BRACKETED_LIST.fullmatch(spelling)) or (len(parts) > 1 and alone.issuperset(parts))
+
+    return [code for code in labels.used if is_list(labels.spellings[code])]
 
 
 def require_numbers(labels: Labels, locate: Locate) -> None:
@@ -119,6 +143,7 @@ def require_numbers(labels: Labels, locate: Locate) -> None:
         raise InputError(
             f"{locate(labels.first_row(code))}: the label {quote(labels.spellings[code])} is not a number. "
             f"Correct it, or if the labels are classes, set {setting('kind')} to classification."
+            + _if_list(labels.spellings[code])
         )
 
 
@@ -131,6 +156,7 @@ def infer_kind(labels: Labels, column: str, where: object, locate: Locate) -> Ki
                 f"{where}: the column {quote(column)} has {len(used):,} different values in {rows:,} rows "
                 f"({first_few(quote(labels.spellings[code]) for code in used[:3])}...), too many for classes. "
                 f"Write plain numbers, name another {setting('label')}, or set {setting('kind')}."
+                + (f" {MULTI_LABEL}" if lists_among(labels) else "")
             )
         return "classification"
     require_numbers(labels, locate)

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 import numpy as np
+from numpy.typing import NDArray
 
 from harness.data.catalog.datasets import CATALOG, MERGED, SENTIMENTS
 from harness.data.catalog.loading import TOP_SCORE, load_dataset
@@ -15,10 +16,11 @@ from harness.data.reading import DETECT, read_file
 from harness.data.source import Caps, DataSource, TaskData
 from harness.data.task import FileFormat, Task
 from harness.data.user_files import load_user_files
-from harness.data.wording import count
+from harness.data.wording import count, first_few, quote
 from harness.errors import InputError
 
 NO_CAPS: Caps = MappingProxyType({})
+FEW_DEV_ROWS = 10
 
 
 def load_task(task: Task, source: DataSource, caps: Caps = NO_CAPS) -> TaskData:
@@ -26,17 +28,27 @@ def load_task(task: Task, source: DataSource, caps: Caps = NO_CAPS) -> TaskData:
     name = task.dataset or "own"
     sizes = _sizes(caps, name)
     data = _from_catalog(name, source, sizes, task.dev_fraction) if task.dataset else load_user_files(task)
-    splits = {
-        split: sample(examples, sizes.get(split), name, split).first(getattr(task.limit, split))
-        for split, examples in data.splits.items()
+    sampled = {
+        split: sample(examples, sizes.get(split), name, split) for split, examples in data.splits.items()
     }
+    splits = {split: examples.first(getattr(task.limit, split)) for split, examples in sampled.items()}
+    warnings = [
+        f"{task.dataset or data.source}: limit.{split} takes the first {len(examples):,} rows, whose labels are "
+        "unlike the rest. The file seems sorted: shuffle it, or remove the limit."
+        for split, examples in splits.items()
+        if _is_skewed(examples.labels, sampled[split].labels, bool(data.classes))
+    ]
     data = replace(data, splits=splits)
+    if "dev" in splits and "dev" not in sizes:
+        warnings += _rare_class_notes(task.dataset or data.source, data)
     for extra in task.extra:
         _check_extra(task, data, extra)
         data = _with_extra(data, extra, source, _sizes(caps, extra))
     if task.extra and not task.dataset:
         data = replace(data, source=f"{data.source} + {source.label}")
-    return replace(data, notes=(*data.notes, *_overlap_notes(task.dataset or data.source, data.splits)))
+    return replace(
+        data, notes=(*data.notes, *warnings, *_overlap_notes(task.dataset or data.source, data.splits))
+    )
 
 
 def read_unlabelled(
@@ -112,6 +124,30 @@ def _with_extra(data: TaskData, name: str, source: DataSource, sizes: Mapping[st
         max_length=data.max_length or entry.max_length,
         notes=(*data.notes, *notes),
     )
+
+
+def _is_skewed(first: NDArray[np.float64], whole: NDArray[np.float64], classes: bool) -> bool:
+    """Whether some class, or quarter of the values, is far commoner or rarer among the first rows than in all."""
+    first, whole = first[~np.isnan(first)], whole[~np.isnan(whole)]
+    if not 0 < len(first) < len(whole):
+        return False
+    edges = np.unique(whole if classes else np.quantile(whole, [0.25, 0.5, 0.75]))
+    seen, usual = (np.bincount(edges.searchsorted(part), minlength=len(edges) + 1) for part in (first, whole))
+    expected = usual * len(first) / len(whole)
+    # Both beyond chance, and by a third or more.
+    return bool((np.abs(seen - expected) > np.maximum(4 * np.sqrt(expected) + 1, expected / 3)).any())
+
+
+def _rare_class_notes(name: str, data: TaskData) -> list[str]:
+    if not data.classes:
+        return []
+    rows = np.bincount(data.splits["dev"].labels.astype(int), minlength=len(data.classes))
+    rare = [
+        f"{count(int(size), 'row')} of {quote(label)}"
+        for label, size in zip(data.classes, rows, strict=True)
+        if size < min(FEW_DEV_ROWS, np.mean(rows) / 2)
+    ]
+    return [f"{name}: dev holds only {first_few(rare)}, too few to measure a class by."] if rare else []
 
 
 def _overlap_notes(name: str, splits: Mapping[str, Examples]) -> list[str]:

@@ -10,7 +10,7 @@ from harness.data.columns import Wanted
 from harness.data.hub import local_path
 from harness.data.reading import read_file
 from harness.data.task import FileFormat
-from harness.data.user_files import Classes, class_notes, kind_of, values_of
+from harness.data.user_files import Classes, kind_of, label_notes, values_of
 from harness.data.wording import first_few, quote
 from harness.metrics import Kind
 
@@ -45,7 +45,7 @@ def summarise(
         if kind == "regression"
         else None,
         "head": head,
-        "notes": notes + (class_notes(reading) if names else []),
+        "notes": notes + label_notes(reading, classes if names else None),
     }
 
 

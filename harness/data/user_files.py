@@ -1,5 +1,7 @@
 """Make a task from the user's own files: its kind, its classes and its splits."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -9,7 +11,15 @@ from numpy.typing import NDArray
 from harness.data.columns import Wanted
 from harness.data.examples import Examples, split_off_dev
 from harness.data.hub import local_path
-from harness.data.labels import class_key, infer_kind, require_numbers, to_number
+from harness.data.labels import (
+    MULTI_LABEL,
+    Labels,
+    class_key,
+    infer_kind,
+    lists_among,
+    require_numbers,
+    to_number,
+)
 from harness.data.reading import Reading, read_file
 from harness.data.source import TaskData
 from harness.data.task import Task
@@ -24,6 +34,11 @@ class Classes:
 
     names: dict[str, str] = field(default_factory=dict)
     values: dict[str, str] = field(default_factory=dict)
+    apart: frozenset[str] = frozenset()
+    """The keys, such as `1.1`, under which the user has listed several classes. There each spelling is a key."""
+
+    def key(self, labels: Labels, code: int) -> str:
+        return labels.spellings[code] if labels.key(code) in self.apart else labels.key(code)
 
     def add(self, reading: Reading) -> list[str]:
         """Give each label of a file a class, and return the keys of the new ones."""
@@ -36,7 +51,7 @@ class Classes:
             return number is None, number or 0.0, labels.key(code), -rows[code]
 
         for code in sorted(labels.used, key=order):
-            key, spelling = labels.key(code), labels.spellings[code]
+            key, spelling = self.key(labels, code), labels.spellings[code]
             self.values.setdefault(key, spelling)
             if key not in self.names:
                 self.names[key] = reading.class_names.get(
@@ -47,24 +62,41 @@ class Classes:
 
     def indices(self, reading: Reading) -> NDArray[np.float64]:
         order = {key: index for index, key in enumerate(self.names)}
-        return reading.labels.per_row(lambda code: order[reading.labels.key(code)])
+        return reading.labels.per_row(lambda code: order[self.key(reading.labels, code)])
 
 
-def class_notes(reading: Reading) -> list[str]:
-    """Point out labels that are nearly the same, merged or not, and a -1 that may mean no label."""
+def label_notes(reading: Reading, classes: Classes | None) -> list[str]:
+    """Point out every label that may not mean what it is read as. `classes` is None for regression."""
     labels, notes = reading.labels, []
+
+    def shown(codes: list[int]) -> str:
+        return first_few(quote(labels.spellings[code]) for code in codes)
+
     groups: dict[str, list[int]] = {}
     for code in labels.used:
-        if labels.numbers[code] is None:
-            groups.setdefault(labels.key(code).rstrip(".,;:!"), []).append(code)
+        groups.setdefault(labels.key(code).rstrip(".,;:!"), []).append(code)
+    merged_numbers = []
     for codes in groups.values():
-        if len(codes) > 1:
-            verdict = "one class" if len(set(map(labels.key, codes))) == 1 else "different classes"
-            spellings = first_few(quote(labels.spellings[code]) for code in codes)
-            notes.append(f"{reading.path.name}: the labels {spellings} are read as {verdict}.")
-    if -1 in labels.numbers and 2 in labels.numbers and -2 not in labels.numbers:
-        notes.append(f"{reading.path.name}: -1 is read as a class. If it means no label, empty those cells.")
-    return notes
+        merged = len({classes.key(labels, code) if classes else "" for code in codes}) == 1
+        if labels.numbers[codes[0]] is None:
+            if len(codes) > 1:
+                notes.append(
+                    f"the labels {shown(codes)} are read as {'one class' if merged else 'different classes'}."
+                )
+        elif merged and len({re.sub(r"[.,]0*$", "", labels.spellings[code]) for code in codes}) > 1:
+            merged_numbers.append(codes)
+    if merged_numbers:
+        others = f" (and {count(len(merged_numbers) - 1, 'more such case')})" * (len(merged_numbers) > 1)
+        notes.append(
+            f"the labels {shown(merged_numbers[0])} are read as one number{others}. If they are different "
+            "classes, list each under the task's 'classes'."
+        )
+    if lists := lists_among(labels):
+        read = "one class each" if classes else "numbers with a decimal comma"
+        notes.append(f"labels such as {shown(lists[:3])} are read as {read}, but may be lists. {MULTI_LABEL}")
+    if classes and -1 in labels.numbers and 2 in labels.numbers and -2 not in labels.numbers:
+        notes.append("-1 is read as a class. If it means no label, empty those cells.")
+    return [f"{reading.path.name}: {note}" for note in notes]
 
 
 def training_classes(train: Reading, named: Mapping[str, str] | None) -> Classes:
@@ -72,7 +104,13 @@ def training_classes(train: Reading, named: Mapping[str, str] | None) -> Classes
         classes = Classes()
         classes.add(train)
         return classes
-    classes = Classes({class_key(label, to_number(label)): name for label, name in named.items()})
+    keys = {label: class_key(label, to_number(label)) for label in named}
+    # Two spellings with one name are meant as one class.
+    names = Counter(key for key, _ in {(keys[label], name) for label, name in named.items()})
+    apart = frozenset(key for key, times in names.items() if times > 1)
+    classes = Classes(
+        {label if key in apart else key: named[label] for label, key in keys.items()}, apart=apart
+    )
     listed = list(classes.names)
     if unlisted := classes.add(train):
         label = classes.values[unlisted[0]]
@@ -110,9 +148,10 @@ def load_user_files(task: Task) -> TaskData:
         elif classes:
             classes.add(reading)
             labels = classes.indices(reading)
-            notes += class_notes(reading)
         else:
             labels = values_of(reading)
+        if not np.isnan(labels).all():
+            notes += label_notes(reading, classes)
         splits[split], remarks = reading.examples(labels, keep_all=split == "test")
         notes += remarks
     if len(np.unique(splits["train"].labels)) < 2:
@@ -120,7 +159,7 @@ def load_user_files(task: Task) -> TaskData:
             f"{train.path}: every row has the same {quote(train.label_column or '')}, so there is nothing "
             f"to learn. Add other rows, or name another {setting('label')}."
         )
-    notes += _label_notes(splits, readings, classes)
+    notes += _split_notes(splits, readings, classes)
     if "dev" not in splits:
         splits |= split_off_dev(splits["train"], task.dev_fraction, str(train.path), classes=bool(classes))
         notes.append(
@@ -186,7 +225,7 @@ def _inference_notes(task: Task, train: Reading, kind: Kind) -> list[str]:
     return [f"{train.path.name}: inferred {', '.join(found)}."] if found else []
 
 
-def _label_notes(
+def _split_notes(
     splits: Mapping[str, Examples], readings: Mapping[str, Reading], classes: Classes | None
 ) -> list[str]:
     notes = []

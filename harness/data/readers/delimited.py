@@ -16,6 +16,7 @@ from harness.data import names
 from harness.data.readers.header import (
     MAX_TITLE_ROWS,
     SAMPLE_ROWS,
+    Misfits,
     RowError,
     find_header,
     named_header,
@@ -25,7 +26,7 @@ from harness.data.readers.header import (
 from harness.data.readers.sheet import Row, Sheet
 from harness.data.readers.text import MAX_FIELD_CHARACTERS, TextFile
 from harness.data.task import FileFormat
-from harness.data.wording import count, first_few, setting
+from harness.data.wording import count, setting
 from harness.errors import InputError
 
 # Of two that fit equally well the earlier wins: it is the less likely to occur in text or in a number.
@@ -45,33 +46,28 @@ def read_delimited(file: TextFile, format: FileFormat, hints: Sequence[str]) -> 
     start = list(islice(file.lines(), SAMPLE_ROWS))
     separator = _named_separator(format.separator) or _find_separator(file, start, hints)
     failures: list[RowError] = []
-    readings: list[tuple[Sheet, list[int], Dialect]] = []
+    readings: list[tuple[Sheet, Misfits, Dialect]] = []
     for dialect in _dialects(separator, start, format.quoting):
         fallback = dialect.quote is None and format.quoting is None
         try:
-            sheet, short = _read(file, dialect, format.header, hints)
+            sheet, misfits = _read(file, dialect, format.header, hints)
         except RowError as error:
             # Plain-text quotes are common only with tabs. Elsewhere the quoted reading's error is the cause.
             if not fallback or separator == "\t":
                 failures.append(error)
             continue
-        if fallback and (_was_quoted(sheet) or (short and separator != "\t")):
+        if fallback and (_was_quoted(sheet) or (misfits and separator != "\t")):
             continue
-        readings.append((sheet, short, dialect))
-        if not short:
+        readings.append((sheet, misfits, dialect))
+        if not misfits:
             break
     if not readings:
         raise max(failures, key=lambda error: error.line)
-    sheet, short, dialect = min(readings, key=lambda reading: len(reading[1]))
+    sheet, _, dialect = min(readings, key=lambda reading: len(reading[1]))
     if format.quoting is None and dialect.quote:
         _refuse_swallowed_rows(file, dialect, sheet)
     elif format.quoting is None:
         sheet.notes.append("quotes are read as plain text; 'format.quoting' overrides that.")
-    if short:
-        sheet.notes.append(
-            f"{count(len(short), 'row')} with too few fields (line {first_few(short)}); "
-            "the last columns are read as empty there."
-        )
     return sheet
 
 
@@ -105,10 +101,12 @@ def _rows(file: TextFile, lines: Iterable[str], dialect: Dialect) -> Iterator[Ro
 
 def _read(
     file: TextFile, dialect: Dialect, header: bool | None, hints: Sequence[str]
-) -> tuple[Sheet, list[int]]:
+) -> tuple[Sheet, Misfits]:
     sample = list(islice(_rows(file, file.lines(), dialect), SAMPLE_ROWS))
     found = find_header(file.path, sample, header, hints)
-    return read_table(file.path, found, _rows(file, file.lines(), dialect), "line")
+    # Other separators occur in texts and numbers, where a field too many is the rest of one.
+    ragged = dialect.separator == "\t"
+    return read_table(file.path, found, _rows(file, file.lines(), dialect), "line", ragged)
 
 
 def _named_separator(named: str | None) -> str | None:

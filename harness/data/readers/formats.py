@@ -18,6 +18,7 @@ from harness.data.task import FileFormat
 from harness.errors import InputError
 
 SIGNATURES = {b"PAR1\x15": "parquet", b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel"}
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 RECORD_READERS = {"json": read_json, "jsonl": read_jsonl, "fasttext": read_fasttext}
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*($|\[|")')
 JSON_LINES = (".jsonl", ".ndjson")
@@ -38,7 +39,9 @@ def read_sheet(path: Path, format: FileFormat, hints: Sequence[str] = ()) -> She
 
 def _read(path: Path, format: FileFormat, hints: Sequence[str]) -> Sheet:
     with open_bytes(path) as stream:
-        start = stream.read(8)
+        start = stream.read(len(LFS_POINTER))
+    if start == LFS_POINTER:
+        raise InputError(f"{path} is a Git LFS pointer, not the data. Fetch the file with: git lfs pull")
     signed = (name for mark, name in SIGNATURES.items() if start.startswith(mark))
     kind: str = format.type or next(signed, "")
     if kind == "parquet":

@@ -1,12 +1,12 @@
 """Finds the table in a grid of cells: the title above it, its header and its width."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.data import names
-from harness.data.labels import looks_numeric
+from harness.data.labels import MAX_OBVIOUS_CLASSES, looks_numeric
 from harness.data.readers.sheet import Row, Sheet, sheet_of_rows
 from harness.data.wording import count, first_few, quote, setting
 from harness.errors import InputError
@@ -30,7 +30,11 @@ class Header:
     line: int
     """0 when the file has none."""
     titles: list[int]
-    """The lines above it that hold something."""
+    """The lines above it that hold something, and are not examples."""
+    above: list[int]
+    """The lines above it that are examples, as after a sort or a shuffle that took the header along."""
+    fits: Callable[[Sequence[str]], bool]
+    """Whether a row's cells are like those that their columns hold."""
 
 
 def usual(values: Iterable[int]) -> int:
@@ -68,9 +72,27 @@ def find_header(path: Path, sample: Sequence[Row], wanted: bool | None, hints: I
     if index is None:
         index = _first_table_row(sample)
         if not (_is_header(path, sample, index) if wanted is None else wanted):
-            return Header([str(number + 1) for number in range(width)], 0, [])
+            return Header([str(number + 1) for number in range(width)], 0, [], [], _likeness(sample, width))
     line, cells = sample[index]
-    return Header([cell.strip() for cell in cells], line, [line for line, _ in sample[:index]])
+    fits = _likeness(sample[index + 1 :], len(cells))
+    above = [line for line, row in sample[:index] if len(row) == len(cells) and filled(row) > 1 and fits(row)]
+    titles = [line for line, _ in sample[:index] if line not in above]
+    return Header([cell.strip() for cell in cells], line, titles, above, fits)
+
+
+def _likeness(rows: Sequence[Row], width: int) -> Callable[[Sequence[str]], bool]:
+    """A test for a row: columns of few values must have one of them, and other columns of numbers a number.
+
+    No row passes if the table has neither kind of column, since then nothing tells a row from a title.
+    """
+    tests: dict[int, Callable[[str], bool]] = {}
+    for index, column in enumerate(zip(*(cells for _, cells in rows if len(cells) == width), strict=True)):
+        values = {cell.strip() for cell in column}
+        if len(values) <= min(MAX_OBVIOUS_CLASSES, len(column) / 2) and values != {""}:
+            tests[index] = values.__contains__
+        elif 2 * sum(map(looks_numeric, column)) > len(column):
+            tests[index] = looks_numeric
+    return lambda cells: bool(tests) and all(test(cells[index].strip()) for index, test in tests.items())
 
 
 def _first_table_row(sample: Sequence[Row]) -> int:
@@ -130,32 +152,62 @@ def _is_header(path: Path, sample: Sequence[Row], index: int) -> bool:
     )
 
 
-def read_table(path: Path, header: Header, rows: Iterable[Row], unit: str) -> tuple[Sheet, list[int]]:
-    """The rows below the header, and the lines of those that were too short."""
-    short: list[int] = []
-    sheet = sheet_of_rows(header.names, _fitted(path, header, rows, short), unit)
+@dataclass
+class Misfits:
+    """The lines whose rows were read although they have too few fields, or too many."""
+
+    short: list[int] = field(default_factory=list)
+    long: list[int] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.short) + len(self.long)
+
+
+def read_table(
+    path: Path, header: Header, rows: Iterable[Row], unit: str, ragged: bool = False
+) -> tuple[Sheet, Misfits]:
+    """With `ragged`, a row may have more fields than the table has columns, if the first ones fit those."""
+    misfits = Misfits()
+    sheet = sheet_of_rows(header.names, _fitted(path, header, rows, ragged, misfits), unit)
     if header.titles:
         sheet.notes.append(
             f"the header is on {unit} {header.line}; {count(len(header.titles), unit)} above it not read."
         )
+    if header.above:
+        sheet.notes.append(
+            f"the header is on {unit} {header.line}; {count(len(header.above), 'example')} above it kept "
+            f"({unit} {first_few(header.above)})."
+        )
     if not header.line:
         sheet.notes.append("there is no header, so the columns are called 1, 2, 3...")
-    return sheet, short
+    if misfits.short:
+        sheet.notes.append(
+            f"{count(len(misfits.short), 'row')} with too few fields ({unit} {first_few(misfits.short)}); "
+            "the last columns are read as empty there."
+        )
+    if misfits.long:
+        sheet.notes.append(
+            f"{count(len(misfits.long), 'row')} with too many fields ({unit} {first_few(misfits.long)}); "
+            f"only the first {len(header.names)} are read. If a text holds a tab, put it in double quotes."
+        )
+    return sheet, misfits
 
 
-def _fitted(path: Path, header: Header, rows: Iterable[Row], short: list[int]) -> Iterator[Row]:
+def _fitted(path: Path, header: Header, rows: Iterable[Row], ragged: bool, misfits: Misfits) -> Iterator[Row]:
     width = len(header.names)
     for line, cells in rows:
-        if line <= header.line:
+        if line <= header.line and line not in header.above:
             continue
         if len(cells) < width:
-            short.append(line)
+            misfits.short.append(line)
             cells = cells + [""] * (width - len(cells))
         elif len(cells) > width and filled(cells[width:]):
-            raise RowError(
-                f"{path}, line {line}: the row has {len(cells)} fields, but the table has {width} columns. "
-                "Put double quotes around any field that holds the separator, and name every column; "
-                f"or set {setting('format.separator')} and {setting('format.quoting')}.",
-                line,
-            )
+            if not (ragged and header.fits(cells)):
+                raise RowError(
+                    f"{path}, line {line}: the row has {len(cells)} fields, but the table has {width} columns. "
+                    "Put double quotes around any field that holds the separator, and name every column; "
+                    f"or set {setting('format.separator')} and {setting('format.quoting')}.",
+                    line,
+                )
+            misfits.long.append(line)
         yield line, cells
