@@ -13,6 +13,7 @@ from harness.driver.executors import Demand, LocalExecutor
 from harness.driver.options import Options
 from harness.driver.plan import plan_studies
 from harness.driver.progress import plain_console
+from harness.spec.overrides import parse_assignments
 from harness.spec.study import build_study
 from harness.store.checkpoints import GB
 from harness.trainers.job import Job
@@ -28,15 +29,12 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", default=["sst", "qqp", "sts"])
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--batch-size", type=int, default=8)
-    parser.add_argument("--precision", default="fp32")
-    parser.add_argument("--smart", type=float, default=0)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change the recipe")
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
     recipe = {
         "encoder": arguments.encoder,
         "batch_size": arguments.batch_size,
-        "precision": arguments.precision,
-        "smart": {"weight": arguments.smart},
         "train_sample": 0,
         "tasks": {task: {"dataset": task, "limit": {"dev": 200, "test": 8}} for task in arguments.tasks},
         "stages": {"long": {"steps": arguments.steps // 4, "epochs": 4}},
@@ -46,7 +44,9 @@ def main() -> None:
         options = Options(
             profile="full", data=arguments.data, store=store, workers=1, threads=arguments.threads
         )
-        study = build_study({"recipe": recipe, "seeds": 1}, "memory", "memory.yaml", store, {})
+        study = build_study(
+            {"recipe": recipe, "seeds": 1}, "memory", "memory.yaml", store, parse_assignments(arguments.set)
+        )
         with closing(LocalExecutor(options)) as executor:
             (trial,) = plan_studies([study], executor, options, plain_console(quiet=True))[0].samples
             estimate = Stopwatch(executor, options, 1).whole(trial)

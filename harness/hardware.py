@@ -30,10 +30,14 @@ class Cpu:
     def has_bf16(self) -> bool:
         return not self.features.isdisjoint({"avx512_bf16", "amx_bf16", "bf16"})
 
-    @property
-    def favours_onednn(self) -> bool:
-        """Whether it has AVX-512 that MKL, torch's default for fp32 products, would leave unused."""
-        return self.vendor == "AuthenticAMD" and "avx512f" in self.features
+    def favours_onednn(self, width: int) -> bool:
+        """Whether it has AVX-512 that MKL, torch's default for fp32 products, would leave unused.
+
+        Zen 4 runs AVX-512 at half width, which gains too little on a narrow matrix to pay for oneDNN's calls.
+        Zen 5 and later have `avx512_vp2intersect`.
+        """
+        pays = width >= 256 or "avx512_vp2intersect" in self.features
+        return self.vendor == "AuthenticAMD" and "avx512f" in self.features and pays
 
 
 def parse_cpu(cpuinfo: str) -> Cpu:

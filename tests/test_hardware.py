@@ -17,17 +17,18 @@ from tests.support import CPU, make_trial
 @pytest.mark.parametrize(
     ("vendor", "flags", "onednn", "bf16"),
     [
-        ("AuthenticAMD", "avx2 avx512f avx512_bf16", True, True),
-        ("AuthenticAMD", "avx2", False, False),
-        ("GenuineIntel", "avx2 avx512f", False, False),
-        ("GenuineIntel", "avx512f avx512_bf16 amx_bf16", False, True),
+        ("AuthenticAMD", "avx2 avx512f avx512_bf16", [768], True),
+        ("AuthenticAMD", "avx2 avx512f avx512_bf16 avx512_vp2intersect", [128, 768], True),
+        ("AuthenticAMD", "avx2", [], False),
+        ("GenuineIntel", "avx2 avx512f", [], False),
+        ("GenuineIntel", "avx512f avx512_bf16 amx_bf16", [], True),
     ],
 )
 def test_the_product_follows_the_cpus_features(vendor, flags, onednn, bf16):
     cpu = parse_cpu(
         f"vendor_id\t: {vendor}\nmodel name\t: A: B\nflags\t\t: fpu {flags}\npower management:\n\n" * 2
     )
-    assert (cpu.name, cpu.favours_onednn, cpu.has_bf16) == ("A: B", onednn, bf16)
+    assert (cpu.name, list(filter(cpu.favours_onednn, (128, 768))), cpu.has_bf16) == ("A: B", onednn, bf16)
 
 
 def test_an_arm_cpu_lists_its_features_under_another_name():

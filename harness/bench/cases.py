@@ -75,7 +75,8 @@ def write_weights(encoder: str, folder: Path) -> None:
 
 def heading(hardware: Hardware, bf16: bool) -> str:
     place = describe_hardware(hardware.device, hardware.cores)
-    product = " through oneDNN" * (hardware.device == "cpu" and not bf16 and uses_onednn())
+    onednn = [name for name, (width, *_) in SHAPES.items() if name != "micro" and uses_onednn(width)]
+    product = f" (oneDNN for {', '.join(onednn)})" if onednn and hardware.device == "cpu" and not bf16 else ""
     return (
         f"{place}, torch {torch.__version__}, {'bf16' if bf16 else 'fp32'}{product}\n\n"
         "| Encoder | Case | Ours, ms | vs plain | vs library | Share of the limit | Peak GB: ours / plain / library |\n"

@@ -70,14 +70,14 @@ def test_tiles_and_filler_leave_outputs_gradients_and_dropout_masks_as_they_were
 
 def test_rows_fall_into_few_sizes_with_little_filler():
     assert len({linear.bucket(rows) for rows in range(2000, 3200)}) == 20
-    assert all(0 <= linear.bucket(rows) - rows < max(8, rows / 32) for rows in range(1, 10_000))
+    assert all(0 <= linear.bucket(rows) - rows < max(16, rows / 32) for rows in range(1, 10_000))
 
 
 @pytest.mark.parametrize("changes", [{}, SMART, {"stages.joint.freeze_encoder": True}])
 def test_training_through_onednn_does_the_same_products_with_the_same_result(tmp_path, monkeypatch, changes):
     found = []
     for onednn in (False, True):
-        monkeypatch.setattr(linear, "uses_onednn", lambda onednn=onednn: onednn)
+        monkeypatch.setattr(linear, "uses_onednn", lambda _, onednn=onednn: onednn)
         learner, steps = make_learner(tmp_path, changes | {"optimizer.name": "sgd"})
         with Operations() as seen:
             learner.step(0, steps[0])
@@ -95,13 +95,13 @@ def test_onednn_is_passed_over_if_it_rounds(on_zen, monkeypatch):
             yield
 
     monkeypatch.setattr(linear, "through_onednn", torch.no_grad)
-    assert linear.uses_onednn()
+    assert linear.uses_onednn(768)
     monkeypatch.setattr(linear, "through_onednn", rounding)
-    assert not linear.uses_onednn()
+    assert not linear.uses_onednn(768)
 
 
 def test_another_librarys_layer_takes_any_shape_in_either_precision(monkeypatch):
-    monkeypatch.setattr(linear, "uses_onednn", lambda: True)
+    monkeypatch.setattr(linear, "uses_onednn", lambda _: True)
     layer, inputs = torch.nn.Linear(8, 4, bias=False), torch.rand(3, 5, 8, requires_grad=True)
 
     def computed():

@@ -17,8 +17,8 @@ from harness.hardware import probe_cpu
 
 
 def bucket(rows: int) -> int:
-    """Round up to a multiple of 8, or for many rows by at most 3%."""
-    step = max(8, 2 ** (rows.bit_length() - 6))
+    """Round up to a multiple of 8 or 16, or for many rows by at most 3%."""
+    step = max(8 if rows <= 64 else 16, 2 ** (rows.bit_length() - 6))
     return -(-rows // step) * step
 
 
@@ -53,9 +53,9 @@ def onednn_is_exact() -> bool:
 
 
 @cache
-def uses_onednn() -> bool:
+def uses_onednn(width: int) -> bool:
     """Decided by the CPU's features and never by a timing, so that every run of a study has the same bits."""
-    return probe_cpu().favours_onednn and onednn_is_exact()
+    return probe_cpu().favours_onednn(width) and onednn_is_exact()
 
 
 class _Product(torch.autograd.Function):
@@ -92,7 +92,7 @@ class Linear(nn.Linear):
     """Whether a bf16 product comes back as fp32, for a model whose other operations expect that."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if self.rounded is None and not (inputs.is_cpu and uses_onednn()):
+        if self.rounded is None and not (inputs.is_cpu and uses_onednn(min(self.weight.shape))):
             return F.linear(inputs, self.weight, self.bias)
         used = self.weight.detach() if self.rounded is None else self.rounded
         rows = inputs.reshape(-1, self.in_features).to(used.dtype)
@@ -102,6 +102,11 @@ class Linear(nn.Linear):
             outputs = outputs[: len(rows)]
         outputs = outputs.view(*inputs.shape[:-1], -1)
         return outputs.float() if self.widens and outputs.is_cpu else outputs
+
+
+def adapted_weight(layer: Any) -> Tensor:
+    """A linear layer's matrix, with LoRA's addition if it is one of peft's."""
+    return layer.weight + layer.get_delta_weight("default") if hasattr(layer, "lora_A") else layer.weight
 
 
 def adopt_linears(model: nn.Module) -> None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,6 +12,8 @@ from torch import Tensor
 
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3
 """glibc's numbers for these options."""
+KERNEL_CACHES = dict.fromkeys(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "256")
+"""oneDNN's and torch's. A kernel takes half a megabyte, and 256 serve about 20 sizes of step."""
 
 
 @contextmanager
@@ -27,9 +30,14 @@ def tuned_process(threads: int) -> Iterator[None]:
     # What is alive now is the libraries', and collections are quick if they need not look through it.
     gc.collect()
     gc.freeze()
+    unset = KERNEL_CACHES.keys() - os.environ.keys()
+    os.environ.update({name: KERNEL_CACHES[name] for name in unset})
     try:
         yield
     finally:
+        # A user's script may be this worker's next job.
+        for name in unset:
+            del os.environ[name]
         torch.set_flush_denormal(False)
         gc.collect()
         torch.cuda.empty_cache()
