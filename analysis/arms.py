@@ -17,7 +17,7 @@ from analysis.ensembles import combine
 from analysis.labels import Naming
 from analysis.measures import TOTAL, Measure, parse_key
 from harness.errors import InputError, suggest
-from harness.metrics import Array, measure
+from harness.metrics import OPTIONAL_METRICS, Array, measure
 from harness.records import ArmInfo, Metrics, Result, StudyRecord, TaskInfo, TrialRecord, overall
 
 
@@ -35,6 +35,17 @@ class Answers:
 
     examples: ExampleSet
     predictions: Array
+    probabilities: Array | None = None
+    """By example and class, for a task that measures `auc`."""
+    positive: int | None = None
+
+    def inputs(self, metric: str) -> tuple[Array, Array]:
+        """The labels and outputs in the form that a metric takes."""
+        if metric == "f1":
+            return self.examples.labels == self.positive, self.predictions == self.positive
+        outputs = self.probabilities if metric == "auc" else self.predictions
+        assert outputs is not None
+        return self.examples.labels, outputs
 
 
 @dataclass(frozen=True)
@@ -103,14 +114,22 @@ class ArmResults:
 
     @cached_property
     def measures(self) -> list[Measure]:
-        """Each task's scored metric. For a task with no predictions, its other dev metrics too."""
-        own = [Measure(name, task.metric) for name, task in self.tasks.items()]
+        """Each task's scored and optional metrics. For a task with no predictions, its other dev metrics too."""
+        own = [
+            Measure(name, metric)
+            for name, task in self.tasks.items()
+            for metric in (task.metric, *task.optional_metrics)
+        ]
         free = {name for name, task in self.tasks.items() if task.kind is None}
         return list(dict.fromkeys(own + [m for m in self.measured if m.task in free]))
 
 
-# Texts and probabilities are most of a predictions file, and no metric needs them.
+# Texts and probabilities are most of a predictions file, and only `auc` needs the latter.
 NUMBERS = ["split", "task", "id", "label", "prediction"]
+
+
+def _scored_columns(tasks: Mapping[str, TaskInfo]) -> list[str]:
+    return NUMBERS + ["probabilities"] * any("auc" in task.optional_metrics for task in tasks.values())
 
 
 @dataclass
@@ -127,15 +146,20 @@ class Scorer:
         groups = () if frame is None else frame[frame["label"].notna()].groupby(["split", "task"])
         for (split, task), rows in groups:
             if task in tasks and (kind := tasks[task].kind):
-                found = answers[split, task] = self._answers(rows.sort_values("id", kind="stable"))
+                found = answers[split, task] = self._answers(
+                    rows.sort_values("id", kind="stable"), tasks[task]
+                )
                 scores = measure(kind, found.examples.labels, found.predictions)
+                scores |= {
+                    name: OPTIONAL_METRICS[name](*found.inputs(name)) for name in tasks[task].optional_metrics
+                }
                 metrics |= {f"{split}/{task}/{name}": value for name, value in scores.items()}
         for split in dict.fromkeys(key.partition("/")[0] for key in metrics):
             if (total := overall(tasks, metrics, split)) is not None:
                 metrics[TOTAL.key(split)] = total
         return SeedResult(metrics, answers, result)
 
-    def _answers(self, rows: pd.DataFrame) -> Answers:
+    def _answers(self, rows: pd.DataFrame, task: TaskInfo) -> Answers:
         ids, labels = pd.Index(rows["id"]), rows["label"].to_numpy(np.float64)
         same = (
             known for known in self.seen if np.array_equal(known.labels, labels) and known.ids.equals(ids)
@@ -143,7 +167,8 @@ class Scorer:
         examples = next(same, None)
         if examples is None:
             self.seen.append(examples := ExampleSet(ids, labels))
-        return Answers(examples, rows["prediction"].to_numpy(np.float64))
+        probabilities = np.stack(rows["probabilities"].tolist()) if "auc" in task.optional_metrics else None
+        return Answers(examples, rows["prediction"].to_numpy(np.float64), probabilities, task.positive)
 
 
 def _label(text: str) -> str:
@@ -162,6 +187,11 @@ def _with_classes(
         name: task.model_copy(update={"classes": classes[name]}) if task.classes and name in classes else task
         for name, task in tasks.items()
     }
+
+
+def _without_auc(task: TaskInfo) -> TaskInfo:
+    kept = tuple(metric for metric in task.optional_metrics if metric != "auc")
+    return task.model_copy(update={"optional_metrics": kept})
 
 
 class ArmReader:
@@ -243,7 +273,8 @@ class ArmReader:
         results = self.results(info.name)
         runs = {}
         for seed, result in results.items():
-            frame = self.predictions(info.name, seed, NUMBERS) if result.has_predictions else None
+            columns = _scored_columns(result.tasks)
+            frame = self.predictions(info.name, seed, columns) if result.has_predictions else None
             runs[seed] = self._scorer.run(frame, result.tasks, result)
         tasks = next((result.tasks for result in results.values()), {})
         failed = frozenset(
@@ -263,6 +294,10 @@ class ArmReader:
             return ArmResults(
                 info, {}, {}, planned, "A member has no predictions. Return them from its trainer."
             )
+        if info.combine != "mean":
+            if any(task.metric == "auc" for task in tasks.values()):
+                return ArmResults(info, {}, {}, planned, "AUC needs probabilities: set 'combine: mean'.")
+            tasks = {name: _without_auc(task) for name, task in tasks.items()}
         try:
             runs = {s: self._scorer.run(self.predictions(info.name, s, NUMBERS), tasks, None) for s in seeds}
         except InputError as error:

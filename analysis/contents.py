@@ -8,6 +8,7 @@ from analysis.frames import points_frame, results_frame
 from analysis.page.study import render_page
 from analysis.tables.across import across_table, is_listed
 from analysis.tables.arms import arms_table, task_differences_table
+from analysis.tables.classes import classes_table
 from analysis.tables.effects import effects_table
 from analysis.tables.latex import to_latex
 from analysis.tables.notes import unfinished
@@ -43,7 +44,7 @@ def build_tables(findings: Findings) -> list[Table]:
     if search := findings.search:
         tables.append(top_points_table(findings, search))
         tables.append(settings_table(findings, search) if search.top else None)
-    return list(filter(None, tables))
+    return list(filter(None, [*tables, classes_table(findings)]))
 
 
 def _for_people(tables: list[Table], findings: Findings) -> list[Table]:

@@ -13,7 +13,7 @@ from analysis.arms import Answers, ArmResults, ExampleSet
 from analysis.measures import TOTAL, Measure, scored_weights, task_label
 from analysis.stats.influence import INFLUENCE
 from analysis.stats.significance import Estimate, ExampleNoise, estimate, example_noise, welch
-from harness.metrics import METRICS, Array
+from harness.metrics import Array
 
 NO_PREDICTIONS = "the metric cannot be recomputed from stored predictions"
 UNPAIRED = "the runs have too few seeds in common, so Welch's test is used"
@@ -100,6 +100,9 @@ class Contrast:
         for part in self.weights(measure):
             if not self._same_examples(part.task):
                 return f"it was scored on other {task_label(part.task)} examples than its reference"
+            positives = {arm.tasks[part.task].positive for arm in self.arms if part.task in arm.tasks}
+            if part.metric == "f1" and len(positives) > 1:
+                return "its F1 is of another class than its reference's"
         return ""
 
     def _has(self, measure: Measure) -> bool:
@@ -128,7 +131,7 @@ class Contrast:
     def _seeds_only(self, measure: Measure) -> str:
         for part in self.weights(measure):
             grouped, task = self._answers(part.task), self.arms[0].tasks.get(part.task)
-            recomputed = task and task.kind and part.metric in METRICS[task.kind]
+            recomputed = task and part.metric in task.computed_metrics
             if not recomputed or len(grouped) != len(self.by_seed(measure)):
                 return NO_PREDICTIONS
             if any(groups.keys() != grouped[0].keys() for groups in grouped):
@@ -141,10 +144,7 @@ class Contrast:
         return [
             np.stack(
                 [
-                    sum(
-                        weight * influence(examples.labels, found.predictions)
-                        for weight, found in groups[examples]
-                    )
+                    sum(weight * influence(*found.inputs(part.metric)) for weight, found in groups[examples])
                     for groups in grouped
                 ]
             )

@@ -10,6 +10,8 @@ ACRONYMS = frozenset({"sst", "qqp", "sts", "nli", "snli", "mnli", "sick", "cfimd
 METRIC_NAMES = {
     "macro_f1": "macro-F1",
     "mcc": "MCC",
+    "auc": "AUC",
+    "f1": "F1",
     "pearson": "Pearson",
     "spearman": "Spearman",
     "rmse": "RMSE",

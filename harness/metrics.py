@@ -44,6 +44,43 @@ def mcc(labels: Array, predictions: Array) -> float | None:
     return float((joint.trace() - true @ guessed) / np.sqrt((1 - true @ true) * (1 - guessed @ guessed)))
 
 
+def f1(is_positive: Array, said_positive: Array) -> float:
+    """The F1 of one class, from booleans. It is 0 if the class is neither present nor predicted."""
+    return 2 * int(np.sum(is_positive & said_positive)) / max(int(is_positive.sum() + said_positive.sum()), 1)
+
+
+def one_against_rest(labels: Array, probabilities: Array) -> list[tuple[Array, Array]]:
+    """For each class that is present, which examples are of it, and their probabilities of it.
+
+    Two classes make one such problem, and a single class none.
+    """
+    present = np.unique(labels).astype(np.int64)
+    if len(present) < 2:
+        return []
+    return [(labels == index, probabilities[:, index]) for index in present[probabilities.shape[1] == 2 :]]
+
+
+def auc(labels: Array, probabilities: Array) -> float | None:
+    """The area under the ROC curve. With more than two classes, the mean over each against the rest."""
+    areas = [
+        (ranks(scores)[members].mean() - (members.sum() + 1) / 2) / (~members).sum()
+        for members, scores in one_against_rest(labels, probabilities)
+    ]
+    return float(np.mean(areas)) if areas else None
+
+
+def by_class(labels: Array, predictions: Array, classes: int) -> dict[str, Array]:
+    """Each class's precision, recall, F1 and number of examples. A share of nothing is 0."""
+    counts = confusion(labels, predictions, classes)
+    right, true, guessed = counts.diagonal(), counts.sum(1), counts.sum(0)
+    return {
+        "precision": right / np.maximum(guessed, 1),
+        "recall": right / np.maximum(true, 1),
+        "f1": 2 * right / np.maximum(true + guessed, 1),
+        "examples": true,
+    }
+
+
 def pearson(labels: Array, predictions: Array) -> float | None:
     if np.ptp(labels) == 0 or np.ptp(predictions) == 0:
         return None
@@ -63,6 +100,8 @@ METRICS: dict[Kind, dict[str, Callable[[Array, Array], float | None]]] = {
     "classification": {"accuracy": accuracy, "macro_f1": macro_f1, "mcc": mcc},
     "regression": {"pearson": pearson, "spearman": spearman, "rmse": rmse},
 }
+OPTIONAL_METRICS: dict[str, Callable[[Array, Array], float | None]] = {"auc": auc, "f1": f1}
+"""Those that a classification task has only if it asks. They need probabilities, or a positive class."""
 CORRELATIONS = frozenset({"mcc", "pearson", "spearman"})
 
 

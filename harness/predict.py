@@ -36,7 +36,7 @@ def main(argv: list[str] | None = None) -> int:
     add = parser.add_argument
     add("study", metavar="STUDY", help="a study in the store, by name or path")
     add("file", metavar="FILE", nargs="?", type=Path, help="the texts to predict")
-    add("--arm", metavar="NAME", help="an arm or an ensemble (default: the baseline)")
+    add("--arm", metavar="NAME", help="an arm or an ensemble (default: the baseline, or a search's winner)")
     add("--seed", type=int, metavar="N", help="which of its seeds (default: the first)")
     add("--task", metavar="NAME", help="the task to predict FILE for, if there are several")
     add("--text", nargs="+", metavar="COL", help="FILE's text columns (default: inferred)")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from harness.metrics import Direction, Kind, score_scale, total_score
+from harness.metrics import METRICS, Direction, Kind, score_scale, total_score
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,6 +55,12 @@ class TaskInfo(Record):
     scale: tuple[float, float] | None = None
     """Slope and offset in the total, where they are not the metric's own."""
     classes: tuple[str, ...] = ()
+    values: tuple[str, ...] = _added(())
+    """Each class's label as the data writes it."""
+    optional_metrics: tuple[str, ...] = _added(())
+    """Which of `auc` and `f1` it measures."""
+    positive: int | None = _added(None)
+    """The class whose F1 is `f1`."""
     dataset: str | None = None
     """The catalog's name for the data; None for a user's own."""
     source: str = ""
@@ -66,6 +72,11 @@ class TaskInfo(Record):
     @property
     def term(self) -> tuple[float, float]:
         return self.scale or score_scale(self.metric)
+
+    @property
+    def computed_metrics(self) -> tuple[str, ...]:
+        """Those that come from its predictions."""
+        return (*METRICS[self.kind], *self.optional_metrics) if self.kind else ()
 
 
 def overall(tasks: Mapping[str, TaskInfo], metrics: Metrics, split: str) -> float | None:

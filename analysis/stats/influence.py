@@ -1,6 +1,6 @@
 """Each example's influence on a metric: n times the first-order effect of adding it once more.
 
-It turns a metric that is not a mean into one, so that one test serves all six. Influences sum to zero.
+It turns a metric that is not a mean into one, so that one test serves them all. Influences sum to zero.
 Accuracy, Pearson and RMSE broadcast over leading axes, with examples on the last.
 """
 
@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from harness.metrics import Array, confusion, mcc, ranks
+from harness.metrics import Array, confusion, f1, mcc, one_against_rest, ranks
 
 
 def _centred(values: Array) -> Array:
@@ -27,9 +27,27 @@ def _macro_f1(labels: Array, predictions: Array) -> Array:
     true, guessed = labels.astype(np.int64), predictions.astype(np.int64)
     joint = confusion(true, guessed) / len(true)
     support = joint.sum(0) + joint.sum(1)
-    f1 = 2 * joint.diagonal() / np.where(support > 0, support, 1)
-    slope = (2 * (true == guessed) - f1[true]) / support[true] - f1[guessed] / support[guessed]
+    each = 2 * joint.diagonal() / np.where(support > 0, support, 1)
+    slope = (2 * (true == guessed) - each[true]) / support[true] - each[guessed] / support[guessed]
     return _centred(slope / np.count_nonzero(support))
+
+
+def _f1(is_positive: Array, said_positive: Array) -> Array:
+    counted = is_positive.astype(np.float64) + said_positive
+    return (2 * (is_positive & said_positive) - f1(is_positive, said_positive) * counted) / (
+        counted.mean() or 1
+    )
+
+
+def _auc(labels: Array, probabilities: Array) -> Array:
+    """From DeLong's placements: the share of the other side's examples that an example is rightly ranked against."""
+    problems, total = one_against_rest(labels, probabilities), np.zeros(len(labels))
+    for members, scores in problems:
+        overall = ranks(scores)
+        for side, sign in ((members, 1), (~members, -1)):
+            others_below = overall[side] - ranks(scores[side])
+            total[side] += sign * _centred(others_below / (~side).sum()) / side.mean() / len(problems)
+    return total
 
 
 def _mcc(labels: Array, predictions: Array) -> Array:
@@ -82,6 +100,8 @@ INFLUENCE: dict[str, Callable[[Array, Array], Array]] = {
     "accuracy": _accuracy,
     "macro_f1": _macro_f1,
     "mcc": _mcc,
+    "auc": _auc,
+    "f1": _f1,
     "pearson": _pearson,
     "spearman": _spearman,
     "rmse": _rmse,

@@ -8,8 +8,8 @@ import pandas as pd
 
 from analysis.comparisons import BETTER, WORSE, Comparison
 from analysis.measures import TOTAL, Measure
-from analysis.stats.influence import INFLUENCE
 from analysis.tables.table import MISSING, Cell, Column, Table
+from harness.metrics import CORRELATIONS
 
 Filled = tuple[Column, list[Cell]]
 """A column with its cells, top to bottom."""
@@ -33,7 +33,7 @@ class Footnotes:
 def decimals(measure: Measure, values: Iterable[float | None]) -> int:
     """Three for the usual scores; for a metric on any scale, enough for three digits of the smallest."""
     sizes = [abs(value) for value in values if value and math.isfinite(value)]
-    if not sizes or (measure.metric in INFLUENCE and measure.metric != "rmse"):
+    if not sizes or measure.metric in (*CORRELATIONS, "accuracy", "macro_f1"):
         return 3
     digits = 2 - math.floor(math.log10(min(sizes)))
     return min(max(digits, 3 if min(sizes) < 10 else 1), 3 if measure == TOTAL and max(sizes) > 0.1 else 10)

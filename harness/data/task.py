@@ -73,8 +73,14 @@ class Task(Settings):
     """For pairs: read together (`cross`), apart and concatenated (`bi`), or apart and compared (`cosine`)."""
     max_length: Annotated[PositiveCount, Field(ge=8)] | None = None
     """Tokens per sequence. The default is the recipe's, or 512 for review data."""
-    metric: Literal["accuracy", "macro_f1", "mcc", "pearson", "spearman", "rmse"] | None = None
+    metric: Literal["accuracy", "macro_f1", "mcc", "auc", "f1", "pearson", "spearman", "rmse"] | None = None
     """The metric in the total. The default is accuracy, or Pearson for regression."""
+    positive_class: Text | None = None
+    """The class, by label or name, whose F1 is `f1`. With the labels 0 and 1 the default is 1. Naming one also
+    adds `auc` and `f1` to the results."""
+    class_weights: Literal["balanced"] | dict[str, NonNegative] | None = None
+    """Multiplies each example's loss, by its label or class name. A class that is left out has weight 1.
+    `balanced` gives every class the same total weight."""
     weight: NonNegative = 1.0
     """The task's weight in the total score. At 0 it is trained but not counted."""
     loss_weight: NonNegative = 1.0

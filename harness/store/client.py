@@ -64,6 +64,10 @@ class Connection:
         """Whether a server keeps the artifacts. Otherwise they are files in the store."""
         self.client = import_mlflow().MlflowClient(self.uri)
 
+    @property
+    def shown_uri(self) -> str:
+        return shown(self.uri)
+
     def experiments(self) -> Iterator[Any]:
         return pages(self.client.search_experiments)
 

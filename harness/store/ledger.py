@@ -18,7 +18,7 @@ from harness.records import CurvePoint, Metrics, Record, Result
 if TYPE_CHECKING:
     import pandas as pd
 
-Stored = TypeVar("Stored", bound=Record)
+Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class EpochRecord(Record):

@@ -37,7 +37,7 @@ class StoredStudy:
     connection: Connection
 
     def load(self) -> StudyRecord:
-        with _reachable():
+        with reachable():
             found = self.connection.runs([self.experiment_id], f"tags.`{KIND}` = 'trial'")
             runs = {run.data.tags[TRIAL]: run for run in found}
             trials = tuple(
@@ -63,7 +63,7 @@ class StoredStudy:
     def _predictions(self, run: Any, columns: list[str] | None = None) -> "pd.DataFrame":
         import pandas as pd
 
-        with _reachable():
+        with reachable():
             content = self.connection.read(run, PREDICTIONS) if run else None
         if content is None:
             raise ResourceError(
@@ -81,7 +81,7 @@ def read_studies(store: Path, name: str | None = None) -> list[StoredStudy]:
     """Every stored run of every study, or of the one with this file stem. The newest comes first."""
     require_store(store)
     studies = []
-    with _reachable():
+    with reachable():
         connection = Connection(store)
         experiments = [item.experiment_id for item in connection.experiments() if name in (None, item.name)]
         for run in connection.runs(experiments, f"tags.`{KIND}` = 'study'"):
@@ -95,9 +95,9 @@ def read_studies(store: Path, name: str | None = None) -> list[StoredStudy]:
 
 
 @contextmanager
-def _reachable() -> Iterator[None]:
+def reachable() -> Iterator[None]:
     try:
         yield
     except import_mlflow().exceptions.MlflowException as error:
         place = shown(server_uri() or "the store")
-        raise ResourceError(f"Could not read from MLflow at {place}: {shown(str(error))[:300]}") from None
+        raise ResourceError(f"Could not use MLflow at {place}: {shown(str(error))[:300]}") from None

@@ -6,7 +6,8 @@ tasks:
   sts: {divergence: mse}
   nli: {dataset: nli, weight: 0}
 # As smart-pytorch runs it: the symmetric KL is summed over the batch. The noise is the paper's.
-smart: {variant: library, reduction: sum, noise: 1e-6}
+# That it perturbs the pooled vector, and not the tokens, is our reading.
+smart: {variant: library, perturb: pooled, reduction: sum, noise: 1e-6}
 stages:
   # One epoch of SNLI + MultiNLI makes the paper's BERT-NLI. The loss is three-class cross-entropy.
   nli: {tasks: [nli], epochs: 0, optimizer: {lr: 2e-5}}

@@ -234,9 +234,11 @@ class OptunaSearch(Strategy):
         if self.like is None or done <= point.reported:
             return False
         point.reported, history = done, run.history()
+        # Early stopping leaves fewer epochs in the history than the trial has passed.
+        has_ended = len(run.trial.epoch_keys) in (len(history), max(done, run.scheduled.progress[0]))
         curve = run.trial.pruning_curve(history, self.info.objective, self.like)
         behind = bool(curve) and self.sampler.should_prune(point.number, curve)
-        return behind and self.settings.prune and len(history) != len(run.trial.epoch_keys)
+        return behind and self.settings.prune and not has_ended
 
     def _end(self, point: Point, state: TrialState, reason: str = "") -> None:
         self.sampler.tell(point.number, state, reason=reason, key=point.runs[0].trial.key)

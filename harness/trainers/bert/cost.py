@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from harness.files import digest
 from harness.trainers.base import Cost, Part
-from harness.trainers.bert.schedules import Epoch, count_examples, count_steps, has_teacher
+from harness.trainers.bert.schedules import Epoch, Method, count_examples, count_steps, has_teacher
 
 if TYPE_CHECKING:
     from harness.trainers.bert.trial import BertTrial
@@ -41,7 +41,8 @@ def units_of(trial: "BertTrial", epoch: Epoch) -> Units:
     kind = digest(
         model,
         (optimizer.name, optimizer.accumulate, bool(optimizer.clip), bool(optimizer.weight_decay)),
-        (method.smart and method.smart.variant, method.pcgrad and len(epoch.feeds), method.frozen),
+        (method.smart and (method.smart.variant, method.smart.perturb), method.pcgrad and len(epoch.feeds)),
+        (method.frozen, method.freeze_layers, method.lora and method.lora.targets),
     )
     return Units(f"{kind} step", f"{kind} token", f"{model} measured token", f"{model} loading")
 
@@ -60,6 +61,10 @@ def _measured_tokens(trial: "BertTrial", number: int) -> float:
         task.tokens_per_example * (task.sample_rows if split == "train" else task.info.rows[split])
         for split, task in setups
     )
+
+
+def _perturbs_tokens(method: Method) -> bool:
+    return method.smart is not None and method.smart.perturb == "tokens"
 
 
 def _part(trial: "BertTrial", number: int) -> Part:
@@ -82,7 +87,7 @@ def _part(trial: "BertTrial", number: int) -> Part:
     kept = 4 if last else 3 if trial.epochs[number].stage != epoch.stage else 0
     return Part(
         trial.epoch_keys[number - 1],
-        training * (SMART_PASSES if method.smart else 1) + updates + forward * measured,
+        training * (SMART_PASSES if _perturbs_tokens(method) else 1) + updates + forward * measured,
         steps,
         epoch.stage,
         kept * 4 * trial.encoder.parameters,
@@ -108,8 +113,9 @@ def _memory_bytes(trial: "BertTrial", epoch: Epoch) -> float:
             min(feed.batch_size, feed.rows) * tokens * (VALUES_PER_WIDTH * width + 2 * heads * longest)
         )
     together = epoch.schedule == "combined" and not method.pcgrad
-    activations = 4 * (sum(batches) if together else max(batches)) * (1 if method.frozen else layers)
-    return copies * weights + HEADROOM * activations * (2 if method.smart else 1)
+    kept_layers = 1 if method.frozen else layers if method.smart else max(layers - method.freeze_layers, 1)
+    activations = 4 * (sum(batches) if together else max(batches)) * kept_layers
+    return copies * weights + HEADROOM * activations * (2 if _perturbs_tokens(method) else 1)
 
 
 def trial_cost(trial: "BertTrial") -> Cost:

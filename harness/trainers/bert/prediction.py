@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from analysis.arms import ArmReader
 from analysis.ensembles import combine
+from analysis.search import read_search
 from analysis.sources.store import find_one
 from analysis.tables.plain import csv_text
 from harness.data.catalog.datasets import SUBMISSIONS
@@ -17,11 +19,12 @@ from harness.data.task import Task
 from harness.errors import InputError, suggest
 from harness.files import write_text
 from harness.hardware import probe_hardware
-from harness.records import ArmInfo
+from harness.records import ArmInfo, Result
 from harness.store.ledger import Ledger
 from harness.store.predictions import prediction_table
+from harness.store.reading import StoredStudy
 from harness.trainers.bert.model.multitask import MultiTaskModel
-from harness.trainers.bert.model.source import tokenizer_path
+from harness.trainers.bert.model.source import ensure_tokenizer
 from harness.trainers.bert.tokens import load_tokenizer, tokenise
 from harness.trainers.bert.training.evaluation import predict
 from harness.trainers.bert.training.saving import load_tensors
@@ -35,6 +38,8 @@ class Member:
     ledger: Ledger
     weights: Path | None
     """None for an arm that trains nothing."""
+    key: str
+    result: Result
 
     @cached_property
     def model(self) -> MultiTaskModel:
@@ -48,7 +53,7 @@ class Member:
         return model.to(probe_hardware().device)
 
     def predict(self, task: str, examples: Examples) -> pd.DataFrame:
-        tokenizer = load_tokenizer(tokenizer_path(self.trial.encoder, self.ledger.tokenizers))
+        tokenizer = load_tokenizer(ensure_tokenizer(self.trial.encoder, self.ledger.tokenizers))
         hardware = probe_hardware()
         bf16 = self.trial.bf16 and (hardware.bf16 or self.trial.device == hardware.device == "cpu")
         found = predict(
@@ -63,8 +68,18 @@ class TrainedArm:
 
     info: ArmInfo
     seed: int
-    profile: str
+    study: StoredStudy
     members: list[Member]
+
+    @property
+    def profile(self) -> str:
+        return self.study.manifest.profile
+
+    def choose_task(self, task: str | None) -> str:
+        task = task or (next(iter(self.tasks)) if len(self.tasks) == 1 else "")
+        if task not in self.tasks:
+            raise InputError(f"--task: say which task is meant. {suggest(task, self.tasks)}")
+        return task
 
     @property
     def tasks(self) -> dict[str, TaskSetup]:
@@ -81,10 +96,10 @@ class TrainedArm:
 
 
 def load_arm(study: str, arm: str | None, seed: int | None, store: Path, profile: str | None) -> TrainedArm:
-    """By default the study's baseline, at its first seed."""
-    manifest = find_one(study, store, profile).manifest
-    arms = {info.name: info for info in manifest.arms}
-    name = arm or manifest.baseline or ""
+    """By default the study's baseline, or else its search's winner, at its first seed."""
+    stored = find_one(study, store, profile)
+    manifest, reader = stored.manifest, ArmReader(stored.load())
+    arms, name = reader.infos, arm or manifest.baseline or _winner(reader)
     if name not in arms:
         raise InputError(f"--arm: '{manifest.name}' has no arm '{name}'. {suggest(name, arms)}")
     members = [arms[member] for member in arms[name].members or (name,)]
@@ -92,20 +107,28 @@ def load_arm(study: str, arm: str | None, seed: int | None, store: Path, profile
     seed = seeds[0] if seed is None else seed
     if seed not in seeds:
         raise InputError(f"--seed {seed}: '{name}' has the seeds {', '.join(map(str, seeds))}.")
-    loaded = [_member(Ledger(store), member, seed, manifest.command) for member in members]
-    return TrainedArm(arms[name], seed, manifest.profile, loaded)
+    return TrainedArm(
+        arms[name], seed, stored, [_member(Ledger(store), reader, item, seed) for item in members]
+    )
 
 
-def _member(ledger: Ledger, arm: ArmInfo, seed: int, command: str) -> Member:
-    key = arm.trials[seed]
-    result = ledger.result(key)
-    if result is None:
+def _winner(reader: ArmReader) -> str:
+    search, manifest = read_search(reader), reader.study.manifest
+    if not (search and search.best):
+        raise InputError(f"No point of '{manifest.name}' has finished. Run: {manifest.command}")
+    return search.best.info.name
+
+
+def _member(ledger: Ledger, reader: ArmReader, arm: ArmInfo, seed: int) -> Member:
+    key, command = arm.trials[seed], reader.study.manifest.command
+    result, shown = ledger.result(key), reader.results(arm.name).get(seed)
+    if result is None or shown is None:
         raise InputError(
             f"'{arm.name}' has no finished trial for seed {seed} in {ledger.root}. Run: {command}"
         )
     trial = parse_trial(ledger.trial(key))
     if not isinstance(trial, BertTrial):
-        raise InputError(f"'{arm.name}' was trained by your own function, so the store holds no model of it.")
+        raise InputError(f"'{arm.name}' was trained by your own code, so the store holds no model of it.")
     weights = (
         ledger.checkpoint(trial.weight_keys[result.selected_epoch], WEIGHTS)
         if result.selected_epoch
@@ -116,16 +139,20 @@ def _member(ledger: Ledger, arm: ArmInfo, seed: int, command: str) -> Member:
             f"The weights of '{arm.name}', seed {seed}, have been deleted to free space. Train them again, with "
             f"a --disk-budget that holds them: {command} --retrain"
         )
-    return Member(trial, ledger, weights)
+    # Labels are in no key, so the stored trial has those of whichever study trained it first.
+    tasks = {
+        name: task.model_copy(
+            update={"info": shown.tasks[name], "values": shown.tasks[name].values or task.values}
+        )
+        for name, task in trial.tasks.items()
+    }
+    return Member(trial.model_copy(update={"tasks": tasks}), ledger, weights, key, shown)
 
 
 def predictions_csv(arm: TrainedArm, task: str | None, file: Path, text: list[str] | None) -> str:
     """Labels are written as the training data wrote them."""
-    tasks = arm.tasks
-    task = task or (next(iter(tasks)) if len(tasks) == 1 else "")
-    if task not in tasks:
-        raise InputError(f"--task: say which task to predict. {suggest(task, tasks)}")
-    setup = tasks[task]
+    task = arm.choose_task(task)
+    setup = arm.tasks[task]
     examples = read_unlabelled(file, pairs=setup.pairs, text=text)
     frame = arm.predict(task, examples)
     columns = {name: frame[name].tolist() for name in ("id", "text_a", "text_b", "prediction")}

@@ -14,18 +14,29 @@ from harness.data.task import Task
 from harness.errors import InputError
 from harness.files import atomic, digest
 from harness.hardware import Hardware
-from harness.metrics import METRICS
+from harness.metrics import METRICS, OPTIONAL_METRICS
 from harness.records import TaskInfo
 from harness.store.ledger import Ledger
 from harness.streams import stream
+from harness.trainers.bert.imbalance import class_weights, positive_class
 from harness.trainers.bert.model.shapes import COSINE_GAIN, HeadShape
 from harness.trainers.bert.model.source import EncoderSource, resolve_encoder, tokenizer_path
-from harness.trainers.bert.recipe import DEFAULT_MAX_LENGTH, Recipe
+from harness.trainers.bert.recipe import DEFAULT_MAX_LENGTH, Recipe, Stage
 from harness.trainers.bert.schedules import unroll
-from harness.trainers.bert.tokens import Tokenised, load_tokenizer, read_tokens, tokenise, write_tokens
+from harness.trainers.bert.tokens import (
+    Template,
+    Tokenised,
+    load_tokenizer,
+    read_tokens,
+    tokenise,
+    write_tokens,
+)
 from harness.trainers.bert.trial import BertTrial, TaskSetup, is_whole
 
-_ABOUT_USE = {"encoding", "max_length", "metric", "weight", "loss_weight", "divergence"}
+_ABOUT_USE = {
+    *("encoding", "max_length", "metric", "positive_class"),
+    *("weight", "loss_weight", "class_weights", "divergence"),
+}
 """The keys of a task that have no bearing on its data."""
 TRUNCATION_WORTH_A_NOTE = 0.01
 
@@ -64,11 +75,13 @@ class Preparer:
                 recipe.stages, {name: task.setup.info.rows["train"] for name, task in tasks.items()}
             ),
         )
+        for name, stage in recipe.stages.items():
+            _check_stage(name, stage, trial)
         return trial, [note for task in tasks.values() for note in task.notes]
 
     def data(self, task: Task, source: DataSource, caps: Caps) -> TaskData:
         bare = Task(**task.model_dump(exclude=_ABOUT_USE))
-        key = digest(bare.identity(), repr(source), caps)
+        key = digest(bare.identity(), list(task.classes or ()), repr(source), caps)
         if key not in self._data:
             self._data[key] = load_task(bare, source, caps)
         return self._data[key]
@@ -78,7 +91,9 @@ class Preparer:
     ) -> PreparedTask:
         task = recipe.tasks[name]
         shared = recipe.model_dump(include={"max_length", "select", "holdout", "train_sample", "pooling"})
-        key = digest(name, task.identity(), shared, repr(source), caps, encoder.digest)
+        key = digest(
+            name, task.identity(), list(task.classes or ()), shared, repr(source), caps, encoder.digest
+        )
         if key not in self._tasks:
             try:
                 self._tasks[key] = self._prepare(name, recipe, self.data(task, source, caps), encoder)
@@ -94,8 +109,8 @@ class Preparer:
         wanted = task.max_length or recipe.max_length or data.max_length or DEFAULT_MAX_LENGTH
         max_length = min(wanted, encoder.max_length)
         tokens = self._tokens(train, encoder)
-        if recipe.pooling == "cls" and tokens.template.single[0][0] < 0:
-            raise InputError(f"'{encoder.name}' starts its texts with no [CLS] token. Set 'pooling: mean'.")
+        _check_reading(encoder, tokens.template, recipe.pooling, crossed=train.pairs and not head.apart)
+        positive = positive_class(task, data, splits)
         for split, examples in splits.items():
             self._tokens(examples, encoder)
             if split in ("dev", "test") and not self.ledger.examples(examples.digest).exists():
@@ -114,6 +129,9 @@ class Preparer:
             metric=task.metric or next(iter(METRICS[data.kind])),
             weight=task.weight,
             classes=data.classes,
+            values=data.values,
+            optional_metrics=("auc", "f1") if positive is not None else ("auc",) * (task.metric == "auc"),
+            positive=positive,
             dataset=task.dataset,
             source=data.source,
             rows={split: len(examples) for split, examples in whole.items()},
@@ -127,6 +145,7 @@ class Preparer:
             data=train.digest,
             splits={split: examples.digest for split, examples in splits.items()},
             loss_weight=task.loss_weight,
+            class_weights=class_weights(task, data, train),
             divergence=task.divergence or ("mse" if data.kind == "regression" else "kl"),
             values=data.values,
             tokens_per_example=len(sample.tokens) / min(len(train), 2000),
@@ -145,10 +164,9 @@ class Preparer:
 
 
 def _check(task: Task, data: TaskData) -> None:
-    if task.metric and task.metric not in METRICS[data.kind]:
-        raise InputError(
-            f"'{task.metric}' is no metric for {data.kind}. Use {', '.join(METRICS[data.kind])}."
-        )
+    metrics = [*METRICS[data.kind], *(OPTIONAL_METRICS if data.classes else ())]
+    if task.metric and task.metric not in metrics:
+        raise InputError(f"'{task.metric}' is no metric for {data.kind}. Use {', '.join(metrics)}.")
     if data.kind == "regression" and task.divergence not in (None, "mse"):
         raise InputError("a regression task has no class probabilities for a KL. Use 'divergence: mse'.")
     if task.encoding != "cross" and not data.splits["train"].pairs:
@@ -159,6 +177,41 @@ def _check(task: Task, data: TaskData) -> None:
         raise InputError(f"one cosine cannot tell {len(data.classes)} classes apart. Use 'cross' or 'bi'.")
     if task.weight and "dev" not in data.splits:
         raise InputError("it has no dev split to be scored on. Give it 'weight: 0'.")
+
+
+def _check_reading(encoder: EncoderSource, template: Template, pooling: str, crossed: bool) -> None:
+    if pooling == "cls" and encoder.traits.causal:
+        raise InputError(
+            f"'{encoder.name}' reads from left to right, so its first token's vector says nothing of the rest. "
+            "Set 'pooling: mean'."
+        )
+    if pooling == "cls" and template.single[0][0] < 0:
+        raise InputError(f"'{encoder.name}' starts its texts with no [CLS] token. Set 'pooling: mean'.")
+    if crossed and not template.separates(encoder.typed):
+        raise InputError(
+            f"'{encoder.name}' puts no separator between the texts of a pair, so it cannot tell where one ends. "
+            "Set 'encoding: bi' or 'encoding: cosine'."
+        )
+
+
+def _check_stage(name: str, stage: Stage, trial: BertTrial) -> None:
+    encoder, epoch = trial.encoder, next(epoch for epoch in trial.epochs if epoch.stage == name)
+    method, layers = epoch.method, encoder.layers
+    if method.freeze_layers and encoder.traits.shares_layers:
+        problem = f"freeze_layers: the layers of '{encoder.name}' share their weights. Use 'freeze_encoder'."
+    elif method.freeze_layers > layers:
+        problem = (
+            f"freeze_layers: {method.freeze_layers} is more than the {layers} layers of '{encoder.name}'."
+        )
+    elif method.lora and method.freeze_layers == layers:
+        problem = f"freeze_layers: with all {layers} layers frozen, LoRA has none to adapt. Freeze fewer."
+    elif method.lora and method.lora.targets == "query_value" and not encoder.traits.has_query_value:
+        problem = f"lora.targets: the query and value matrices of '{encoder.name}' were not found. Use 'all'."
+    elif stage.patience and not trial.watched(epoch):
+        problem = "patience: none of this stage's tasks has a dev split to watch. Remove it."
+    else:
+        return
+    raise InputError(f"stages.{name}.{problem}")
 
 
 def _head(task: Task, data: TaskData) -> HeadShape:

@@ -15,7 +15,7 @@ Select = Literal["best", "last", "holdout"]
 BatchSize = PositiveCount | dict[str, PositiveCount]
 
 FULL_PASS_SCHEDULES = ("sequential", "round_robin")
-INHERITED = ("optimizer", "dropout", "smart")
+INHERITED = ("optimizer", "dropout", "smart", "lora")
 """The blocks that a stage takes from its recipe, key by key."""
 DEFAULT_BATCH_SIZE = 8
 DEFAULT_MAX_LENGTH = 128
@@ -66,6 +66,8 @@ class Smart(Settings):
     """The penalty's weight. At 0, SMART is off."""
     variant: Literal["library", "paper"] = "library"
     """`library` is smart-pytorch's update, which both papers used; `paper` is the published one."""
+    perturb: Literal["tokens", "pooled"] = "tokens"
+    """What is perturbed: the embedding layer's output for each token, or the pooled vector that a head reads."""
     reduction: Literal["mean", "sum"] = "mean"
     """How the symmetric KL is reduced over a batch. `sum` ties the weight to the batch size."""
     noise: Positive = 1e-5
@@ -76,6 +78,17 @@ class Smart(Settings):
     """For `paper`, the radius of the max-norm ball."""
     bregman: NonNegative = 1.0
     """For `paper`, the weight of the Bregman proximal term."""
+
+
+class Lora(Settings):
+    """Low-rank adaptation (Hu et al. 2021): the encoder is frozen, and small additions to its matrices train."""
+
+    rank: Count = 0
+    """The additions' rank. At 0, LoRA is off. It usually wants ten times the learning rate."""
+    alpha: Positive = 16.0
+    """An addition is multiplied by `alpha` / `rank`."""
+    targets: Literal["query_value", "all"] = "query_value"
+    """Attention's query and value matrices, or all the matrices of each layer."""
 
 
 def _both_rates(value: object) -> object:
@@ -113,6 +126,12 @@ class Stage(Settings):
     """Project conflicting task gradients (Yu et al. 2020). It needs the `combined` schedule."""
     freeze_encoder: bool = False
     """Train only the heads."""
+    freeze_layers: Count | None = None
+    """Freeze the embeddings and this many of the lowest layers. At 0 nothing is frozen."""
+    lora: Lora = Lora()
+    """Changes to the recipe's LoRA settings."""
+    patience: PositiveCount | None = None
+    """End the stage once this many epochs in a row have not beaten its best score on its own tasks."""
     start_from: Literal["last", "best"] = "last"
     """`best` goes back to the best weights so far, with a fresh optimizer."""
 
@@ -140,6 +159,12 @@ class Recipe(Settings):
     """SMART in every stage."""
     pcgrad: bool = False
     """PCGrad in every stage that combines tasks."""
+    freeze_layers: Count = 0
+    """Frozen layers in every stage."""
+    lora: Lora = Lora()
+    """LoRA in every stage."""
+    patience: PositiveCount | None = None
+    """Early stopping in every stage."""
     select: Select = "best"
     """The epoch to report: the `best` on dev, the `last`, or the best on a `holdout` slice of train."""
     holdout: Annotated[Fraction, Field(gt=0)] = 0.1
@@ -200,7 +225,14 @@ class Recipe(Settings):
             for name in INHERITED
         }
         pcgrad = self.pcgrad and stage.schedule == "combined" if stage.pcgrad is None else stage.pcgrad
-        return stage.model_copy(update={**blocks, "tasks": tasks, "batch_size": sizes, "pcgrad": pcgrad})
+        unset = {
+            name: getattr(self, name)
+            for name in ("freeze_layers", "patience")
+            if getattr(stage, name) is None
+        }
+        return stage.model_copy(
+            update={**blocks, **unset, "tasks": tasks, "batch_size": sizes, "pcgrad": pcgrad}
+        )
 
     def active_tasks(self) -> dict[str, Task]:
         """The tasks that are scored or trained. The others need no data."""

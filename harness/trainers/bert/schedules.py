@@ -14,7 +14,7 @@ import numpy as np
 from harness.metrics import Array
 from harness.spec.settings import Settings
 from harness.streams import stream
-from harness.trainers.bert.recipe import FULL_PASS_SCHEDULES, Dropout, Optimizer, Schedule, Smart, Stage
+from harness.trainers.bert.recipe import FULL_PASS_SCHEDULES, Dropout, Lora, Optimizer, Schedule, Smart, Stage
 
 
 class Feed(Settings):
@@ -43,6 +43,12 @@ class Method(Settings):
     smart: Smart | None = None
     pcgrad: bool = False
     frozen: bool = False
+    freeze_layers: int = 0
+    lora: Lora | None = None
+
+    @property
+    def trains_words(self) -> bool:
+        return not (self.frozen or self.freeze_layers or self.lora)
 
 
 class Epoch(Settings):
@@ -57,6 +63,8 @@ class Epoch(Settings):
     horizon: Horizon | None = None
     """Set only if the epoch depends on it, so that a longer stage can otherwise continue a shorter one."""
     from_best: bool = False
+    patience: int | None = None
+    """Its stage's. It decides whether the epoch is trained, and has no bearing on how."""
 
 
 class Draw(NamedTuple):
@@ -193,6 +201,8 @@ def _epoch(name: str, stage: Stage, index: int, feeds: tuple[Feed, ...], from_be
         smart=_smart(stage.smart),
         pcgrad=bool(stage.pcgrad) and len(feeds) > 1 and not stage.freeze_encoder,
         frozen=stage.freeze_encoder,
+        freeze_layers=0 if stage.freeze_encoder else stage.freeze_layers or 0,
+        lora=stage.lora if stage.lora.rank and not stage.freeze_encoder else None,
     )
     epoch = Epoch(
         stage=name,
@@ -202,6 +212,7 @@ def _epoch(name: str, stage: Stage, index: int, feeds: tuple[Feed, ...], from_be
         alpha=alpha,
         method=method,
         from_best=from_best,
+        patience=stage.patience if stage.patience and stage.patience + 1 < stage.epochs else None,
     )
     if method.optimizer.warmup or method.optimizer.decay != "none" or has_teacher(method):
         size = count_steps(epoch)

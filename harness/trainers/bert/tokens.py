@@ -104,6 +104,11 @@ class Template:
 
         return cls(layout("a"), layout("a", "b"))
 
+    def separates(self, typed: bool) -> bool:
+        """Whether a pair's second text can be told from its first, by a token or, if they are read, by types."""
+        first, second = (place for place, (token, _) in enumerate(self.pair) if token < 0)
+        return second > first + 1 or (typed and self.pair[first][1] != self.pair[second][1])
+
 
 @dataclass(frozen=True)
 class Tokenised:

@@ -17,7 +17,16 @@ from harness.spec.settings import validate
 from harness.spec.study import Arm, Study
 from harness.spec.study_file import StudyFile
 from harness.trainers.base import Description, Trainer, Workspace
-from harness.trainers.bert.recipe import DEFAULT_STAGES, INHERITED, Dropout, Optimizer, Recipe, Smart, Stage
+from harness.trainers.bert.recipe import (
+    DEFAULT_STAGES,
+    INHERITED,
+    Dropout,
+    Lora,
+    Optimizer,
+    Recipe,
+    Smart,
+    Stage,
+)
 
 if TYPE_CHECKING:
     from harness.trainers.bert.trial import BertTrial
@@ -47,6 +56,7 @@ class BertTrainer(Trainer):
         "`optimizer`": Optimizer,
         "`dropout`": Dropout,
         "`smart`": Smart,
+        "`lora`": Lora,
     }
 
     @classmethod
@@ -121,6 +131,11 @@ class BertTrainer(Trainer):
         trial, notes = self.preparer.trial(recipe, self.source, self.workspace.profile.rows, seed)
         self.notes |= dict.fromkeys(notes)
         hardware = self.workspace.hardware
+        if trial.replaces_wrong_result(self.workspace.ledger):
+            self.workspace.say(
+                f"note: the store's earlier results with '{trial.encoder.name}' are not used, because "
+                f"{trial.encoder.correction}. They are trained again."
+            )
         if hardware.gpu_problem:
             self.workspace.say(f"warning: training on the CPU, because {hardware.gpu_problem}.")
         if trial.bf16 and trial.device == "cpu" and not hardware.cpu_bf16:

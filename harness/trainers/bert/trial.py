@@ -16,7 +16,7 @@ from harness.data.task import Divergence
 from harness.errors import InputError, suggest
 from harness.files import digest
 from harness.hardware import Hardware
-from harness.metrics import METRICS, Direction, score_scale
+from harness.metrics import Direction, score_scale, total_score
 from harness.records import EpochResult, Metrics, Result, TaskInfo, overall, score_name
 from harness.spec.settings import Settings
 from harness.store.ledger import Ledger
@@ -49,7 +49,7 @@ class ResumePoint:
     """Where a trial picks up."""
 
     done: int
-    """Epochs that need no training."""
+    """Epochs that need no training, those that `patience` skips included."""
     until: int
     """The last epoch to train. It is an earlier one than the trial's last if only its weights are missing."""
     files: frozenset[Path]
@@ -67,6 +67,7 @@ class TaskSetup(Settings):
     splits: dict[str, str]
     """The digests of what it is measured on: `train` (a sample), `holdout`, `dev` and `test`."""
     loss_weight: float = 1.0
+    class_weights: tuple[float, ...] = ()
     divergence: Divergence = "kl"
     values: tuple[str, ...] = ()
     """Each class's label, as the data writes it."""
@@ -75,6 +76,21 @@ class TaskSetup(Settings):
     sample_rows: int = 0
     """The size of the `train` sample, for the same."""
     info: TaskInfo
+
+    def reported(self, measured: Metrics) -> Metrics | None:
+        """Its own metrics, out of all that were measured. None if one is missing."""
+        stored = {
+            name: class_f1(self.info.positive) if name == "f1" else name
+            for name in self.info.computed_metrics
+        }
+        if measured and not measured.keys() >= set(stored.values()):
+            return None
+        return {name: measured[key] for name, key in stored.items() if measured}
+
+
+def class_f1(index: int | None) -> str:
+    """Every class's F1 is stored with an epoch, so that choosing another trains nothing."""
+    return f"f1 of {index}"
 
 
 class Evaluation(NamedTuple):
@@ -87,6 +103,11 @@ class Evaluation(NamedTuple):
     @property
     def key(self) -> str:
         return f"{self.task}/{self.examples}"
+
+
+def _positive(info: TaskInfo) -> list[int]:
+    """Part of a key only where there is one."""
+    return [] if info.positive is None else [info.positive]
 
 
 class BertTrial(Trial):
@@ -104,10 +125,14 @@ class BertTrial(Trial):
     @cached_property
     def weight_keys(self) -> tuple[str, ...]:
         """The key of the weights after 0, 1, 2... epochs."""
-        keys = [digest(NUMERICS, self.encoder.digest, self.seed, self.pooling, self.device, self.bf16)]
-        for epoch in self.epochs:
+        start = (NUMERICS, self.encoder.digest, self.seed, self.pooling, self.device, self.bf16)
+        keys = [digest(*start, *["corrected"] * bool(self.encoder.correction))]
+        for number, epoch in enumerate(self.epochs, 1):
             settings = epoch.identity()
             del settings["stage"]
+            settings.pop("patience", None)
+            if rule := self._stopping_rules.get(number - 1):
+                settings["after"] = rule
             if self.bf16 and has_teacher(epoch.method):
                 # A store may hold epochs without this, whose teacher was wrongly rounded to bf16.
                 settings["teacher"] = "fp32"
@@ -119,21 +144,79 @@ class BertTrial(Trial):
     @cached_property
     def key(self) -> str:
         shapes = {
-            name: (task.head.identity(), task.max_length, task.splits) for name, task in self.tasks.items()
+            name: (task.head.identity(), task.max_length, task.splits, *_positive(task.info))
+            for name, task in self.tasks.items()
         }
-        return digest(self.weight_keys[-1], shapes, self._judging(self.selection_split))
+        rule = self._stopping_rules.get(len(self.epochs))
+        return digest(
+            self.weight_keys[-1], shapes, self._judging(self.selection_split), *filter(None, [rule])
+        )
+
+    def replaces_wrong_result(self, ledger: Ledger) -> bool:
+        """Whether it is still to run, and the store has it from before its encoder's `correction`."""
+        if not self.encoder.correction or ledger.has_result(self.key):
+            return False
+        settings = self.model_dump()
+        settings["encoder"]["correction"] = ""
+        return ledger.has_result(BertTrial.model_validate(settings).key)
 
     def _training(self, name: str, smart: bool) -> dict[str, Any]:
         task = self.tasks[name]
-        fields = {"head", "max_length", "data", "loss_weight", *(["divergence"] if smart else [])}
+        fields = {"head", "max_length", "data", "loss_weight", "class_weights", *["divergence"] * smart}
         return task.model_dump(mode="json", include=fields, exclude_defaults=True)
 
     def _judging(self, split: str) -> tuple[str, dict[str, Any]]:
         return self.select, {
-            name: (task.splits[split], task.info.metric, task.info.weight)
+            name: (task.splits[split], task.info.metric, task.info.weight, *_positive(task.info))
             for name, task in self.tasks.items()
             if task.info.weight
         }
+
+    @cached_property
+    def _stages(self) -> dict[str, range]:
+        """The numbers of each stage's epochs."""
+        stages: dict[str, range] = {}
+        for number, epoch in enumerate(self.epochs, 1):
+            stages[epoch.stage] = range(stages.get(epoch.stage, [number])[0], number + 1)
+        return stages
+
+    def watched(self, epoch: Epoch) -> list[tuple[str, str, float]]:
+        """The split, name and weight of each task by which `patience` scores an epoch.
+
+        These are the stage's scored tasks or, if it has none, those with a dev split.
+        """
+        tasks = {feed.task: self.tasks[feed.task] for feed in epoch.feeds}
+        scored = [(self.selection_split, name, t.info.weight) for name, t in tasks.items() if t.info.weight]
+        return scored or [("dev", name, 1.0) for name, task in tasks.items() if "dev" in task.splits]
+
+    @cached_property
+    def _stopping_rules(self) -> dict[int, object]:
+        """All that decides where a stage with `patience` ends, by the number of its last epoch."""
+        rules: dict[int, object] = {}
+        for numbers in self._stages.values():
+            if (epoch := self.epochs[numbers[0] - 1]).patience:
+                tasks = [(self.tasks[name], split, weight) for split, name, weight in self.watched(epoch)]
+                scores = [(t.splits[split], t.info.metric, t.info.positive, w) for t, split, w in tasks]
+                rules[numbers[-1]] = (epoch.patience, len(numbers), scores)
+        return rules
+
+    def reached(self, history: Sequence[EpochResult]) -> int:
+        """The number of the last epoch in a history, or of its stage's last if `patience` skips the rest."""
+        if not history:
+            return 0
+        epoch = self.epochs[history[-1].number - 1]
+        if epoch.patience:
+            scores = [self._stage_score(epoch, done) for done in history if done.stage == epoch.stage]
+            if len(scores) - 1 - scores.index(max(scores)) >= epoch.patience:
+                return self._stages[epoch.stage][-1]
+        return history[-1].number
+
+    def _stage_score(self, epoch: Epoch, done: EpochResult) -> float:
+        infos = self.infos
+        return total_score(
+            (weight, infos[name].term, done.metrics[f"{split}/{name}/{infos[name].metric}"])
+            for split, name, weight in self.watched(epoch)
+        )
 
     @property
     def selection_split(self) -> str:
@@ -192,11 +275,11 @@ class BertTrial(Trial):
 
     def selected_epoch(self, history: Sequence[EpochResult]) -> int:
         """The epoch that would be reported if training ended here. The earliest wins a tie."""
-        eligible = [number for number in self.eligible if number <= len(history)]
+        eligible = [epoch for epoch in history if epoch.number in self.eligible]
         if self.select == "last" or not eligible:
-            return len(history)
+            return history[-1].number if history else 0
         name = score_name(self.selection_split)
-        return max(eligible, key=lambda number: history[number - 1].metrics[name] or 0.0)
+        return max(eligible, key=lambda epoch: epoch.metrics[name] or 0.0).number
 
     def with_totals(self, metrics: Metrics) -> Metrics:
         infos = self.infos
@@ -207,36 +290,49 @@ class BertTrial(Trial):
         return metrics | {score_name(split): total for split, total in totals.items() if total is not None}
 
     def history(self, ledger: Ledger) -> list[EpochResult]:
-        """The trial's first epochs, for as far as they have been trained and measured as it needs."""
-        history = []
-        for number, epoch in enumerate(self.epochs, 1):
-            record, wanted = ledger.epoch(self.weight_keys[number]), self.evaluations(number)
-            if record is None or any(item.key not in record.measured for item in wanted.values()):
+        """The trial's first epochs, for as far as they have been trained and measured as it needs.
+
+        The numbers of epochs that `patience` skips are left out.
+        """
+        history: list[EpochResult] = []
+        while (number := self.reached(history) + 1) <= len(self.epochs):
+            if (epoch := self._recorded(number, ledger)) is None:
                 break
-            metrics = {
-                f"{split}/{task}/{name}": value
-                for (split, task), item in wanted.items()
-                for name, value in record.measured[item.key].items()
-            }
-            shared = {
-                name: getattr(record, name)
-                for name in ("steps", "seconds", "finished_at", "trained_by", "curve")
-            }
-            history.append(
-                EpochResult(number=number, stage=epoch.stage, metrics=self.with_totals(metrics), **shared)
-            )
+            history.append(epoch)
         return history
+
+    def _recorded(self, number: int, ledger: Ledger) -> EpochResult | None:
+        record, metrics = ledger.epoch(self.weight_keys[number]), Metrics()
+        if record is None:
+            return None
+        for (split, task), item in self.evaluations(number).items():
+            own = (
+                self.tasks[task].reported(record.measured[item.key]) if item.key in record.measured else None
+            )
+            if own is None:
+                return None
+            metrics |= {f"{split}/{task}/{name}": value for name, value in own.items()}
+        shared = {
+            name: getattr(record, name) for name in ("steps", "seconds", "finished_at", "trained_by", "curve")
+        }
+        stage = self.epochs[number - 1].stage
+        return EpochResult(number=number, stage=stage, metrics=self.with_totals(metrics), **shared)
 
     def resume_point(self, ledger: Ledger) -> ResumePoint:
         """The latest point from which the files on disk let the trial go on."""
         history = self.history(ledger)
-        until = self.selected_epoch(history) if len(history) == len(self.epochs) else len(self.epochs)
-        for done in range(min(len(history), until), 0, -1):
-            files = {ledger.checkpoint(self.weight_keys[self.selected_epoch(history[:done])], WEIGHTS)}
+        finished = self.reached(history) == len(self.epochs)
+        until = self.selected_epoch(history) if finished else len(self.epochs)
+        history = [epoch for epoch in history if epoch.number <= until]
+        while history:
+            done = min(self.reached(history), until)
+            files = {ledger.checkpoint(self.weight_keys[self.selected_epoch(history)], WEIGHTS)}
             if done < until and not self.epochs[done].from_best:
-                files |= {ledger.checkpoint(self.weight_keys[done], name) for name in (WEIGHTS, STATE)}
+                last = self.weight_keys[history[-1].number]
+                files |= {ledger.checkpoint(last, name) for name in (WEIGHTS, STATE)}
             if all(map(is_whole, files)):
                 return ResumePoint(done, until, frozenset(files))
+            history.pop()
         return ResumePoint(0, until, frozenset())
 
     def epochs_done(self, ledger: Ledger) -> int:
@@ -244,8 +340,9 @@ class BertTrial(Trial):
         return len(self.epochs) if start.done == start.until else start.done
 
     def judge(self, result: Result) -> Result:
-        pairs = zip(result.epochs, self.epochs, strict=True)
-        epochs = tuple(done.model_copy(update={"stage": planned.stage}) for done, planned in pairs)
+        epochs = tuple(
+            done.model_copy(update={"stage": self.epochs[done.number - 1].stage}) for done in result.epochs
+        )
         return result.model_copy(update={"tasks": self.infos, "epochs": epochs})
 
     def objective_metric(self, name: str) -> tuple[str, Direction]:
@@ -253,7 +350,7 @@ class BertTrial(Trial):
         for task, setup in self.tasks.items():
             if setup.info.kind and "dev" in setup.splits:
                 known[task] = (task, setup.info.metric)
-                known |= {f"{task}/{metric}": (task, metric) for metric in METRICS[setup.info.kind]}
+                known |= {f"{task}/{metric}": (task, metric) for metric in setup.info.computed_metrics}
         if name not in known:
             raise InputError(f"'{name}' is not measured. {suggest(name, ['score', *known])}")
         task, metric = known[name]
@@ -271,11 +368,13 @@ class BertTrial(Trial):
 
     def branch_files(self, ledger: Ledger, in_search: bool) -> Iterator[Path]:
         """Each stage's end. A search also varies how long the early stages are, so it keeps all their epochs."""
-        history, stages = self.history(ledger), [epoch.stage for epoch in self.epochs]
-        for number, stage in enumerate(stages[: len(history)], 1):
-            if stages[number : number + 1] != [stage] or (in_search and stage != stages[-1]):
-                yield from (ledger.checkpoint(self.weight_keys[number], name) for name in (WEIGHTS, STATE))
-                yield ledger.checkpoint(self.weight_keys[self.selected_epoch(history[:number])], WEIGHTS)
+        history = self.history(ledger)
+        for count, epoch in enumerate(history, 1):
+            ends_stage = self.reached(history[:count]) == self._stages[epoch.stage][-1]
+            if ends_stage or (in_search and epoch.stage != self.epochs[-1].stage):
+                key, best = self.weight_keys[epoch.number], self.selected_epoch(history[:count])
+                yield from (ledger.checkpoint(key, name) for name in (WEIGHTS, STATE))
+                yield ledger.checkpoint(self.weight_keys[best], WEIGHTS)
 
     def model_files(self, ledger: Ledger, result: Result) -> list[Path]:
         return [ledger.checkpoint(self.weight_keys[result.selected_epoch], WEIGHTS)]

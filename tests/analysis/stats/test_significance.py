@@ -34,6 +34,19 @@ def test_influence_is_the_effect_of_one_more_copy_of_an_example(kind, name):
     assert influence.sum() == pytest.approx(0, abs=1e-8)
 
 
+@pytest.mark.parametrize(("name", "classes"), [("f1", 2), ("auc", 2), ("auc", 3)])
+def test_so_it_is_for_the_optional_metrics(name, classes):
+    rng = np.random.default_rng(0)
+    labels = np.minimum(rng.choice(3, 6000, p=[0.8, 0.1, 0.1]), classes - 1)
+    outputs = (np.eye(classes)[labels] + rng.normal(size=(6000, classes))).round(1)
+    if name == "f1":
+        labels, outputs = labels == 1, outputs.argmax(1) == 1
+    metric, everyone = metrics.OPTIONAL_METRICS[name], np.arange(6000)
+    copies = (np.append(everyone, i) for i in range(60))
+    effects = [6001 * (metric(labels[rows], outputs[rows]) - metric(labels, outputs)) for rows in copies]
+    assert INFLUENCE[name](labels, outputs)[:60] == pytest.approx(effects, rel=0.02, abs=0.002)
+
+
 @pytest.mark.parametrize("name", sorted(metrics.CORRELATIONS))
 def test_an_undefined_correlation_has_no_influence(name):
     assert not INFLUENCE[name](np.array([0.0, 1, 1]), np.ones(3)).any()

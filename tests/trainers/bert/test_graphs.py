@@ -32,6 +32,12 @@ METHODS = {
         "stages.joint.schedule": "annealed",
         "optimizer": {"warmup": 0.5, "clip": 1, "accumulate": 2},
     },
+    "lora": {"lora.rank": 2, "pcgrad": True, "smart": {"weight": 1, "perturb": "pooled"}},
+    "frozen layers": {
+        "freeze_layers": 1,
+        "tasks.sst.class_weights": "balanced",
+        "tasks.qqp.class_weights.1": 3,
+    },
     "frozen": {"stages.joint.freeze_encoder": True},
     **{
         name: {"optimizer": {"name": name, "momentum": 0.9, "decay": "cosine"}}

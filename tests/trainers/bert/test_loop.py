@@ -19,6 +19,21 @@ METHODS = {
     "bregman and decay": {"smart": {"weight": 1, "variant": "paper"}, "optimizer.decay": "linear"},
     "nadam after sgd": {"optimizer": {"name": "nadam", "momentum": 0.9}, "stages.pre.optimizer.name": "sgd"},
     "from the best": STFT,
+    "sgd with momentum and new heads": {"optimizer": {"name": "sgd", "momentum": 0.9}},
+    "frozen layers": {"freeze_layers": 1, "pcgrad": True, "smart.weight": 1, "stages.pre.freeze_layers": 2},
+    "lora": {
+        "lora.rank": 2,
+        "pcgrad": True,
+        "smart": {"weight": 1, "perturb": "pooled"},
+        "optimizer.lr": 1e-2,
+    },
+    "lora between whole stages": {
+        "stages.joint": {"lora": {"rank": 2, "targets": "all"}, "smart": {"weight": 1, "variant": "paper"}},
+        "stages.after": {"tasks": ["sts"]},
+        "tasks.sst.class_weights": "balanced",
+    },
+    # At this rate no prediction changes, so each stage stops after its second epoch.
+    "patience": {"patience": 1, "optimizer.lr": 1e-9, "stages.pre.epochs": 4, "stages.joint.epochs": 3},
 }
 
 
@@ -50,7 +65,8 @@ def test_a_branched_trial_equals_one_from_scratch(tmp_path, method):
     _, alone, expected = train(tmp_path / "alone", method)
     train(tmp_path, method | {"tasks.qqp.encoding": "bi", "tasks.sts.encoding": "cosine"}, trained_by="other")
     _, branched, predictions = train(tmp_path, method)
-    assert [epoch.trained_by for epoch in branched.epochs][:2] == ["other", "test"]
+    trainers = {epoch.stage: epoch.trained_by for epoch in branched.epochs}
+    assert (trainers["pre"], trainers["joint"]) == ("other", "test")
     assert same_predictions(predictions, expected) and curves(branched) == curves(alone)
 
 

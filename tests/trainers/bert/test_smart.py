@@ -44,15 +44,49 @@ def test_the_library_variant_matches_smart_pytorch(
     stepper.clear()
 
     item = update.passes[0][0]
-    monkeypatch.setattr(torch, "randn_like", lambda *_, **__: item.noise_TH.clone().requires_grad_())
+    monkeypatch.setattr(torch, "randn_like", lambda *_, **__: item.noise.clone().requires_grad_())
 
     def outputs(shift):
         return model(table, item.pack, [(task, 8)], Masks(), shift)[0]
 
-    origin = torch.zeros_like(item.noise_TH)
+    origin = torch.zeros_like(item.noise)
     clean = outputs(origin)
     penalty = SMARTLoss(outputs, oracle, noise_var=1e-2, step_size=1000)(origin, clean)
     (model.head(task).loss(clean, item.labels[0]) + 0.5 * penalty).backward()
+    assert stepper.meter.drain()[f"smart/penalty/{task}"] == pytest.approx(penalty.item(), rel=2e-3)
+    torch.testing.assert_close(
+        ours, [parameter.grad for parameter in stepper.parameters], atol=1e-4, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("task", "changes", "oracle"),
+    [
+        ("sst", {"divergence": "symmetric_kl"}, sym_kl_loss),
+        ("qqp", {"divergence": "mse"}, F.mse_loss),
+        ("sts", {"encoding": "cosine"}, F.mse_loss),
+    ],
+)
+def test_pooled_is_smart_pytorch_with_the_head_as_its_function(
+    tmp_path, monkeypatch, pretrained, task, changes, oracle
+):
+    smart = {"weight": 0.5, "reduction": "sum", "noise": 1e-2, "step_size": 10, "perturb": "pooled"}
+    changes = {"smart": smart, f"tasks.{task}": changes, "stages.joint.tasks": [task]}
+    learner, steps = make_learner(tmp_path, changes, profile=pretrained)
+    stepper, model, head = learner.stepper, learner.model, learner.model.head(task)
+    update = make_update(steps[0], (0,), learner.data, learner.trial.tasks, model, stepper.method, False)
+    table = stepper.gradients(update, Masks()).detach()
+    ours = [parameter.grad for parameter in stepper.parameters]
+    stepper.clear()
+
+    item = update.passes[0][0]
+    monkeypatch.setattr(torch, "randn_like", lambda *_, **__: item.noise.clone().requires_grad_())
+    pooled = model.encode(table, item.pack, Masks())
+    clean = head(pooled, Masks())
+    penalty = SMARTLoss(lambda moved: head(moved, Masks()), oracle, noise_var=1e-2, step_size=10)(
+        pooled, clean
+    )
+    (head.loss(clean, item.labels[0]) + 0.5 * penalty).backward()
     assert stepper.meter.drain()[f"smart/penalty/{task}"] == pytest.approx(penalty.item(), rel=2e-3)
     torch.testing.assert_close(
         ours, [parameter.grad for parameter in stepper.parameters], atol=1e-4, rtol=1e-3
@@ -77,9 +111,10 @@ def test_every_tasks_penalty_is_above_zero(tmp_path, pretrained, variant, encodi
     assert values["smart/perturbation"] == pytest.approx({"library": 1, "paper": 1e-5}[variant], rel=0.05)
 
 
-def test_the_papers_variant_reuses_the_clean_passes_dropout(tmp_path, pretrained):
-    _, same = logged(tmp_path, PAPER, profile=pretrained)
-    assert same["smart/penalty/sts"] < 1e-6
+@pytest.mark.parametrize("perturb", ["tokens", "pooled"])
+def test_the_papers_variant_reuses_the_clean_passes_dropout(tmp_path, pretrained, perturb):
+    _, same = logged(tmp_path, PAPER | {"smart.perturb": perturb}, profile=pretrained)
+    assert 0 < same["smart/penalty/sts"] < 1e-6
 
 
 def test_the_divergence_is_each_tasks_own(tmp_path, pretrained):

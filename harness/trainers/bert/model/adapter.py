@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from harness.errors import TrialError
 from harness.trainers.bert.model.dropout import Masks
 from harness.trainers.bert.model.linear import adopt_linears
 from harness.trainers.bert.model.packing import Pack, mean_over_tokens, padded
@@ -29,11 +30,17 @@ class Adapter(nn.Module):
         )
         self.width = model.config.hidden_size
         self.embedding_width = model.get_input_embeddings().weight.shape[1]
+        self.word_scale = float(getattr(model.get_input_embeddings(), "embed_scale", 1))
+        """Gemma and its kin scale a word's embedding as they look it up."""
+        self.options = {"use_cache": False} if getattr(model.config, "use_cache", False) else {}
         self._rate: float | None = None
 
     def forward(self, words_TH: Tensor, pack: Pack, masks: Masks, shift_TH: Tensor | None = None) -> Tensor:
         (group,) = pack.groups
-        inputs = {"inputs_embeds": padded(words_TH, group), "attention_mask": (group.bias_SL == 0).long()}
+        real = group.bias_SL == 0
+        # Padding is zeroed, since MobileBERT's embeddings read their neighbours.
+        words = padded(words_TH, group) * (self.word_scale * real.unsqueeze(-1))
+        inputs = {"inputs_embeds": words, "attention_mask": real.long()}
         if self.typed:
             inputs["token_type_ids"] = padded(pack.types_T, group)
         hook = None
@@ -42,11 +49,11 @@ class Adapter(nn.Module):
             if self._embeds_to_input_width():
                 hook = self.model.embeddings.register_forward_hook(lambda _, __, output: output + shift)
             else:
-                inputs["inputs_embeds"] = inputs["inputs_embeds"] + shift
+                inputs["inputs_embeds"] = words + shift * real.unsqueeze(-1)
         self._set_dropout(masks.encoder)
         try:
             with masks.for_torch(words_TH.device):
-                output = self.model(**inputs)
+                output = self.model(**inputs, **self.options)
         finally:
             if hook:
                 hook.remove()
@@ -60,8 +67,11 @@ class Adapter(nn.Module):
         layer = getattr(self.model, "embeddings", None)
         if layer is None or isinstance(layer, nn.Embedding):
             return False
-        norms = [module for module in layer.modules() if isinstance(module, nn.LayerNorm)]
-        return all(norm.normalized_shape == (self.embedding_width,) for norm in norms)
+        widths = [module.out_features for module in layer.modules() if isinstance(module, nn.Linear)]
+        widths += [
+            module.normalized_shape[0] for module in layer.modules() if isinstance(module, nn.LayerNorm)
+        ]
+        return all(width == self.embedding_width for width in widths)
 
     def _set_dropout(self, rate: float) -> None:
         if rate == self._rate:
@@ -71,24 +81,44 @@ class Adapter(nn.Module):
         for module in self.model.modules():
             if isinstance(module, nn.Dropout):
                 module.p = rate
-            for name, value in list(vars(module).items()):
-                if "dropout" in name and isinstance(value, float):
-                    setattr(module, name, rate)
+        for module, name in self.plain_rates():
+            setattr(module, name, float(rate))
+
+    def plain_rates(self) -> list[tuple[nn.Module, str]]:
+        """The dropout rates that modules keep as plain numbers, as most attention kernels want them."""
+        return [
+            (module, name)
+            for module in self.model.modules()
+            for name, value in vars(module).items()
+            if "dropout" in name and type(value) in (int, float)
+        ]
 
 
-def load_adapter(
-    config: dict[str, Any], folder: Path | None, pooling: str, pooler: bool
-) -> tuple[Adapter, Tensor]:
-    """The encoder and its word embeddings: from `folder`, or else untrained."""
+def load_transformer(config: dict[str, Any], folder: Path | None) -> Any:
+    """A `transformers` model in fp32: from `folder`, or else untrained."""
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     options = {"dtype": torch.float32, "trust_remote_code": False}
     if folder is None:
-        model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(**config), **options)
-    else:
-        model = transformers.AutoModel.from_pretrained(folder, use_safetensors=True, **options)
+        return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(**config), **options)
+    model, found = transformers.AutoModel.from_pretrained(
+        folder, use_safetensors=True, output_loading_info=True, **options
+    )
+    if missing := sorted(name for name in found["missing_keys"] if "pooler." not in name):
+        raise TrialError(
+            f"its files lack {len(missing)} of a {type(model).__name__}'s weights, such as {missing[0]}, which "
+            "would be drawn at random"
+        )
+    return model
+
+
+def load_adapter(
+    config: dict[str, Any], folder: Path | None, pooling: str, pooler: bool
+) -> tuple[Adapter, Tensor]:
+    """The encoder and its word embeddings: from `folder`, or else untrained."""
+    model = load_transformer(config, folder)
     adapter = Adapter(model, pooling, pooler)
     # The caller owns the words from here on, and passes them in as `inputs_embeds`.
     embedding = model.get_input_embeddings()

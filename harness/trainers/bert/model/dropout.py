@@ -34,9 +34,13 @@ class Masks:
         self._drawn: list[Any] = []
         self._next = 0
 
-    def rewind(self) -> None:
-        """Start another pass over the same batch."""
-        self._next = 0
+    @property
+    def position(self) -> int:
+        return self._next
+
+    def rewind(self, position: int = 0) -> None:
+        """Start another pass over the same batch, or over what came after an earlier `position`."""
+        self._next = position
 
     def forget(self) -> None:
         """Start on another batch."""

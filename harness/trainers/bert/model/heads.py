@@ -46,11 +46,15 @@ class Head(nn.Module):
             return low + (high - low) * cosine.relu()
         return self.shape.gain * F.linear(cosine, self.weight, self.bias)
 
-    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+    def loss(self, outputs: Tensor, labels: Tensor, class_weights: Tensor | None = None) -> Tensor:
+        """A mean over the examples. Dividing by a batch's total weight instead would undo the weights in small ones."""
+        weights = None if class_weights is None else class_weights.index_select(0, labels.long())
+        if self.shape.classes > 2 and weights is not None:
+            return (weights * F.cross_entropy(outputs, labels.long(), reduction="none")).mean()
         if self.shape.classes > 2:
             return F.cross_entropy(outputs, labels.long())
         if self.shape.classes:
-            return F.binary_cross_entropy_with_logits(outputs.squeeze(1), labels)
+            return F.binary_cross_entropy_with_logits(outputs.squeeze(1), labels, weights)
         return F.mse_loss(outputs.squeeze(1), labels)
 
 

@@ -8,7 +8,7 @@ Shapes: T tokens, S sequences, L the padded length, H the width, N heads, D = H 
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,33 @@ from torch import Tensor, nn
 from harness.errors import TrialError
 from harness.trainers.bert.model.attention import Tiling
 from harness.trainers.bert.model.dropout import Masks
-from harness.trainers.bert.model.linear import Linear, bucket, with_filler
+from harness.trainers.bert.model.linear import Linear, adapted_weight, bucket, with_filler
 from harness.trainers.bert.model.packing import Group, Pack, joined, mean_over_tokens, padded
+from harness.trainers.bert.model.source import weight_files
+
+
+class SeparateQkv(nn.Module):
+    """Stands in for the fused product, so that LoRA can adapt each of its three matrices alone."""
+
+    PARTS = ("query", "key", "value")
+
+    def __init__(self, fused: Any) -> None:
+        super().__init__()
+        for name, weight, bias in zip(self.PARTS, fused.weight.chunk(3), fused.bias.chunk(3), strict=True):
+            part = Linear(len(weight), len(weight), device="meta")
+            part.weight, part.bias = (nn.Parameter(values.detach().clone()) for values in (weight, bias))
+            self.add_module(name, part)
+
+    def forward(self, hidden_TH: Tensor) -> Tensor:
+        return torch.cat([part(hidden_TH) for part in self.children()], dim=1)
+
+    @property
+    def weight(self) -> Tensor:
+        return torch.cat([adapted_weight(part) for part in self.children()])
+
+    @property
+    def bias(self) -> Tensor:
+        return torch.cat([part.bias for part in self.children()])  # type: ignore[misc]
 
 
 class Layer(nn.Module):
@@ -98,6 +123,7 @@ class MinBert(nn.Module):
         width, eps = config["hidden_size"], config.get("layer_norm_eps", 1e-12)
         self.width = self.embedding_width = width
         self.pooling, self.heads = pooling, config["num_attention_heads"]
+        self.typed = config.get("type_vocab_size", 2) > 1
         self.embeddings = nn.ModuleDict(
             {
                 "positions": nn.Embedding.from_pretrained(
@@ -117,9 +143,8 @@ class MinBert(nn.Module):
 
     def forward(self, words_TH: Tensor, pack: Pack, masks: Masks, shift_TH: Tensor | None = None) -> Tensor:
         """One vector for each sequence. `shift_TH` is added to the embedding layer's output."""
-        hidden = (
-            words_TH + self.embeddings["types"](pack.types_T) + self.embeddings["positions"](pack.positions_T)
-        )
+        types = self.embeddings["types"](pack.types_T if self.typed else torch.zeros_like(pack.types_T))
+        hidden = words_TH + types + self.embeddings["positions"](pack.positions_T)
         hidden = masks.drop(self.embeddings["norm"](hidden), masks.encoder, pack.real)
         if shift_TH is not None:
             hidden = hidden + shift_TH
@@ -168,14 +193,25 @@ def from_hugging_face(named: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
     renamed = {_our_name(name): tensor for name, tensor in named}
     for name in [name for name in renamed if ".query." in name]:
         renamed[name.replace("query", "qkv")] = torch.cat(
-            [renamed.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+            [renamed.pop(name.replace("query", part)) for part in SeparateQkv.PARTS]
         )
     return renamed
 
 
+def to_hugging_face(ours: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
+    """The reverse, for those of these Hugging Face names that we have."""
+    ours = dict(ours)
+    for name in [name for name in ours if ".qkv." in name]:
+        ours |= {
+            name.replace("qkv", part): third
+            for part, third in zip(SeparateQkv.PARTS, ours[name].chunk(3), strict=True)
+        }
+    return {name: ours[_our_name(name)] for name in names if _our_name(name) in ours}
+
+
 def _read(folder: Path) -> Iterator[tuple[str, Tensor]]:
     """Each tensor through a mapping of its own, which goes when it does: the weights are never held twice."""
-    for path in folder.glob("model*.safetensors"):
+    for path in weight_files(folder):
         with safe_open(path, "pt") as index:
             for name in index.keys():  # noqa: SIM118
                 with safe_open(path, "pt") as file:

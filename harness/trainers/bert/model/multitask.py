@@ -88,9 +88,12 @@ class MultiTaskModel(nn.Module):
         shift_TH: Tensor | None = None,
     ) -> list[Tensor]:
         """The outputs of each (task, examples) batch in the pack."""
-        sizes = [size * (1 + self.shapes[task].apart) for task, size in batches]
-        pooled = self.encode(table, pack, masks, shift_TH).split(sizes)
-        return [self.head(task)(part, masks) for (task, _), part in zip(batches, pooled, strict=True)]
+        return self.outputs(self.encode(table, pack, masks, shift_TH), batches, masks)
+
+    def outputs(self, pooled: Tensor, batches: Sequence[tuple[str, int]], masks: Masks) -> list[Tensor]:
+        """The same, from what `encode` gave."""
+        parts = pooled.split([size * (1 + self.shapes[task].apart) for task, size in batches])
+        return [self.head(task)(part, masks) for (task, _), part in zip(batches, parts, strict=True)]
 
     def weights(self, trained: Collection[str]) -> dict[str, Tensor]:
         """The encoder and the trained heads. Others are left out, so that arms with other heads can share it."""

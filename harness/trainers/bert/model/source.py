@@ -1,4 +1,4 @@
-"""Find an encoder's files and name it by their content. Nothing here imports torch."""
+"""Find an encoder's files and name it by their content. Only the first look at one imports torch."""
 
 import json
 import string
@@ -11,6 +11,7 @@ from tokenizers import BertWordPieceTokenizer
 from harness.errors import InputError, ResourceError
 from harness.files import digest, digest_file, write_text
 from harness.spec.settings import Settings
+from harness.store.ledger import read_record
 
 MICRO = "micro:"
 """Prefix of a randomly initialised micro-encoder. What follows seeds its weights."""
@@ -23,7 +24,24 @@ SETTINGS = (
     "added_tokens.json",
     "merges.txt",
 )
+CONVERT = (
+    "Convert it once: pip install sentencepiece, load it with AutoModel and AutoTokenizer, call "
+    "save_pretrained(FOLDER) on both, and name that folder."
+)
 FILES = (*WEIGHT_FILES, "model.safetensors.index.json", *VOCABULARIES, *SETTINGS)
+
+
+class Traits(Settings):
+    """What running an encoder shows of it, where it differs from BERT."""
+
+    max_length: int | None = None
+    layers: int | None = None
+    causal: bool = False
+    """Whether a token sees only those before it."""
+    shares_layers: bool = False
+    has_query_value: bool = True
+    """Whether LoRA can find those matrices."""
+    correction: str = ""
 
 
 class EncoderSource(Settings):
@@ -36,6 +54,9 @@ class EncoderSource(Settings):
     revision: str | None = None
     """The Hub commit, by which a node that lacks `folder` downloads the same files."""
     pooler: bool = True
+    traits: Traits = Traits()
+    correction: str = ""
+    """What went wrong in results that are stored under its digest alone, if anything did. Keys then differ."""
 
     @property
     def is_bert(self) -> bool:
@@ -51,7 +72,16 @@ class EncoderSource(Settings):
     def max_length(self) -> int:
         # RoBERTa and its kin count two positions that no token can take: 514 means 512.
         positions = self.config.get("max_position_embeddings", 512)
-        return positions - positions % 8
+        return min(positions - positions % 8, self.traits.max_length or positions)
+
+    @property
+    def typed(self) -> bool:
+        """Whether it reads token types."""
+        return self.config.get("type_vocab_size", 2 * self.is_bert) > 1
+
+    @property
+    def layers(self) -> int:
+        return self.traits.layers or self.shape[1]
 
     @property
     def parameters(self) -> int:
@@ -64,8 +94,8 @@ class EncoderSource(Settings):
         """Width, layers and vocabulary size."""
         get = self.config.get
         return (
-            get("hidden_size", get("dim", 768)),
-            get("num_hidden_layers", get("n_layers", 12)),
+            get("hidden_size", get("dim", get("n_embd", 768))),
+            get("num_hidden_layers", get("n_layers", get("n_layer", 12))),
             get("vocab_size", 30522),
         )
 
@@ -80,7 +110,7 @@ def tokenizer_path(source: EncoderSource, cache: Path) -> Path:
 
 
 def resolve_encoder(name: str, cache: Path) -> EncoderSource:
-    """Download the encoder if need be, and leave its tokenizer in `cache`."""
+    """Download the encoder if need be, check it once, and leave its tokenizer and traits in `cache`."""
     if name.startswith(MICRO):
         return _micro(name, cache)
     local = Path(name).is_absolute()
@@ -88,9 +118,8 @@ def resolve_encoder(name: str, cache: Path) -> EncoderSource:
     _check_folder(name, folder)
     try:
         config = json.loads((folder / "config.json").read_bytes())
-        with safe_open(_matching(folder, WEIGHT_FILES)[-1], "np") as weights:
-            pooler = any("pooler." in key for key in weights.keys())  # noqa: SIM118
-    except (ValueError, SafetensorError) as error:
+        pooler = any(map(_has_pooler, weight_files(folder)))
+    except (ValueError, KeyError, OSError, SafetensorError) as error:
         raise InputError(f"encoder: the files of '{name}' are damaged ({error}). Fetch them again.") from None
     if config.get("is_encoder_decoder"):
         raise InputError(f"encoder: '{name}' is an encoder-decoder. Name an encoder such as BERT or RoBERTa.")
@@ -102,9 +131,44 @@ def resolve_encoder(name: str, cache: Path) -> EncoderSource:
         revision=None if local else folder.name,
         pooler=pooler,
     )
-    if not tokenizer_path(source, cache).exists():
-        write_text(tokenizer_path(source, cache), _tokenizer(source, folder))
-    return source
+    record = cache / f"{source.digest}.traits.json"
+    if (traits := read_record(Traits, record)) is None:
+        from harness.trainers.bert.model.check import examine
+
+        write_text(record, (traits := examine(source)).model_dump_json())
+    ensure_tokenizer(source, cache)
+    return source.model_copy(
+        update={"traits": traits, "correction": traits.correction or _misread(source, folder)}
+    )
+
+
+def ensure_tokenizer(source: EncoderSource, cache: Path) -> Path:
+    if not (path := tokenizer_path(source, cache)).exists():
+        folder = source.weights_folder()
+        write_text(path, _tokenizer(source, folder) if folder else _micro_tokenizer().to_str())
+    return path
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """Those that `transformers` reads: the single file, or else the shards that the index lists."""
+    if (folder / "model.safetensors").is_file():
+        return [folder / "model.safetensors"]
+    shards = json.loads((folder / "model.safetensors.index.json").read_bytes())["weight_map"].values()
+    return [folder / name for name in sorted(set(shards))]
+
+
+def _has_pooler(path: Path) -> bool:
+    with safe_open(path, "np") as weights:
+        return any("pooler." in key for key in weights.keys())  # noqa: SIM118
+
+
+def _misread(source: EncoderSource, folder: Path) -> str:
+    """A `correction` for results from when every file with a likely name was read, and the pooler sought in one."""
+    if source.is_bert and (strays := set(folder.glob("model*.safetensors")) - set(weight_files(folder))):
+        return f"{min(strays).name} may have been read in place of its weights"
+    if source.pooler and not _has_pooler(_matching(folder, WEIGHT_FILES)[-1]):
+        return "its pooler was left out"
+    return ""
 
 
 def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
@@ -116,8 +180,7 @@ def _check_folder(name: str, folder: Path) -> None:
         raise InputError(f"encoder: '{name}' has no config.json. Name a model saved by save_pretrained().")
     if not _matching(folder, WEIGHT_FILES):
         raise InputError(
-            f"encoder: '{name}' has no model.safetensors, and pickled weights are never loaded. Load it with "
-            "transformers, call save_pretrained(FOLDER) on the model and its tokenizer, and name that folder."
+            f"encoder: '{name}' has no model.safetensors, and pickled weights are never loaded. {CONVERT}"
         )
     if not _matching(folder, VOCABULARIES):
         raise InputError(f"encoder: '{name}' has no tokenizer. Save it there with save_pretrained().")
@@ -158,19 +221,24 @@ def _tokenizer(source: EncoderSource, folder: Path) -> str:
     try:
         return AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer.to_str()
     except Exception as error:
-        raise InputError(f"encoder: the tokenizer of '{source.name}' does not load: {error}") from None
+        cause = str(error)
+        if not (folder / "tokenizer.json").exists() and any(folder.glob("*.model")):
+            cause = f"it is a SentencePiece model. {CONVERT}"
+        raise InputError(f"encoder: the tokenizer of '{source.name}' does not load: {cause}") from None
+
+
+def _micro_tokenizer() -> BertWordPieceTokenizer:
+    letters = string.ascii_lowercase + string.digits
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *string.punctuation]
+    words += [f"##{letter}" for letter in letters]
+    return BertWordPieceTokenizer({word: index for index, word in enumerate(words)})
 
 
 def _micro(name: str, cache: Path) -> EncoderSource:
     """A BERT too small to learn, which reads text letter by letter."""
-    letters = string.ascii_lowercase + string.digits
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *string.punctuation]
-    words += [f"##{letter}" for letter in letters]
-    config = bert_config(width=16, layers=2, heads=2, words=len(words))
+    config = bert_config(width=16, layers=2, heads=2, words=_micro_tokenizer().get_vocab_size())
     source = EncoderSource(name="a random micro-encoder", digest=digest(name, config), config=config)
-    if not tokenizer_path(source, cache).exists():
-        tokenizer = BertWordPieceTokenizer({word: index for index, word in enumerate(words)})
-        write_text(tokenizer_path(source, cache), tokenizer.to_str())
+    ensure_tokenizer(source, cache)
     return source
 
 

@@ -24,8 +24,8 @@ class Pass(NamedTuple):
     pack: Pack
     tasks: tuple[str, ...]
     labels: tuple[Tensor, ...]
-    noise_TH: Tensor | None
-    """SMART's starting point, with standard deviation 1."""
+    noise: Tensor | None
+    """SMART's starting point, with standard deviation 1: a row for each token, or for each pooled vector."""
 
 
 class Update(NamedTuple):
@@ -73,10 +73,11 @@ def make_update(
         noise = None
         if method.smart:
             generator = torch.Generator(model.device).manual_seed(stream_seed(*position, "smart", index))
-            size = (packed.real or len(packed.words_T), model.encoder.embedding_width)
-            noise = with_filler(
-                torch.randn(size, generator=generator, device=model.device), len(packed.words_T)
-            )
+            rows, width = len(packed.words_T), model.encoder.embedding_width
+            size = (packed.real or rows, width)
+            if method.smart.perturb == "pooled":
+                size = (rows := len(part), model.encoder.width)
+            noise = with_filler(torch.randn(size, generator=generator, device=model.device), rows)
         return Pass(packed, tuple(task for task, _ in draws), labels, noise)
 
     made = (make_pass(index, *pair) for index, pair in enumerate(zip(rounds, sequences, strict=True)))

@@ -15,6 +15,7 @@ from harness.trainers.bert.tokens import Tokenised
 from harness.trainers.bert.training import optimizers, smart
 from harness.trainers.bert.training.batches import make_update
 from harness.trainers.bert.training.device import to_device
+from harness.trainers.bert.training.freezing import LoraTwin
 from harness.trainers.bert.training.graphs import GraphedStepper
 from harness.trainers.bert.training.step import Meter, Stepper
 from harness.trainers.bert.trial import BertTrial
@@ -43,21 +44,30 @@ class Learner:
         self.stepper: Stepper | None = None
         self._graphed: GraphedStepper | None = None
         self._loaded: dict[str, Tensor] = {}
+        self._lora: LoraTwin | None = None
         self._number = 0
 
     def load(self, weights: dict[str, Tensor], state: dict[str, Tensor]) -> None:
         """With an empty `state`, the optimizer starts afresh."""
-        self.stepper = self._graphed = None
+        self.stepper = self._graphed = self._lora = None
         self.model.load_weights(weights)
         self._loaded = state
+
+    def weights(self) -> dict[str, Tensor]:
+        """The model's, with LoRA merged. Call it before the model is evaluated."""
+        if self._lora:
+            self._lora.merge()
+        return self.model.weights(self.trial.trained[self._number])
 
     def state(self) -> dict[str, Tensor]:
         """All that training needs beside the weights."""
         if self.stepper is None:
             return self._loaded
         state = {"rows": torch.from_numpy(self.model.words.rows)}
-        named = optimizers.named_state(self.stepper.optimizer, self.model)
+        named = optimizers.named_state(self.stepper.optimizer, self.stepper.model)
         state |= {f"optimizer/{name}": value for name, value in named.items()}
+        if self._lora:
+            state |= {f"lora/{name}": value for name, value in self._lora.state().items()}
         if self.stepper.teacher:
             trained = tuple(f"heads.of {feed.task}." for feed in self.epoch.feeds)
             for name, value in self.stepper.teacher.named_parameters():
@@ -82,27 +92,40 @@ class Learner:
         same_tasks = [feed.task for feed in epoch.feeds] == [feed.task for feed in before.feeds]
         if self.stepper and epoch.method == self.stepper.method and same_tasks and not new_teacher:
             return
-        self.stepper, self._graphed, self._loaded = None, None, {}
+        if self._lora:
+            self._lora.merge()
+        self.stepper, self._graphed, self._lora, self._loaded = None, None, None, {}
         old_rows = state["rows"].numpy() if "rows" in state else np.empty(0, np.int64)
         self.model.words.merge()
         self.model.words.train_rows(np.union1d(old_rows, self._rows_needed(epoch)))
-        optimizer = optimizers.build_optimizer(self.model, epoch.method.optimizer, self.static)
-        if midway or epoch.method.optimizer.name == before.method.optimizer.name:
-            optimizers.load_named_state(
-                optimizer, self.model, _part(self._widened(state, old_rows), "optimizer/")
-            )
+        same_lora = midway or _adapters(epoch.method) == _adapters(before.method)
+        model = self._in_training(_part(state, "lora/") if same_lora else {})
+        optimizer = optimizers.build_optimizer(model, epoch.method.optimizer, self.static)
+        if midway or (same_lora and epoch.method.optimizer.name == before.method.optimizer.name):
+            optimizers.load_named_state(optimizer, model, _part(self._widened(state, old_rows), "optimizer/"))
         teacher = None
         if has_teacher(epoch.method):
-            teacher = copy.deepcopy(self.model).requires_grad_(False)
+            teacher = copy.deepcopy(model).requires_grad_(False)
             teacher.load_state_dict({} if new_teacher else _part(state, "teacher/"), strict=False)
         # bf16 would round the published variant's perturbation away.
         bf16 = self.trial.bf16 and not _is_published(epoch.method)
-        self.stepper = Stepper(self.model, optimizer, self.trial.tasks, epoch.method, teacher, bf16)
+        self.stepper = Stepper(model, optimizer, self.trial.tasks, epoch.method, teacher, bf16)
         if self.graphs:
             self._graphed = GraphedStepper(self.stepper)
 
+    def _in_training(self, adapters: dict[str, Tensor]) -> MultiTaskModel:
+        """The model, or under LoRA its twin, with these adapters or else new ones."""
+        method = self.epoch.method
+        if not method.lora:
+            return self.model
+        seed = stream_seed(self.trial.seed, "lora", self._number)
+        self._lora = LoraTwin(self.model, method.lora, method.freeze_layers, seed)
+        if adapters:
+            self._lora.load(adapters)
+        return self._lora.model
+
     def _rows_needed(self, epoch: Epoch) -> np.ndarray:
-        if epoch.method.optimizer.weight_decay:
+        if epoch.method.optimizer.weight_decay and epoch.method.trains_words:
             return np.arange(len(self.model.words.full))
         return np.concatenate([self.data[feed.task].vocabulary() for feed in epoch.feeds])
 
@@ -140,8 +163,15 @@ class Learner:
             momentum = smart.teacher_momentum(epoch.horizon.before + index, epoch.horizon.total)
             with torch.no_grad():
                 torch._foreach_lerp_(
-                    list(self.stepper.teacher.parameters()), list(self.model.parameters()), 1 - momentum
+                    list(self.stepper.teacher.parameters()),
+                    list(self.stepper.model.parameters()),
+                    1 - momentum,
                 )
+
+
+def _adapters(method: Method) -> object:
+    """Equal for two methods if one can go on with the other's LoRA adapters."""
+    return method.lora and (method.lora, method.freeze_layers)
 
 
 def _is_published(method: Method) -> bool:

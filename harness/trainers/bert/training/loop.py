@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from harness.errors import TrialError
 from harness.hardware import describe_hardware
-from harness.metrics import measure
+from harness.metrics import auc, by_class, measure
 from harness.records import CurvePoint, EpochResult, Metrics, Result
 from harness.store.ledger import EpochRecord
 from harness.store.predictions import prediction_table, write_predictions
@@ -22,7 +22,7 @@ from harness.trainers.bert.training.device import release_heap
 from harness.trainers.bert.training.evaluation import Predictions, predict
 from harness.trainers.bert.training.learner import Learner
 from harness.trainers.bert.training.saving import Saver, load_tensors
-from harness.trainers.bert.trial import MIDWAY, STATE, WEIGHTS, BertTrial, Evaluation, is_whole
+from harness.trainers.bert.trial import MIDWAY, STATE, WEIGHTS, BertTrial, Evaluation, class_f1, is_whole
 from harness.trainers.job import Channel, Job, Stopped
 
 POINTS_PER_EPOCH = 10
@@ -55,15 +55,18 @@ class TrainingLoop:
 
     def run(self) -> None:
         try:
-            for number in range(self.start.done + 1, self.start.until + 1):
+            number = self.start.done
+            while (number := number + 1) <= self.start.until:
                 self._epoch(number)
+                if self.trial.epochs[number - 1].patience:
+                    number = self.recorded = self.trial.reached(self._history(number))
                 self._report(number + 1, 0, now=True)
         finally:
             self.saver.close()
             self.channel.post(self.recorded, 0)
         # Epochs after the last one trained here are in the ledger already.
-        self.recorded = len(history := self.trial.history(self.ledger))
-        self._finish(history)
+        self.recorded = len(self.trial.epochs)
+        self._finish(self.trial.history(self.ledger))
 
     def _report(self, number: int, step: int, now: bool = False) -> None:
         """Say how far an epoch has come, or that the one before it has only its saving left."""
@@ -72,9 +75,12 @@ class TrainingLoop:
             done, step if done >= number - 1 else schedules.count_steps(self.trial.epochs[done]), now
         )
 
-    def _best_of(self, epochs: int) -> int:
+    def _history(self, until: int) -> list[EpochResult]:
         self.saver.wait()
-        return self.trial.selected_epoch(self.trial.history(self.ledger)[:epochs])
+        return [epoch for epoch in self.trial.history(self.ledger) if epoch.number <= until]
+
+    def _best_of(self, until: int) -> int:
+        return self.trial.selected_epoch(self._history(until))
 
     def _file(self, number: int, name: str) -> Path:
         return self.ledger.checkpoint(self.trial.weight_keys[number], name)
@@ -92,10 +98,8 @@ class TrainingLoop:
             best = self._best_of(number - 1)
             self.predicted = {key: value for key, value in self.predicted.items() if key[0] == best}
             # Evaluation changes no weight, so the files are written meanwhile.
-            weights = self.learner.model.weights(self.trial.trained[number])
-            self.saver.save(
-                {self._file(number, WEIGHTS): weights, self._file(number, STATE): self.learner.state()}
-            )
+            weights, state = self.learner.weights(), self.learner.state()
+            self.saver.save({self._file(number, WEIGHTS): weights, self._file(number, STATE): state})
             record = self._evaluate(number, midway)
         except Stopped:
             self._save_midway(number, midway)
@@ -113,13 +117,17 @@ class TrainingLoop:
             midway = Midway.model_validate_json(note)
         elif self.trial.epochs[number - 1].from_best:
             self._load(self._best_of(number - 1), False)
-        elif self.holds != number - 1:
-            self._load(number - 1, with_state=True)
+        elif self.holds != (last := self._last_before(number)):
+            self._load(last, with_state=True)
         self.learner.begin(number, midway=midway.step > 0)
         self.learner.meter.load(midway.meter)
         release_heap()
         self.holds = None
         return midway
+
+    def _last_before(self, number: int) -> int:
+        may_have_stopped = number > 1 and self.trial.epochs[number - 2].patience
+        return self._history(number - 1)[-1].number if may_have_stopped else number - 1
 
     def _train(self, number: int, midway: Midway) -> None:
         """Take the epoch's remaining steps, and keep `midway` up to date."""
@@ -159,8 +167,9 @@ class TrainingLoop:
         )
 
     def _save_midway(self, number: int, midway: Midway) -> None:
-        weights = self.learner.model.weights(self.trial.trained[number])
-        tensors = {f"w/{name}": tensor for name, tensor in weights.items()} | self.learner.state()
+        tensors = {
+            f"w/{name}": tensor for name, tensor in self.learner.weights().items()
+        } | self.learner.state()
         midway.meter = self.learner.meter.state()
         self.saver.save({self._file(number, MIDWAY): tensors}, midway.model_dump_json())
 
@@ -185,24 +194,31 @@ class TrainingLoop:
         return self.predicted[number, item.key]
 
     def _measure(self, number: int, item: Evaluation, progress: tuple[int, int]) -> Metrics:
-        """Empty if the labels are hidden."""
-        predictions = self._predict(number, item, progress)
+        """All that any trial could report. Empty if the labels are hidden."""
+        values, probabilities = self._predict(number, item, progress)
         labels, kind = self.tokens(item.examples).labels, self.trial.tasks[item.task].info.kind
         known = ~np.isnan(labels)
-        return measure(kind, labels[known], predictions.values[known]) if kind and known.any() else {}
+        if not (kind and known.any()):
+            return {}
+        metrics = measure(kind, labels[known], values[known])
+        if probabilities is not None:
+            scores = by_class(labels[known], values[known], probabilities.shape[1])["f1"].tolist()
+            metrics |= {class_f1(index): score for index, score in enumerate(scores)}
+            metrics["auc"] = auc(labels[known], probabilities[known])
+        return metrics
 
     def _finish(self, history: list[EpochResult]) -> None:
         """Predict every split with the selected weights. The test split is seen here and nowhere else."""
         # Weights trained again on a GPU may score a little differently, which must not move the choice.
         retrained = self.start.until < len(self.trial.epochs)
         selected = self.start.until if retrained else self.trial.selected_epoch(history)
-        progress = (len(history) + 1, 0)
+        progress = (len(self.trial.epochs) + 1, 0)
         metrics: Metrics = {}
         tables: list[pa.Table] = []
         for name, task in self.trial.tasks.items():
             for split, examples in task.splits.items():
                 item = Evaluation(task=name, examples=examples)
-                measured = self._measure(selected, item, progress)
+                measured = task.reported(self._measure(selected, item, progress)) or {}
                 metrics |= {f"{split}/{name}/{metric}": value for metric, value in measured.items()}
                 if split in ("dev", "test"):
                     table = pq.read_table(self.ledger.examples(examples))

@@ -38,12 +38,22 @@ def build_optimizer(model: nn.Module, settings: Optimizer, capturable: bool) -> 
         for (scale, decay), parameters in groups.items()
     ]
     if settings.name == "sgd":
-        return torch.optim.SGD(options, momentum=settings.momentum, fused=True)
+        optimizer = torch.optim.SGD(options, momentum=settings.momentum, fused=True)
+        optimizer.register_step_pre_hook(_start_momentum)
+        return optimizer
     adam: dict[str, Any] = {"betas": settings.betas, "eps": settings.eps, "capturable": capturable}
     if settings.name == "adamw":
         return torch.optim.AdamW(options, fused=True, **adam)
     kind = torch.optim.RAdam if settings.name == "radam" else torch.optim.NAdam
     return kind(options, decoupled_weight_decay=True, foreach=capturable or None, **adam)
+
+
+def _start_momentum(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """torch's fused SGD fails if only some of a group's weights have momentum yet, as when a new head joins."""
+    for group in optimizer.param_groups:
+        for parameter in group["params"] if group["momentum"] else ():
+            if parameter.grad is not None and not optimizer.state[parameter]:
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
 def _depths(names: list[str]) -> dict[str, int]:

@@ -1,8 +1,9 @@
 """SMART (Jiang et al. 2020): loss + weight × l(f(x + d), f(x)).
 
-d perturbs the embeddings. It starts as Gaussian noise and takes one step up the gradient g of l:
+d perturbs the tokens' embeddings or the pooled vectors. It starts as Gaussian noise and takes one step up the
+gradient g of l:
 
-- `library` (smart-pytorch): u = d + step × g, then d = u / (max|u| + 1e-6) for each token. So d is of size 1,
+- `library` (smart-pytorch): u = d + step × g, then d = u / (max|u| + 1e-6) for each vector. So d is of size 1,
   and each pass draws new dropout masks.
 - `paper`: d + step × g / max|g| for each sequence, clipped to ±epsilon, under the clean pass's masks.
 """
@@ -36,23 +37,27 @@ def _kl(log_p: Tensor, log_q: Tensor) -> Tensor:
     return (log_p.exp() * (log_p - log_q)).sum()
 
 
-def perturbation(distance: Callable[[Tensor], Tensor], noise_TH: Tensor, pack: Pack, smart: Smart) -> Tensor:
+def perturbation(distance: Callable[[Tensor], Tensor], noise: Tensor, pack: Pack, smart: Smart) -> Tensor:
     """`distance(d)` runs the model with d added, and measures how far its outputs moved."""
-    start = (noise_TH * smart.noise).requires_grad_()
+    start = (noise * smart.noise).requires_grad_()
     (gradient,) = torch.autograd.grad(distance(start), start)
     if smart.variant == "library":
         step = torch.add(start.detach(), gradient, alpha=smart.step_size)
         return step / (step.abs().amax(1, keepdim=True) + LIBRARY_EPSILON)
-    largest = gradient.new_full((len(pack.place_S) + 1,), torch.finfo(gradient.dtype).tiny)
-    largest = largest.scatter_reduce(0, pack.sequence_T, gradient.abs().amax(1), "amax")
-    step = torch.add(start.detach(), gradient / largest[pack.sequence_T, None], alpha=smart.step_size)
+    tiny, largest = torch.finfo(gradient.dtype).tiny, gradient.abs().amax(1)
+    if smart.perturb == "tokens":
+        by_sequence = gradient.new_zeros(len(pack.place_S) + 1)
+        largest = by_sequence.scatter_reduce(0, pack.sequence_T, largest, "amax")[pack.sequence_T]
+    step = torch.add(start.detach(), gradient / largest.clamp_min(tiny)[:, None], alpha=smart.step_size)
     return step.clamp(-smart.epsilon, smart.epsilon)
 
 
-def perturbation_size(shift_TH: Tensor, pack: Pack) -> Tensor:
-    """The mean over tokens of the max-norm."""
+def perturbation_size(shift: Tensor, pack: Pack, smart: Smart) -> Tensor:
+    """The mean max-norm of what was perturbed."""
+    if smart.perturb == "pooled":
+        return shift.abs().amax(1).mean()
     real = pack.sequence_T < len(pack.place_S)
-    return (shift_TH.abs().amax(1) * real).sum() / real.sum()
+    return (shift.abs().amax(1) * real).sum() / real.sum()
 
 
 def teacher_momentum(step: int, total: int) -> float:

@@ -11,6 +11,7 @@ from harness.trainers.bert.model.multitask import MultiTaskModel
 from harness.trainers.bert.schedules import Method
 from harness.trainers.bert.training import pcgrad, smart
 from harness.trainers.bert.training.batches import Pass, Update
+from harness.trainers.bert.training.freezing import freeze
 from harness.trainers.bert.trial import TaskSetup
 
 
@@ -60,12 +61,14 @@ class Stepper:
         self.model, self.optimizer, self.tasks, self.method = model, optimizer, tasks, method
         self.teacher, self.bf16 = teacher, bf16
         self.meter = Meter(model.device)
-        self.shared = [parameter for parameter in model.encoder.parameters() if parameter.numel()]
+        self.shared = freeze(model.encoder, method)
         self.parameters = [*self.shared, *model.heads.parameters()]
-        for parameter in self.shared:
-            parameter.requires_grad_(not method.frozen)
         live = model.words.live
-        live.grad = None if method.frozen else torch.zeros_like(live)
+        live.grad = torch.zeros_like(live) if method.trains_words else None
+        self._class_weights = {
+            name: torch.tensor(task.class_weights, device=model.device) if task.class_weights else None
+            for name, task in tasks.items()
+        }
         self._by_task: Tensor | None = None
 
     def step(self, update: Update, masks: Masks) -> None:
@@ -92,9 +95,10 @@ class Stepper:
 
     def _gradients(self, update: Update, masks: Masks) -> Tensor:
         table = self.model.words.live.detach().index_select(0, update.words)
-        table.requires_grad_(not self.method.frozen)
-        if update.orders is None:
-            self._backward(update.passes[0], update, table, masks)
+        table.requires_grad_(self.method.trains_words)
+        if update.orders is None or not self.shared:
+            for passes in update.passes:
+                self._backward(passes, update, table, masks)
             return table
         tables = []
         for task, passes in enumerate(update.passes):
@@ -103,11 +107,11 @@ class Stepper:
             if self._by_task is None:
                 self._by_task = table.new_empty(len(update.passes), sum(map(Tensor.numel, reached)))
             torch.cat([_taken(parameter) for parameter in reached], out=self._by_task[task])
-            tables.append(_taken(table))
+            tables.append(_taken(table) if table.requires_grad else table.new_empty(0))
         assert self._by_task is not None
         by_task = torch.stack(tables)
         self.meter.add("pcgrad/conflict_rate", pcgrad.project([self._by_task, by_task], update.orders))
-        table.grad = by_task[0].view_as(table)
+        table.grad = by_task[0].view_as(table) if table.requires_grad else None
         for parameter, values in zip(
             reached, self._by_task[0].split([p.numel() for p in reached]), strict=True
         ):
@@ -124,25 +128,32 @@ class Stepper:
 
     def _loss(self, item: Pass, update: Update, table: Tensor, masks: Masks) -> Tensor:
         batches = [(task, len(labels)) for task, labels in zip(item.tasks, item.labels, strict=True)]
-        outputs = self.model(table, item.pack, batches, masks)
+        pooled = self.model.encode(table, item.pack, masks)
+        heads_masks = masks.position
+        outputs = self.model.outputs(pooled, batches, masks)
         losses = [
-            self.model.head(task).loss(output, labels)
+            self.model.head(task).loss(output, labels, self._class_weights[task])
             for task, output, labels in zip(item.tasks, outputs, item.labels, strict=True)
         ]
         self._log("loss", item, losses)
         settings = self.method.smart
-        if settings and item.noise_TH is not None:
+        if settings and item.noise is not None:
 
             def distances(shift: Tensor, reference: list[Tensor]) -> list[Tensor]:
-                masks.rewind()
-                return self._divergences(item, self.model(table, item.pack, batches, masks, shift), reference)
+                if settings.perturb == "pooled":
+                    masks.rewind(heads_masks)
+                    moved = self.model.outputs(pooled + shift, batches, masks)
+                else:
+                    masks.rewind()
+                    moved = self.model(table, item.pack, batches, masks, shift)
+                return self._divergences(item, moved, reference)
 
             fixed = [output.detach() for output in outputs]
             with _as_constants(self.parameters):
                 shift = smart.perturbation(
-                    lambda d: _sum(distances(d, fixed)), item.noise_TH, item.pack, settings
+                    lambda d: _sum(distances(d, fixed)), item.noise, item.pack, settings
                 )
-            self.meter.add("smart/perturbation", smart.perturbation_size(shift, item.pack))
+            self.meter.add("smart/perturbation", smart.perturbation_size(shift, item.pack, settings))
             penalties = distances(shift, outputs)
             self._log("smart/penalty", item, penalties)
             losses = [
