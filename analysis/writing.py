@@ -19,6 +19,7 @@ from analysis.page.markup import GENERATOR, render
 from analysis.tables.plain import to_markdown
 from analysis.tables.table import Table
 from analysis.tables.terminal import literal, print_table
+from harness import metrics, records
 from harness.files import PACKAGED, digest, digest_file, write_bytes, write_text
 from harness.records import Manifest, Result, StudyRecord
 
@@ -207,6 +208,8 @@ def _result_stamp(result: Result) -> object:
 @cache
 def _code_version() -> str:
     sources = [path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".j2", ".css")]
+    # Metrics and totals are computed there.
+    sources += [Path(metrics.__file__), Path(records.__file__)]
     published = digest_file(PACKAGED / "published.csv")
     return digest([digest_file(path) for path in sorted(sources)], published)
 

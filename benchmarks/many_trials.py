@@ -1,7 +1,8 @@
-"""Run 2,000 instant trials through the driver into a real store, and check that its report holds them all."""
+"""Run 2,000 instant trials through the driver into a real store, check its report, and time `harness.status` on it."""
 
 import argparse
 import csv
+import json
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,18 @@ def timed(folder: str, *command: str) -> float:
     return time.perf_counter() - began
 
 
+def status_times(folder: str) -> list[float]:
+    """Of `harness.status`, while the study trains more seeds on every core."""
+    more = [sys.executable, "-m", "harness.study", "many.yaml", "--seeds", str(2 * SEEDS), "--out", "more"]
+    ask = [sys.executable, "-m", "harness.status", "--json"]
+    with subprocess.Popen(more, cwd=folder, stdout=subprocess.DEVNULL) as driver:
+        while not json.loads(subprocess.check_output(ask, cwd=folder))[0]["running"]:
+            time.sleep(0.5)
+        times = [timed(folder, "harness.status") for _ in range(20)]
+        driver.terminate()
+    return times
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--arms", type=int, default=40, help=f"each runs {SEEDS} seeds")
@@ -30,9 +43,11 @@ def main() -> int:
         reporting = timed(folder, "analysis.report", "--out", "rebuilt")
         with Path(folder, "rebuilt/many/results.csv").open() as file:
             reported = {(row["arm"], row["seed"]) for row in csv.DictReader(file)}
+        asked = status_times(folder)
     trials = arms * SEEDS
     print(f"Ran and logged {trials:,} trials in {running:.0f} s, {1000 * running / trials:.0f} ms each")
     print(f"Reported {len(reported):,} of them from the store in {reporting:.0f} s")
+    print(f"harness.status took {min(asked):.2f} to {max(asked):.2f} s beside a running study")
     return int(len(reported) != trials)
 
 

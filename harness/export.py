@@ -39,10 +39,12 @@ def _run(arguments: argparse.Namespace) -> int:
                 "seed": str(arm.seed),
                 "task": task,
             }
-            uri = register_model(arm.study, name, folder, SERVING_FILE, exported.requirements, tags)
+            registry, uri = register_model(
+                arguments.store, arm.study, name, folder, SERVING_FILE, exported.requirements, tags
+            )
             print(
                 f"Registered {uri}. Use it with:\n\nimport mlflow\n\n"
-                f"mlflow.set_tracking_uri({arm.study.connection.shown_uri!r})\n"
+                f"mlflow.set_tracking_uri({registry!r})\n"
                 f"mlflow.pyfunc.load_model({uri!r}).predict({exported.example!r})"
             )
     return 0

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import math
 import os
 import platform
 import re
@@ -72,15 +73,30 @@ class Hardware:
         return "cuda" if self.gpus and not self.gpu_problem else "cpu"
 
 
+def cgroup_limits(membership: Path, mount: Path) -> tuple[float, float]:
+    """The cores and bytes that a container or a Slurm job allows: the least over this process's control groups.
+
+    Each line of `membership` is `number:controllers:path`, and version 2 names no controllers.
+    """
+    cores = memory = math.inf
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        own = Path(path.lstrip("/"))
+        for folder in (mount / controllers / part for part in (own, *own.parents)):
+            for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+                with suppress(OSError, ValueError):
+                    quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                    cores = min(cores, quota / period if quota > 0 else math.inf)
+            for name in ("memory.max", "memory.limit_in_bytes"):
+                with suppress(OSError, ValueError):
+                    memory = min(memory, int((folder / name).read_text()))
+    return cores, memory
+
+
 def probe_hardware() -> Hardware:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    memory = psutil.virtual_memory().total
-    # A container sees the host's cores and memory, but gets only its share.
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = max(1, min(cores, quota // period))
-    with suppress(OSError, ValueError):
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    most_cores, most_memory = cgroup_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
+    cores, memory = max(1, int(min(cores, most_cores))), int(min(psutil.virtual_memory().total, most_memory))
     return Hardware(cores, memory, cpu_bf16=probe_cpu().has_bf16, **_probe_gpus())
 
 

@@ -47,9 +47,8 @@ class Lab:
         self.run_job = run_job
         self.steps = 0
         """Optimizer steps taken by the last command."""
-        self.store.mkdir()
-        for database in databases:
-            shutil.copy(database, self.store)
+        self.databases = databases
+        self.new_store(self.store)
         step = Learner.step
 
         def counted(learner, *arguments):
@@ -61,6 +60,12 @@ class Lab:
         monkeypatch.setattr(Learner, "step", counted)
         monkeypatch.setattr(rehearsal, "MAX_ROUNDS", 1)
         monkeypatch.setattr(executors, "LocalExecutor", lambda options: InProcessExecutor(self, options))
+
+    def new_store(self, folder):
+        """With its databases, which take seconds to create."""
+        folder.mkdir()
+        for database in self.databases:
+            shutil.copy(database, folder)
 
     def write(self, name="study", recipe=None, **keys):
         return write_study(self.folder, name, recipe, **keys)

@@ -1,5 +1,6 @@
 """What the probes find, and what the user is told of it."""
 
+import math
 import subprocess
 import warnings
 from dataclasses import replace
@@ -9,7 +10,7 @@ import torch
 
 from harness import gpu_probe, hardware
 from harness.errors import ResourceError
-from harness.hardware import parse_cpu
+from harness.hardware import cgroup_limits, parse_cpu
 from tests.lab import InProcessExecutor
 from tests.support import CPU, make_trial
 
@@ -102,3 +103,31 @@ def test_an_apple_gpu_is_named(monkeypatch):
     monkeypatch.setattr(hardware.platform, "system", lambda: "Darwin")
     monkeypatch.setattr(hardware.platform, "machine", lambda: "arm64")
     assert "Mac's GPU" in hardware._probe_gpus.__wrapped__()["gpu_problem"]
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limits"),
+    [
+        ("0::/", {"cpu.max": "max 100000", "memory.max": "max"}, (math.inf, math.inf)),
+        (
+            "0::/job/step",
+            {"job/memory.max": "900", "job/step/memory.max": "max", "job/cpu.max": "300 100"},
+            (3, 900),
+        ),
+        (
+            "3:memory:/slurm/job\n2:cpu,cpuacct:/docker/elsewhere",
+            {
+                "memory/slurm/job/memory.limit_in_bytes": "700",
+                "memory/memory.limit_in_bytes": "9223372036854771712",
+                "cpu,cpuacct/cpu.cfs_quota_us": "200",
+                "cpu,cpuacct/cpu.cfs_period_us": "100",
+            },
+            (2, 700),
+        ),
+    ],
+)
+def test_limits_are_the_least_of_the_processs_own_control_groups(tmp_path, membership, files, limits):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert cgroup_limits(tmp_path / "membership", tmp_path) == limits

@@ -15,9 +15,9 @@ SUFFIXES = (".yaml", ".yml", ".json")
 
 def read_all(store: Path) -> list["StoredStudy"]:
     """Every stored run, newest first."""
-    from harness.store.reading import read_studies
+    from harness.store.reading import stored_studies
 
-    if not (studies := read_studies(store)):
+    if not (studies := stored_studies(store)):
         raise InputError(f"{store}: the store holds no study. Run one with `python -m harness.study STUDY`.")
     return studies
 

@@ -12,6 +12,7 @@ from harness.errors import HarnessError, InputError, ResourceError
 
 PROBE_SECONDS = 4
 READ_SECONDS = 60
+BUSY = (408, 429, 500, 502, 503, 504)
 URL = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?/(?P<name>.+)")
 COMMIT = re.compile(r"[0-9a-f]{40}")
 
@@ -37,12 +38,19 @@ class HubFile:
         found = try_to_load_from_cache(self.repo, self.name, revision=self.revision, repo_type="dataset")
         return Path(found) if isinstance(found, str) else None
 
-    def probe(self) -> None:
-        """Ask once whether the file is served. A download would retry for half a minute first."""
+    def probe(self, patient: bool = True) -> None:
+        """Ask whether the file is served. The client's retries take half a minute, so they are spent only on a
+        Hub that is there, but busy or slow.
+        """
         from huggingface_hub import get_hf_file_metadata
 
         with self._explained():
-            get_hf_file_metadata(self.url, timeout=PROBE_SECONDS)
+            try:
+                get_hf_file_metadata(self.url, timeout=PROBE_SECONDS)
+            except Exception as error:
+                if not (patient and (_status(error) in BUSY or type(error).__name__ == "ReadTimeout")):
+                    raise
+                get_hf_file_metadata(self.url, timeout=4 * PROBE_SECONDS, retry_on_errors=True)
 
     def download(self) -> Path:
         from huggingface_hub import hf_hub_download
@@ -52,7 +60,7 @@ class HubFile:
             if cached and COMMIT.fullmatch(self.revision):
                 return cached
             try:
-                self.probe()
+                self.probe(patient=not cached)
             except ResourceError:
                 if cached:
                     return cached
@@ -81,7 +89,7 @@ class HubFile:
         except HarnessError:
             raise
         except Exception as error:  # The client passes on the errors of whichever HTTP library it uses.
-            status = getattr(getattr(error, "response", None), "status_code", None)
+            status = _status(error)
             if status in (400, 401, 403, 404) or isinstance(error, ValueError):
                 raise InputError(
                     f"The Hub does not serve {self} ({status or error}). Check the name, "
@@ -92,6 +100,10 @@ class HubFile:
                 f"Cannot fetch {self}: {cause}. Check the connection, or use local files (--data DIR). "
                 "For an offline machine, run with --prefetch on a connected one first."
             ) from None
+
+
+def _status(error: Exception) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
 
 
 def _split_lines(blocks: Iterator[bytes]) -> Iterator[str]:

@@ -14,7 +14,6 @@ from harness.driver.estimates import Pending, Stopwatch, time_to_finish
 from harness.driver.executors import Executor, open_executor
 from harness.driver.options import Options
 from harness.driver.plan import Plan, PlannedArm, plan_studies
-from harness.driver.progress import duration
 from harness.driver.strategies import strategies_for
 from harness.errors import TrialError
 from harness.spec.study import Study
@@ -24,6 +23,7 @@ from harness.store.folder import create_store
 from harness.store.ledger import Ledger
 from harness.store.optuna_storage import open_storage
 from harness.trainers.base import Trial
+from harness.wording import duration
 
 WORTH_A_HINT = 1.2
 """How many times as fast another setting must be, for the dry run to mention it."""

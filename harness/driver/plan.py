@@ -16,15 +16,17 @@ from rich.console import Console
 from harness.data.source import find_data_folder
 from harness.driver.executors import Demand, Executor
 from harness.driver.options import STORE, Options
+from harness.driver.retraining import Discarded
 from harness.errors import InputError
 from harness.files import digest, write_text
 from harness.hardware import Hardware, probe_cpu
 from harness.metrics import Direction, margin_warning
 from harness.records import ArmInfo, Manifest, PublishedRow, SearchInfo, score_name
-from harness.spec.overrides import flatten
+from harness.spec.overrides import flatten, lookup
 from harness.spec.profiles import Profile, load_profile
 from harness.spec.space import Space
 from harness.spec.study import Arm, Study
+from harness.spec.study_file import Range
 from harness.store.ledger import Ledger
 from harness.trainers.base import Trial, Workspace
 
@@ -122,6 +124,9 @@ class Plan:
             ),
         )
         self.notes = self.trainer.notes
+        self.discarded = Discarded(ledger, study.source, choice.name)
+        if options.retrain and self.discarded.names:
+            say("going on with the --retrain that was interrupted.")
         self.arms = [self.arm(arm, study.seeds) for arm in study.arms.values()]
         self.extremes = [self.trial(point, 0) for point in study.extremes()]
         """A trial for each choice in the search."""
@@ -209,6 +214,7 @@ class Plan:
                 objective = self.samples[-1].objective_metric(search.objective)
             except InputError as error:
                 raise InputError(f"{self.study.source}: search.objective: {error}") from None
+        self._note_whole_ranges()
         template = {"title": f"The best point of {self.study.name}", "profile": self.choice.given}
         return SearchInfo(
             trials=search.trials,
@@ -219,6 +225,22 @@ class Plan:
             | self.study.file.model_dump(mode="json", include={"seeds"})
             | self.trainer.study_keys(),
         )
+
+    def _note_whole_ranges(self) -> None:
+        """`{low: 0, high: 1}` draws whole numbers, which on a key such as dropout is rarely meant."""
+        settings = self.trainer.settings(self.study.variant("search", {}))
+        for key, values in Space(self.study.space).dimensions():
+            with suppress(KeyError):
+                if (
+                    isinstance(values, Range)
+                    and values.is_whole
+                    and not values.step
+                    and isinstance(lookup(settings, key), float)
+                ):
+                    self.notes[
+                        f"search.space: '{key}' takes fractions, but only whole numbers are drawn, since the range "
+                        f"is written so. For all numbers, write {{low: {values.low}.0, high: {values.high}.0}}."
+                    ] = None
 
     def manifest(self, arms: Iterable[ArmInfo]) -> Manifest:
         study, description = self.study, self.trainer.describe(self.samples)

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
 from harness.driver.scheduler import ScheduledTrial, Scheduler
+from harness.wording import duration
 
 LINE_SECONDS = 60
 
@@ -16,12 +17,6 @@ LINE_SECONDS = 60
 def plain_console(quiet: bool = False) -> Console:
     """Arm names and error messages are printed as they are, never read as markup."""
     return Console(markup=False, highlight=False, emoji=False, quiet=quiet)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 class Display:
@@ -44,6 +39,7 @@ class Display:
         self._counted: set[ScheduledTrial] = set()
         self._left: dict[str, float] = {}
         self._done = 0.0
+        self.seconds_left: float | None = None
         self._began = self._printed = time.monotonic()
 
     @contextmanager
@@ -61,7 +57,8 @@ class Display:
             self.bars.remove_task(self._rows.pop(scheduled))
         done, left = self._done + partial, sum(self._left.values()) - partial + to_come
         elapsed = time.monotonic() - self._began
-        note = f"about {duration(elapsed * left / done)} left" if done > 0 and left > 0 else ""
+        self.seconds_left = elapsed * left / done if done > 0 and left > 0 else None
+        note = f"about {duration(self.seconds_left)} left" if self.seconds_left else ""
         self.bars.update(self._whole, completed=done / max(done + left, 1e-9), note=note)
         if not self.console.is_terminal and note and time.monotonic() - self._printed > LINE_SECONDS:
             self._printed = time.monotonic()
@@ -88,15 +85,15 @@ class Display:
         """Update a running trial's bar, and return the cost of what it has done of its epoch."""
         if scheduled not in self._rows:
             self._rows[scheduled] = self.bars.add_task(f"  {scheduled.label}"[:60], total=None, note="")
-        row, (epochs, step), total = (
-            self._rows[scheduled],
-            scheduled.progress,
-            len(scheduled.trial.epoch_keys),
-        )
-        if epochs >= total:
-            self.bars.update(row, note=f"epoch {epochs}" if epochs else "")
-            return 0.0
-        part = scheduled.trial.cost.parts[epochs]
-        share, note = step / part.steps, f"{part.stage}, epoch {epochs + 1} of {total}"
-        self.bars.update(row, total=total, completed=epochs + share, note=note)
-        return share * self._left.get(part.key, 0.0)
+        note, share, seconds = position(scheduled)
+        self.bars.update(self._rows[scheduled], note=note, total=1 if seconds else None, completed=share)
+        return share * seconds
+
+
+def position(scheduled: ScheduledTrial) -> tuple[str, float, float]:
+    """Where a running trial is: in words, as a share of its epoch, and that epoch's cost if it is known."""
+    (epochs, step), total = scheduled.progress, len(scheduled.trial.epoch_keys)
+    if epochs >= total:
+        return f"epoch {epochs}" if epochs else "", 0.0, 0.0
+    part = scheduled.trial.cost.parts[epochs]
+    return f"{part.stage}, epoch {epochs + 1} of {total}", step / part.steps, part.seconds

@@ -6,12 +6,15 @@ from functools import partial
 from rich.console import Console
 
 from harness.driver.options import Options
-from harness.driver.progress import Display, duration
-from harness.driver.scheduler import Run, ScheduledTrial, StudyRuns, alike
+from harness.driver.progress import Display
+from harness.driver.scheduler import Run, ScheduledTrial, StudyRuns
+from harness.driver.status_writer import StatusWriter
 from harness.records import Result, score_name
 from harness.spec.study import Study
+from harness.store.archive import archive_study
 from harness.store.mirror import StudyMirror, TrialUpdate
 from harness.store.tracker import Tracker
+from harness.wording import alike, duration
 
 SCORE = score_name("dev")
 LAST_FIGURE_SECONDS = 7.0
@@ -30,9 +33,11 @@ class Recorder:
         """The studies that get no report yet, because a file was edited between their trials."""
         self._logged: set[Run] = set()
         self._said: set[object] = set()
+        self._status = StatusWriter()
 
     def runs_changed(self, study: StudyRuns, runs: list[Run]) -> None:
         self.tracker.describe(study.manifest)
+        self._status.update(study, runs, self.display.seconds_left)
         for run in runs:
             replaces_old_run = self.options.retrain and run not in self._logged
             self.tracker.submit(study.manifest, partial(_send, _update(run), replaces_old_run))
@@ -105,8 +110,10 @@ class Recorder:
         for note in dict.fromkeys(note for run in study.runs if run.result for note in run.result.notes):
             study.note(note)
         self.tracker.describe(study.manifest)
+        self._status.end(study, study.done)
+        archive_study(study.scheduler.ledger, record := study.record())
         report = write_report(
-            study.record(),
+            record,
             self.options.out,
             figures=self.options.figures,
             deadline=self.options.budget.overrun(LAST_FIGURE_SECONDS),
@@ -139,17 +146,13 @@ class Recorder:
             )
 
     def study_interrupted(self, study: StudyRuns) -> None:
+        self._status.end(study, done=False)
+        archive_study(study.scheduler.ledger, study.record())
         self.tracker.submit(study.manifest, lambda mirror: mirror.finish("unfinished", "", None, []))
 
 
 def _update(run: Run) -> TrialUpdate:
     result, trial = run.result, run.trial
-    running = (
-        run.state == "unfinished"
-        and not run.cancelled
-        and run.scheduled is not None
-        and run.scheduled.state == "running"
-    )
     hashes = {
         f"data.{name}.{split}": value
         for name, task in (result.tasks if result else trial.infos).items()
@@ -159,7 +162,7 @@ def _update(run: Run) -> TrialUpdate:
         arm=run.arm.info.name,
         seed=run.seed,
         key=trial.key,
-        state="running" if running else run.state,
+        state="running" if run.is_running else run.state,
         params=run.arm.params | hashes | {"arm": run.arm.info.name, "seed": run.seed},
         config=trial.model_dump(mode="json"),
         epochs=tuple(run.history()),

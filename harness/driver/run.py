@@ -24,6 +24,7 @@ from harness.records import StudyRecord
 from harness.spec.document import from_python
 from harness.spec.study import Study, build_study, find_studies, load_study_file
 from harness.store import checkpoints
+from harness.store.client import check_server
 from harness.store.folder import create_store, sole_driver, store_id
 from harness.store.optuna_storage import database_errors, open_storage
 from harness.store.tracker import Tracker
@@ -39,6 +40,7 @@ MAX_REPEATS = 2
 def run_studies(studies: list[Study], options: Options, console: Console) -> list[StudyRecord]:
     """Train what the studies still need, and write their reports. A stop saves the work and raises."""
     _check_out(options)
+    check_server()
     create_store(options.store)
     records: dict[str, StudyRecord] = {}
     left = studies
@@ -86,6 +88,9 @@ def _run_once(
                 with suppress(KeyboardInterrupt, HarnessError):
                     tracker.close(patient=False)
                 raise
+    if all(study.done for study in added):
+        for plan in plans:
+            plan.discarded.finish()
     if tracker.backlog > LONG_BACKLOG:
         console.print(f"Still logging to MLflow: {tracker.backlog:,} updates to go.")
     tracker.close(deadline=options.budget.overrun(4))

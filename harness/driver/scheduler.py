@@ -5,9 +5,9 @@ still to reach any of its epochs, and then starts from the last checkpoint that 
 """
 
 import math
-import re
 import signal
 import threading
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 from harness.driver.executors import Executor
 from harness.driver.options import Options
 from harness.driver.plan import Plan, PlannedArm
+from harness.driver.retraining import Retrainer
 from harness.errors import HarnessError, NoMetricError, TrialError
 from harness.records import ArmInfo, EpochResult, Manifest, Result, State, StudyRecord, TrialRecord
 from harness.store import checkpoints
@@ -28,6 +29,7 @@ from harness.store.ledger import Ledger
 from harness.store.names import trial_tag
 from harness.trainers.base import Trial
 from harness.trainers.job import Job, Outcome
+from harness.wording import alike
 
 if TYPE_CHECKING:
     from harness.driver.strategies.base import Strategy
@@ -45,11 +47,6 @@ FIRST_TRIALS, FIRST_POINTS = 3, 8
 """How many of a study's first trials must fail alike for it to stop. A search's random points often diverge."""
 
 
-def alike(reason: str) -> str:
-    """A failure's reason without the numbers and keys by which the same mistake differs from trial to trial."""
-    return re.sub(r"[0-9a-f]{24}|\d+", "", reason)
-
-
 @dataclass(eq=False)
 class ScheduledTrial:
     """A trial in the queue. There is one for each result key, however many runs want that result."""
@@ -61,6 +58,8 @@ class ScheduledTrial:
     job: Job | None = None
     progress: tuple[int, int] = (0, 0)
     """Epochs done, and steps into the next."""
+    since: float = 0.0
+    """When its job started."""
     outcome: Outcome | None = None
     """How its last job ended. None if this command has run none."""
     result: Result | None = None
@@ -121,6 +120,10 @@ class Run:
         if self.cancelled:
             return self.cancelled[0]
         return "failed" if self.failure else "complete" if self.result else "unfinished"
+
+    @property
+    def is_running(self) -> bool:
+        return not self.cancelled and self.scheduled is not None and self.scheduled.state == "running"
 
     @property
     def failure(self) -> Outcome | None:
@@ -282,7 +285,7 @@ class Scheduler:
         self.cuda_graphs = options.cuda_graphs
         self._families: dict[str, list[ScheduledTrial]] = defaultdict(list)
         """Trials by their first epoch's key. Only the trials of one family can share anything."""
-        self._forgotten: set[str] = set()
+        self.retrainer = Retrainer(self.ledger)
         self._changed: dict[ScheduledTrial, None] = {}
 
     def add_study(self, plan: Plan, strategies: "Sequence[Strategy]") -> StudyRuns:
@@ -336,6 +339,8 @@ class Scheduler:
     def enqueue(self, run: Run) -> None:
         """Queue a run's trial, unless its result is in the store or on its way."""
         trial = run.trial
+        if self.options.retrain:
+            self.retrainer.discard(trial, run.study.plan.discarded)
         if trial.key not in self.trials:
             self.trials[trial.key] = self._look_up(trial)
         scheduled = run.scheduled = self.trials[trial.key]
@@ -347,10 +352,6 @@ class Scheduler:
 
     def _look_up(self, trial: Trial) -> ScheduledTrial:
         scheduled = ScheduledTrial(trial)
-        if self.options.retrain:
-            for key in {trial.key, *trial.epoch_keys} - self._forgotten:
-                self.ledger.forget(key)
-                self._forgotten.add(key)
         if trial.epoch_keys:
             self._families[trial.epoch_keys[0]].append(scheduled)
         if result := self.ledger.result(trial.key):
@@ -432,7 +433,7 @@ class Scheduler:
             (trial.epochs_done(self.ledger), 0),
         )
         del self.waiting[scheduled]
-        self.running[job.id] = scheduled
+        self.running[job.id], scheduled.since = scheduled, time.time()
         for run in scheduled.runs:
             if len(first := run.study.first_runs) < FIRST_POINTS and run not in first:
                 first.append(run)

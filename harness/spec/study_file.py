@@ -57,6 +57,10 @@ class Range(Settings):
     step: Annotated[int | float, Field(gt=0), NUMBER] | None = None
     """Draw only `low` plus a multiple of this."""
 
+    @property
+    def is_whole(self) -> bool:
+        return not any(isinstance(number, float) for number in (self.low, self.high, self.step))
+
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         if self.low > self.high:

@@ -5,10 +5,13 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlparse
 
+from harness.errors import InputError
 from harness.files import atomic, digest
 from harness.store.folder import create_database
 
@@ -25,6 +28,7 @@ QUIET = {
 
 PORTABLE = "mlflow-artifacts:/"
 PAGE = 1000
+PROBE_SECONDS = 5
 
 
 def server_uri() -> str | None:
@@ -63,10 +67,9 @@ class Connection:
         self.served = self.uri.startswith(("http", "databricks"))
         """Whether a server keeps the artifacts. Otherwise they are files in the store."""
         self.client = import_mlflow().MlflowClient(self.uri)
-
-    @property
-    def shown_uri(self) -> str:
-        return shown(self.uri)
+        if not server_uri():
+            # MLflow keeps its connections for the life of the process, and the file may have been replaced since.
+            self.client._tracking_client.store.engine.dispose()
 
     def experiments(self) -> Iterator[Any]:
         return pages(self.client.search_experiments)
@@ -102,6 +105,11 @@ class Connection:
             if folder is None:
                 self.client.log_artifact(run.info.run_id, str(target), name.rpartition("/")[0] or None)
 
+    def has_lost(self, run: Any, *names: str) -> bool:
+        """Whether one of these artifacts has been deleted from the store. A server's are taken on trust."""
+        folder = self._folder(run)
+        return folder is not None and not all((folder / name).exists() for name in names)
+
     def read(self, run: Any, name: str) -> bytes | None:
         """None if the run has no such artifact."""
         if folder := self._folder(run):
@@ -110,6 +118,39 @@ class Connection:
             return None
         with tempfile.TemporaryDirectory() as scratch:
             return Path(self.client.download_artifacts(run.info.run_id, name, scratch)).read_bytes()
+
+
+def oldest_first(runs: Iterable[Any]) -> list[Any]:
+    return sorted(runs, key=lambda run: run.info.start_time)
+
+
+def check_server() -> None:
+    """Refuse a tracking URI that waiting would not mend. A server that is down is no reason not to train."""
+    if not (uri := server_uri()):
+        return
+    fix = "Unset MLFLOW_TRACKING_URI to log to the store, or name a server or a database."
+    if urlparse(uri).scheme in ("", "file") and not uri.startswith("databricks"):
+        raise InputError(f"MLFLOW_TRACKING_URI is a folder, {uri}, and MLflow no longer logs to one. {fix}")
+    if uri.startswith("http"):
+        import_mlflow()
+        from mlflow.exceptions import MlflowException
+        from mlflow.utils.credentials import get_default_host_creds
+        from mlflow.utils.rest_utils import http_request
+
+        with suppress(MlflowException):
+            answer = http_request(
+                get_default_host_creds(uri),
+                "/api/2.0/mlflow/experiments/search",
+                "POST",
+                json={"max_results": 1},
+                max_retries=0,
+                timeout=PROBE_SECONDS,
+            )
+            if answer.status_code in (401, 403):
+                raise InputError(
+                    f"MLflow at {shown(uri)} refuses your credentials ({answer.status_code}). Set "
+                    "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+                )
 
 
 def pages(search: Any, *arguments: Any, **options: Any) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """The store's folder: its format version, its lock and its SQLite files."""
 
+import fcntl
 import json
 import os
 import socket
@@ -22,7 +23,7 @@ LOCK_SECONDS = 5
 def store_id(root: Path) -> str | None:
     """None if there is no store here yet."""
     path = root / "format.json"
-    if not path.exists():
+    if not path.is_file():
         return None
     try:
         marker = json.loads(path.read_bytes())
@@ -62,10 +63,24 @@ def sole_driver(root: Path) -> Iterator[None]:
         ) from None
     try:
         with suppress(OSError):
-            holder.write_text(f"process {os.getpid()} on {socket.gethostname()}")
+            holder.write_text(this_driver())
         yield
     finally:
         lock.release()
+
+
+def this_driver() -> str:
+    return f"process {os.getpid()} on {socket.gethostname()}"
+
+
+def current_driver(root: Path) -> str:
+    """Who holds the store, if anyone does. Unlike taking the lock, asking creates no file."""
+    with suppress(OSError), (root / "driver.lock").open() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return (root / "driver.txt").read_text()
+    return ""
 
 
 def sqlite_url(path: Path) -> str:

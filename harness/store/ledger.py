@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from harness.files import write_text
 from harness.records import CurvePoint, Metrics, Record, Result
+from harness.store.names import log_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,7 +73,7 @@ class Ledger:
         return self.cache / "results" / key / "inputs.json"
 
     def log(self, key: str) -> Path:
-        return self.cache / "results" / key / "output.log"
+        return log_path(self.root, key)
 
     def versions(self, recipe_key: str) -> Path:
         """A folder with an empty file for each result key of one recipe and seed."""

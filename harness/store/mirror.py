@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.files import digest
+from harness.files import digest, digest_file
 from harness.records import Attachments, EpochResult, Manifest, Result, score_name
-from harness.store.client import Connection, import_mlflow
+from harness.store.client import Connection, import_mlflow, oldest_first
 from harness.store.names import (
     KIND,
     MANIFEST,
@@ -29,7 +29,7 @@ from harness.store.names import (
     UPDATED,
     trial_tag,
 )
-from harness.store.ui import saved_view
+from harness.store.ui import saved_view, varied_settings
 
 MetricPoint = tuple[str, float, int, int]
 """A name, a value, a time in milliseconds and a step."""
@@ -122,14 +122,19 @@ class StudyMirror:
         self.manifest = manifest
         self.experiment = connection.ensure_experiment(manifest.name)
         trials = connection.runs([self.experiment], f"tags.`{KIND}` = 'trial'")
-        self.trials = {run.data.tags[TRIAL]: _Logged.of(run) for run in trials}
+        self.trials: dict[str, _Logged] = {}
+        for run in oldest_first(trials):
+            # Restoring a deleted experiment also restores the runs that had been replaced.
+            self._delete(run.data.tags[TRIAL])
+            self.trials[run.data.tags[TRIAL]] = _Logged.of(run)
         self.parent = self._find_parent() or self.client.create_run(
             self.experiment,
             tags={KIND: "study", STORE: store},
             run_name=f"{manifest.name} ({manifest.profile})",
         )
         self.client.update_run(self.parent.info.run_id, status="RUNNING")
-        self.client.set_experiment_tag(self.experiment, *saved_view(self.parent.info.run_id))
+        varied = [_key(name) for name in varied_settings(manifest)]
+        self.client.set_experiment_tag(self.experiment, *saved_view(self.parent.info.run_id, varied))
         self.describe(manifest)
 
     def _find_parent(self) -> Any:
@@ -158,7 +163,9 @@ class StudyMirror:
 
     def discard(self, arm: str, seed: int, key: str) -> None:
         """Before a trial is trained again, so that its old curves do not mix with the new."""
-        tag = trial_tag(self.manifest.name, arm, seed, key)
+        self._delete(trial_tag(self.manifest.name, arm, seed, key))
+
+    def _delete(self, tag: str) -> None:
         if tag in self.trials:
             self.client.delete_run(self.trials.pop(tag).run.info.run_id)
 
@@ -172,7 +179,9 @@ class StudyMirror:
         logged, status = self.trials[tag], STATUS[trial.state]
         tags = {PARENT: self.parent.info.run_id, STORE: self.store, STATE: trial.state}
         tags |= {REASON: trial.reason, RESULT: digest(stored)}
-        if status == "RUNNING" or logged.status != status or logged.tags.get(RESULT) != tags[RESULT]:
+        files = ["config.json", *[RESULT_FILE] * bool(stored), *[PREDICTIONS] * bool(trial.predictions)]
+        changed = logged.status != status or logged.tags.get(RESULT) != tags[RESULT]
+        if status == "RUNNING" or changed or self.connection.has_lost(logged.run, *files):
             self._fill(logged, trial, tag, stored)
         self._log(
             logged.run, tags={name: text for name, text in tags.items() if logged.tags.get(name, "") != text}
@@ -197,7 +206,7 @@ class StudyMirror:
 
     def _fill(self, logged: _Logged, trial: TrialUpdate, tag: str, stored: str) -> None:
         # MLflow refuses a changed param, and paths and stage names can change under one key.
-        if not logged.params:
+        if not logged.params or self.connection.has_lost(logged.run, "config.json"):
             self.connection.write(logged.run, "config.json", json.dumps(trial.config, indent=1).encode())
         extra = Attachments() if trial.state == "running" else trial.attachments()
         params = _texts({**extra.params, **({} if logged.params else trial.params)})
@@ -225,8 +234,9 @@ class StudyMirror:
         logged.epochs = () if trial.result else trial.epochs
 
     def finish(self, state: str, table: str, folder: Path | None, files: list[Path]) -> None:
-        stamp = digest([table, [(path.name, path.stat().st_size) for path in files]])
-        if folder and self.parent.data.tags.get(RESULT) != stamp:
+        stamp = digest([table, [(path.name, digest_file(path)) for path in files]])
+        lost = self.connection.has_lost(self.parent, *(f"report/{path.name}" for path in files))
+        if folder and (lost or self.parent.data.tags.get(RESULT) != stamp):
             for path in files:
                 self.connection.write(self.parent, f"report/{path.relative_to(folder).as_posix()}", path)
             self._log(self.parent, tags={"mlflow.note.content": table, RESULT: stamp})
@@ -255,9 +265,12 @@ def _key(name: str) -> str:
 
 
 def _texts(values: Mapping[str, Any]) -> dict[str, str]:
+    texts = {
+        _key(name): value if isinstance(value, str) else json.dumps(value) for name, value in values.items()
+    }
     return {
-        _key(name): (value if isinstance(value, str) else json.dumps(value))[:MAX_TEXT]
-        for name, value in values.items()
+        name: text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}… [cut from {len(text):,} characters]"
+        for name, text in texts.items()
     }
 
 

@@ -1,4 +1,6 @@
-"""The tags and artifacts by which runs are found again. They are part of the store's format."""
+"""The tags and files by which runs are found again. They are part of the store's format."""
+
+from pathlib import Path
 
 from harness.files import digest
 
@@ -11,3 +13,7 @@ PARENT = "mlflow.parentRunId"
 def trial_tag(study: str, arm: str, seed: int, key: str) -> str:
     """What makes a trial's run unique."""
     return digest(study, arm, seed, key)
+
+
+def log_path(root: Path, key: str) -> Path:
+    return root / "cache" / "results" / key / "output.log"

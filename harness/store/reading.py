@@ -1,4 +1,4 @@
-"""Read studies back from MLflow. It needs no data files, checkpoints or cache."""
+"""Read studies back from MLflow, or where it lacks one, from the store's files. It needs no data or checkpoints."""
 
 import io
 from collections.abc import Iterator
@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from harness.errors import InputError, ResourceError
 from harness.records import Manifest, Result, State, StudyRecord, TrialRecord
-from harness.store.client import Connection, import_mlflow, server_uri, shown
+from harness.store.archive import ArchivedStudy, archived_studies
+from harness.store.client import Connection, import_mlflow, oldest_first, server_uri, shown
 from harness.store.folder import store_id
 from harness.store.names import (
     KIND,
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class StoredStudy:
+class LoggedStudy:
     run_id: str
     updated_at: float
     manifest: Manifest
@@ -39,7 +40,7 @@ class StoredStudy:
     def load(self) -> StudyRecord:
         with reachable():
             found = self.connection.runs([self.experiment_id], f"tags.`{KIND}` = 'trial'")
-            runs = {run.data.tags[TRIAL]: run for run in found}
+            runs = {run.data.tags[TRIAL]: run for run in oldest_first(found)}
             trials = tuple(
                 self._trial(arm.name, seed, runs.get(trial_tag(self.manifest.name, arm.name, seed, key)))
                 for arm in self.manifest.arms
@@ -67,19 +68,38 @@ class StoredStudy:
             content = self.connection.read(run, PREDICTIONS) if run else None
         if content is None:
             raise ResourceError(
-                f"A trial of '{self.manifest.name}' has no {PREDICTIONS} in the store. Restore its artifacts."
+                f"A trial of '{self.manifest.name}' has no {PREDICTIONS} in MLflow. To log it again, run: "
+                f"{self.manifest.command}"
             )
         return pd.read_parquet(io.BytesIO(content), columns=columns)
 
 
-def require_store(store: Path) -> None:
-    if not server_uri() and (store_id(store) is None or not (store / "mlflow.db").exists()):
+StoredStudy: TypeAlias = LoggedStudy | ArchivedStudy
+
+
+def stored_studies(store: Path) -> list[StoredStudy]:
+    """Every run that MLflow has, and each study's latest where MLflow lacks it. The newest comes first."""
+    logged = read_studies(store)
+    manifests = {study.manifest.model_dump_json() for study in logged}
+    archived = [
+        study for study in archived_studies(store) if study.manifest.model_dump_json() not in manifests
+    ]
+    latest = {(study.manifest.source, study.manifest.profile): study.updated_at for study in reversed(logged)}
+    lacking = (
+        study
+        for study in archived
+        if study.updated_at > latest.get((study.manifest.source, study.manifest.profile), 0)
+    )
+    found: list[StoredStudy] = [*logged, *lacking]
+    return sorted(found, key=lambda study: -study.updated_at)
+
+
+def read_studies(store: Path, name: str | None = None) -> list[LoggedStudy]:
+    """MLflow's runs of every study, or of the one with this file stem. The newest comes first."""
+    if not server_uri() and store_id(store) is None:
         raise InputError(f"There is no store in {store}. Run a study first, or name the store with --store.")
-
-
-def read_studies(store: Path, name: str | None = None) -> list[StoredStudy]:
-    """Every stored run of every study, or of the one with this file stem. The newest comes first."""
-    require_store(store)
+    if not server_uri() and not (store / "mlflow.db").exists():
+        return []
     studies = []
     with reachable():
         connection = Connection(store)
@@ -89,7 +109,7 @@ def read_studies(store: Path, name: str | None = None) -> list[StoredStudy]:
                 updated = float(run.data.tags.get(UPDATED, 0))
                 manifest = Manifest.model_validate_json(content)
                 studies.append(
-                    StoredStudy(run.info.run_id, updated, manifest, run.info.experiment_id, connection)
+                    LoggedStudy(run.info.run_id, updated, manifest, run.info.experiment_id, connection)
                 )
     return sorted(studies, key=lambda study: -study.updated_at)
 

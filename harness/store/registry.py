@@ -5,23 +5,35 @@ import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.store.client import import_mlflow
-from harness.store.reading import StoredStudy, reachable
+from harness.errors import InputError
+from harness.store.client import Connection, import_mlflow, shown
+from harness.store.reading import LoggedStudy, StoredStudy, reachable
 
 
 def register_model(
-    study: StoredStudy, name: str, folder: Path, code: Path, requirements: list[str], tags: Mapping[str, str]
-) -> str:
-    """Add a version that `code` serves from `folder`, and return its URI. The files go to the server, or the store."""
-    mlflow, connection, place = import_mlflow(), study.connection, f"models/{uuid.uuid4().hex}"
+    root: Path,
+    study: StoredStudy,
+    name: str,
+    folder: Path,
+    code: Path,
+    requirements: list[str],
+    tags: Mapping[str, str],
+) -> tuple[str, str]:
+    """Add a version that `code` serves from `folder`, and return the registry's URI and the model's."""
+    mlflow, connection, place = import_mlflow(), Connection(root), f"models/{uuid.uuid4().hex}"
     client, packaged = connection.client, folder.with_name("pyfunc")
+    run = study.run_id if isinstance(study, LoggedStudy) else None
+    if connection.served and run is None:
+        raise InputError(
+            f"The MLflow server has no run of this study. To log it, run: {study.manifest.command}"
+        )
     mlflow.pyfunc.save_model(
         packaged, python_model=str(code), artifacts={"model": str(folder)}, pip_requirements=requirements
     )
     with reachable():
         if connection.served:
-            client.log_artifacts(study.run_id, str(packaged), place)
-            source = f"{client.get_run(study.run_id).info.artifact_uri}/{place}"
+            client.log_artifacts(run, str(packaged), place)
+            source = f"{client.get_run(run).info.artifact_uri}/{place}"
         else:
             (connection.root / "models").mkdir(exist_ok=True)
             source = Path(shutil.move(packaged, connection.root / place)).resolve().as_uri()
@@ -30,5 +42,5 @@ def register_model(
         except mlflow.exceptions.MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-        version = client.create_model_version(name, source, study.run_id, tags=dict(tags))
-    return f"models:/{name}/{version.version}"
+        version = client.create_model_version(name, source, run, tags=dict(tags))
+    return shown(connection.uri), f"models:/{name}/{version.version}"

@@ -16,21 +16,39 @@ from pathlib import Path
 import psutil
 
 from harness.errors import InputError, ResourceError
+from harness.records import Manifest
+from harness.spec.overrides import flatten
 from harness.store.client import QUIET, database_url, server_uri
 from harness.store.names import PARENT
 
 SCORE = "metrics.`final/dev/overall/score`"
-COLUMNS = (SCORE, "metrics.`final/epoch`", "metrics.`time/full_seconds`", "metrics.`time/paid_seconds`")
+MOST_SETTINGS = 12
 VIEW = "harness"
 
 
-def saved_view(study_run: str) -> tuple[str, str]:
+def varied_settings(manifest: Manifest) -> list[str]:
+    """The dotted keys by which a study's arms or points differ, as params name them."""
+    changes = [{key: value} for arm in manifest.arms for key, pair in arm.changes.items() for value in pair]
+    space = manifest.search.space if manifest.search else {}
+    choices = [
+        {key: value}
+        for key, values in space.items()
+        for value in (values if isinstance(values, list) else [0])
+    ]
+    found = (name for item in changes + choices for name, value in flatten(item).items() if value is not None)
+    return list(dict.fromkeys(found))[:MOST_SETTINGS]
+
+
+def saved_view(study_run: str, settings: list[str]) -> tuple[str, str]:
     """The experiment's tag that holds it. Sorting by a metric makes the list flat."""
     view = {
         "searchFilter": f"tags.`{PARENT}` = '{study_run}'",
         "orderByKey": SCORE,
         "orderByAsc": False,
-        "selectedColumns": [*COLUMNS, "params.`arm`", "params.`seed`"],
+        "selectedColumns": [
+            SCORE,
+            *(f"params.`{name}`" for name in dict.fromkeys(("arm", "seed", *settings))),
+        ],
     }
     return f"mlflow.sharedViewState.{VIEW}", json.dumps(view)
 

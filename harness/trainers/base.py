@@ -161,7 +161,8 @@ class Trial(Settings, ABC):
     def attachments(self, ledger: "Ledger") -> "Attachments":
         from harness.records import Attachments
 
-        return Attachments()
+        log = ledger.log(self.key)
+        return Attachments(files={log.name: log} if log.exists() and log.stat().st_size else {})
 
     def pruning_curve(self, history: "Sequence[EpochResult]", metric: str, like: "Result") -> list[float]:
         """The values that a search compares with other points', step by step. `like` is a finished point's result."""

@@ -1,5 +1,6 @@
 """A store of each released format opens whole. `make_store.py` wrote the archives, and says what they hold."""
 
+import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 
 import analysis
 from analysis import report
-from harness import predict
+from harness import predict, status
 from harness.store.folder import FORMAT
 
 EPOCH = 3
@@ -84,3 +85,13 @@ def test_its_functions_results_follow_their_code_and_can_be_kept_after_a_harmles
     assert "Left to train: 1" in old.run("tuned.yaml", *flags, "--dry-run")
     old.run_job = lambda job: pytest.fail("an accepted result went to a worker")
     old.run("tuned.yaml", *flags, "--accept-changes")
+
+
+def test_status_reads_it(old):
+    found = {study["name"]: study for study in json.loads(old.call(status.main, "--json"))}
+    assert found.keys() == {"arms", "tuned", "kept", "stopped"} and found["stopped"]["state"] == "stopped"
+    for name, study in found.items():
+        states = analysis.load_study(name).trials.state.tolist()
+        assert [study[state] for state in status.STATES] == [states.count(state) for state in status.STATES]
+    table = analysis.load_study("arms").table.set_index("arm")
+    assert found["arms"]["best"][0]["mean"] == pytest.approx(table.score[found["arms"]["best"][0]["arm"]])

@@ -6,7 +6,9 @@ import io
 import json
 import re
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,7 +30,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(self.path)
         body = self.server.files.get(self.path)
         commit = re.search("[0-9a-f]{40}", self.path)
-        self.send_response(self.server.failure or (404 if body is None else 200))
+        self.send_response(
+            self.server.failure or next(self.server.hiccups, lambda: None)() or (404 if body is None else 200)
+        )
         self.send_header("Content-Length", str(len(body or b"")))
         self.send_header("X-Repo-Commit", commit[0] if commit else "a" * 40)
         self.send_header("ETag", hashlib.sha256(body or b"").hexdigest())
@@ -46,6 +50,7 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files, self.requests, self.failure = {}, [], None
+        self.hiccups = iter(())
 
     def add(self, repo, name, rows):
         if "." in name:
@@ -64,6 +69,7 @@ def rows(texts, label, values, tag=""):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(sleep=lambda _: None))
     server = Hub()
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     endpoint = f"http://127.0.0.1:{server.server_port}"
@@ -105,13 +111,19 @@ def test_pinned_files_are_fetched_once(hub):
 
 
 @pytest.mark.parametrize(("status", "error"), [(403, InputError), (404, InputError), (503, ResourceError)])
-def test_a_hub_that_refuses_is_asked_once(hub, status, error):
+def test_a_hub_that_refuses_is_asked_once_and_a_failing_one_for_a_while(hub, status, error):
     hub.failure = status
     assert not hub_serves_data()
-    assert len(hub.requests) == 1
+    assert (len(hub.requests) == 1) == (error is InputError)
     with pytest.raises(error, match=r"SetFit/sst5.*--data"):
         labels("sst")
-    assert len(hub.requests) == 2
+
+
+@pytest.mark.parametrize("hiccup", [lambda: 429, lambda: time.sleep(1.2)])
+def test_a_busy_or_slow_hub_is_asked_again(hub, hiccup, monkeypatch):
+    monkeypatch.setattr("harness.data.hub.PROBE_SECONDS", 1)
+    hub.hiccups = iter([hiccup])
+    assert hub_serves_data() and hub.requests[0] == hub.requests[1]
 
 
 def test_a_folder_never_falls_back_to_the_hub(hub, tmp_path):

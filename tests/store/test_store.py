@@ -1,17 +1,23 @@
 import json
 import re
+import shutil
 import signal
 import subprocess
+import threading
 import urllib.request
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import takewhile
 
 import pytest
 
-from analysis import report
+import analysis
+from analysis import report, writing
+from harness import metrics, predict
 from harness.errors import InputError
 from harness.store import client
 from harness.store.folder import create_database, create_store
-from tests.support import command
+from harness.trainers.job import Outcome
+from tests.support import RECIPE, command
 
 ARMS = {"a": {}, "50% 'b' & <c>": {"tasks.qqp.encoding": "bi"}}
 
@@ -25,10 +31,94 @@ def test_reading_pages_through_every_run(lab, monkeypatch):
 def test_a_deleted_experiment_is_restored_and_logged_again(lab):
     study = lab.write("it's a study", arms=ARMS)
     lab.run(study)
+    lab.run(study, "--retrain")
     connection = client.Connection(lab.store)
     connection.client.delete_experiment(lab.runs()[0].info.experiment_id)
     lab.run(study)
     assert lab.steps == 0 and [run.info.status for run in lab.runs()] == ["FINISHED"] * 2
+
+
+@pytest.mark.parametrize("name", ["artifacts", "mlflow.db", "cache/tokenizers"])
+def test_what_is_deleted_is_read_from_the_files_and_logged_again(lab, name):
+    def artifacts():
+        return {(path.parent.name, path.name) for path in lab.store.glob("artifacts/**/*.*")}
+
+    lab.run(study := lab.write(arms=ARMS))
+    table, logged = analysis.load_study("study").table, artifacts()
+    shutil.rmtree(lab.store / name) if (lab.store / name).is_dir() else (lab.store / name).unlink()
+    assert analysis.load_study("study").table.equals(table)
+    lab.files(new_csv="text\nA fine film.\n")
+    lab.call(predict.main, "study", "new.csv", "--task", "sst")
+    lab.run(study)
+    assert lab.steps == 0 and artifacts() == logged
+    assert [trial.state for trial in lab.stored().trials] == ["complete"] * 2
+
+
+def test_retrain_keeps_another_studys_model_and_resumes(lab):
+    short, long = (
+        lab.write(name, RECIPE | {"select": "last", "stages": {"s": {"epochs": n}}}, seeds=2)
+        for name, n in (("short", 1), ("long", 3))
+    )
+    lab.run(short, long)
+    whole, run_job = lab.steps, lab.run_job
+    lab.run_job = lambda job: (
+        (run_job(job), signal.raise_signal(signal.SIGINT))[0]
+        if job.trial.seed == 0
+        else Outcome(state="stopped")
+    )
+    lab.run(long, "--retrain", code=130)
+    assert lab.steps == whole / 2
+    lab.run_job = run_job
+    assert "going on with the --retrain" in lab.run(long, "--retrain") and lab.steps == whole / 2
+    lab.run(long, "--retrain")
+    assert lab.steps == whole
+    lab.files(new_csv="text\nA fine film.\n")
+    lab.call(predict.main, "short", "new.csv", "--task", "sst")
+
+
+def test_the_order_of_classes_is_each_studys_own(lab):
+    lab.files(rows_csv="text,label\n" + "good,pos\nbad,neg\n" * 9)
+    orders = {"a": ["pos", "neg"], "b": ["neg", "pos"]}
+    tasks = {name: {"train": "rows.csv", "classes": {x: x for x in order}} for name, order in orders.items()}
+    lab.run(*(lab.write(name, {"tasks": {"t": task}}) for name, task in tasks.items()))
+    assert {name: list(lab.stored(name).trials[0].result.tasks["t"].classes) for name in orders} == orders
+
+
+def test_a_tracking_uri_that_cannot_work_is_refused_before_training(lab, monkeypatch):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.send_error(401)
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        for uri, fix in (
+            ("file:runs", "Unset"),
+            ("./runs", "Unset"),
+            (f"http://127.0.0.1:{server.server_port}", "_TOKEN"),
+        ):
+            monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+            assert fix in lab.run(lab.write(), code=2) and lab.steps == 0
+
+
+def test_a_long_param_is_marked_as_cut_and_the_view_shows_what_varies(lab):
+    lab.files(fit_py="def train(config, seed): return 1.0")
+    recipe, arms = (
+        {"text": "x" * 7000, "opt": {"lr": 1}, "extra": {"on": False}},
+        {"a": {}, "b": {"opt.lr": 2, "extra": {"on": True}}},
+    )
+    lab.run(lab.write(trainer="fit:train", recipe=recipe, arms=arms))
+    run = next(run for run in lab.runs() if run.data.params["arm"] == "b")
+    assert run.data.params["text"].endswith("[cut from 7,000 characters]")
+    tags = client.Connection(lab.store).client.get_experiment(run.info.experiment_id).tags
+    columns = json.loads(tags["mlflow.sharedViewState.harness"])["selectedColumns"]
+    names = [column.split("`")[1] for column in columns[1:]]
+    assert names == ["arm", "seed", "opt.lr", "extra.on"] and run.data.params.keys() >= set(names)
+
+
+def test_a_corrected_metric_refreshes_a_report(lab, monkeypatch):
+    before = writing._code_version.__wrapped__()
+    monkeypatch.setattr(metrics, "__file__", str(lab.write()))
+    assert writing._code_version.__wrapped__() != before
 
 
 def test_a_half_built_database_is_never_opened(tmp_path):

@@ -3,7 +3,7 @@
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import optuna
@@ -16,7 +16,7 @@ from harness.spec.study_file import Range
 from harness.streams import stream_seed
 
 DRAWS = 200
-"""Tries at a point not yet seen, after which the space counts as used up."""
+"""Random tries at a point not yet seen, after which the space is gone through in order."""
 GUIDED_DRAWS = 5
 STARTUP_TRIALS = 8
 PRUNER_STARTUP_TRIALS = 4
@@ -27,16 +27,14 @@ def _distribution(values: Range | list[str]) -> BaseDistribution:
         return CategoricalDistribution(values)
     # Optuna warns where the last step falls short of `high`, which is nothing to warn of.
     with warnings.catch_warnings(action="ignore"):
-        if (
-            isinstance(values.low, int)
-            and isinstance(values.high, int)
-            and not isinstance(values.step, float)
-        ):
-            return IntDistribution(values.low, values.high, log=values.log, step=values.step or 1)
+        if values.is_whole:
+            return IntDistribution(
+                int(values.low), int(values.high), log=values.log, step=int(values.step or 1)
+            )
         return FloatDistribution(values.low, values.high, log=values.log, step=values.step)
 
 
-def _suggest(trial: optuna.Trial, dimension: Dimension) -> Any:
+def _suggest(trial: optuna.trial.BaseTrial, dimension: Dimension) -> Any:
     kind = _distribution(dimension.values)
     if isinstance(kind, CategoricalDistribution):
         return trial.suggest_categorical(dimension.name, kind.choices)
@@ -46,6 +44,23 @@ def _suggest(trial: optuna.Trial, dimension: Dimension) -> Any:
     value = trial.suggest_float(dimension.name, kind.low, kind.high, step=kind.step, log=kind.log)
     # Three steps of 0.1 are 0.3, not 0.30000000000000004.
     return min(round(value, 12 - math.floor(math.log10(kind.step))), kind.high) if kind.step else value
+
+
+def _grid(dimensions: Sequence[Dimension]) -> Iterator[dict[str, Any]]:
+    """Every combination of values. A range with no steps gives only its low end."""
+    if not dimensions:
+        yield {}
+        return
+    first, kind = dimensions[0], _distribution(dimensions[0].values)
+    values: Iterable[Any]
+    if isinstance(kind, IntDistribution | FloatDistribution):
+        steps = round((kind.high - kind.low) / kind.step) if kind.step else 0
+        values = (min(kind.low + number * (kind.step or 0), kind.high) for number in range(steps + 1))
+    else:
+        values = first.values
+    for value in values:
+        drawn = _suggest(optuna.trial.FixedTrial({first.name: value}), first)
+        yield from ({first.name: drawn} | rest for rest in _grid(dimensions[1:]))
 
 
 def open_search(
@@ -112,7 +127,13 @@ class Sampler:
         """A point not tried before, or None if there is none."""
         trials = self.trials
         tried = {_frozen(trial.params) for trial in trials}
-        draws = itertools.chain(self.inherited, (self._draw(trials, attempt) for attempt in range(DRAWS)))
+        drawn = (self._draw(trials, attempt) for attempt in range(DRAWS))
+        every = (
+            outer | inner
+            for outer in _grid(self.space.dimensions())
+            for inner in _grid(self.space.conditional(outer))
+        )
+        draws = itertools.chain(self.inherited, drawn, every)
         if (draw := next((item for item in draws if _frozen(item) not in tried), None)) is None:
             return None
         # One write, so that a kill cannot leave a trial with half its parameters.

@@ -65,8 +65,9 @@ class OptunaSearch(Strategy):
             base.recipe_key, base.judging, how, plain(study.space), [trial.recipe_key for trial in extremes]
         )
         reopen = partial(open_search, self.storage(), name, identity, self.info.direction, self._is_current)
-        if retrain:
+        if retrain and identity not in self.plan.discarded.names:
             optuna.delete_study(study_name=reopen().study_name, storage=self.storage())
+            self.plan.discarded.add([identity])
         return Sampler(self.storage(), reopen(), self.space, inherit=not retrain)
 
     def _is_current(self, stored: optuna.Study) -> bool:

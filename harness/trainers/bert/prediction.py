@@ -28,7 +28,7 @@ from harness.trainers.bert.model.source import ensure_tokenizer
 from harness.trainers.bert.tokens import load_tokenizer, tokenise
 from harness.trainers.bert.training.evaluation import predict
 from harness.trainers.bert.training.saving import load_tensors
-from harness.trainers.bert.trial import WEIGHTS, BertTrial, TaskSetup, is_whole
+from harness.trainers.bert.trial import BertTrial, TaskSetup, is_whole
 from harness.trainers.registry import parse_trial
 
 
@@ -129,11 +129,7 @@ def _member(ledger: Ledger, reader: ArmReader, arm: ArmInfo, seed: int) -> Membe
     trial = parse_trial(ledger.trial(key))
     if not isinstance(trial, BertTrial):
         raise InputError(f"'{arm.name}' was trained by your own code, so the store holds no model of it.")
-    weights = (
-        ledger.checkpoint(trial.weight_keys[result.selected_epoch], WEIGHTS)
-        if result.selected_epoch
-        else None
-    )
+    weights = trial.model_files(ledger, result)[0] if result.selected_epoch else None
     if weights and not is_whole(weights):
         raise InputError(
             f"The weights of '{arm.name}', seed {seed}, have been deleted to free space. Train them again, with "

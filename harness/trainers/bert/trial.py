@@ -296,12 +296,13 @@ class BertTrial(Trial):
         """
         history: list[EpochResult] = []
         while (number := self.reached(history) + 1) <= len(self.epochs):
-            if (epoch := self._recorded(number, ledger)) is None:
+            if (epoch := self.recorded(number, ledger)) is None:
                 break
             history.append(epoch)
         return history
 
-    def _recorded(self, number: int, ledger: Ledger) -> EpochResult | None:
+    def recorded(self, number: int, ledger: Ledger) -> EpochResult | None:
+        """One epoch, if it has been trained and measured as this trial needs."""
         record, metrics = ledger.epoch(self.weight_keys[number]), Metrics()
         if record is None:
             return None
@@ -377,7 +378,9 @@ class BertTrial(Trial):
                 yield ledger.checkpoint(self.weight_keys[best], WEIGHTS)
 
     def model_files(self, ledger: Ledger, result: Result) -> list[Path]:
-        return [ledger.checkpoint(self.weight_keys[result.selected_epoch], WEIGHTS)]
+        # It has a copy of its own if another study's --retrain has discarded the epoch.
+        own = ledger.checkpoint(self.key, WEIGHTS)
+        return [own if own.exists() else ledger.checkpoint(self.weight_keys[result.selected_epoch], WEIGHTS)]
 
     def faster_variant(self, hardware: Hardware) -> "tuple[str, BertTrial] | None":
         if self.bf16 or self.device != "cpu" or not hardware.cpu_bf16:

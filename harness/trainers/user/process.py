@@ -1,7 +1,6 @@
 """Run a user's code in a process group of its own, log its output, and leave nothing of it behind."""
 
 import os
-import re
 import selectors
 import signal
 import subprocess
@@ -12,6 +11,8 @@ from pathlib import Path
 from typing import Protocol
 
 import psutil
+
+from harness.wording import printable
 
 TICK_SECONDS = 0.1
 GRACE_SECONDS = 5.0
@@ -61,8 +62,7 @@ class Log:
 
 
 def readable(output: bytes) -> str:
-    """Output as text, without its colours and other control codes."""
-    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f]", "", output.decode(errors="replace"))
+    return printable(output.decode(errors="replace"))
 
 
 class ProcessGroup:

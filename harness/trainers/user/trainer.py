@@ -211,9 +211,8 @@ class UserTrial(Trial):
         return list(filter(Path.exists, [self.own_folder(ledger)]))
 
     def attachments(self, ledger: Ledger) -> Attachments:
-        log, folder = ledger.log(self.key), self.own_folder(ledger)
-        files = {"output.log": log} if log.exists() and log.stat().st_size else {}
-        return Attachments(tags={"folder": str(folder)} if folder.exists() else {}, files=files)
+        folder = self.own_folder(ledger)
+        return super().attachments(ledger)._replace(tags={"folder": str(folder)} if folder.exists() else {})
 
 
 class UserTrainer(Trainer):

@@ -4,7 +4,9 @@ import signal
 import pytest
 import yaml
 
+from harness.driver.strategies import sampler
 from harness.driver.worker import run_job
+from tests.support import RECIPE, plan_study
 
 TRAINER = """
 def train(config, seed, report):
@@ -104,3 +106,31 @@ def test_a_point_whose_values_do_not_fit_together_is_reported(lab):
     space = {"stages.joint.pcgrad": [False, True], "stages.joint.schedule": ["combined", "sequential"]}
     output = lab.run(lab.write(search={"trials": 4, "space": space, "confirm": 0}))
     assert "could not run" in output and "PCGrad needs" in output and len(points(lab)) == 3
+
+
+def test_the_last_points_of_a_discrete_space_are_found(lab, monkeypatch):
+    monkeypatch.setattr(sampler, "DRAWS", 1)
+    lab.files(fit_py="def train(config, seed): return 1.0")
+    space = {"x": {"low": 0.1, "high": 0.3, "step": 0.1}, "opt": [{"k": {"low": 1, "high": 2}}, "plain"]}
+    said = lab.run(
+        lab.write(
+            trainer="fit:train",
+            recipe={"x": 0, "opt": 0},
+            search={"trials": 20, "confirm": 0, "space": space},
+        )
+    )
+    points = [arm.params for arm in lab.stored().manifest.arms]
+    assert (
+        "only 9 points" in said
+        and sorted(point["x"] for point in points) == [0.1] * 3 + [0.2] * 3 + [0.3] * 3
+    )
+
+
+def test_a_whole_range_on_a_key_that_takes_fractions_gets_a_note(tmp_path):
+    def notes(key):
+        study = {"recipe": RECIPE, "search": {"trials": 2, "space": {key: {"low": 0, "high": 1}}}}
+        return " ".join(plan_study(tmp_path, study).notes)
+
+    assert "{low: 0.0, high: 1.0}" in notes("smart.weight") and "whole numbers" not in notes(
+        "stages.pre.epochs"
+    )

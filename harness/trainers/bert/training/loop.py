@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -53,7 +55,16 @@ class TrainingLoop:
         """The epoch whose weights the model has."""
         self.predicted: dict[tuple[int, str], Predictions] = {}
 
+    def _say(self, text: str) -> None:
+        """Add a line to the trial's log."""
+        with suppress(OSError):
+            (path := self.ledger.log(self.trial.key)).parent.mkdir(parents=True, exist_ok=True)
+            with path.open("a", encoding="utf-8") as log:
+                print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=log)
+
     def run(self) -> None:
+        place = describe_hardware(self.trial.device, self.job.threads)
+        self._say(f"On {place}, with {self.start.done} of {len(self.trial.epochs)} epochs already trained.")
         try:
             number = self.start.done
             while (number := number + 1) <= self.start.until:
@@ -142,6 +153,7 @@ class TrainingLoop:
             if midway.step % every == 0 or midway.step == len(steps):
                 values = _finite(self.learner.meter.drain(), number, midway.step)
                 midway.curve.append(CurvePoint(step=midway.step, values=values))
+                self._say(f"Epoch {number}, step {midway.step} of {len(steps)}: {_listed(values)}")
             midway.seconds += time.monotonic() - began
             if time.monotonic() - saved_at > self.job.checkpoint_seconds:
                 self._save_midway(number, midway)
@@ -178,6 +190,9 @@ class TrainingLoop:
         self.ledger.write_epoch(self.trial.weight_keys[number], record)
         self._file(number, MIDWAY).unlink(missing_ok=True)
         self.recorded = number
+        if done := self.trial.recorded(number, self.ledger):
+            dev = {name: value for name, value in done.metrics.items() if name.startswith("dev/")}
+            self._say(f"Epoch {number} ({done.stage}) is done: {_listed(dev)}")
 
     def _predict(self, number: int, item: Evaluation, progress: tuple[int, int]) -> Predictions:
         if (number, item.key) not in self.predicted:
@@ -233,7 +248,12 @@ class TrainingLoop:
             metrics=self.trial.with_totals(metrics),
             hardware=describe_hardware(self.trial.device, self.job.threads),
         )
+        self._say(f"Finished. Epoch {selected} is reported.")
         self.ledger.write_result(self.trial.key, self.trial, result)
+
+
+def _listed(values: Mapping[str, float | None]) -> str:
+    return ", ".join(f"{name}={value:.4g}" for name, value in values.items() if value is not None)
 
 
 def _finite(values: dict[str, float], epoch: int, step: int) -> dict[str, float]:
