@@ -58,17 +58,21 @@ def main() -> None:
             began = time.monotonic()
             executor.submit(job)
             (worker,) = psutil.Process().children()
-            early = peak = 0
+            early = late = peak = 0
+            position = (0, 0)
             while not (ended := executor.wait(0.05)):
                 peak = max(peak, worker.memory_info().rss)
-                epochs, steps = job.progress() or (0, SETTLED + 1)
+                epochs, steps = position = job.progress() or position
                 if epochs * (arguments.steps // 4) + steps <= SETTLED:
                     early = peak
+                if epochs < 4:
+                    late = peak
             left, taken = worker.memory_info().rss, time.monotonic() - began
     if (outcome := ended[0][1]).state != "complete":
         raise SystemExit(outcome.details or outcome.reason)
     print(
-        f"{early / GB:.3f} GB by step {SETTLED} and {peak / GB:.3f} GB at most ({peak / early - 1:+.1%}); "
+        f"{early / GB:.3f} GB by step {SETTLED}, {late / GB:.3f} GB by the last epoch's end "
+        f"({late / early - 1:+.1%}), {peak / GB:.3f} GB with the writing of its results, and "
         f"{left / GB:.2f} GB after the trial. The planner assumes {trial.cost.memory_bytes / GB:.2f} GB."
     )
     print(f"It took {taken:,.0f} s, and --dry-run would say {estimate:,.0f} s ({estimate / taken - 1:+.0%}).")

@@ -49,9 +49,13 @@ class Learner:
 
     def load(self, weights: dict[str, Tensor], state: dict[str, Tensor]) -> None:
         """With an empty `state`, the optimizer starts afresh."""
-        self.stepper = self._graphed = self._lora = None
+        self.drop_state()
         self.model.load_weights(weights)
         self._loaded = state
+
+    def drop_state(self) -> None:
+        """Free all but the weights."""
+        self.stepper, self._graphed, self._lora, self._loaded = None, None, None, {}
 
     def weights(self) -> dict[str, Tensor]:
         """The model's, with LoRA merged. Call it before the model is evaluated."""
@@ -94,7 +98,7 @@ class Learner:
             return
         if self._lora:
             self._lora.merge()
-        self.stepper, self._graphed, self._lora, self._loaded = None, None, None, {}
+        self.drop_state()
         old_rows = state["rows"].numpy() if "rows" in state else np.empty(0, np.int64)
         self.model.words.merge()
         self.model.words.train_rows(np.union1d(old_rows, self._rows_needed(epoch)))

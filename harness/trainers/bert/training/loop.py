@@ -98,6 +98,8 @@ class TrainingLoop:
 
     def _load(self, number: int, with_state: bool) -> None:
         self.saver.wait()
+        # First, so that the file's tensors can take the optimizer's memory.
+        self.learner.drop_state()
         weights, _ = load_tensors(self._file(number, WEIGHTS))
         self.learner.load(weights, load_tensors(self._file(number, STATE))[0] if with_state else {})
         self.holds = number
