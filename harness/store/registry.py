@@ -2,6 +2,7 @@
 
 import shutil
 import uuid
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -27,9 +28,12 @@ def register_model(
         raise InputError(
             f"The MLflow server has no run of this study. To log it, run: {study.manifest.command}"
         )
-    mlflow.pyfunc.save_model(
-        packaged, python_model=str(code), artifacts={"model": str(folder)}, pip_requirements=requirements
-    )
+    with warnings.catch_warnings():
+        # The model takes several forms of input, so it has no one signature.
+        warnings.filterwarnings("ignore", "Failed to infer signature")
+        mlflow.pyfunc.save_model(
+            packaged, python_model=str(code), artifacts={"model": str(folder)}, pip_requirements=requirements
+        )
     with reachable():
         if connection.served:
             client.log_artifacts(run, str(packaged), place)

@@ -3,7 +3,7 @@
 import textwrap
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from huggingface_hub import ModelCardData
 from pydantic import BaseModel
@@ -88,11 +88,13 @@ def model_card(exported: Exported, arm: TrainedArm, task: str, gap: float) -> st
         f"Texts were cut at {setup.max_length} tokens."
         + " Pass `truncation=True` to do the same." * (exported.library == "transformers"),
         f"In fp32, its outputs were within {gap:.0e} of the harness's on a sample of examples.",
-        "Its head is arranged to reproduce those outputs in fp32. To fine-tune it further, start a new head.",
+        *["Its head is arranged to give those outputs in fp32. To fine-tune it, start a new head."]
+        * (exported.library == "transformers" and not trial.encoder.pooler),
         *["The epoch was picked on dev, which flatters the dev scores."] * (trial.selection[1] > 1),
         *["It was trained and scored in bf16, where outputs differ by rounding."] * trial.bf16,
         *["Class weights shift its probabilities toward the heavier classes."] * bool(setup.class_weights),
     ]
+    recipe = to_yaml(_without_folders(arm.info.recipe))
     parts = [
         f"---\n{about.to_yaml()}\n---",
         f"# {escape_markdown(f'{manifest.name}: {arm.info.name}, {task}')}",
@@ -100,9 +102,16 @@ def model_card(exported: Exported, arm: TrainedArm, task: str, gap: float) -> st
         f"## Use\n\n{_code(exported.usage('PATH_OF_THIS_FOLDER'))}",
         *["\n".join(["## Scores\n", "| Split | Metric | Value |", "|---|---|--:|", *scores])] * bool(scores),
         "## Limits\n\n" + "\n".join(f"- {limit}" for limit in limits),
-        f"## Recipe\n\nAs written, before the profile scaled it.\n\n{_code(to_yaml(arm.info.recipe))}",
+        f"## Recipe\n\nAs written, before the profile scaled it.\n\n{_code(recipe)}",
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _without_folders(value: Any) -> Any:
+    """A card may be published, and the paths of this machine are nobody's business."""
+    if isinstance(value, dict):
+        return {key: _without_folders(item) for key, item in value.items()}
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
 
 def _code(text: str) -> str:
