@@ -39,8 +39,9 @@ class Tally:
 
 
 class Forecast:
-    def __init__(self, ledger: Ledger, retrain: bool) -> None:
-        self.ledger, self.retrain = ledger, retrain
+    def __init__(self, ledger: Ledger, retrain: bool, discarded: set[str]) -> None:
+        """`discarded` holds the keys that an interrupted `--retrain` has dealt with."""
+        self.ledger, self.retrain, self.discarded = ledger, retrain, discarded
         self.seen: set[str] = set()
         self.queued: set[str] = set()
         self.total = Tally()
@@ -70,7 +71,7 @@ class Forecast:
         return tally
 
     def _done(self, trial: Trial) -> int:
-        if self.retrain:
+        if self.retrain and trial.key not in self.discarded:
             return 0
         return len(trial.cost.parts) if self.ledger.result(trial.key) else trial.epochs_done(self.ledger)
 
@@ -83,7 +84,8 @@ def dry_run(studies: list[Study], options: Options, console: Console) -> None:
     create_store(options.store)
     with closing(open_executor(options)) as executor:
         plans = plan_studies(studies, executor, options, console)
-        forecast = Forecast(Ledger(options.store.resolve()), options.retrain)
+        discarded = {key for plan in plans for key in plan.discarded.names}
+        forecast = Forecast(Ledger(options.store.resolve()), options.retrain, discarded)
         for plan in plans:
             _show_study(plan, forecast, console)
         total = forecast.total

@@ -129,7 +129,8 @@ def check_server() -> None:
     if not (uri := server_uri()):
         return
     fix = "Unset MLFLOW_TRACKING_URI to log to the store, or name a server or a database."
-    if urlparse(uri).scheme in ("", "file") and not uri.startswith("databricks"):
+    is_folder = urlparse(uri).scheme in ("", "file") and not uri.startswith("databricks")
+    if is_folder and os.environ.get("MLFLOW_ALLOW_FILE_STORE", "").lower() not in ("true", "1"):
         raise InputError(f"MLFLOW_TRACKING_URI is a folder, {uri}, and MLflow no longer logs to one. {fix}")
     if uri.startswith("http"):
         import_mlflow()

@@ -27,6 +27,7 @@ METHODS = {
         "smart": {"weight": 1, "perturb": "pooled"},
         "optimizer.lr": 1e-2,
     },
+    "lora in bf16": {"lora": {"rank": 2, "targets": "all"}, "precision": "bf16", "optimizer.lr": 1e-2},
     "lora between whole stages": {
         "stages.joint": {"lora": {"rank": 2, "targets": "all"}, "smart": {"weight": 1, "variant": "paper"}},
         "stages.after": {"tasks": ["sts"]},

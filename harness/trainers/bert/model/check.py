@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import transformers
 from torch import Tensor
 
 from harness.errors import InputError, TrialError
@@ -21,21 +22,7 @@ LENGTHS = (7, 4)
 
 
 def examine(source: EncoderSource) -> Traits:
-    import transformers
-
-    refusal = f"encoder: '{source.name}' cannot be used:"
-    kind = source.config.get("model_type")
-    if kind not in transformers.CONFIG_MAPPING:
-        cause = (
-            "needs code from its repository, which is never run"
-            if "auto_map" in source.config
-            else "is unknown"
-        )
-        raise InputError(f"{refusal} its architecture, '{kind}', is not in transformers, and {cause}.")
-    if transformers.CONFIG_MAPPING[kind]().is_encoder_decoder:
-        raise InputError(
-            f"{refusal} it is part of an encoder-decoder. Name an encoder such as BERT or RoBERTa."
-        )
+    refusal, kind = f"encoder: '{source.name}' cannot be used:", source.config.get("model_type")
     try:
         with torch.random.fork_rng([]):
             return _examine(source)
@@ -52,6 +39,12 @@ def examine(source: EncoderSource) -> Traits:
 
 
 def _examine(source: EncoderSource) -> Traits:
+    kind = source.config.get("model_type")
+    if kind not in transformers.CONFIG_MAPPING:
+        remote = ", and needs code from its repository, which is never run" * ("auto_map" in source.config)
+        raise TrialError(f"its architecture, '{kind}', is not in this version of transformers{remote}")
+    if transformers.CONFIG_MAPPING[kind]().is_encoder_decoder:
+        raise TrialError("it is part of an encoder-decoder. Name an encoder such as BERT or RoBERTa")
     sequences = _probes(source)
     expected, traits = _reference(source, sequences)
     for pooling, wanted in expected.items():

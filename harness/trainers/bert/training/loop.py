@@ -16,6 +16,7 @@ from harness.errors import TrialError
 from harness.hardware import describe_hardware
 from harness.metrics import auc, by_class, measure
 from harness.records import CurvePoint, EpochResult, Metrics, Result
+from harness.store import checkpoints
 from harness.store.ledger import EpochRecord
 from harness.store.predictions import prediction_table, write_predictions
 from harness.trainers.bert import schedules
@@ -250,6 +251,8 @@ class TrainingLoop:
             metrics=self.trial.with_totals(metrics),
             hardware=describe_hardware(self.trial.device, self.job.threads),
         )
+        # A copy of the model from an earlier result under this key would no longer match.
+        checkpoints.remove(self.ledger.checkpoint(self.trial.key, WEIGHTS))
         self._say(f"Finished. Epoch {selected} is reported.")
         self.ledger.write_result(self.trial.key, self.trial, result)
 
