@@ -209,11 +209,12 @@ class StudyMirror:
         if not logged.params or self.connection.has_lost(logged.run, "config.json"):
             self.connection.write(logged.run, "config.json", json.dumps(trial.config, indent=1).encode())
         extra = Attachments() if trial.state == "running" else trial.attachments()
-        params = _texts({**extra.params, **({} if logged.params else trial.params)})
+        params = {**extra.params, **({} if logged.params else trial.params)}
         self._log(
-            logged.run, params={name: text for name, text in params.items() if name not in logged.params}
+            logged.run,
+            params={name: value for name, value in params.items() if _key(name) not in logged.params},
         )
-        logged.params |= params.keys()
+        logged.params |= set(map(_key, params))
         artifacts: dict[str, bytes | Path | None] = {
             **extra.files,
             RESULT_FILE: stored.encode(),

@@ -90,7 +90,7 @@ def test_one_seed_gives_a_difference_but_no_verdict():
 
 def test_one_arm_has_no_comparison():
     found = tables(study({"only": 0.3}))
-    assert list(found) == ["table"]
+    assert list(found) == ["table", "table-classes"]
     assert [column.title for column in found["table"].columns] == ["Arm", "n", "SST", "QQP", "STS", "Score"]
 
 

@@ -53,7 +53,7 @@ def test_a_run_holds_its_whole_curve_its_costs_and_its_provenance(lab):
     assert run.data.params["tasks.qqp.encoding"] == "bi" and "data.sst.train" in run.data.params
     assert {"torch", "python", "hardware", "profile"} <= run.data.tags.keys()
     files = {path.name for path in lab.store.glob(f"artifacts/*/{run.info.run_id}/artifacts/*")}
-    assert files == {"config.json", "predictions.parquet", "result.json"}
+    assert files == {"config.json", "output.log", "predictions.parquet", "result.json"}
 
 
 def test_only_what_is_new_is_trained(lab):

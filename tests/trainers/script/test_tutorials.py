@@ -25,7 +25,10 @@ def by_hand(lab):
     return run
 
 
-def test_argparse_with_printed_metrics_from_another_environment_and_through_a_wrapper(lab, by_hand):
+def test_argparse_with_printed_metrics_from_another_environment_and_through_a_wrapper(
+    lab, by_hand, monkeypatch
+):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     venv.create("other")
     lab.files(
         run_sh=(
