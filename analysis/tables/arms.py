@@ -92,7 +92,8 @@ def _caption(styler: Styler, split: str, comparisons: Sequence[Comparison]) -> s
         else:
             caption += f" Its 95% interval counts {noise} noise; verdicts are Holm-corrected."
         if margin := manifest.margin:
-            shown = f"{100 * margin:g} points" if styler.is_percent(findings.headline) else f"{margin:g}"
+            points = f"{100 * margin:g} point{'s' * (margin != 0.01)}"
+            shown = points if styler.is_percent(findings.headline) else f"{margin:g}"
             caption += f" Equivalent means a difference under {shown}."
     return caption
 

@@ -28,9 +28,8 @@ def register_model(
         raise InputError(
             f"The MLflow server has no run of this study. To log it, run: {study.manifest.command}"
         )
-    with warnings.catch_warnings():
-        # The model takes several forms of input, so it has no one signature.
-        warnings.filterwarnings("ignore", "Failed to infer signature")
+    # The model takes several forms of input, so it has no one signature. MLflow warns of that past any filter.
+    with warnings.catch_warnings(record=True):
         mlflow.pyfunc.save_model(
             packaged, python_model=str(code), artifacts={"model": str(folder)}, pip_requirements=requirements
         )
