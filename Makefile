@@ -20,10 +20,10 @@ docs: .venv/installed
 	$(BIN)/python -m harness.schema
 
 results: .venv/installed
+	$(BIN)/python -m harness.study claims
 	$(BIN)/python -m harness.study ablations search --profile quick --seeds 3
-	$(BIN)/python -m harness.study benchmarks/results/controls.yaml --profile quick
 	$(BIN)/python -m harness.study benchmarks/results/bert-base.yaml
-	$(BIN)/python -m benchmarks.results
+	$(BIN)/python -m benchmarks.results all
 
 gpu: .venv/installed-dev
 	HARNESS_TEST_GPU=1 $(BIN)/python -m pytest tests/trainers/bert/test_graphs.py

@@ -48,7 +48,7 @@ def forest_figure(findings: Findings) -> Iterator[Picture]:
     for index, (axes, measure) in enumerate(zip(canvas.panels, shown, strict=True)):
         draw_rows(axes, data[data["measure"] == measure].set_index("arm").reindex(list(versus)))
         if (margin := findings.manifest.margin) and measure == findings.headline:
-            axes.axvspan(-margin, margin, color=BLUE, alpha=0.08, lw=0, zorder=0)
+            draw_margin(axes, margin)
         canvas.name_rows(index, names)
     corrected = "the intervals of the verdicts (95% in grey)" if findings.judge.looks else "95% intervals"
     band = " The band is the margin." if findings.manifest.margin else ""
@@ -95,6 +95,10 @@ def verdict_legend(data: pd.DataFrame) -> list[tuple[Line2D, str]]:
     if any(data["by_seed"]):
         legend.append((Line2D([], [], color=MUTED, marker="|", ms=5, ls=""), "one seed"))
     return legend
+
+
+def draw_margin(axes: Axes, margin: float) -> None:
+    axes.axvspan(-margin, margin, color=BLUE, alpha=0.08, lw=0, zorder=0)
 
 
 def draw_rows(axes: Axes, data: pd.DataFrame) -> None:

@@ -1,1 +1,1 @@
-"""The results page: the papers' tables and claims, as the store has them."""
+"""The results page, and the recorded results that it is built from."""

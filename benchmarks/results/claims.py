@@ -4,69 +4,107 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from analysis.comparisons import BETTER, WORSE, Comparison
-from analysis.findings import Findings
+from analysis.comparisons import BETTER, WORSE
+from analysis.published import published_rows, recomputed_total
+from benchmarks.results.measured import Compared, Measured
 
-SUPPORT, CONTRADICT, CANNOT_TELL = "support", "contradict", "cannot tell"
-MARGIN = 0.01
-"""A difference in score that would matter: twice the standard error of the papers' dev sets."""
+SUPPORTED, CONTRADICTED, CANNOT_TELL = "supported", "contradicted", "cannot tell"
+TOO_SMALL = "no such effect as large as the margin"
+PAPERS = {"p1-claims": "unbertlievable", "p2-claims": "mastering-minbert"}
+"""By the study that tests its claims."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One arm of a claim's study, against its reference."""
+
+    arm: str
+    table: int = 0
+    rows: tuple[str, str] | None = None
+    """The nearest rows in that table of the paper: the arm's, and its reference's."""
 
 
 @dataclass(frozen=True)
 class Claim:
     text: str
+    study: str
     expects: Literal["better", "worse", "no gain", "no difference"]
-    """Of each arm below, against its reference."""
-    arms: Mapping[str, tuple[str, ...]]
-    """By study."""
+    """Of each arm in its evidence."""
+    evidence: tuple[Evidence, ...]
 
-    def comparisons(self, studies: Mapping[str, Findings]) -> list[Comparison]:
-        return [studies[study].comparisons["dev"][arm] for study, arms in self.arms.items() for arm in arms]
+    def comparisons(self, studies: Mapping[str, Measured]) -> list[Compared]:
+        return [studies[self.study].comparisons[item.arm] for item in self.evidence]
 
-    def outcomes(self, studies: Mapping[str, Findings]) -> list[str]:
-        return [self._weigh(comparison) for comparison in self.comparisons(studies)]
+    def published_difference(self, item: Evidence) -> float | None:
+        if item.rows is None:
+            return None
+        scores = {
+            row["row"]: recomputed_total(row)
+            for row in published_rows()
+            if (row["paper"], row["table"], row["split"]) == (PAPERS[self.study], str(item.table), "dev")
+        }
+        return scores[item.rows[0]] - scores[item.rows[1]]
 
-    def _weigh(self, comparison: Comparison) -> str:
+    def conclude(self, studies: Mapping[str, Measured]) -> str:
+        """One comparison can contradict a claim. Any other answer needs them all."""
+        margin = studies[self.study].margin
+        outcomes = {self._weigh(comparison, margin) for comparison in self.comparisons(studies)}
+        if CONTRADICTED in outcomes:
+            return CONTRADICTED
+        return outcomes.pop() if len(outcomes) == 1 else CANNOT_TELL
+
+    def _weigh(self, found: Compared, margin: float) -> str:
         """That nothing happens takes a narrow interval to show. A verdict of "not distinguishable" does not."""
-        verdict = comparison.verdict
-        if self.expects in (BETTER, WORSE):
-            decided = verdict in (BETTER, WORSE)
-            return CANNOT_TELL if not decided else SUPPORT if verdict == self.expects else CONTRADICT
-        if comparison.main is None or comparison.main.interval is None:
-            return CANNOT_TELL
-        low, high = comparison.main.interval
-        either_way = self.expects == "no difference"
-        if high < MARGIN and (low > -MARGIN or not either_way):
-            return SUPPORT
-        return CONTRADICT if verdict == BETTER or (verdict == WORSE and either_way) else CANNOT_TELL
-
-    def conclude(self, outcomes: list[str]) -> str:
-        """An effect needs one comparison for it and none against. The lack of one needs them all."""
-        found = set(outcomes)
-        if self.expects in (BETTER, WORSE):
-            found.discard(CANNOT_TELL)
-        elif CONTRADICT in found:
-            return CONTRADICT
-        return found.pop() if len(found) == 1 else CANNOT_TELL
+        ruled_out = {BETTER: found.high < margin, WORSE: found.low > -margin}
+        if self.expects in ruled_out:
+            if found.verdict in ruled_out:
+                return SUPPORTED if found.verdict == self.expects else CONTRADICTED
+            return TOO_SMALL if ruled_out[self.expects] else CANNOT_TELL
+        denied = [BETTER] if self.expects == "no gain" else [BETTER, WORSE]
+        if all(ruled_out[direction] for direction in denied):
+            return SUPPORTED
+        return CONTRADICTED if found.verdict in denied else CANNOT_TELL
 
 
+BEST, HYBRID = "2 SST, 1 QQP, 7 RR", "(2) BERT-base + hybrid + SMART + STFT"
 CLAIMS = (
-    Claim("Cross-encoding wins", "worse", {"encoding": ("bi", "combo"), "optimizers": ("cosine + AdamW",)}),
-    Claim("Pre-training helps", "worse", {"pretraining": ("no pre-training",)}),
-    Claim("PCGrad is neutral", "no difference", {"pretraining": ("2 SST, 1 QQP + PCGrad",)}),
-    Claim("SMART hurts (P1)", "worse", {"smart": ("SMART",)}),
+    Claim(
+        "Cross-encoding wins (P1)",
+        "p1-claims",
+        "worse",
+        (Evidence("bi-encoding", 2, ("Bi-encoding", "Cross-encoding (BestBERT)")),),
+    ),
+    Claim("Pre-training helps (P1)", "p1-claims", "worse", (Evidence("no pre-training"),)),
+    Claim(
+        "PCGrad is neutral (P1)",
+        "p1-claims",
+        "no difference",
+        (Evidence("PCGrad", 3, (f"{BEST} + gradient surgery", f"{BEST} (BestBERT)")),),
+    ),
+    Claim(
+        "SMART hurts (P1)",
+        "p1-claims",
+        "worse",
+        (Evidence("SMART", 5, ("With SMART", "No SMART (BestBERT)")),),
+    ),
     Claim(
         "SMART helps (P2)",
+        "p2-claims",
         "better",
-        {"regularization": ("sequential + SMART 1", "hybrid + SMART 1", "hybrid + SMART 10")},
+        (Evidence("SMART", 3, ("Hybrid + SMART lambda=1", "Hybrid + 0.1 dropout")),),
     ),
     Claim(
-        "Extra data does not help",
+        "Extra data does not help (P2)",
+        "p2-claims",
         "no gain",
-        {
-            "cfimdb": ("merged", "own head"),
-            "datasets": ("BERT-NLI", "BERT + Yelp", "BERT + Amazon", "BERT + SICK"),
-        },
+        (
+            Evidence("SMART + NLI", 4, ("BERT-NLI", "BERT-base")),
+            Evidence(
+                "SMART + Amazon + SICK", 5, ("(4) BERT-base + hybrid + Amazon + SICK + SMART + STFT", HYBRID)
+            ),
+        ),
     ),
-    Claim("Ensembles help", "better", {"ensembles": ("1+2+3", "1+2+4", "1+2+3+4")}),
+    Claim(
+        "Ensembles help (P2)", "p2-claims", "better", (Evidence("ensemble", 5, ("(1,2,3) ensemble", HYBRID)),)
+    ),
 )

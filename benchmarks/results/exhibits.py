@@ -2,23 +2,29 @@
 
 from collections.abc import Iterator, Mapping
 
+import pandas as pd
+
 from analysis.figures.agreement import agreement_figures
 from analysis.figures.confusion import confusion_figures
-from analysis.figures.forest import forest_panel
+from analysis.figures.forest import draw_margin, forest_panel
 from analysis.figures.learning import learning_figures
 from analysis.figures.picture import Picture
 from analysis.figures.search import search_figures
 from analysis.findings import Findings
-from analysis.frames import differences_frame, records
-from analysis.measures import TOTAL
+from analysis.frames import Row, records
 from analysis.tables.arms import arms_table
 from analysis.tables.plain import to_markdown
 from analysis.tables.published import published_table
 from analysis.tables.search import settings_table, top_points_table
 from analysis.tables.table import MISSING, Cell, Column
 from benchmarks.results.claims import CLAIMS
+from benchmarks.results.measured import Measured
 
 PAPERS = {"unbertlievable": "P1", "mastering-minbert": "P2"}
+
+
+def _published_score(row: Row) -> str:
+    return f"{row['published_score_recomputed']:.3f}" + " (test)" * (row.get("split") == "test")
 
 
 def study_table(findings: Findings) -> str:
@@ -29,12 +35,7 @@ def study_table(findings: Findings) -> str:
     if (published := published_table(findings)) is None:
         return to_markdown(table)
     printed = records(published.data)
-    scores = {
-        row[
-            "arm"
-        ]: f"{row['published_score_recomputed']:.3f}{'' if row.get('split', 'dev') == 'dev' else ' (test)'}"
-        for row in reversed(printed)
-    }
+    scores = {row["arm"]: _published_score(row) for row in reversed(printed)}
     beside = [Cell(text=scores.get(arm.name, MISSING)) for arm in findings.arms]
     changes = {
         "title": f"{PAPERS[str(printed[0]['paper'])]} Table {printed[0]['table']}: {table.title}",
@@ -44,31 +45,33 @@ def study_table(findings: Findings) -> str:
     return to_markdown(table.model_copy(update=changes))
 
 
-def claims_figure(studies: Mapping[str, Findings]) -> Picture:
-    rows = [(claim, found) for claim in CLAIMS for found in claim.comparisons(studies)]
-    names = [f"{claim.text}:  {found.arm.name} vs {found.reference.name}" for claim, found in rows]
-    data = differences_frame(found for _, found in rows)
-    data = data[data["measure"] == TOTAL]
+def claims_figure(studies: Mapping[str, Measured]) -> Picture:
+    rows = [
+        (claim, item.arm, found)
+        for claim in CLAIMS
+        for item, found in zip(claim.evidence, claim.comparisons(studies), strict=True)
+    ]
+    data = pd.DataFrame(found.model_dump() for *_, found in rows)
     canvas = forest_panel(
         "The comparisons behind the papers' claims",
-        studies["encoding"].source,
-        "Difference in dev score, with its 95% interval",
-        data,
-        names,
-        (3.6, 0.25 * len(rows)),
+        "Profile: claims. The band is the margin.",
+        "Difference in dev score, with its corrected interval",
+        data.rename(columns={"low": "difference_low", "high": "difference_high"}),
+        [f"{claim.text}\n{arm} vs {found.versus}" for claim, arm, found in rows],
+        (3.6, 0.42 * len(rows)),
     )
+    draw_margin(canvas.panels[0], max(study.margin for study in studies.values()))
     return canvas.finish("claims", "", "")
 
 
-def figures(studies: Mapping[str, Findings]) -> Iterator[Picture]:
-    """The claims, and the figures that the papers have."""
-    encoding, smart, ensembles, tuned = (
-        studies[name] for name in ("encoding", "regularization", "ensembles", "bestbert")
-    )
-    assert tuned.search
-    yield claims_figure(studies)
-    yield next(confusion_figures(encoding, encoding.arms, "sst", "sst"))
-    hybrid = [arm for arm in smart.arms if arm.name.startswith("hybrid")]
-    yield next(picture for picture in learning_figures(smart, hybrid) if picture.name == "gap")
-    yield next(agreement_figures(ensembles, ensembles.arms))
-    yield next(search_figures(tuned.search, tuned.source))
+def study_figures(name: str, findings: Findings) -> Iterator[Picture]:
+    """Those that the papers have for this study."""
+    if name == "encoding":
+        yield next(confusion_figures(findings, findings.arms, "sst", "sst"))
+    elif name == "regularization":
+        hybrid = [arm for arm in findings.arms if arm.name.startswith("hybrid")]
+        yield next(picture for picture in learning_figures(findings, hybrid) if picture.name == "gap")
+    elif name == "ensembles":
+        yield next(agreement_figures(findings, findings.arms))
+    elif findings.search:
+        yield next(search_figures(findings.search, findings.source))

@@ -1,0 +1,95 @@
+"""The numbers that the claims rest on, small enough to commit, so that the page needs no store."""
+
+from collections.abc import Collection, Iterable
+from typing import Self
+
+from analysis.arms import ArmResults
+from analysis.comparisons import Comparison
+from analysis.findings import Findings
+from analysis.measures import TOTAL
+from harness.errors import InputError
+from harness.records import EpochResult, Record
+
+DIGITS = 6
+
+
+class Compared(Record):
+    """An arm's score minus its reference's, with the interval that its verdict rests on."""
+
+    versus: str
+    difference: float
+    low: float
+    high: float
+    verdict: str
+    by_seed: dict[int, float]
+    training_seconds: float
+    """Of both sides on those seeds, with an epoch that they share counted once."""
+
+
+class Measured(Record):
+    """One study of claims."""
+
+    margin: float
+    hardware: str
+    rows: dict[str, dict[str, dict[str, int]]]
+    """The examples by arm, split and task, for the arms that train."""
+    scores: dict[str, dict[int, float]]
+    """By arm and seed."""
+    trials: int
+    began: float
+    ended: float
+    """When its first epoch began and its last one ended, in Unix time."""
+    comparisons: dict[str, Compared]
+    """By arm."""
+
+    @classmethod
+    def of(cls, findings: Findings) -> Self:
+        if not (margin := findings.manifest.margin):
+            raise InputError(f"The study '{findings.manifest.name}' has no margin.")
+        results = [result for arm in findings.arms for result in arm.results]
+        epochs = [epoch for result in results for epoch in result.epochs]
+        return cls(
+            margin=margin,
+            hardware="; ".join(sorted({result.hardware for result in results})),
+            rows={arm.name: _rows(arm) for arm in findings.arms if arm.results},
+            scores={arm.name: _rounded(arm.values(TOTAL, "dev")) for arm in findings.arms},
+            trials=len(results),
+            began=round(min(epoch.finished_at - epoch.seconds for epoch in epochs)),
+            ended=round(max(epoch.finished_at for epoch in epochs)),
+            comparisons={
+                arm: _compared(findings, found) for arm, found in findings.comparisons["dev"].items()
+            },
+        )
+
+
+def _rows(arm: ArmResults) -> dict[str, dict[str, int]]:
+    scored = {name: task.rows["dev"] for name, task in arm.tasks.items() if task.weight}
+    return {"train": {name: task.rows["train"] for name, task in arm.tasks.items()}, "dev": scored}
+
+
+def _rounded(by_seed: dict[int, float]) -> dict[int, float]:
+    return {seed: round(value, DIGITS) for seed, value in by_seed.items()}
+
+
+def _compared(findings: Findings, comparison: Comparison) -> Compared:
+    if not (main := comparison.main) or not main.interval:
+        raise InputError(f"The arm '{comparison.arm.name}' has no verdict: {comparison.reason}.")
+    trained = {name for arm in comparison.contrast.arms for name in arm.info.members or [arm.name]}
+    epochs = {(e.trained_by, e.number, e.finished_at): e for e in _epochs(findings, trained, main.by_seed)}
+    low, high = main.interval
+    return Compared(
+        versus=comparison.reference.name,
+        difference=round(main.mean, DIGITS),
+        low=round(low, DIGITS),
+        high=round(high, DIGITS),
+        verdict=comparison.verdict,
+        by_seed=_rounded(main.by_seed),
+        training_seconds=round(sum(epoch.seconds for epoch in epochs.values())),
+    )
+
+
+def _epochs(findings: Findings, arms: Iterable[str], seeds: Collection[int]) -> list[EpochResult]:
+    results = (
+        result for arm in arms for seed, result in findings.reader.results(arm).items() if seed in seeds
+    )
+    return [epoch for result in results for epoch in result.epochs]

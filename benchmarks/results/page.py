@@ -1,0 +1,49 @@
+"""Fill the page's template from the recorded results. The template states no result of its own."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from analysis.tables.cells import listing
+from benchmarks.results.claims import CANNOT_TELL, CLAIMS, PAPERS
+from benchmarks.results.measured import Measured
+from harness.spec.profiles import load_profile
+
+HERE = Path(__file__).resolve().parent
+RECORDED = HERE / "recorded"
+"""Each study's table as its report gives it, and for a study of claims its numbers too."""
+PAGE = HERE.parents[1] / "docs" / "results.md"
+QUICK = (
+    *("headline", "encoding", "pretraining", "cfimdb", "smart", "hyperparameters"),
+    *("optimizers", "schedules", "regularization", "datasets", "ensembles", "bestbert"),
+)
+PROFILES = dict.fromkeys(PAPERS, "claims") | dict.fromkeys(QUICK, "quick") | {"bert-base": "full"}
+"""By study."""
+
+
+def read_measured() -> dict[str, Measured]:
+    return {name: Measured.model_validate_json((RECORDED / f"{name}.json").read_bytes()) for name in PAPERS}
+
+
+def _examples(rows: Mapping[str, int]) -> str:
+    return listing(f"{count:,} {task.upper()}" for task, count in rows.items()) + " examples"
+
+
+def render() -> str:
+    templates = Environment(
+        loader=FileSystemLoader(HERE), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    templates.filters |= {
+        "examples": _examples,
+        "signed": "{:+.4f}".format,
+        "minutes": lambda seconds: f"{seconds / 60:.0f}",
+    }
+    studies = read_measured()
+    return templates.get_template("page.md.j2").render(
+        claims=CLAIMS,
+        decided=sum(claim.conclude(studies) != CANNOT_TELL for claim in CLAIMS),
+        studies=studies,
+        tables={name: (RECORDED / f"{name}.md").read_text(encoding="utf-8").strip() for name in PROFILES},
+        profile=load_profile,
+    )
