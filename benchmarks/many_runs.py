@@ -1,8 +1,6 @@
-"""The time and memory that `analysis.runs` takes for 10,000 and 100,000 synthetic runs.
+"""The time and memory that `analysis.runs` takes for 10,000 and 100,000 synthetic runs."""
 
-python -m benchmarks.many_runs
-"""
-
+import argparse
 import os
 import subprocess
 import sys
@@ -52,6 +50,7 @@ def measure(runs: int, datasets: int, folder: Path) -> tuple[float, float]:
 
 
 def main() -> int:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     missed = False
     for shape, datasets in SHAPES.items():
         with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,7 @@
 """Small studies and trials that run in this process."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -8,6 +9,7 @@ import uuid
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from harness.driver.options import Options
 from harness.driver.plan import Plan, choose_profile
@@ -114,6 +116,20 @@ def run(module, *arguments, cwd, code=0, env=None):
         timeout=600,
     )
     assert done.returncode == code, done.stdout
+    return done.stdout
+
+
+def program(*names):
+    missing = pytest.fail if os.environ.get("CI") else pytest.skip
+    return next(filter(None, map(shutil.which, names)), None) or missing(f"needs {names[0]} on PATH")
+
+
+def pdflatex(folder, text):
+    (folder / "main.tex").write_text(text)
+    command = [program("pdflatex"), "-interaction=nonstopmode", "-halt-on-error", "main.tex"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=120)
+    assert done.returncode == 0, done.stdout[-2000:]
+    assert (folder / "main.pdf").stat().st_size > 0
     return done.stdout
 
 

@@ -1,7 +1,9 @@
 """The manual's examples run as they are written."""
 
+import importlib
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -9,28 +11,97 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, wait_until
+from tests.support import ROOT, pdflatex, wait_until
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+CONTENTS = re.findall(r"docs/[\w-]+\.md", README.read_text().partition("## Manual")[2])
 TEXT = "\n".join(page.read_text() for page in PAGES)
-FILES = dict(re.findall(r"```\w+\n# (\w+\.(?:yaml|py))\n(.*?)```", TEXT, re.DOTALL))
+FILES = dict(re.findall(r"```\w+\n[#%] (\w+\.(?:yaml|py|tex))\n(.*?)```", TEXT, re.DOTALL))
+COMMANDS = [
+    shlex.split(line.removesuffix("&"), comments=True)
+    for page in (README, *map(ROOT.joinpath, CONTENTS))
+    for line in re.findall(r"python -m ((?:harness|analysis|benchmarks)\.[^`\n]*)", page.read_text())
+]
+NOT_RUN = re.compile(
+    r"^benchmarks\.|^harness\.(bench|ui)\b|\b(ablations|claims|FILE)( |$)|^harness\.study( --help)?$"
+)
+"""These take long, need a cluster, serve until they are stopped or stand for any study."""
 
 
-@pytest.mark.parametrize("name", [name for name in FILES if name.endswith(".yaml")])
-def test_an_example_study_runs(name, lab):
-    for file, text in FILES.items():
-        (lab.folder / file).write_text(text)
+def write_examples(folder):
+    for name, text in FILES.items():
+        (folder / name).write_text(text)
     rows = "".join(f"{row % 4 + 1},a headline with the number {row}\n" for row in range(80))
-    (lab.folder / "news.csv").write_text(f"label,text\n{rows}")
-    lab.run(
-        name,
-        "--profile",
-        "smoke",
-        "--seeds",
-        1,
-        *([] if re.search(r"^(trainer|command):", FILES[name], re.MULTILINE) else ["--set", "max_length=16"]),
-    )
+    (folder / "news.csv").write_text(f"label,text\n{rows}")
+    (folder / "new.csv").write_text("text\na fresh headline\n")
+    runs = "".join(f"{model},{seed},0.{model}{seed * model}\n" for model in (6, 8) for seed in range(3))
+    (folder / "runs.csv").write_text(f"model,seed,accuracy\n{runs}")
+
+
+def scaled_down(study):
+    """Flags for the built-in trainer. A user's code runs as printed."""
+    if re.search(r"^(trainer|command):", FILES.get(study, ""), re.MULTILINE):
+        return []
+    return ["--profile", "smoke", "--seeds", 1, "--set", "max_length=16"]
+
+
+def main_of(module):
+    found = importlib.import_module(module)
+    return (found if hasattr(found, "main") else importlib.import_module(f"{module}.__main__")).main
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in FILES if name.endswith(".yaml") and ["harness.study", name] not in COMMANDS]
+)
+def test_an_example_study_runs(name, lab):
+    write_examples(lab.folder)
+    lab.run(name, *scaled_down(name))
     assert {trial.state for trial in lab.stored(Path(name).stem).trials} == {"complete"}
+
+
+def test_the_commands_run_in_the_order_in_which_they_are_read(lab, real_data):
+    write_examples(lab.folder)
+    for model in (real_data.parent / "predictions").glob("model-*"):
+        (lab.folder / model.name).symlink_to(model)
+    for module, *printed in (words for words in COMMANDS if not NOT_RUN.search(" ".join(words))):
+        arguments = [real_data if word == "DIR" else word for word in printed]
+        if module == "harness.study":
+            lab.run(*arguments, *scaled_down(printed[0]))
+        else:
+            lab.call(main_of(module), *arguments)
+    for made in (
+        "predictions.csv",
+        "submission/sst-dev-output.csv",
+        "my-model/config.json",
+        "reports/comparison",
+    ):
+        assert Path(made).exists()
+    assert "reports/digits/table.tex" in pdflatex(lab.folder, FILES["paper.tex"])
+
+
+@pytest.mark.parametrize("module", sorted({module for module, *_ in COMMANDS}))
+def test_every_flag_that_is_printed_is_in_the_help(module, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [module, "--help"])
+    with pytest.raises(SystemExit):
+        main_of(module)()
+    flags = {word for name, *words in COMMANDS for word in words if name == module and word.startswith("--")}
+    assert flags | {"--help"} <= set(re.findall(r"--[\w-]+", capsys.readouterr().out))
+
+
+def test_the_readme_lists_every_page():
+    assert sorted(map(ROOT.joinpath, CONTENTS)) == PAGES[1:]
+
+
+def test_the_make_targets_exist():
+    targets = set(re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+    assert set(re.findall(r"(?:^|`|=DIR )make (\w+)", TEXT, re.MULTILINE)) == targets
+
+
+def test_the_readmes_table_is_the_recorded_one():
+    rows = re.findall(r"^\| (?:cross|combo|bi) .*", README.read_text(), re.MULTILINE)
+    recorded = (ROOT / "benchmarks/results/recorded/encoding.md").read_text()
+    assert len(rows) == 3 and all(row in recorded for row in rows)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,7 +5,7 @@ import sys
 from tests.support import ROOT, run
 
 
-def test_the_wheel_runs_a_packaged_study_outside_the_checkout(tmp_path):
+def test_the_wheel_runs_a_packaged_study_a_script_and_old_runs_outside_the_checkout(tmp_path):
     source, installed, work = tmp_path / "source", tmp_path / "installed", tmp_path / "work"
     for name in ("harness", "analysis", "studies"):
         shutil.copytree(ROOT / name, source / name)
@@ -32,6 +32,10 @@ def test_the_wheel_runs_a_packaged_study_outside_the_checkout(tmp_path):
     report = {path.name for path in (work / "reports/encoding").rglob("*")}
     assert {"table.md", "table.tex", "table.csv", "results.csv", "index.html"} < report
     assert any("confusion" in name and name.endswith(".png") for name in report)
+    (work / "own.yaml").write_text("command: python -c 'print(\"acc=0.{seed}\")'\nrecipe: {}\n")
+    run("harness.study", "own.yaml", "--no-figures", cwd=work, env=environment)
+    flags = ["--metric", "acc", "--out", "old"]
+    assert "0.100" in run("analysis.runs", "reports/own/results.csv", *flags, cwd=work, env=environment)
     # With the wheel's copy of the study gone, the command fails: so it was not the checkout that ran.
     (installed / "studies/ablations/encoding.yaml").unlink()
     assert "no such study" in run(

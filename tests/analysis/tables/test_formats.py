@@ -12,19 +12,7 @@ from analysis.settings import show_value
 from analysis.tables.latex import escape_latex
 from analysis.writing import write_report
 from tests.analysis.factory import AWKWARD, study
-
-
-def program(*names):
-    return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"needs {names[0]} on PATH")
-
-
-def pdflatex(folder, text):
-    (folder / "main.tex").write_text(text)
-    command = [program("pdflatex"), "-interaction=nonstopmode", "-halt-on-error", "main.tex"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=120)
-    assert done.returncode == 0, done.stdout[-2000:]
-    assert (folder / "main.pdf").stat().st_size > 0
-    return done.stdout
+from tests.support import pdflatex, program
 
 
 def test_latex_compiles_alone(awkward_report, tmp_path):
