@@ -22,7 +22,7 @@ docs: .venv/installed
 results: .venv/installed
 	$(BIN)/python -m harness.study claims
 	$(BIN)/python -m harness.study ablations search --profile quick --seeds 3
-	$(BIN)/python -m harness.study benchmarks/results/bert-base.yaml
+	$(BIN)/python -m harness.study benchmarks/results
 	$(BIN)/python -m benchmarks.results all
 
 gpu: .venv/installed-dev

@@ -18,7 +18,11 @@ QUICK = (
     *("headline", "encoding", "pretraining", "cfimdb", "smart", "hyperparameters"),
     *("optimizers", "schedules", "regularization", "datasets", "ensembles", "bestbert"),
 )
-PROFILES = dict.fromkeys(PAPERS, "claims") | dict.fromkeys(QUICK, "quick") | {"bert-base": "full"}
+PROFILES = (
+    dict.fromkeys(PAPERS, "claims")
+    | dict.fromkeys(QUICK, "quick")
+    | dict.fromkeys(("shortening", "bert-base"), "full")
+)
 """By study."""
 
 

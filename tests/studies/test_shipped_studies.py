@@ -55,10 +55,11 @@ def test_runs_under_smoke(path, lab):
     assert totals.value.between(0, 1).all()
 
 
-def test_the_results_pages_own_study_runs_under_smoke(lab):
+def test_the_results_pages_own_studies_run_under_smoke(lab):
     lab.run(ROOT / "benchmarks/results", "--profile", "smoke", "--seeds", 1, "--set", "max_length=16")
-    keys = [arm.trials[0] for arm in lab.stored("bert-base").manifest.arms]
-    assert len(set(keys)) == len(keys) > 1
+    for name in ("shortening", "bert-base"):
+        keys = [arm.trials[0] for arm in lab.stored(name).manifest.arms]
+        assert len(set(keys)) == len(keys) > 1
 
 
 def test_the_search_and_the_best_recipe_run_under_smoke(lab):
