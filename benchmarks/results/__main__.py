@@ -8,7 +8,7 @@ from analysis.figures.picture import Picture
 from analysis.figures.style import house_style
 from analysis.findings import Findings
 from analysis.sources.store import find_one
-from benchmarks.results.claims import PAPERS
+from benchmarks.results.claims import CLAIM_STUDIES
 from benchmarks.results.exhibits import claims_figure, study_figures, study_table
 from benchmarks.results.measured import Measured
 from benchmarks.results.page import PAGE, PROFILES, RECORDED, read_measured, render
@@ -31,7 +31,7 @@ def write_picture(picture: Picture) -> None:
 
 
 def record(name: str, findings: Findings) -> None:
-    if name in PAPERS:
+    if name in CLAIM_STUDIES:
         write_text(RECORDED / f"{name}.json", Measured.of(findings).model_dump_json(indent=1) + "\n")
     write_text(RECORDED / f"{name}.md", study_table(findings))
     for picture in study_figures(name, findings):

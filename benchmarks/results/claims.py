@@ -10,8 +10,8 @@ from benchmarks.results.measured import Compared, Measured
 
 SUPPORTED, CONTRADICTED, CANNOT_TELL = "supported", "contradicted", "cannot tell"
 TOO_SMALL = "no such effect as large as the margin"
-PAPERS = {"p1-claims": "unbertlievable", "p2-claims": "mastering-minbert"}
-"""By the study that tests its claims."""
+CLAIM_STUDIES = {"p1-claims": "unbertlievable", "p2-claims": "mastering-minbert"}
+"""Each with the paper whose claims it tests."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ class Claim:
         scores = {
             row["row"]: recomputed_total(row)
             for row in published_rows()
-            if (row["paper"], row["table"], row["split"]) == (PAPERS[self.study], str(item.table), "dev")
+            if (row["paper"], row["table"], row["split"])
+            == (CLAIM_STUDIES[self.study], str(item.table), "dev")
         }
         return scores[item.rows[0]] - scores[item.rows[1]]
 

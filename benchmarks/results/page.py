@@ -6,7 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from analysis.tables.cells import listing
-from benchmarks.results.claims import CANNOT_TELL, CLAIMS, PAPERS
+from benchmarks.results.claims import CANNOT_TELL, CLAIM_STUDIES, CLAIMS
 from benchmarks.results.measured import Measured
 from harness.spec.profiles import load_profile
 
@@ -19,7 +19,7 @@ QUICK = (
     *("optimizers", "schedules", "regularization", "datasets", "ensembles", "bestbert"),
 )
 PROFILES = (
-    dict.fromkeys(PAPERS, "claims")
+    dict.fromkeys(CLAIM_STUDIES, "claims")
     | dict.fromkeys(QUICK, "quick")
     | dict.fromkeys(("shortening", "bert-base"), "full")
 )
@@ -27,7 +27,9 @@ PROFILES = (
 
 
 def read_measured() -> dict[str, Measured]:
-    return {name: Measured.model_validate_json((RECORDED / f"{name}.json").read_bytes()) for name in PAPERS}
+    return {
+        name: Measured.model_validate_json((RECORDED / f"{name}.json").read_bytes()) for name in CLAIM_STUDIES
+    }
 
 
 def _examples(rows: Mapping[str, int]) -> str:

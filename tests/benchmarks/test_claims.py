@@ -3,9 +3,9 @@ import pytest
 from analysis.findings import Findings
 from benchmarks.results.claims import (
     CANNOT_TELL,
+    CLAIM_STUDIES,
     CLAIMS,
     CONTRADICTED,
-    PAPERS,
     SUPPORTED,
     TOO_SMALL,
     Claim,
@@ -82,7 +82,7 @@ def test_the_page_is_what_the_recorded_results_give():
     assert PAGE.read_text() == render()
 
 
-@pytest.mark.parametrize("name", PAPERS)
+@pytest.mark.parametrize("name", CLAIM_STUDIES)
 def test_the_recorded_differences_follow_from_the_recorded_scores(name):
     study = read_measured()[name]
     for arm, found in study.comparisons.items():
