@@ -1,7 +1,6 @@
 """Factors, `across`, the `table` key and `analysis.compare`, from a study file to its report."""
 
 import itertools
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pytest
 import analysis
 from analysis import compare, report
 from analysis.findings import Findings
+from tests.support import program
 
 FUNCTION = """
 import random
@@ -133,7 +133,6 @@ def test_arms_of_different_studies_are_compared(lab, write):
     assert "Did you mean 'mixed'" in lab.call(compare.main, "one:plain", "two:mixd", code=2)
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_tables_and_numbers_go_into_a_two_column_paper(tmp_path):
     cells = itertools.product(["=a_1 & 5%", "<b>"], [False, True], ["x_y", "50%", "=A&B<"], range(3))
     rows = [(*cell, 0.5 + 0.1 * cell[1] + number % 7 / 1000) for number, cell in enumerate(cells)]
@@ -146,7 +145,7 @@ def test_tables_and_numbers_go_into_a_two_column_paper(tmp_path):
         body = rf"\begin{{document}}Gain: \result{{{name}}}.{tables}\end{{document}}"
         (tmp_path / "paper.tex").write_text(preamble + body)
         return subprocess.run(
-            ["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True
+            [program("pdflatex"), "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True
         )
 
     done = compiled("runs/effects/use_it/difference")

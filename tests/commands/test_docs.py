@@ -51,9 +51,8 @@ def main_of(module):
     return (found if hasattr(found, "main") else importlib.import_module(f"{module}.__main__")).main
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in FILES if name.endswith(".yaml") and ["harness.study", name] not in COMMANDS]
-)
+# The walkthrough's study is slow, so it runs only with the commands below.
+@pytest.mark.parametrize("name", [name for name in FILES if name.endswith(".yaml") and name != "digits.yaml"])
 def test_an_example_study_runs(name, lab):
     write_examples(lab.folder)
     lab.run(name, *scaled_down(name))
