@@ -1,17 +1,25 @@
-title: BERT-base for 300 steps
-description: Short enough for two cores. It shows that the real encoder learns, and compares no methods.
+# recipes/best.yaml, cut to two hours on two cores that multiply at about 100 GFLOP/s.
+#
+# On the small encoder (shortening.yaml), SMART and the QQP stage did not repay their cost, so both go. What is
+# left is one epoch, which pays for one evaluation and picks nothing on dev. Two layers can say nothing about
+# freezing or the rate, so these come from the literature: freezing the lowest third saves over a fifth of a
+# step and costs little (Lee, Tang and Lin 2019), and the trained layers' mean rate is 5e-5, the highest of
+# those that Devlin et al. (2019) recommend.
+title: The best recipe on BERT-base, shortened
 seeds: 1
 recipe:
-  extends: ../../studies/recipes/minbert.yaml
-  optimizer: {lr: 3e-5, warmup: 0.1}
+  extends: ../../studies/recipes/best.yaml
+  optimizer: {lr: 8e-5}
+  freeze_layers: 4
   select: last
   train_sample: 0
   tasks:
-    sst: {limit: &limit {dev: 150, test: 8}}
-    qqp: {limit: *limit}
-    sts: {limit: *limit}
+    sst: {limit: {test: 8}}
+    qqp: {limit: {train: 22000, dev: 5000, test: 8}}
+    sts: {limit: {test: 8}}
   stages:
-    train: {schedule: alternating, steps: 100}
+    pretrain_qqp: {epochs: 0}
+    annealed: {epochs: 0}
+    joint: {schedule: round_robin, passes: {sst: 2, qqp: 1, sts: 2}, dropout: {head: 0}}
 arms:
-  untrained: {stages.train.epochs: 0}
-  300 steps: {}
+  shortened: {}
