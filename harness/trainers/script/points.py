@@ -26,7 +26,8 @@ MAX_LINE = 100_000
 MAX_NAMES = 200
 
 SPLITS = r"train|test|val|valid|validation|dev|eval"
-NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?![\d,])|\d+)(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf)"
+NUMBER = r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+(?![\d,])|\d+(?!,?\d))(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf)"
+"""Not `0,85` or `3,4`: either may be a list or have a decimal comma, and its first digits alone would be wrong."""
 PRINTED = re.compile(
     rf"""(?<![\w/@.\-])(?:
         (?P<clock>epoch|step|iteration|iter)\s*[=:]?\s*\[?\s*(?P<count>\d+(?:\.\d+)?)

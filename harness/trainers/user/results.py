@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from harness.errors import NoMetricError, TrialError, suggest
 from harness.files import write_text
-from harness.metrics import METRICS, Direction, Kind, measure, usual_direction
+from harness.metrics import METRICS, Array, Direction, Kind, measure, usual_direction
 from harness.records import ONLY_TASK, EpochResult, Metrics, Result, TaskInfo, overall, score_name
 from harness.store.ledger import Ledger
 from harness.store.predictions import prediction_table, write_predictions
@@ -178,7 +178,9 @@ def unscored_result(
     """A result as it is stored, naming its default objective. Its predictions, if any, are written here."""
     task, notes = TaskInfo(kind=None, metric="", source=source), []
     if predictions is not None:
-        table, kind, classes = read_predictions(predictions, objective or default_objective(metrics) or "")
+        table, kind, classes = read_predictions(
+            predictions, objective or default_objective(metrics) or "", notes
+        )
         write_predictions(job.ledger.predictions(job.trial.key), [table])
         task = task.model_copy(update={"kind": kind, "classes": classes})
         for name, value in measure(kind, table["label"].to_numpy(), table["prediction"].to_numpy()).items():
@@ -200,8 +202,25 @@ def unscored_result(
     )
 
 
-def read_predictions(given: Any, objective: str) -> tuple[pa.Table, Kind, tuple[str, ...]]:
-    """From a dict of columns or a DataFrame: `label` and `prediction`, and if wanted `id` and `text`."""
+def _kind(labels: Array, guesses: Array, objective: str, notes: list[str]) -> Kind:
+    """The objective's kind where the predictions can be of it, and else the one that their type suggests."""
+    continuous = "f" in (labels.dtype.kind, guesses.dtype.kind)
+    if objective not in METRICS["classification"]:
+        return "regression" if continuous or objective in METRICS["regression"] else "classification"
+    if continuous and (guesses % 1).any() and not (labels % 1).any():
+        notes.append(
+            f"The predictions are fractions and not classes, so {objective} is not computed from them. "
+            "Give each example's predicted class."
+        )
+        return "regression"
+    return "classification"
+
+
+def read_predictions(given: Any, objective: str, notes: list[str]) -> tuple[pa.Table, Kind, tuple[str, ...]]:
+    """From a dict of columns or a DataFrame: `label` and `prediction`, and if wanted `id` and `text`.
+
+    What the user should know about them is added to `notes`.
+    """
     try:
         labels, guesses = np.asarray(given["label"]), np.asarray(given["prediction"])
     except (KeyError, TypeError, IndexError):
@@ -210,15 +229,20 @@ def read_predictions(given: Any, objective: str) -> tuple[pa.Table, Kind, tuple[
         raise TrialError(
             f"'predictions' has labels of shape {labels.shape} and predictions of {guesses.shape}"
         )
-    continuous = "f" in (labels.dtype.kind, guesses.dtype.kind)
-    if continuous and not (np.isfinite(labels).all() and np.isfinite(guesses).all()):
+    types = {labels.dtype.kind, guesses.dtype.kind}
+    if "f" in types and not types <= set("biuf"):
+        raise TrialError(
+            "'predictions' has floats in one column, and something other than numbers in the other"
+        )
+    if "f" in types and not (np.isfinite(labels).all() and np.isfinite(guesses).all()):
         raise TrialError("it diverged: some of its predictions are not finite")
-    known: list[Kind] = [kind for kind, metrics in METRICS.items() if objective in metrics]
-    kind: Kind = known[0] if known else "regression" if continuous else "classification"
+    kind = _kind(labels, guesses, objective, notes)
     classes: tuple[str, ...] = ()
     if kind == "classification":
         names, codes = np.unique(np.concatenate([labels, guesses]), return_inverse=True)
         classes, labels, guesses = tuple(map(str, names)), codes[: len(labels)], codes[len(labels) :]
+        if not np.isin(guesses, labels).any():
+            notes.append("No prediction is one of the labels, so all count as wrong. Are both written alike?")
     ids = [str(item) for item in given.get("id", range(len(labels)))]
     if len(set(ids)) != len(labels):
         raise TrialError("the 'id' column of 'predictions' must name each example once")

@@ -6,8 +6,10 @@ import torch
 
 import analysis
 import harness
+from harness.errors import TrialError
 from harness.files import PACKAGED
 from harness.metrics import usual_direction
+from harness.trainers.user.results import read_predictions
 
 
 def write(lab, body, **keys):
@@ -28,6 +30,25 @@ def test_the_shipped_example_gets_a_table_with_predictions(lab):
     assert [sorted(epoch.metrics) for epoch in trial.result.epochs] == [
         ["dev/main/accuracy", "dev/overall/score", "train/main/loss"]
     ] * 2
+
+
+@pytest.mark.parametrize(
+    ("predictions", "accuracy", "note"),
+    [
+        ([0.0, 1.0, 1.0, 1.0], 0.75, ""),
+        ([0.1, 0.6, 0.9, 0.8], 0.75, "fractions and not classes"),
+        (["no", "yes", "yes", "yes"], 0, "No prediction is one of the labels"),
+    ],
+)
+def test_predictions_that_are_not_the_labels_classes(lab, predictions, accuracy, note):
+    result = {"accuracy": 0.75, "predictions": {"label": [0, 0, 1, 1], "prediction": predictions}}
+    output = lab.run(write(lab, f"def train(config, seed):\n    return {result}\n"))
+    assert lab.table().main_accuracy.item() == accuracy and note in " ".join(output.split())
+
+
+def test_probabilities_beside_labels_that_are_words_are_refused():
+    with pytest.raises(TrialError, match="floats in one column"):
+        read_predictions({"label": ["cat", "dog"], "prediction": [0.1, 0.9]}, "accuracy", [])
 
 
 def test_results_are_cached_until_the_source_a_helper_or_a_named_file_changes(lab):

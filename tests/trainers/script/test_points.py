@@ -25,6 +25,7 @@ from harness.trainers.script.points import MAX_POINTS, Printed, Series, file_rec
             "val/acc=tensor(0.75) recall@10: np.float64(0.5) size=1,234",
             {"val/acc": 0.75, "recall@10": 0.5, "size": 1234},
         ),
+        ("acc=0,85 f1=0,850 percent: 85,3 epochs=3, runs=2,loss=1", {"epochs": 3, "runs": 2, "loss": 1}),
         ("loss=0.5,acc=0.25", {"loss": 0.5, "acc": 0.25}),
         ('{"loss": 0.5, "by": {"cat": 1}, "name": "a", "ok": true}', {"loss": 0.5, "by.cat": 1}),
         (
