@@ -96,4 +96,5 @@ def position(scheduled: ScheduledTrial) -> tuple[str, float, float]:
     if epochs >= total:
         return f"epoch {epochs}" if epochs else "", 0.0, 0.0
     part = scheduled.trial.cost.parts[epochs]
-    return f"{part.stage}, epoch {epochs + 1} of {total}", step / part.steps, part.seconds
+    within = f"step {step:,} of {part.steps:,}" if step < part.steps else "evaluating"
+    return f"{part.stage}, epoch {epochs + 1} of {total}, {within}", step / part.steps, part.seconds

@@ -2,11 +2,16 @@ import json
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
+
+import pytest
 
 from harness import __main__ as program
 from harness import status
+from harness.driver.progress import position
 from harness.store.client import Connection
 from harness.store.folder import create_store
+from harness.trainers.base import Cost, Part
 from tests.compatibility.test_public_api import COMMANDS
 from tests.support import command, run, wait_until
 
@@ -96,6 +101,12 @@ def test_a_missing_empty_or_foreign_store_is_named_and_left_alone(lab):
         assert message in lab.call(status.main, "--store", name, code=2)
     assert "no study yet" in lab.call(status.main, "--store", "new") and studies(lab, "--store", "new") == []
     assert listing(lab.folder) == before
+
+
+@pytest.mark.parametrize(("step", "words"), [(400, "step 400 of 1,600"), (1600, "evaluating")])
+def test_a_long_epoch_shows_how_far_it_has_come(step, words):
+    trial = SimpleNamespace(epoch_keys=["key"], cost=Cost((Part("key", steps=1600, stage="joint"),)))
+    assert position(SimpleNamespace(trial=trial, progress=(0, step)))[0] == f"joint, epoch 1 of 1, {words}"
 
 
 def test_it_imports_no_large_library(tmp_path):
