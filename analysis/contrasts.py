@@ -46,7 +46,7 @@ Terms = Sequence[tuple[float, ArmResults]]
 
 @dataclass
 class Contrast:
-    """A weighted sum of arms whose weights add up to 0: an arm minus its reference, or a factor's effect."""
+    """A weighted sum of arms, such as an arm minus its reference, or a factor's effect."""
 
     terms: Terms
     split: str
@@ -193,14 +193,14 @@ def paired_if_possible(terms: Terms, split: str) -> Contrast:
     return (Contrast if shared >= max(min(fewest, 2), fewest / 2) else Unpaired)(terms, split)
 
 
-def on_examples_alone(arm: ArmResults, reference: ArmResults, measure: Measure) -> Difference:
-    """The dev difference between two fixed models, whose only noise is the choice of examples."""
-    pair = Contrast.between(arm, reference, "dev")
-    by_seed = pair.by_seed(measure)
+def on_examples_alone(arm: ArmResults, reference: ArmResults | None, measure: Measure) -> Difference:
+    """A fixed model's dev value, less another's if one is given. Its only noise is the choice of examples."""
+    terms = Contrast.between(arm, reference, "dev") if reference else Contrast([(1.0, arm)], "dev")
+    by_seed = terms.by_seed(measure)
     # A fixed model is one that does the same on a second seed.
     noise = [
         (weight, example_noise(found.repeat(2, 0)))
-        for part, weight in pair.weights(measure).items()
-        for found in pair.influences(part)
+        for part, weight in terms.weights(measure).items()
+        for found in terms.influences(part)
     ]
     return Difference(fmean(by_seed.values()), by_seed, estimate(np.repeat(list(by_seed.values()), 2), noise))

@@ -3,10 +3,14 @@ import random
 import re
 import shutil
 
+import numpy as np
 import pytest
 
+from analysis.contrasts import on_examples_alone
+from analysis.findings import Findings
+from analysis.measures import TOTAL, scored_weights
 from analysis.score import main
-from analysis.sources.submissions import read_submission
+from analysis.sources.submissions import read_submission, read_submissions
 from harness.errors import InputError
 
 EXPECTED = {
@@ -102,3 +106,18 @@ def test_refusals(tmp_path, rows, message):
     (tmp_path / "p.csv").write_text(f"id,x\n{rows}\n")
     with pytest.raises(InputError, match=f"p.csv.*{message}"):
         read_submission(tmp_path / "p.csv", ["a", "b"], 2)
+
+
+def test_one_models_interval_agrees_with_the_bootstrap(real_data, models):
+    (arm,) = Findings(read_submissions(models[:1], real_data)).arms
+    rng, resampled = np.random.default_rng(0), np.zeros(500)
+    for part, weight in scored_weights(arm.tasks).items():
+        labels, predictions = arm.answers("dev", part.task)[0].inputs(part.metric)
+        for index in range(len(resampled)):
+            rows = rng.integers(len(labels), size=len(labels))
+            pair = labels[rows], predictions[rows]
+            value = np.corrcoef(pair)[0, 1] if part.metric == "pearson" else np.equal(*pair).mean()
+            resampled[index] += weight * value
+    low, high = on_examples_alone(arm, None, TOTAL).interval
+    assert (low + high) / 2 == pytest.approx(EXPECTED["model-a"][-1], abs=1e-6)
+    assert (high - low) / 2 == pytest.approx(1.96 * resampled.std(), rel=0.1)
