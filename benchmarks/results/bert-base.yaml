@@ -1,4 +1,4 @@
-# recipes/best.yaml, cut to two hours on two cores that multiply at about 100 GFLOP/s.
+# recipes/best.yaml, cut to two hours on two cores that multiply at about 230 GFLOP/s.
 #
 # On the small encoder (shortening.yaml), SMART and the QQP stage did not repay their cost, so both go. What is
 # left is one epoch, which pays for one evaluation and picks nothing on dev. Two layers can say nothing about
@@ -6,6 +6,10 @@
 # step and costs little (Lee, Tang and Lin 2019), and the trained layers' mean rate is 5e-5, the highest of
 # those that Devlin et al. (2019) recommend.
 title: The best recipe on BERT-base, shortened
+description: >-
+  It has no SMART, no QQP stage and no annealing: one round-robin epoch makes two passes over SST, three over
+  STS and one over most of QQP. The embeddings and the four lowest layers are frozen, and the rate is raised
+  to 8e-5.
 seeds: 1
 recipe:
   extends: ../../studies/recipes/best.yaml
@@ -15,11 +19,11 @@ recipe:
   train_sample: 0
   tasks:
     sst: {limit: {test: 8}}
-    qqp: {limit: {train: 22000, dev: 5000, test: 8}}
+    qqp: {limit: {train: 64000, dev: 5000, test: 8}}
     sts: {limit: {test: 8}}
   stages:
     pretrain_qqp: {epochs: 0}
     annealed: {epochs: 0}
-    joint: {schedule: round_robin, passes: {sst: 2, qqp: 1, sts: 2}, dropout: {head: 0}}
+    joint: {schedule: round_robin, passes: {sst: 2, qqp: 1, sts: 3}, dropout: {head: 0}}
 arms:
   shortened: {}
