@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.data.task import Limit, Task
 from harness.spec.profiles import Profile
-from harness.trainers.bert.model.source import MICRO
+from harness.trainers.bert.model.source import MICRO, MICRO_LAYERS
 from harness.trainers.bert.recipe import Recipe, Stage
 
 
@@ -42,9 +42,17 @@ class Scaler:
         # Rounded, so that 1e-5 x 20 has the same key as 2e-4.
         lr = stage.optimizer.lr if rate == 1 else float(f"{stage.optimizer.lr * rate:.12g}")
         steps = stage.steps and math.ceil(stage.steps * self.profile.steps)
-        return stage.model_copy(
-            update={"optimizer": stage.optimizer.model_copy(update={"lr": lr}), "steps": steps}
-        )
+        frozen = stage.freeze_layers
+        if frozen and self.profile.encoder == "micro":
+            # It stands in for an encoder of any depth, and LoRA needs a layer to adapt.
+            frozen = min(frozen, MICRO_LAYERS - bool(stage.lora.rank))
+        optimizer = stage.optimizer.model_copy(update={"lr": lr})
+        return stage.model_copy(update={"optimizer": optimizer, "steps": steps, "freeze_layers": frozen})
+
+    def freezes_substitute(self, recipe: Recipe) -> bool:
+        """Whether layers that were counted for the recipe's encoder are frozen in the profile's."""
+        replaced = self.profile.encoder != "micro" and self._encoder(recipe.encoder) != recipe.encoder
+        return replaced and any(stage.freeze_layers for stage in recipe.active_stages().values())
 
     def _task(self, name: str, task: Task) -> Task:
         """Where arms compare data sizes, shrink their limits together, so that a cap does not level them."""

@@ -128,6 +128,11 @@ class BertTrainer(Trainer):
 
     def prepare(self, arm: Arm, seed: int) -> "BertTrial":
         recipe = self.scaler.scale(arm.recipe)
+        if self.scaler.freezes_substitute(arm.recipe):
+            self.workspace.say(
+                f"warning: freeze_layers counts the layers of '{recipe.encoder}', which the profile puts in "
+                f"place of your encoder. To keep yours, add --set encoder={arm.recipe.encoder}"
+            )
         trial, notes = self.preparer.trial(recipe, self.source, self.workspace.profile.rows, seed)
         self.notes |= dict.fromkeys(notes)
         hardware = self.workspace.hardware

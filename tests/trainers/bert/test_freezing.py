@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
@@ -78,5 +80,21 @@ def test_lora_on_minbert_is_pefts_on_bert(tmp_path, pooling):
     ],
 )
 def test_too_many_frozen_layers_are_refused(tmp_path, changes, message):
+    changes = changes | {"encoder": build("bert", tmp_path / "model")}
     with pytest.raises(InputError, match=message):
-        make_trial(tmp_path, changes)
+        make_trial(tmp_path, changes, profile=few_rows(tmp_path))
+
+
+@pytest.mark.parametrize(("rank", "frozen"), [(0, 2), (1, 1)])
+def test_smoke_checks_a_study_that_was_written_for_a_deeper_encoder(tmp_path, rank, frozen):
+    trial = make_trial(tmp_path, {"freeze_layers": 8, "lora.rank": rank})
+    assert {epoch.method.freeze_layers for epoch in trial.epochs} == {frozen}
+
+
+@pytest.mark.parametrize(("frozen", "replaced"), [(2, True), (0, True), (2, False)])
+def test_freezing_the_layers_of_a_profiles_encoder_gets_a_warning(tmp_path, capsys, frozen, replaced):
+    small, profile = build("bert", tmp_path / "model"), Path(few_rows(tmp_path))
+    profile.write_text(f"{profile.read_text()}encoder: {small}\n")
+    changes = {"freeze_layers": frozen, "encoder": "a/deep-encoder" if replaced else small}
+    make_trial(tmp_path, changes, profile=str(profile))
+    assert ("--set encoder=" in capsys.readouterr().out) == bool(frozen and replaced)

@@ -15,6 +15,7 @@ from harness.store.ledger import read_record
 
 MICRO = "micro:"
 """Prefix of a randomly initialised micro-encoder. What follows seeds its weights."""
+MICRO_LAYERS = 2
 WEIGHT_FILES = ("model.safetensors", "model-*.safetensors")
 VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model")
 SETTINGS = (
@@ -236,7 +237,7 @@ def _micro_tokenizer() -> BertWordPieceTokenizer:
 
 def _micro(name: str, cache: Path) -> EncoderSource:
     """A BERT too small to learn, which reads text letter by letter."""
-    config = bert_config(width=16, layers=2, heads=2, words=_micro_tokenizer().get_vocab_size())
+    config = bert_config(width=16, layers=MICRO_LAYERS, heads=2, words=_micro_tokenizer().get_vocab_size())
     source = EncoderSource(name="a random micro-encoder", digest=digest(name, config), config=config)
     ensure_tokenizer(source, cache)
     return source
