@@ -1,4 +1,4 @@
-# recipes/best.yaml, cut to two hours on two cores that multiply at about 230 GFLOP/s.
+# recipes/best.yaml, cut to fit two hours on two cores that have bf16.
 #
 # On the small encoder (shortening.yaml), SMART and the QQP stage did not repay their cost, so both go. What is
 # left is one epoch, which pays for one evaluation and picks nothing on dev. Two layers can say nothing about
@@ -8,18 +8,19 @@
 title: The best recipe on BERT-base, shortened
 description: >-
   It has no SMART, no QQP stage and no annealing: one round-robin epoch makes two passes over SST, three over
-  STS and one over most of QQP. The embeddings and the four lowest layers are frozen, and the rate is raised
-  to 8e-5.
+  STS and one over QQP. The embeddings and the four lowest layers are frozen, the rate is raised to 8e-5, and
+  it multiplies in bf16.
 seeds: 1
 recipe:
   extends: ../../studies/recipes/best.yaml
   optimizer: {lr: 8e-5}
   freeze_layers: 4
+  precision: bf16
   select: last
   train_sample: 0
   tasks:
     sst: {limit: {test: 8}}
-    qqp: {limit: {train: 64000, dev: 5000, test: 8}}
+    qqp: {limit: {dev: 5000, test: 8}}
     sts: {limit: {test: 8}}
   stages:
     pretrain_qqp: {epochs: 0}
