@@ -1,4 +1,4 @@
-# recipes/best.yaml, cut to fit two hours on two cores that have bf16.
+# recipes/best.yaml, cut to fit two hours on two cores that multiply at about 100 GFLOP/s.
 #
 # On the small encoder (shortening.yaml), SMART and the QQP stage did not repay their cost, so both go. What is
 # left is one epoch, which pays for one evaluation and picks nothing on dev. Two layers can say nothing about
@@ -7,24 +7,22 @@
 # those that Devlin et al. (2019) recommend.
 title: The best recipe on BERT-base, shortened
 description: >-
-  It has no SMART, no QQP stage and no annealing: one round-robin epoch makes two passes over SST, three over
-  STS and one over QQP. The embeddings and the four lowest layers are frozen, the rate is raised to 8e-5, and
-  it multiplies in bf16.
+  It has no SMART, no QQP stage and no annealing: one round-robin epoch makes two passes over SST and STS, and
+  one over a part of QQP. The embeddings and the four lowest layers are frozen, and the rate is raised to 8e-5.
 seeds: 1
 recipe:
   extends: ../../studies/recipes/best.yaml
   optimizer: {lr: 8e-5}
   freeze_layers: 4
-  precision: bf16
   select: last
   train_sample: 0
   tasks:
     sst: {limit: {test: 8}}
-    qqp: {limit: {dev: 5000, test: 8}}
+    qqp: {limit: {train: 22000, dev: 5000, test: 8}}
     sts: {limit: {test: 8}}
   stages:
     pretrain_qqp: {epochs: 0}
     annealed: {epochs: 0}
-    joint: {schedule: round_robin, passes: {sst: 2, qqp: 1, sts: 3}, dropout: {head: 0}}
+    joint: {schedule: round_robin, passes: {sst: 2, qqp: 1, sts: 2}, dropout: {head: 0}}
 arms:
   shortened: {}
