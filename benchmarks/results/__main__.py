@@ -8,10 +8,11 @@ from analysis.figures.picture import Picture
 from analysis.figures.style import house_style
 from analysis.findings import Findings
 from analysis.sources.store import find_one
+from benchmarks.results.bert_base import BERT_BASE, Scored
 from benchmarks.results.claims import CLAIM_STUDIES
 from benchmarks.results.exhibits import claims_figure, study_figures, study_table
 from benchmarks.results.measured import Measured
-from benchmarks.results.page import PAGE, PROFILES, RECORDED, read_measured, render
+from benchmarks.results.page import PAGE, PROFILES, RECORDED, TABLES, read_measured, render
 from harness.cli import add_store_flag, run_command
 from harness.errors import InputError, suggest
 from harness.files import write_bytes, write_text
@@ -31,9 +32,11 @@ def write_picture(picture: Picture) -> None:
 
 
 def record(name: str, findings: Findings) -> None:
-    if name in CLAIM_STUDIES:
-        write_text(RECORDED / f"{name}.json", Measured.of(findings).model_dump_json(indent=1) + "\n")
-    write_text(RECORDED / f"{name}.md", study_table(findings))
+    if name in (*CLAIM_STUDIES, BERT_BASE):
+        numbers = Scored.of(findings) if name == BERT_BASE else Measured.of(findings)
+        write_text(RECORDED / f"{name}.json", numbers.model_dump_json(indent=1) + "\n")
+    if name in TABLES:
+        write_text(RECORDED / f"{name}.md", study_table(findings))
     for picture in study_figures(name, findings):
         write_picture(picture)
 

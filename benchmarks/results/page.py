@@ -6,13 +6,14 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from analysis.tables.cells import listing
+from benchmarks.results.bert_base import BERT_BASE, Scored, best_published
 from benchmarks.results.claims import CANNOT_TELL, CLAIM_STUDIES, CLAIMS
 from benchmarks.results.measured import Measured
 from harness.spec.profiles import load_profile
 
 HERE = Path(__file__).resolve().parent
 RECORDED = HERE / "recorded"
-"""Each study's table as its report gives it, and for a study of claims its numbers too."""
+"""Tables as the reports give them, and the numbers of the claims and of the BERT-base run."""
 PAGE = HERE.parents[1] / "docs" / "results.md"
 QUICK = (
     *("headline", "encoding", "pretraining", "cfimdb", "smart", "hyperparameters"),
@@ -21,9 +22,10 @@ QUICK = (
 PROFILES = (
     dict.fromkeys(CLAIM_STUDIES, "claims")
     | dict.fromkeys(QUICK, "quick")
-    | dict.fromkeys(("shortening", "bert-base"), "full")
+    | dict.fromkeys(("shortening", BERT_BASE), "full")
 )
 """By study."""
+TABLES = [name for name in PROFILES if name != BERT_BASE]
 
 
 def read_measured() -> dict[str, Measured]:
@@ -42,6 +44,7 @@ def render() -> str:
     )
     templates.filters |= {
         "examples": _examples,
+        "plain": "{:.3f}".format,
         "signed": "{:+.4f}".format,
         "minutes": lambda seconds: f"{seconds / 60:.0f}",
     }
@@ -50,6 +53,8 @@ def render() -> str:
         claims=CLAIMS,
         decided=sum(claim.conclude(studies) != CANNOT_TELL for claim in CLAIMS),
         studies=studies,
-        tables={name: (RECORDED / f"{name}.md").read_text(encoding="utf-8").strip() for name in PROFILES},
+        tables={name: (RECORDED / f"{name}.md").read_text(encoding="utf-8").strip() for name in TABLES},
+        base=Scored.model_validate_json((RECORDED / f"{BERT_BASE}.json").read_bytes()),
+        published=best_published(),
         profile=load_profile,
     )

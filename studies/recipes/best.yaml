@@ -1,4 +1,5 @@
-# Our own recipe, which aims to beat the papers' 0.796 with BERT-base. It is UNMEASURED at that scale.
+# Our own recipe, which aims to beat the papers' 0.796 with BERT-base. Only a shortened form of it has been
+# run at that scale: see docs/results.md.
 #
 # From the papers: cross-encoding, one whole pass over QQP before the tasks are balanced, and SMART once
 # they are. From elsewhere: annealed sampling (Stickland and Murray 2019), warm-up and decay, layer-wise

@@ -24,7 +24,7 @@ COMMANDS = [
     for line in re.findall(r"python -m ((?:harness|analysis|benchmarks)\.[^`\n]*)", page.read_text())
 ]
 NOT_RUN = re.compile(
-    r"^benchmarks\.|^harness\.(bench|ui)\b|\b(ablations|claims|FILE)( |$)|^harness\.study( --help)?$"
+    r"^benchmarks\.|^harness\.(bench|ui)\b|\b(ablations|claims|best\.yaml|FILE)( |$)|^harness\.study( --help)?$"
 )
 """These take long, need a cluster, serve until they are stopped or stand for any study."""
 

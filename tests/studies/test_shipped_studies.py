@@ -3,6 +3,8 @@ from collections import Counter
 
 import pytest
 
+from analysis.findings import Findings
+from benchmarks.results.bert_base import Scored
 from harness.files import PACKAGED
 from harness.spec.profiles import load_profile
 from harness.spec.study import find_studies, load_study_file
@@ -57,9 +59,12 @@ def test_runs_under_smoke(path, lab):
 
 def test_the_results_pages_own_studies_run_under_smoke(lab):
     lab.run(ROOT / "benchmarks/results", "--profile", "smoke", "--seeds", 1, "--set", "max_length=16")
-    for name in ("shortening", "bert-base"):
-        keys = [arm.trials[0] for arm in lab.stored(name).manifest.arms]
-        assert len(set(keys)) == len(keys) > 1
+    keys = [arm.trials[0] for arm in lab.stored("shortening").manifest.arms]
+    assert len(set(keys)) == len(keys) > 1
+    scored = Scored.of(Findings(lab.stored("bert-base")))
+    for column, (value, low, high) in scored.values.items():
+        assert low <= value <= high
+        assert value == pytest.approx(lab.table("bert-base")[column].item(), abs=1e-6)
 
 
 def test_the_search_and_the_best_recipe_run_under_smoke(lab):
