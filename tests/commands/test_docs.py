@@ -103,6 +103,11 @@ def test_the_readmes_table_is_the_recorded_one():
     assert len(rows) == 3 and all(row in recorded for row in rows)
 
 
+def test_the_readmes_bert_base_score_is_the_results_pages():
+    (score,) = re.findall(r"It scores ([\d.]+ \[.+?\])", README.read_text())
+    assert f"| {score} |\n" in (ROOT / "docs/results.md").read_text()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
