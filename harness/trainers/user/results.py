@@ -176,7 +176,8 @@ def unscored_result(
     source: str = "",
 ) -> Result:
     """A result as it is stored, naming its default objective. Its predictions, if any, are written here."""
-    task, notes = TaskInfo(kind=None, metric="", source=source), []
+    task = TaskInfo(kind=None, metric="", source=source)
+    notes: list[str] = []
     if predictions is not None:
         table, kind, classes = read_predictions(
             predictions, objective or default_objective(metrics) or "", notes
