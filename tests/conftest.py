@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,8 @@ os.environ.update(
     OMP_NUM_THREADS="1",
 )
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+# At the default threshold, the collector keeps walking through the large libraries' objects.
+gc.set_threshold(50_000)
 # Taken out of the environment, so that only the tests that ask for real data get it.
 REAL_DATA = os.environ.pop("HARNESS_DATA", None) or os.environ.get("HARNESS_TEST_DATA")
 if REAL_DATA:
@@ -34,6 +37,12 @@ def empty_databases(tmp_path_factory):
     database_url(folder)
     open_storage(folder, None).engine.dispose()
     return list(folder.glob("*.db"))
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """For commands that have no --no-figures. Drawing is most of what a report costs."""
+    monkeypatch.setattr("analysis.figures.gallery.draw_all", lambda *_: [])
 
 
 @pytest.fixture

@@ -66,6 +66,7 @@ class Lab:
         folder.mkdir()
         for database in self.databases:
             shutil.copy(database, folder)
+        return folder
 
     def write(self, name="study", recipe=None, **keys):
         return write_study(self.folder, name, recipe, **keys)

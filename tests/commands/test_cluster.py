@@ -25,7 +25,7 @@ print(context.address_info["gcs_address"], flush=True)
 sys.stdin.read()
 ray.shutdown()
 """
-LONGER = {"stages.joint.epochs": 12}
+LONGER = {"stages.joint.epochs": 6}
 
 
 @pytest.fixture

@@ -40,7 +40,9 @@ def write_examples(folder):
 
 
 def scaled_down(study):
-    """Flags for the built-in trainer. A user's code runs as printed."""
+    """Flags that make a study small. A user's code runs as printed, and the walkthrough's on fewer seeds."""
+    if study == "digits.yaml":
+        return ["--seeds", 2, "--max-seeds", 3]
     if re.search(r"^(trainer|command):", FILES.get(study, ""), re.MULTILINE):
         return []
     return ["--profile", "smoke", "--seeds", 1, "--set", "max_length=16"]
@@ -59,7 +61,7 @@ def test_an_example_study_runs(name, lab):
     assert {trial.state for trial in lab.stored(Path(name).stem).trials} == {"complete"}
 
 
-def test_the_commands_run_in_the_order_in_which_they_are_read(lab, real_data):
+def test_the_commands_run_in_the_order_in_which_they_are_read(lab, real_data, no_figures):
     write_examples(lab.folder)
     for model in (real_data.parent / "predictions").glob("model-*"):
         (lab.folder / model.name).symlink_to(model)

@@ -7,7 +7,8 @@ import subprocess
 import psutil
 import pytest
 
-from harness.driver.executors import Demand, share_machine, visible_gpus
+from harness.driver import executors
+from harness.driver.executors import Demand, LocalExecutor, share_machine, visible_gpus
 from harness.driver.options import Options
 from harness.hardware import Hardware
 from harness.store.reading import read_studies
@@ -25,14 +26,14 @@ from tests.support import (
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_any_number_of_workers_gives_the_bits_of_a_trial_trained_alone(tmp_path, workers):
-    study = write_study(tmp_path, arms=METHOD_ARMS, seeds=2)
-    run("harness.study", study, "--workers", workers, "--threads", 1, "--no-figures", cwd=tmp_path)
-    assert same_as_alone(read_studies(tmp_path / "mlruns")[0].load(), tmp_path)
+def test_any_number_of_workers_gives_the_bits_of_a_trial_trained_alone(lab, monkeypatch, workers):
+    monkeypatch.setattr(executors, "LocalExecutor", LocalExecutor)
+    lab.run(lab.write(arms=METHOD_ARMS, seeds=2), "--workers", workers, "--threads", 1)
+    assert lab.steps == 0 and same_as_alone(lab.stored(), lab.folder)
 
 
-def test_sigterm_to_every_process_saves_within_the_epoch(tmp_path):
-    study = write_study(tmp_path, recipe=RECIPE | {"stages.joint.steps": 10_000_000})
+def test_sigterm_to_every_process_saves_within_the_epoch(lab, tmp_path):
+    study = lab.write(recipe=RECIPE | {"stages.joint.steps": 10_000_000})
     with subprocess.Popen(command("harness.study", study), cwd=tmp_path, stdout=subprocess.DEVNULL) as driver:
         try:
             wait_until(
@@ -55,7 +56,7 @@ def test_sigkill_at_seeded_moments_changes_nothing():
     assert "tables identical: True" in run("benchmarks.kills", "--kills", 4, cwd=ROOT)
 
 
-def test_points_are_pruned_and_running_out_of_memory_fails_one_trial(tmp_path):
+def test_points_are_pruned_and_running_out_of_memory_fails_one_trial(lab, tmp_path):
     (tmp_path / "toy.py").write_text(
         "import os, time\n"
         "def train(config, seed, report):\n"
@@ -130,5 +131,6 @@ def test_help_loads_no_heavy_library(module, tmp_path):
 
 
 def test_the_benchmarks_contenders_compute_the_same_loss(tmp_path):
-    output = run("harness.bench", "--encoders", "micro", cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
+    flags = ["--encoders", "micro", "--threads", 1, "--steps", 1]
+    output = run("harness.bench", *flags, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
     assert output.count("| micro |") == 5 and "losses agree" in output

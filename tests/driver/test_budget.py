@@ -51,6 +51,7 @@ def test_every_arm_of_every_study_gets_its_first_seed(run, lab):
 
 def test_added_seeds_reach_the_same_table_in_instalments(run, lab):
     write(lab, grid={"x": [0, 0.4]}, seeds=3, max_seeds=20)
+    lab.new_store(lab.folder / "whole")
     _, total = run(600, "study.yaml", "--store", "whole")
     whole = lab.table()
     assert run(7.5)[1] == 7 and lab.table().seeds_compared.max() == 3

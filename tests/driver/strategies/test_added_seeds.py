@@ -24,6 +24,7 @@ def calls(lab):
 
 
 def test_seeds_go_to_open_comparisons_and_raising_the_limit_goes_on(lab):
+    lab.new_store(lab.folder / "whole")
     lab.run("study.yaml", "--margin", 0.01, "--max-seeds", 40, "--store", "whole", "--workers", 1)
     whole, trained = lab.table(), calls(lab)
     table = whole.set_index("arm")

@@ -62,7 +62,7 @@ def test_an_interrupted_study_goes_on_to_the_same_results(strategy, lab):
         os.kill(os.getpid(), signal.SIGINT)
         return outcome
 
-    lab.run("study.yaml", "--store", "calm")
+    lab.run("study.yaml", "--store", lab.new_store(lab.folder / "calm"))
     expected, lab.run_job = lab.results(), signalled
     lab.run("study.yaml", code=130)
     lab.run("study.yaml")

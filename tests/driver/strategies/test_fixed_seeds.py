@@ -116,7 +116,7 @@ def test_a_dry_run_counts_what_the_real_one_then_does(lab):
     )
 
 
-def test_a_moved_store_reports_without_checkpoints_and_resumes(lab):
+def test_a_moved_store_reports_without_checkpoints_and_resumes(lab, no_figures):
     lab.run(lab.write(arms=ARMS, seeds=2))
     moved = lab.store.rename(lab.folder / "a new 100% #1 place?")
     lab.run(lab.write(seeds=2, arms=ARMS | {"smart": {"stages.joint.smart.weight": 1}}), "--store", moved)
