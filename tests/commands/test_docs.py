@@ -133,7 +133,7 @@ def test_the_architecture_page_names_files_that_exist():
     )
 
 
-def test_the_python_example_runs(lab):
+def test_the_python_example_runs(lab, no_figures):
     (code,) = re.findall(r"```python\n(import .*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
     names = {}
     exec(code, names)

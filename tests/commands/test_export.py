@@ -23,6 +23,8 @@ TEXTS = pd.DataFrame(
     }
 )
 LEARNING = {"optimizer": {"lr": 3e-3}, "stages": {"train": {"epochs": 1}}}
+LETTERS = {"max_length": 128}
+"""For a tokenizer that reads letters. It still cuts the longest of `TEXTS`, and cutting a pair shorter is slow."""
 
 
 def trained(lab, changes=None, **keys):
@@ -79,8 +81,10 @@ def test_single_texts_pairs_and_regression_with_lora_merged(lab):
 )
 def test_other_architectures_heads(lab, kind, task, pooling):
     encoder = build(kind, lab.folder / "model", task)
-    trained(lab, {"encoder": encoder, "pooling": pooling}, profile=few_rows(lab.folder))
-    for name in ("sst", "sts"):
+    tasks = {name: {"dataset": name} for name in ("sst", "sts")}
+    changes = LETTERS | {"encoder": encoder, "pooling": pooling, "tasks": tasks}
+    trained(lab, changes, profile=few_rows(lab.folder))
+    for name in tasks:
         lab.call(export.main, "study", "--task", name, "--out", name)
         assert_same(lab, name, through_pipeline(name, name))
 
@@ -90,7 +94,7 @@ def test_heads_that_transformers_lacks_go_to_sentence_transformers(lab, pooling)
     cosine = {"tasks.sts.encoding": "cosine"} | ({"tasks.qqp.encoding": "cosine"} if pooling == "cls" else {})
     trained(
         lab,
-        cosine | {"pooling": pooling, "encoder": build("bert", lab.folder / "model")},
+        LETTERS | cosine | {"pooling": pooling, "encoder": build("bert", lab.folder / "model")},
         profile=few_rows(lab.folder),
     )
     for task in ("qqp", "sts"):

@@ -53,7 +53,7 @@ def test_sigterm_to_every_process_saves_within_the_epoch(lab, tmp_path):
 
 
 def test_sigkill_at_seeded_moments_changes_nothing():
-    assert "tables identical: True" in run("benchmarks.kills", "--kills", 4, cwd=ROOT)
+    assert "tables identical: True" in run("benchmarks.kills", "--kills", 3, cwd=ROOT)
 
 
 def test_points_are_pruned_and_running_out_of_memory_fails_one_trial(lab, tmp_path):

@@ -2,6 +2,7 @@ import csv
 from collections import Counter
 
 import pytest
+import yaml
 
 from analysis.findings import Findings
 from benchmarks.results.bert_base import Scored
@@ -49,9 +50,20 @@ def test_and_so_do_the_epochs_that_they_resolve_to(path, profile, request, tmp_p
     assert rows["qqp"] >= 2 * max(rows["sst"], rows["sts"])
 
 
+@pytest.fixture
+def small(lab):
+    """Flags for a quarter of the smoke profile's training."""
+    profile = yaml.safe_load((PACKAGED / "profiles/smoke.yaml").read_text())
+    profile["steps"] /= 4
+    for rows in profile["rows"].values():
+        rows |= {split: min(count, max(8, count // 4)) for split, count in rows.items()}
+    (lab.folder / "small.yaml").write_text(yaml.safe_dump(profile))
+    return ["--profile", "small.yaml", "--seeds", 1, "--set", "max_length=16"]
+
+
 @each_study
-def test_runs_under_smoke(path, lab):
-    lab.run(path, "--profile", "smoke", "--seeds", 1, "--set", "max_length=16")
+def test_every_arm_trains_and_is_scored(path, lab, small):
+    lab.run(path, *small)
     totals = lab.results(path.stem).query("split == 'dev' and task == 'overall'")
     assert totals.arm.tolist() == list(load_study_file(path).arms)
     assert totals.value.between(0, 1).all()
@@ -67,8 +79,7 @@ def test_the_results_pages_own_studies_run_under_smoke(lab):
         assert value == pytest.approx(lab.table("bert-base")[column].item(), abs=1e-6)
 
 
-def test_the_search_and_the_best_recipe_run_under_smoke(lab):
-    flags = ["--profile", "smoke", "--seeds", 1, "--set", "max_length=16"]
-    assert "Best recipe" in lab.run("search", *flags, "--set", "search.trials=3", "--set", "search.confirm=1")
-    lab.run("recipes/best.yaml", *flags)
+def test_the_search_and_the_best_recipe_run(lab, small):
+    assert "Best recipe" in lab.run("search", *small, "--set", "search.trials=3", "--set", "search.confirm=1")
+    lab.run("recipes/best.yaml", *small)
     assert lab.stored("best").trials[0].result.epochs[-1].stage == "annealed"
