@@ -20,6 +20,12 @@ if REAL_DATA:
     os.environ["HARNESS_TEST_DATA"] = str(Path(REAL_DATA).resolve())
 
 
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for a signal, a timeout or a server."""
+    return (yield) + 1
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The course's data folder. `formats/`, `predictions/` and `runs/` lie beside it."""
