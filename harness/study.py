@@ -1,6 +1,7 @@
 """Run or resume studies, print each table and write each report."""
 
 import argparse
+import gc
 import signal
 import sys
 import time
@@ -162,4 +163,9 @@ def main(argv: list[str] | None = None) -> int:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(main())
+    # The driver's objects are mostly its libraries', and live to the end. Searching them for garbage,
+    # as they are imported and again at exit, would take a second of every command.
+    gc.set_threshold(50_000)
+    code = main()
+    gc.freeze()
+    sys.exit(code)
