@@ -10,6 +10,7 @@ import pandas as pd
 
 from harness import study
 from harness.driver import executors
+from harness.driver.executors import LocalExecutor
 from harness.driver.worker import run_job
 from harness.store.client import Connection
 from harness.store.folder import sqlite_url
@@ -44,7 +45,7 @@ class InProcessExecutor:
 class Lab:
     def __init__(self, folder, monkeypatch, capsys, databases):
         self.folder, self.store, self.capsys = folder, folder / "mlruns", capsys
-        self.run_job = run_job
+        self.run_job, self.monkeypatch = run_job, monkeypatch
         self.steps = 0
         """Optimizer steps taken by the last command."""
         self.databases = databases
@@ -67,6 +68,10 @@ class Lab:
         for database in self.databases:
             shutil.copy(database, folder)
         return folder
+
+    def use_worker_processes(self):
+        """From now on. The driver stays in this process, which spares the seconds that it takes to start."""
+        self.monkeypatch.setattr(executors, "LocalExecutor", LocalExecutor)
 
     def write(self, name="study", recipe=None, **keys):
         return write_study(self.folder, name, recipe, **keys)

@@ -103,6 +103,8 @@ def test_a_study_on_ray_outlives_a_killed_worker_and_a_server_that_goes_down(tmp
     environment = os.environ | {
         "HOME": str(tmp_path),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # By default its workers yield to every other test.
+        "RAY_worker_niceness": "0",
         "COLUMNS": "200",
     }
     study, log = write_study(tmp_path, recipe=RECIPE | LONGER, arms=METHOD_ARMS, seeds=2), tmp_path / "log"

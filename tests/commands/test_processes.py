@@ -7,11 +7,9 @@ import subprocess
 import psutil
 import pytest
 
-from harness.driver import executors
-from harness.driver.executors import Demand, LocalExecutor, share_machine, visible_gpus
+from harness.driver.executors import Demand, share_machine, visible_gpus
 from harness.driver.options import Options
 from harness.hardware import Hardware
-from harness.store.reading import read_studies
 from tests.support import (
     METHOD_ARMS,
     RECIPE,
@@ -21,13 +19,12 @@ from tests.support import (
     run,
     same_as_alone,
     wait_until,
-    write_study,
 )
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_any_number_of_workers_gives_the_bits_of_a_trial_trained_alone(lab, monkeypatch, workers):
-    monkeypatch.setattr(executors, "LocalExecutor", LocalExecutor)
+def test_any_number_of_workers_gives_the_bits_of_a_trial_trained_alone(lab, workers):
+    lab.use_worker_processes()
     lab.run(lab.write(arms=METHOD_ARMS, seeds=2), "--workers", workers, "--threads", 1)
     assert lab.steps == 0 and same_as_alone(lab.stored(), lab.folder)
 
@@ -71,11 +68,10 @@ def test_points_are_pruned_and_running_out_of_memory_fails_one_trial(lab, tmp_pa
         "    return {'quality': -calls}\n"
     )
     search = {"trials": 7, "confirm": 0, "space": {"x": {"low": 0.0, "high": 1.0}}}
-    study = write_study(tmp_path, trainer="toy:train", recipe={"x": 0}, search=search)
-    assert "out of memory" in run(
-        "harness.study", study, "--workers", 1, "--no-figures", cwd=tmp_path, code=1
-    )
-    states = [trial.state for trial in read_studies(tmp_path / "mlruns")[0].load().trials]
+    study = lab.write(trainer="toy:train", recipe={"x": 0}, search=search)
+    lab.use_worker_processes()
+    assert "out of memory" in lab.run(study, "--workers", 1, code=1)
+    states = [trial.state for trial in lab.stored().trials]
     assert states == ["failed", *["complete"] * 4, "pruned", "pruned"]
     assert len(set((tmp_path / "pids").read_text().split())) == 7
 

@@ -8,7 +8,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from tests.support import command, run, wait_until
+from tests.support import command, wait_until
 
 PARENT = """
 import ctypes, os, signal, subprocess, sys, time
@@ -82,9 +82,10 @@ def test_trials_that_use_one_fixed_path_run_one_at_a_time_and_get_their_own_numb
         time.sleep(0.7)
         """
     )
+    lab.use_worker_processes()
     for name, keys in (("found", {}), ("named", {"metrics": "results.json"})):
         study = lab.write(name, command="python fit.py {x}", recipe={}, grid={"x": [1, 2, 3]}, **keys)
-        output = run("harness.study", study, "--workers", 3, "--no-figures", cwd=lab.folder)
+        output = lab.run(study, "--workers", 3)
         assert "one at a time, because they all write results.json" in output
         assert lab.scores(name) == {"x=1": 1, "x=2": 2, "x=3": 3}
         assert ("will run again" in output) == (name == "found")
@@ -103,7 +104,8 @@ def test_a_checkpoint_at_a_fixed_path_is_never_another_trials(lab):
         """
     )
     study = lab.write(trainer="fit:train", recipe={}, grid={"x": [1, 2]})
-    run("harness.study", study, "--workers", 2, "--no-figures", cwd=lab.folder)
+    lab.use_worker_processes()
+    lab.run(study, "--workers", 2)
     assert lab.scores() == {"x=1": 1, "x=2": 2}
     assert "0 trial(s) to train" in lab.run(study)
 
@@ -126,14 +128,8 @@ def test_points_are_pruned_on_the_metric_that_is_the_score(lab, kind):
     )
     keys = {"trainer": "fit:train"} if kind == "function" else {"command": "python fit.py {q} {dir}"}
     search = {"trials": 10, "confirm": 0, "space": {"q": {"low": 0.0, "high": 1.0}}}
-    run(
-        "harness.study",
-        lab.write(recipe={"q": 0}, search=search, **keys),
-        "--workers",
-        1,
-        "--no-figures",
-        cwd=lab.folder,
-    )
+    lab.use_worker_processes()
+    lab.run(lab.write(recipe={"q": 0}, search=search, **keys), "--workers", 1)
     points = pd.read_csv("reports/study/search.csv")
     assert "pruned" in set(points.state)
     for number, point in points.query("state == 'pruned'").iterrows():
