@@ -169,7 +169,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         study = Path(scratch, "kills.yaml")
         text, epochs = (
-            (SCRIPT_STUDY, 10 + 4 * arguments.kills) if arguments.script else (STUDY, 6 + arguments.kills)
+            (SCRIPT_STUDY, 10 + 4 * arguments.kills) if arguments.script else (STUDY, 1 + arguments.kills)
         )
         study.write_text(text.format(epochs=epochs))
         Path(scratch, "train.py").write_text(SCRIPT)
