@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from analysis.arms import ArmResults
 from analysis.contrasts import Terms
-from harness.data.wording import first_few
 from harness.records import Arrival
 from harness.spec.overrides import flatten, varied_keys
+from harness.wording import first_few
 
 Settings = dict[str, Any]
 

@@ -69,7 +69,7 @@ def _request(arguments: argparse.Namespace) -> "Request":
 def _listing(table: "RunTable", request: "Request", command: str) -> list[str]:
     from analysis.sources.imported import finished_runs, likely_request
     from analysis.sources.run_table import bare
-    from harness.data.wording import count, first_few
+    from harness.wording import count, first_few
 
     _, seed = finished_runs(table, request)
     roles, likely = table.roles, likely_request(table, seed)

@@ -16,7 +16,7 @@ from harness.errors import InputError, suggest
 from harness.store.folder import current_driver, store_id
 from harness.store.names import log_path
 from harness.store.snapshots import Snapshot, TrialState, is_live, read_snapshots
-from harness.wording import alike, duration, printable
+from harness.wording import duration, failure_pattern, printable
 
 STATES = ("complete", "running", "failed", "pruned", "unfinished")
 BEST_ARMS, SHOWN_TRIALS = 5, 16
@@ -49,7 +49,7 @@ def _summary(store: Path, study: Snapshot) -> dict[str, Any]:
         if trial["state"] == "complete" and "score" in trial:
             scores[trial["arm"]].append(trial["score"])
         elif trial["state"] == "failed":
-            failures[alike(trial.get("reason", ""))].append(trial)
+            failures[failure_pattern(trial.get("reason", ""))].append(trial)
     best = sorted(scores, key=lambda arm: -fmean(scores[arm]))[:BEST_ARMS]
     running = [trial for trial in study.trials if live and trial["state"] == "running"]
     return {

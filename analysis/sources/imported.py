@@ -13,11 +13,11 @@ import pandas as pd
 from analysis.labels import switch_of
 from analysis.sources.run_table import DATASET, METRIC_PREFIX, RunTable, bare, canonical
 from harness.data.labels import class_key, to_number
-from harness.data.wording import first_few
 from harness.errors import InputError
 from harness.metrics import Direction, usual_direction
 from harness.records import ONLY_TASK, ArmInfo, Manifest, Result, StudyRecord, TaskInfo, TrialRecord
 from harness.spec.study_file import MAX_ARMS
+from harness.wording import first_few
 
 USUAL_BASELINES = ("baseline", "base", "control", "vanilla", "none", "default")
 UNSET, ALL_RUNS = "unset", "all runs"

@@ -15,8 +15,8 @@ from harness.data.labels import MISSING_NUMBERS, NUMBER, looks_numeric, to_numbe
 from harness.data.readers.formats import read_sheet
 from harness.data.readers.sheet import cell
 from harness.data.task import FileFormat
-from harness.data.wording import count, first_few, quote
 from harness.errors import InputError, suggest
+from harness.wording import count, first_few, quote
 
 
 def _words(words: str) -> re.Pattern[str]:

@@ -17,9 +17,9 @@ from analysis.labels import Naming
 from analysis.measures import Measure, task_label
 from analysis.stats.decisions import MOST_SEEDS, planned_looks, rarest_failure
 from analysis.tables.cells import listing, seed_list
-from harness.data.wording import count
 from harness.metrics import margin_warning
 from harness.records import Manifest, TrialRecord
+from harness.wording import count
 
 MOST_LISTED = 12
 AMPLE_SEEDS = 20

@@ -11,8 +11,8 @@ import numpy as np
 from harness.data import names
 from harness.data.labels import MAX_OBVIOUS_CLASSES, MULTI_LABEL, looks_numeric
 from harness.data.readers.sheet import Sheet
-from harness.data.wording import count, first_few, quote, setting
 from harness.errors import InputError, suggest
+from harness.wording import count, first_few, quote, setting
 
 SAMPLE_ROWS = 1000
 

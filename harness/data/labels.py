@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from harness.data import names
-from harness.data.wording import first_few, quote, setting
 from harness.errors import InputError
 from harness.metrics import Kind
+from harness.wording import first_few, quote, setting
 
 MAX_OBVIOUS_CLASSES = 20
 # Among numbers these mean "no label". Among words they are classes like any other.

@@ -16,8 +16,8 @@ from harness.data.reading import DETECT, read_file
 from harness.data.source import Caps, DataSource, TaskData
 from harness.data.task import FileFormat, Task
 from harness.data.user_files import load_user_files
-from harness.data.wording import count, first_few, quote
 from harness.errors import InputError
+from harness.wording import count, first_few, quote
 
 NO_CAPS: Caps = MappingProxyType({})
 FEW_DEV_ROWS = 10

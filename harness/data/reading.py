@@ -17,8 +17,8 @@ from harness.data.readers.formats import read_sheet
 from harness.data.readers.sheet import Sheet
 from harness.data.readers.text import MAX_FIELD_CHARACTERS
 from harness.data.task import FileFormat
-from harness.data.wording import count, first_few, quote
 from harness.errors import InputError
+from harness.wording import count, first_few, quote
 
 DETECT = FileFormat()
 

@@ -11,8 +11,8 @@ from harness.data.hub import local_path
 from harness.data.reading import read_file
 from harness.data.task import FileFormat
 from harness.data.user_files import Classes, kind_of, label_notes, values_of
-from harness.data.wording import first_few, quote
 from harness.metrics import Kind
+from harness.wording import first_few, quote
 
 HEAD_ROWS = 5
 

@@ -23,9 +23,9 @@ from harness.data.labels import (
 from harness.data.reading import Reading, read_file
 from harness.data.source import TaskData
 from harness.data.task import Task
-from harness.data.wording import count, first_few, quote, setting
 from harness.errors import InputError, suggest
 from harness.metrics import Kind
+from harness.wording import count, first_few, quote, setting
 
 
 @dataclass

@@ -15,7 +15,7 @@ from harness.spec.study import Study
 from harness.store.archive import archive_study
 from harness.store.mirror import StudyMirror, TrialUpdate
 from harness.store.tracker import Tracker
-from harness.wording import alike, duration
+from harness.wording import duration, failure_pattern
 
 SCORE = score_name("dev")
 LAST_FIGURE_SECONDS = 7.0
@@ -84,7 +84,7 @@ class Recorder:
         if run.question and run.study.question:
             return  # It is asked once, when the study has stopped.
         if run.state == "failed" and self._is_news(run, "failed"):
-            new = self._is_news(run.study, alike(run.reason))
+            new = self._is_news(run.study, failure_pattern(run.reason))
             self.console.print(
                 f"{run.label} FAILED{f': {run.reason}' if new else ' in the same way'}.", style="red"
             )

@@ -29,7 +29,7 @@ from harness.store.ledger import Ledger
 from harness.store.names import trial_tag
 from harness.trainers.base import Trial
 from harness.trainers.job import Job, Outcome
-from harness.wording import alike
+from harness.wording import failure_pattern
 
 if TYPE_CHECKING:
     from harness.driver.strategies.base import Strategy
@@ -223,7 +223,7 @@ class StudyRuns:
         probe = [run for run in named if run.arm is named[-1].arm][:1]
         self.scheduler.hurry(probe)
         first = [*self.first_runs[: FIRST_TRIALS if named else FIRST_POINTS], *probe]
-        reasons = {run.failure and alike(run.failure.reason) for run in first}
+        reasons = {run.failure and failure_pattern(run.failure.reason) for run in first}
         if any(failure.fatal for failure in failures):
             self._halt("a trial gave nothing to score")
         elif (

@@ -12,10 +12,10 @@ from typing import Any
 
 from harness.formats import marks
 from harness.formats.names import SPLITS, is_quality, words
-from harness.formats.numbers import read_number
 from harness.formats.printed_line import Slot, cut, is_header, layout_of, lists_settings, telling_words
 from harness.formats.records import SeriesCollector, record_of
 from harness.formats.series import MAX_SERIES, Series, SeriesPoint, is_clock
+from harness.numerals import read_number
 from harness.wording import printable
 
 MAX_LINE = 100_000

@@ -7,9 +7,9 @@ from difflib import SequenceMatcher
 
 from harness.formats import marks
 from harness.formats.console import add_printed
-from harness.formats.numbers import read_number
 from harness.formats.printed_line import BAR, BAR_ART, PART, TOKEN, cut, layout_of
 from harness.formats.series import Series, SeriesPoint, excerpt
+from harness.numerals import read_number
 
 CLOCK_GROUPS = ("epoch", "step")
 BLANKS = ("none", "null", "n/a")

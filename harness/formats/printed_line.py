@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from harness.formats import marks
 from harness.formats.names import QUALITY, SPLITS, STEP_CLOCKS, is_quality, split_of, word_set, words
-from harness.formats.numbers import NUMBER
+from harness.numerals import NUMBER
 
 
 def _pattern(text: str) -> re.Pattern[str]:

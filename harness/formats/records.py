@@ -9,8 +9,8 @@ from typing import Any
 
 from harness.formats import marks
 from harness.formats.names import SPLITS, is_quality, split_of
-from harness.formats.numbers import read_number
 from harness.formats.series import MAX_SERIES, Kind, Series, SeriesPoint, clock_of, is_clock
+from harness.numerals import read_number
 
 Record = dict[str, float | None]
 """None stands for an empty cell or a `null`."""

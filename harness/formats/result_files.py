@@ -16,9 +16,9 @@ from harness.data.task import FileFormat
 from harness.errors import InputError
 from harness.formats import huggingface
 from harness.formats.names import split_of, word_set, words
-from harness.formats.numbers import read_number, shows_decimal_comma
 from harness.formats.records import SPLIT_KEYS, SeriesCollector, record_of
 from harness.formats.series import Series, is_clock
+from harness.numerals import read_number, shows_decimal_comma
 
 Row = dict[str, Any]
 SETTINGS = ("config", "args", "params", "hparams", "hyperparameters")

@@ -5,9 +5,9 @@ import math
 import pytest
 
 from harness.formats import console
-from harness.formats.numbers import read_number
 from harness.formats.patterns import pattern_for
 from harness.formats.series import MAX_POINTS, WHOLE_END
+from harness.numerals import read_number
 from harness.trainers.script.evidence import StreamReader
 
 

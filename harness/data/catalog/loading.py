@@ -15,8 +15,8 @@ from harness.data.hub import HubFile
 from harness.data.labels import class_key
 from harness.data.reading import Reading, read_file
 from harness.data.source import DataSource
-from harness.data.wording import first_few, quote
 from harness.errors import HarnessError, InputError
+from harness.wording import first_few, quote
 
 TOP_SCORE = 5.0
 Splits = dict[str, Examples]

@@ -18,9 +18,9 @@ from harness.data.readers.records import Record, json_lines
 from harness.data.readers.sheet import strings
 from harness.data.readers.text import TextFile
 from harness.data.reading import fingerprint
-from harness.data.wording import count, first_few
 from harness.errors import InputError
 from harness.files import atomic, digest
+from harness.wording import count, first_few
 
 STARS = 5
 # WordPiece splits about one word in ten, so this many words and marks come to about 512 tokens.

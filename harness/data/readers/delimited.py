@@ -26,8 +26,8 @@ from harness.data.readers.header import (
 from harness.data.readers.sheet import Row, Sheet
 from harness.data.readers.text import MAX_FIELD_CHARACTERS, TextFile
 from harness.data.task import FileFormat
-from harness.data.wording import count, setting
 from harness.errors import InputError
+from harness.wording import count, setting
 
 # Of two that fit equally well the earlier wins: it is the less likely to occur in text or in a number.
 SEPARATORS = ("\t", ";", "|", ",")

@@ -9,8 +9,8 @@ from harness.data.readers.header import SAMPLE_ROWS, filled, find_header, read_t
 from harness.data.readers.sheet import Row, Sheet, cell
 from harness.data.readers.text import open_bytes
 from harness.data.task import FileFormat
-from harness.data.wording import first_few, quote, setting
 from harness.errors import InputError, suggest
+from harness.wording import first_few, quote, setting
 
 
 def read_excel(path: Path, format: FileFormat, hints: Sequence[str]) -> Sheet:

@@ -8,8 +8,8 @@ from pathlib import Path
 from harness.data import names
 from harness.data.labels import MAX_OBVIOUS_CLASSES, looks_numeric
 from harness.data.readers.sheet import Row, Sheet, sheet_of_rows
-from harness.data.wording import count, first_few, quote, setting
 from harness.errors import InputError
+from harness.wording import count, first_few, quote, setting
 
 SAMPLE_ROWS = 500
 MAX_TITLE_ROWS = 30

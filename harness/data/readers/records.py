@@ -13,8 +13,8 @@ import pyarrow as pa
 from harness.data.readers.header import MAX_COLUMNS
 from harness.data.readers.sheet import BATCH_ROWS, Row, Sheet, cell, sheet_of_rows, strings
 from harness.data.readers.text import TextFile
-from harness.data.wording import first_few, quote, setting
 from harness.errors import InputError
+from harness.wording import first_few, quote, setting
 
 FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 Record = tuple[int, Any]

@@ -12,8 +12,8 @@ from typing import IO, cast
 
 from charset_normalizer import from_bytes
 
-from harness.data.wording import quote, setting
 from harness.errors import InputError
+from harness.wording import quote, setting
 
 MAX_FIELD_CHARACTERS = 1_000_000
 MAX_LINE_CHARACTERS = 16 * MAX_FIELD_CHARACTERS

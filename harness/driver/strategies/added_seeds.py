@@ -4,12 +4,12 @@ A look is taken only when all its trials have ended, so the outcome does not dep
 order in which trials end. The report's own code decides, from the same record that the report gets.
 """
 
-from harness.data.wording import first_few
 from harness.driver.plan import Plan
 from harness.driver.scheduler import StudyRuns
 from harness.driver.strategies.base import Storage
 from harness.driver.strategies.fixed_seeds import FixedSeeds
 from harness.records import seed_order
+from harness.wording import first_few
 
 
 class AddedSeeds(FixedSeeds):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from harness.formats import marks
 from harness.formats.names import SPLITS, is_about_the_run, is_loss, is_quality, split_of, stem, words
-from harness.formats.numbers import agree
 from harness.formats.series import Series
+from harness.numerals import agree
 from harness.trainers.script.merging import HELD_OUT_HEADINGS, Doubt, Metric
 
 NUMBERED_SET = re.compile(r"(validation|valid|val|eval|test)_\d+\W", re.IGNORECASE)

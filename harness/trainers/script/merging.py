@@ -9,8 +9,8 @@ from typing import Any
 
 from harness.formats import marks
 from harness.formats.names import is_quality, words
-from harness.formats.numbers import agree
 from harness.formats.series import Series, SeriesPoint
+from harness.numerals import agree
 
 OWN_SERIES = frozenset({marks.BATCH, marks.ASIDE, marks.WARNING, marks.SECOND, marks.BAR})
 """Values that differ in one of these marks are not points of one curve."""

@@ -7,8 +7,8 @@ from itertools import groupby
 
 from harness.formats import marks
 from harness.formats.names import is_about_the_run, is_quality, split_of, stem, without_split, words
-from harness.formats.numbers import agree
 from harness.formats.series import MAX_POINTS, Series, SeriesPoint
+from harness.numerals import agree
 from harness.records import ONLY_TASK, EpochResult, Metrics, Result, TaskInfo, dev_key
 from harness.trainers.script.choice import evident, named
 from harness.trainers.script.evidence import Timing

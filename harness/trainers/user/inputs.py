@@ -14,12 +14,12 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.data.wording import first_few
 from harness.files import digest, digest_file, write_text
 from harness.records import Record
 from harness.store.ledger import Ledger, read_record
 from harness.trainers.base import Workspace
 from harness.trainers.user.tracer.sitecustomize import ABSENT, signature
+from harness.wording import first_few
 
 PATTERN = "glob:"
 """Starts the name of an input that is the list of the files that match a pattern."""

@@ -17,8 +17,8 @@ from harness.data.task import FileFormat
 from harness.errors import InputError, TrialError
 from harness.files import atomic, digest
 from harness.formats.names import SPLITS, is_loss, stem
-from harness.formats.numbers import agree
 from harness.metrics import METRICS, Array, Kind, measure
+from harness.numerals import agree
 from harness.records import ONLY_TASK, PREDICTIONS_FILE, Metrics, Result, TaskInfo
 from harness.store.ledger import Ledger
 from harness.store.predictions import prediction_table, write_predictions

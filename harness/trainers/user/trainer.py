@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from harness.data.wording import first_few
 from harness.errors import Candidate, InputError, Question, suggest
 from harness.files import digest
 from harness.formats.names import is_about_the_run, split_of
@@ -31,6 +30,7 @@ from harness.trainers.registry import parse_trial
 from harness.trainers.user.inputs import UNKNOWN, FileState, Lookup, Project, Versions, named
 from harness.trainers.user.results import Curve, Scoring, with_test_metric, with_total
 from harness.trainers.user.trace import named_files
+from harness.wording import first_few
 
 if TYPE_CHECKING:
     from harness.trainers.user.attempt import Attempt
