@@ -39,8 +39,28 @@ def metric_name(key: str) -> str:
     return name if split == "dev" else f"{split}_{name}"
 
 
+class Repeat(NamedTuple):
+    """One repetition of an arm: a seed, and in cross-validation a fold. Arms are paired repeat by repeat.
+
+    Example:
+        >>> Repeat(3).label, Repeat(3, fold=1).label
+        ('seed 3', 'seed 3, fold 1')
+    """
+
+    seed: int
+    fold: int | None = None
+    """None in a study without folds."""
+
+    @property
+    def label(self) -> str:
+        """The repeat's name in messages."""
+        if self.fold is None:
+            return f"seed {self.seed}"
+        return f"seed {self.seed}, fold {self.fold}"
+
+
 def seed_order(first: tuple[int, ...], count: int) -> tuple[int, ...]:
-    """A study's first `count` seeds: those that it names, and then the lowest that it does not."""
+    """A study's first `count` seeds: the seeds in `first`, and then the lowest unused numbers."""
     added = (seed for seed in itertools.count() if seed not in first)
     return tuple(itertools.islice(itertools.chain(first, added), count))
 
@@ -236,6 +256,17 @@ class SearchInfo(Record):
     """A study file that lacks only its `recipe`. With a point's recipe, it can be run."""
 
 
+class Holdings(Record):
+    """What a study's record holds. The analysis asks this, and never where the runs came from."""
+
+    shared_seeds: bool = True
+    """The arms were planned together, on the same seeds. Otherwise runs are paired only where seeds happen to match."""
+    named_splits: bool = True
+    """The metrics are known to be of a dev or a test split. Otherwise all are filed under dev, and no split is named."""
+    setup: bool = True
+    """The arms have recipes, and the manifest names the profile and the data that the recipes ran with."""
+
+
 class Manifest(Record):
     """A study as it was run: its arms with their result keys, its profile, its data and its provenance."""
 
@@ -263,6 +294,7 @@ class Manifest(Record):
     """The split of the main table and its verdicts."""
     table: dict[str, Any] = {}
     """The study's `table` key."""
+    holds: Holdings = _added(Holdings())
     imported: bool = False
     """Whether its runs were not made as one study, so that they need not share seeds."""
     search: SearchInfo | None = None
@@ -292,6 +324,11 @@ class TrialRecord:
     texts), `label` (a class index or a value, as float64; NaN if hidden), `prediction` (likewise) and
     `probabilities` (a float32 list by class; null for regression, or if a user's trainer gave none).
     """
+    fold: int | None = None
+
+    @property
+    def repeat(self) -> Repeat:
+        return Repeat(self.seed, self.fold)
 
 
 @dataclass(frozen=True)
