@@ -7,14 +7,14 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from analysis.sources.store import matching, read_all, with_profile
+from analysis.sources.store import Listing, choose_runs, matching, with_profile
 from analysis.table_file import add_table_flag, read_table_file, refuse_mistakes
 from harness.cli import add_json_flag, add_out_flag, add_store_flag, only_json, print_json, run_command
 from harness.errors import InputError
 
 if TYPE_CHECKING:
     from harness.records import StudyRecord
-    from harness.store.reading import StoredStudy
+    from harness.store.record import StoredStudy
 
 
 def parser() -> argparse.ArgumentParser:
@@ -35,13 +35,15 @@ def parser() -> argparse.ArgumentParser:
     return parser
 
 
-def choose(runs: Sequence["StoredStudy"], arguments: argparse.Namespace) -> list["StoredStudy"]:
-    """One run for each report folder."""
-    groups = {given: matching(runs, given) for given in arguments.studies} or {str(arguments.store): [*runs]}
-    wanted = [run for given, found in groups.items() for run in with_profile(found, arguments.profile, given)]
+def choose(listing: Listing, arguments: argparse.Namespace) -> list["StoredStudy"]:
+    """The runs that the command's arguments ask for: one run for each report folder, in order of name."""
+    groups = {given: matching(listing.runs, given) for given in arguments.studies}
+    groups = groups or {str(arguments.store): listing.runs}
+    wanted = [run for given, runs in groups.items() for run in with_profile(runs, arguments.profile, given)]
     if arguments.run:
-        wanted = [run for run in wanted if run.run_id.startswith(arguments.run)]
-        if (count := len({run.run_id for run in wanted})) != 1:
+        wanted = [run for run in wanted if _has_id(run, arguments.run, listing)]
+        count = len({run.run_id for run in wanted})
+        if count != 1:
             raise InputError(
                 f"--run {arguments.run}: {count or 'no'} runs match. Leave --run out to list the runs' ids."
             )
@@ -49,6 +51,11 @@ def choose(runs: Sequence["StoredStudy"], arguments: argparse.Namespace) -> list
     for run in wanted:
         latest.setdefault(run.manifest.name, run)
     return [latest[name] for name in sorted(latest)]
+
+
+def _has_id(run: "StoredStudy", prefix: str, listing: Listing) -> bool:
+    """Whether a run's own id, or the id of its copy in MLflow, starts with a prefix."""
+    return run.run_id.startswith(prefix) or listing.mlflow_ids.get(run.run_id, "").startswith(prefix)
 
 
 def describe(run: "StoredStudy") -> str:
@@ -67,8 +74,12 @@ def report(arguments: argparse.Namespace) -> int:
 
 
 def _rebuild(arguments: argparse.Namespace) -> list["StudyRecord"]:
-    runs = read_all(arguments.store)
-    chosen, style = choose(runs, arguments), read_table_file(arguments.table)
+    runs, chosen = choose_runs(
+        arguments.store,
+        lambda listing: (listing.runs, choose(listing, arguments)),
+        wants_all=not (arguments.studies or arguments.run),
+    )
+    style = read_table_file(arguments.table)
 
     from rich.console import Console
 
@@ -83,9 +94,8 @@ def _rebuild(arguments: argparse.Namespace) -> list["StudyRecord"]:
             refuse_mistakes(study)
         write_report(study, arguments.out, rebuild=True).show(console)
         studies.append(study)
-        if others := [
-            other for other in runs if other.manifest.name == run.manifest.name and other is not run
-        ]:
+        others = [other for other in runs if other.manifest.name == run.manifest.name and other is not run]
+        if others:
             lines = ["From the run:", describe(run), "Other runs (choose with --profile or --run):"]
             console.print(literal(console, "\n".join([*lines, *map(describe, others)])), soft_wrap=True)
     return studies

@@ -9,10 +9,11 @@ from pathlib import Path
 import psutil
 
 from harness.driver.estimates import Stopwatch
-from harness.driver.executors import Demand, LocalExecutor
-from harness.driver.options import Options
+from harness.driver.executors.base import Demand
+from harness.driver.executors.local import LocalExecutor
 from harness.driver.plan import plan_studies
 from harness.driver.progress import plain_console
+from harness.options import Options
 from harness.spec.overrides import parse_assignments
 from harness.spec.study import build_study
 from harness.store.checkpoints import GB

@@ -11,11 +11,12 @@ from pathlib import Path
 
 from harness.cli import add_data_flag
 from harness.data.catalog.datasets import CATALOG, REVIEW_ROWS
-from harness.driver.options import Options
-from harness.driver.plan import Plan, choose_profile
+from harness.driver.plan import Plan
+from harness.driver.profile_choice import choose_profile
 from harness.driver.progress import plain_console
 from harness.driver.run import run_studies
 from harness.hardware import Hardware
+from harness.options import Options
 from harness.spec.study import Study, build_study, find_studies, load_study_file
 from harness.store.ledger import Ledger
 from harness.trainers.bert.schedules import count_steps, unroll

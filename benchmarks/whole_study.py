@@ -21,7 +21,7 @@ from harness.bench.peers import PaddedModel, padded_batch
 from harness.cli import add_data_flag
 from harness.hardware import probe_hardware
 from harness.store.ledger import Ledger
-from harness.store.reading import read_studies
+from harness.store.logged import logged_studies
 from harness.trainers.bert import schedules
 from harness.trainers.bert.tokens import read_tokens
 from harness.trainers.bert.trial import BertTrial
@@ -87,7 +87,7 @@ def main() -> None:
         ]
         subprocess.run([*command, *(["--data", str(arguments.data)] if arguments.data else [])], check=True)
         ours = time.perf_counter() - began
-        arms = [list(arm.trials.values()) for arm in read_studies(store)[0].manifest.arms]
+        arms = [list(arm.trials.values()) for arm in logged_studies(store)[0].manifest.arms]
         in_turn = sum(plain_seconds(store, keys[0], cores) * len(keys) for keys in arms)
         with multiprocessing.get_context("spawn").Pool(cores) as pool:
             singles = pool.starmap(plain_seconds, [(store, keys[0], 1) for keys in arms])

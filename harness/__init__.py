@@ -56,8 +56,8 @@ def run_study(
     A failed trial does not raise: `trials` says how each one ended.
     """
     began = time.monotonic()
-    from harness.driver.options import Budget, Options
     from harness.driver.run import run_one
+    from harness.options import Budget, Options
 
     options = Options(
         profile=profile,

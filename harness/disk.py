@@ -2,6 +2,8 @@
 
 import argparse
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 from harness.cli import add_store_flag, run_command
 from harness.errors import InputError
@@ -12,6 +14,17 @@ KINDS = {
     "models": ("model", "finished trials' selected weights, for harness.predict"),
     "unfinished": ("unfinished", "where interrupted or failed trials resume"),
 }
+
+
+def _record_bytes(store: Path) -> int:
+    """The size of all that a store holds but checkpoints. A file with several hard links counts once."""
+    sizes = {}
+    for path in files_under(store):
+        if not path.is_relative_to(store / "checkpoints"):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                sizes[status.st_dev, status.st_ino] = status.st_size
+    return sum(sizes.values())
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -35,12 +48,7 @@ def _run(arguments: argparse.Namespace) -> int:
         (name, sum(item.size for item in kept if item.kind == kind), about)
         for name, (kind, about) in KINDS.items()
     ]
-    rest = [
-        path for path in files_under(ledger.root) if path.is_file() and ledger.checkpoints not in path.parents
-    ]
-    rows.append(
-        ("records", sum(path.stat().st_size for path in rest), "results, predictions, tokens and databases")
-    )
+    rows.append(("records", _record_bytes(arguments.store), "results, predictions, tokens and databases"))
     rows.append(("free", checkpoints.free_bytes(ledger), "on this disk"))
     for name, size, about in rows:
         print(f"{name:<11}{decimal(size):>10}  {about}")

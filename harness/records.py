@@ -8,9 +8,9 @@ import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from harness.metrics import METRICS, Direction, Kind, score_scale, total_score
 
@@ -57,6 +57,21 @@ class Repeat(NamedTuple):
         if self.fold is None:
             return f"seed {self.seed}"
         return f"seed {self.seed}, fold {self.fold}"
+
+
+def _parse_repeat(value: object) -> object:
+    """A repeat from its stored form: `3`, or with a fold `3/1`."""
+    if isinstance(value, str | int):
+        return Repeat(*map(int, str(value).split("/")))
+    return value
+
+
+def _repeat_text(repeat: Repeat) -> str:
+    return "/".join(str(number) for number in repeat if number is not None)
+
+
+RepeatKey = Annotated[Repeat, BeforeValidator(_parse_repeat), PlainSerializer(_repeat_text)]
+"""A repeat as the key of a JSON object."""
 
 
 def seed_order(first: tuple[int, ...], count: int) -> tuple[int, ...]:
@@ -136,6 +151,23 @@ def overall(tasks: Mapping[str, TaskInfo], metrics: Metrics, split: str) -> floa
     return total_score((task.weight, task.term, metrics[key]) for key, task in scored.items())
 
 
+class ShownMetric(NamedTuple):
+    """The form in which messages show a study's score."""
+
+    name: str = "score"
+    split: str = "dev"
+    sign: int = 1
+    """The shown value is the total score times this."""
+
+
+def shown_metric(tasks: Mapping[str, TaskInfo]) -> ShownMetric:
+    """The only scored metric as it is, even where lower is better, or else the total score."""
+    scored = [task for task in tasks.values() if task.weight]
+    if len(scored) != 1 or scored[0].term not in ((1, 0), (-1, 0)):
+        return ShownMetric()
+    return ShownMetric(scored[0].metric, scored[0].measured_on or "dev", int(scored[0].term[0]))
+
+
 class CurvePoint(Record):
     """Means since the previous point: `loss/<task>`, `smart/perturbation`, `pcgrad/conflict_rate`..."""
 
@@ -202,6 +234,15 @@ class Result(Record):
     predictions_file: str = _added(PREDICTIONS_FILE)
     """Beside the stored result. The same predictions may be read as classes by one study, and as values by another."""
 
+    def training_seconds(self, trained_by: str | None = None) -> float:
+        """How long the trial trained: its wall time where that is known, or else the sum over its epochs.
+
+        Args:
+            trained_by: A run's tag. If given, the epochs that another run trained are left out.
+        """
+        own_epochs = (epoch for epoch in self.epochs if trained_by in (None, epoch.trained_by))
+        return self.seconds or sum(epoch.seconds for epoch in own_epochs)
+
 
 class PublishedRow(Record):
     """Names the rows of `studies/published.csv` (one for each split) that an arm rebuilds."""
@@ -212,6 +253,11 @@ class PublishedRow(Record):
 
 
 class ArmInfo(Record):
+    """An arm of a study, or a point of a search, as the record holds it."""
+
+    # A recipe may hold `.inf`, which would otherwise be stored as null.
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
     name: str
     role: Literal["arm", "point", "confirmation"] = "arm"
     """A named arm, a point that a search tried, or a top point run again on fresh seeds."""
@@ -237,12 +283,14 @@ class ArmInfo(Record):
     select: str = "best"
     picks: int = 1
     """How many epochs it could choose from on dev."""
-    trials: dict[int, str] = {}
-    """Seed -> result key."""
+    trials: dict[RepeatKey, str] = {}
+    """The key of each repeat's result."""
     params: dict[str, Any] = {}
     """For a point or a confirmation, its place in the search space."""
     number: int | None = None
     """For a point, its place in the search from 0. For a confirmation, the point that it repeats."""
+    base: str = _added("")
+    """For a point or a confirmation, the arm that the search started from. Empty for the study's recipe."""
 
 
 class SearchInfo(Record):
@@ -262,13 +310,15 @@ class Holdings(Record):
     shared_seeds: bool = True
     """The arms were planned together, on the same seeds. Otherwise runs are paired only where seeds happen to match."""
     named_splits: bool = True
-    """The metrics are known to be of a dev or a test split. Otherwise all are filed under dev, and no split is named."""
+    """The metrics are known to be of a dev or a test split. Otherwise all are filed under dev, unnamed."""
     setup: bool = True
     """The arms have recipes, and the manifest names the profile and the data that the recipes ran with."""
 
 
 class Manifest(Record):
     """A study as it was run: its arms with their result keys, its profile, its data and its provenance."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
 
     name: str
     """The study file's stem."""
@@ -306,6 +356,20 @@ class Manifest(Record):
     """Whether a script's command gives it the seed. None where the harness seeds the trial itself."""
     provenance: dict[str, str] = {}
     """Library versions, git commit and hardware."""
+
+    @property
+    def contents(self) -> set[tuple[Any, ...]]:
+        """The study's profile, data and trials. A study whose contents only grow is still the same run.
+
+        Confirmations are left out, since a search that goes on may confirm other points.
+        """
+        trials = {
+            (arm.name, repeat, key)
+            for arm in self.arms
+            if arm.role != "confirmation"
+            for repeat, key in arm.trials.items()
+        }
+        return {(self.profile, self.data_source), *trials}
 
 
 @dataclass(frozen=True)

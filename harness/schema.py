@@ -25,7 +25,7 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "`search`": Search,
     "A range in `search.space`": Range,
     "`paper`": Paper,
-    **{title: model for trainer in TRAINER_TYPES for title, model in trainer.recipe_sections.items()},
+    **{title: model for trainer in TRAINER_TYPES for title, model in trainer.recipe_rules.sections.items()},
     "A profile file": Profile,
 }
 

@@ -13,32 +13,44 @@ from typing import Any
 
 from harness.cli import add_store_flag, run_command
 from harness.errors import InputError, suggest
-from harness.store.folder import current_driver, store_id
+from harness.files import matches
+from harness.store.folder import FORMAT, current_driver, store_format
 from harness.store.names import log_path
-from harness.store.snapshots import Snapshot, TrialState, is_live, read_snapshots
+from harness.store.study_state import StudyState, TrialState, all_states, is_live
 from harness.wording import duration, failure_pattern, printable
 
 STATES = ("complete", "running", "failed", "pruned", "unfinished")
 BEST_ARMS, SHOWN_TRIALS = 5, 16
 
 
-def _choose(snapshots: list[Snapshot], given: str | None, profile: str | None) -> list[Snapshot]:
+def _read(store: Path) -> list[StudyState]:
+    """The state of every run of every study, the oldest first."""
+    if store_format(store) == FORMAT:
+        states = [state for _, state in all_states(store)]
+    else:
+        from harness.store.migration import format_1_runs
+
+        states = [run.state() for run in format_1_runs(store)]
+    return sorted(states, key=lambda state: state.updated_at)
+
+
+def _choose(states: list[StudyState], given: str | None, profile: str | None) -> list[StudyState]:
     """The latest run of each study, or of the one with this name or file."""
     if given is not None:
-        found = [item for item in snapshots if item.source in (given, str(Path(given).resolve()))]
-        found = found or [item for item in snapshots if item.name in (given, Path(given).stem)]
+        found = [item for item in states if item.source in (given, str(Path(given).resolve()))]
+        found = found or [item for item in states if item.name in (given, Path(given).stem)]
         if not found:
-            names = sorted({item.name for item in snapshots})
+            names = sorted({item.name for item in states})
             raise InputError(
                 f"{given}: the store holds no run of this study. {suggest(Path(given).stem, names)}"
             )
-        snapshots = found
-    if profile and profile not in (profiles := sorted({item.profile for item in snapshots})):
+        states = found
+    if profile and profile not in (profiles := sorted({item.profile for item in states})):
         raise InputError(f"--profile: no run has the profile '{profile}'. {suggest(profile, profiles)}")
-    return list({item.source: item for item in snapshots if profile in (None, item.profile)}.values())
+    return list({item.source: item for item in states if profile in (None, item.profile)}.values())
 
 
-def _summary(store: Path, study: Snapshot) -> dict[str, Any]:
+def _summary(store: Path, study: StudyState) -> dict[str, Any]:
     """What `--json` prints for a study."""
     live = is_live(store, study)
     states = Counter(
@@ -129,7 +141,7 @@ def _lines(study: dict[str, Any], store: Path) -> list[str]:
     return lines + [f"  To go on: {study['command']}"] * (study["state"] in ("dead", "stopped"))
 
 
-def _trial(studies: list[Snapshot], arm: str, seed: int | None) -> TrialState:
+def _trial(studies: list[StudyState], arm: str, seed: int | None) -> TrialState:
     """With no seed, the one that a user most likely wants: a running one, else a failed one, else the first."""
     having = [study for study in studies if any(trial["arm"] == arm for trial in study.trials)]
     if not having:
@@ -163,13 +175,13 @@ def _run(arguments: argparse.Namespace) -> int:
     store = arguments.store
     if arguments.seed is not None and arguments.log is None:
         raise InputError("--seed chooses the trial for --log. Add --log ARM.")
-    if store_id(store) is None:
-        foreign = any(store.glob("*.db")) or any(store.glob("*/meta.yaml"))
+    if store_format(store) is None:
+        foreign = bool(matches(store, "*.db") or matches(store, "*/meta.yaml"))
         other = " It holds another program's MLflow runs, which python -m analysis.runs reports." * foreign
         raise InputError(
             f"There is no store in {store}.{other} Run a study first, or name the store with --store."
         )
-    studies = _choose(read_snapshots(store), arguments.study, arguments.profile)
+    studies = _choose(_read(store), arguments.study, arguments.profile)
     if arguments.log is not None:
         _print_log(store, _trial(studies, arguments.log, arguments.seed))
         return 0

@@ -18,8 +18,8 @@ from harness.cli import (
     print_json,
     run_command,
 )
-from harness.driver.options import CHECKPOINT_MINUTES, DISK_BUDGET_GB, Budget, Options
 from harness.errors import InputError
+from harness.options import CHECKPOINT_MINUTES, DISK_BUDGET_GB, Budget, Options
 
 Number = TypeVar("Number", int, float)
 

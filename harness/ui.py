@@ -9,11 +9,11 @@ from harness.cli import add_store_flag, run_command
 
 def _serve(arguments: argparse.Namespace) -> int:
     from harness.store.client import server_uri, shown
-    from harness.store.reading import read_studies
+    from harness.store.logged import logged_studies
     from harness.store.ui import HOST, free_port, serving, study_link, trials_link
 
     # The oldest comes first, so that the latest run of each study is the one that stays.
-    latest = {study.manifest.name: study for study in reversed(read_studies(arguments.store))}
+    latest = {study.manifest.name: study for study in reversed(logged_studies(arguments.store))}
 
     def show(base: str) -> None:
         print(f"MLflow is at {base}")

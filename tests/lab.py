@@ -8,14 +8,15 @@ from statistics import fmean
 import optuna
 import pandas as pd
 
+from analysis.sources.store import find_one
 from harness import study
 from harness.driver import executors
-from harness.driver.executors import LocalExecutor
+from harness.driver.executors.local import LocalExecutor
 from harness.driver.worker import run_job
 from harness.store.client import Connection
 from harness.store.folder import sqlite_url
+from harness.store.logged import logged_studies
 from harness.store.names import KIND
-from harness.store.reading import read_studies
 from harness.trainers.bert.training import rehearsal
 from harness.trainers.bert.training.learner import Learner
 from tests.support import CPU, write_study
@@ -104,7 +105,12 @@ class Lab:
         return self.call(study.main, *arguments, "--no-figures", code=code)
 
     def stored(self, name="study"):
-        return read_studies(self.store, name)[0].load()
+        """A study's latest record."""
+        return find_one(name, self.store, None).load()
+
+    def logged(self, name="study"):
+        """MLflow's copy of a study's latest run."""
+        return logged_studies(self.store, name)[0].load()
 
     def table(self, name="study"):
         return pd.read_csv(self.folder / "reports" / name / "table.csv")

@@ -11,10 +11,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from harness.driver.options import Options
-from harness.driver.plan import Plan, choose_profile
+from harness.driver.plan import Plan
+from harness.driver.profile_choice import choose_profile
 from harness.driver.worker import run_job
 from harness.hardware import Hardware
+from harness.options import Options
 from harness.spec.document import to_yaml
 from harness.spec.overrides import override
 from harness.spec.study import build_study, load_study_file
@@ -22,6 +23,7 @@ from harness.store.ledger import Ledger
 from harness.trainers.bert import schedules
 from harness.trainers.bert.tokens import read_tokens
 from harness.trainers.bert.training.learner import Learner
+from harness.trainers.capabilities import epoch_keys_of
 from harness.trainers.job import Job
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -43,7 +45,7 @@ def plan_study(store, study, profile="smoke", hardware=CPU, data=None):
 
 def make_trial(store, changes=None, seed=0, **options):
     plan = plan_study(store, {"recipe": override(RECIPE, changes or {}), "seeds": [seed]}, **options)
-    return plan.arms[0].trials[seed]
+    return plan.arms[0].first_trial
 
 
 def make_job(store, trial, **settings):
@@ -157,6 +159,7 @@ def wait_until(condition, seconds=240):
 def content_keys(store, path, profile):
     """For each arm at seed 0, and each extreme of a search: the result key, and then every epoch's key."""
     plan = plan_study(store, load_study_file(Path(path), {"seeds": 1}), profile)
-    trials = {arm.info.name: arm.trials[0] for arm in plan.arms if arm.trials}
-    trials |= {f"search {number}": trial for number, trial in enumerate(plan.extremes)}
-    return {name: [trial.key, *trial.epoch_keys] for name, trial in trials.items()}
+    trials = {arm.info.name: arm.first_trial for arm in plan.arms if arm.trials}
+    extremes = plan.search.extremes if plan.search else []
+    trials |= {f"search {number}": trial for number, trial in enumerate(extremes)}
+    return {name: [trial.key, *epoch_keys_of(trial)] for name, trial in trials.items()}

@@ -1,35 +1,85 @@
-"""Find stored studies by the names that a user gives them."""
+"""Find stored studies by the names that a user gives them.
 
-from collections.abc import Sequence
+The store's records come first. MLflow is asked only for what no record has.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from harness.errors import InputError, suggest
+from harness.errors import InputError, ResourceError, suggest
 from harness.files import PACKAGED
 
 if TYPE_CHECKING:
-    from harness.store.reading import StoredStudy
+    from harness.store.record import StoredStudy
 
 SUFFIXES = (".yaml", ".yml", ".json")
+Choice = TypeVar("Choice")
 
 
-def read_all(store: Path) -> list["StoredStudy"]:
-    """Every stored run, newest first."""
-    from harness.store.reading import stored_studies
+class Listing(NamedTuple):
+    """The runs to choose from."""
 
-    if not (studies := stored_studies(store)):
+    runs: list["StoredStudy"]
+    """The recorded runs, the newest first, and then likewise any runs that only MLflow has."""
+    mlflow_ids: dict[str, str] = {}
+    """The id of each record's run in MLflow, by the record's id. Empty unless MLflow was asked."""
+
+
+def choose_runs(store: Path, choose: Callable[[Listing], Choice], wants_all: bool = False) -> Choice:
+    """Choose among a store's records or, if the records do not hold what is wanted, among MLflow's runs too.
+
+    Args:
+        store: The store's folder.
+        choose: Makes the choice, and raises `InputError` if the listing lacks what is wanted.
+        wants_all: Whether every study is wanted, so that MLflow is asked in any case.
+    """
+    from harness.store.reading import recorded_studies
+
+    recorded = recorded_studies(store)
+    if recorded and not wants_all:
+        with suppress(InputError):
+            return choose(Listing(recorded))
+    listing = _with_logged_runs(store, recorded)
+    if not listing.runs:
         raise InputError(f"{store}: the store holds no study. Run one with `python -m harness.study STUDY`.")
-    return studies
+    return choose(listing)
+
+
+def _with_logged_runs(store: Path, recorded: list["StoredStudy"]) -> Listing:
+    from harness.store.logged import logged_studies
+
+    try:
+        logged = logged_studies(store)
+    except ResourceError as error:
+        if not recorded:
+            raise
+        print(f"warning: only the store's own records are read. {error}", file=sys.stderr)
+        logged = []
+    runs = list(recorded)
+    mlflow_ids: dict[str, str] = {}
+    for run in logged:
+        record = next(filter(run.mirrors, recorded), None)
+        if record is None:
+            runs.append(run)
+        else:
+            mlflow_ids.setdefault(record.run_id, run.run_id)
+    return Listing(runs, mlflow_ids)
 
 
 def _sources(given: str) -> set[PurePath]:
-    """What a manifest would call this path: absolute, or relative to the packaged studies."""
+    """What a manifest might call a path: the path as given, absolute, or relative to the packaged studies."""
     path = Path(given).resolve()
-    return {path, PurePath(given), *([path.relative_to(PACKAGED)] if path.is_relative_to(PACKAGED) else [])}
+    sources = {path, PurePath(given)}
+    if path.is_relative_to(PACKAGED):
+        sources.add(path.relative_to(PACKAGED))
+    return sources
 
 
 def matching(runs: Sequence["StoredStudy"], given: str) -> list["StoredStudy"]:
-    """The runs of a study file, else of the files in a folder, else of files with that stem."""
+    """The runs of a study file, else of a study with that name, else of a folder's files, else of that stem."""
     sources, path = _sources(given), PurePath(given)
     stem = path.stem if path.suffix in SUFFIXES else path.name
     found = (
@@ -45,7 +95,8 @@ def matching(runs: Sequence["StoredStudy"], given: str) -> list["StoredStudy"]:
 
 
 def with_profile(runs: Sequence["StoredStudy"], profile: str | None, what: str) -> list["StoredStudy"]:
-    # No run is stored as `auto`: it stands for whichever profile it turned into.
+    """The runs that have a profile, or all the runs if `profile` is None. An error starts with `what`."""
+    # No run is stored as `auto`, which stands for whichever profile it turned into.
     found = [run for run in runs if profile in (None, "auto", run.manifest.profile)]
     if profile and not found:
         profiles = sorted({run.manifest.profile for run in runs})
@@ -54,7 +105,15 @@ def with_profile(runs: Sequence["StoredStudy"], profile: str | None, what: str) 
 
 
 def find_one(name: str, store: Path, profile: str | None) -> "StoredStudy":
-    runs = with_profile(matching(read_all(store), name), profile, name)
-    if len(names := sorted({run.manifest.name for run in runs})) > 1:
+    """The latest run of one study.
+
+    Args:
+        name: The study's name, or the path of its file.
+        store: The store's folder.
+        profile: If given, only runs with this profile count.
+    """
+    runs = choose_runs(store, lambda listing: with_profile(matching(listing.runs, name), profile, name))
+    names = sorted({run.manifest.name for run in runs})
+    if len(names) > 1:
         raise InputError(f"{name}: this folder holds several studies. Name one of: {', '.join(names)}.")
     return runs[0]

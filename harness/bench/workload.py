@@ -9,12 +9,13 @@ import numpy as np
 from harness.metrics import Array
 from harness.records import TaskInfo
 from harness.streams import stream
+from harness.trainers.bert.keys import TaskSetup
 from harness.trainers.bert.model.shapes import HeadShape
 from harness.trainers.bert.model.source import EncoderSource, bert_config
 from harness.trainers.bert.recipe import Recipe
 from harness.trainers.bert.schedules import unroll
 from harness.trainers.bert.tokens import Template, Tokenised
-from harness.trainers.bert.trial import BertTrial, TaskSetup
+from harness.trainers.bert.trial import BertTrial
 
 SHAPES = {"base": (768, 12, 12), "minilm": (384, 6, 12), "tiny": (128, 2, 2), "micro": (16, 2, 2)}
 """Width, layers and heads of BERT-base, MiniLM-L6, the 2-layer BERT, and one for tests."""

@@ -9,16 +9,20 @@ from rich.console import Console
 
 from harness.driver.dry_run import show_command_lines
 from harness.driver.executors import open_executor
-from harness.driver.options import Options
 from harness.driver.plan import Plan, plan_studies
 from harness.driver.progress import Display
 from harness.driver.questions import Ended
-from harness.driver.scheduler import Run, ScheduledTrial, Scheduler, StudyRuns, stop_signals
+from harness.driver.runs import Run, ScheduledTrial, StudyRuns
+from harness.driver.scheduler import Scheduler
+from harness.driver.signals import stop_signals
 from harness.errors import InputError
+from harness.options import Options
 from harness.records import ONLY_TASK, OVERALL, Arrival, Result
 from harness.spec.overrides import flatten
 from harness.spec.study import Study
 from harness.store.folder import create_store, sole_driver
+from harness.store.migration import migrate
+from harness.trainers.capabilities import ChosenMetric, CommandLine, ObservedInputs
 
 MOST_FILES = 30
 
@@ -65,6 +69,7 @@ def check_studies(studies: list[Study], options: Options, console: Console) -> l
         raise InputError("--check runs one trial, and --retrain discards a whole study. Leave one out.")
     create_store(options.store)
     with sole_driver(options.store), closing(open_executor(options)) as executor:
+        migrate(options.store)
         plans = plan_studies(studies, executor, options, console)
         scheduler = Scheduler(executor, options, console.print)
         for plan in plans:
@@ -82,21 +87,22 @@ def _first_run(plan: Plan, scheduler: Scheduler) -> Run:
     """The baseline on the first seed, or for a search alone, its recipe as written."""
     study = scheduler.add_study(plan, [])
     arm = plan.study.arms.get(plan.study.baseline or "") or plan.study.variant("the recipe", {})
-    (run,) = study.add(plan.arm(arm, plan.study.seeds[:1]))
+    run, *_ = study.add(plan.arm(arm, plan.study.seeds[:1]))
     study.start(run)
     return run
 
 
 def _facts(run: Run) -> dict[str, Any]:
-    result, ledger = run.result, run.study.scheduler.ledger
-    facts = {"arm": run.arm.info.name, "seed": run.seed, "command": run.trial.command_line(ledger)}
+    result, trial, ledger = run.result, run.trial, run.study.ledger
+    command = trial.command_line(ledger) if isinstance(trial, CommandLine) else ""
+    facts = {"arm": run.arm.info.name, "seed": run.repeat.seed, "command": command}
     if result is None:
         return facts | {"failure": run.reason or "it did not finish"}
     recipe = flatten(run.arm.info.recipe) if facts["command"] else {}
     return facts | {
         "settings": {key: _arrival(value, result.arrivals.get(key)) for key, value in recipe.items()},
         "metrics": _metrics(result),
-        "files": run.trial.files_read(ledger),
+        "files": trial.files_read(ledger) if isinstance(trial, ObservedInputs) else [],
     }
 
 
@@ -133,7 +139,9 @@ def _lines(run: Run, checked: Checked) -> list[str]:
         return [checked.ended.asked]
     if (result := run.result) is None:
         return [f"{run.label} FAILED: {facts['failure']}.", run.failure.details if run.failure else ""]
-    lines = [f"{run.label}. {run.trial.explain(result).partition(chr(10))[0]}"]
+    lines = [f"{run.label}."]
+    if isinstance(run.trial, ChosenMetric):
+        lines[0] += " " + run.trial.explain_score(result).splitlines()[0]
     lines += ["Settings:"] * bool(facts["settings"])
     lines += [f"  {key}: {text}" for key, text in facts["settings"].items()]
     lines.append("Metrics:")

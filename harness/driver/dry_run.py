@@ -11,18 +11,21 @@ from rich.table import Table
 from rich.text import Text
 
 from harness.driver.estimates import Pending, Stopwatch, time_to_finish
-from harness.driver.executors import Executor, open_executor
-from harness.driver.options import Options
+from harness.driver.executors import open_executor
+from harness.driver.executors.base import Executor
 from harness.driver.plan import Plan, PlannedArm, plan_studies
 from harness.driver.strategies import strategies_for
 from harness.errors import TrialError
+from harness.options import Options
 from harness.spec.study import Study
 from harness.store import checkpoints
 from harness.store.checkpoints import GB
 from harness.store.folder import create_store
 from harness.store.ledger import Ledger
 from harness.store.optuna_storage import open_storage
-from harness.trainers.base import Trial
+from harness.trainers.capabilities import CommandLine, Rehearsals, epochs_done_by
+from harness.trainers.registry import trainer_class
+from harness.trainers.trial import Trial
 from harness.wording import duration
 
 WORTH_A_HINT = 1.2
@@ -59,7 +62,7 @@ class Forecast:
                 kind = "cached" if index < done else "shared" if part.key in self.seen else "left"
                 for counts in (tally, self.total):
                     setattr(counts, kind, getattr(counts, kind) + part.steps)
-                if kind == "left" and trial.cost.timed:
+                if kind == "left" and part.work:
                     left.append(part)
                     self.disk += part.kept_bytes
                 elif kind == "shared" and part.key in self.queued:
@@ -73,11 +76,11 @@ class Forecast:
     def _done(self, trial: Trial) -> int:
         if self.retrain and trial.key not in self.discarded:
             return 0
-        return len(trial.cost.parts) if self.ledger.result(trial.key) else trial.epochs_done(self.ledger)
+        return len(trial.cost.parts) if self.ledger.result(trial.key) else epochs_done_by(trial, self.ledger)
 
 
 def _is_timed(plan: Plan) -> bool:
-    return all(trial.cost.timed for trial in plan.samples)
+    return isinstance(plan.trainer, Rehearsals)
 
 
 def dry_run(studies: list[Study], options: Options, console: Console) -> None:
@@ -122,13 +125,12 @@ def _show_study(plan: Plan, forecast: Forecast, console: Console) -> None:
 
 def show_command_lines(plan: Plan, console: Console) -> None:
     """Each arm's, on the first seed."""
-    ledger, seed = plan.trainer.workspace.ledger, plan.study.seeds[0]
-    trials = {arm.info.name: arm.trials[seed] for arm in plan.arms if arm.trials}
-    if plan.extremes:
-        trials["a point of the search"] = plan.extremes[0]
+    trials = {arm.info.name: arm.first_trial for arm in plan.arms if arm.trials}
+    if plan.search:
+        trials["a point of the search"] = plan.search.extremes[0]
     for name, trial in trials.items():
-        if line := trial.command_line(ledger):
-            console.print(f"{name}: {line}", soft_wrap=True)
+        if isinstance(trial, CommandLine):
+            console.print(f"{name}: {trial.command_line(plan.trainer.workspace.ledger)}", soft_wrap=True)
 
 
 def _time(forecast: Forecast, executor: Executor, options: Options) -> list[str]:
@@ -153,7 +155,7 @@ def _time(forecast: Forecast, executor: Executor, options: Options) -> list[str]
         "worker(s), going by a few steps timed just now."
     ]
     costliest = by_cost[0].trial if by_cost else forecast.to_come[0][0].samples[0]
-    if variant := costliest.faster_variant(executor.hardware):
+    if variant := trainer_class(costliest.kind).faster_variant(costliest, executor.hardware):
         setting, other = variant
         if (gain := stopwatch.whole(costliest) / stopwatch.whole(other)) >= WORTH_A_HINT:
             lines.append(

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from harness.driver.executors import Executor
-from harness.driver.options import Options
+from harness.driver.executors.base import Executor
 from harness.errors import TrialError
-from harness.trainers.base import Part, Trial
+from harness.options import Options
 from harness.trainers.job import Job, Outcome
+from harness.trainers.trial import Part, Trial
 
 
 class Pending(NamedTuple):

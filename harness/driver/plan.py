@@ -1,109 +1,60 @@
 """Resolve studies into trials. Whatever is wrong with a study or its data is found here, before any training."""
 
-import platform
 import shlex
-import subprocess
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from harness.data.source import find_data_folder
-from harness.driver.executors import Demand, Executor
-from harness.driver.options import STORE, Options
+from harness.driver.executors.base import Demand, Executor
+from harness.driver.planned_search import PlannedSearch
+from harness.driver.profile_choice import ProfileChoice, choose_profile
+from harness.driver.provenance import provenance
 from harness.driver.retraining import Discarded
 from harness.errors import InputError
-from harness.files import digest, write_text
-from harness.hardware import Hardware, probe_cpu
-from harness.metrics import Direction, margin_warning
-from harness.records import ArmInfo, Manifest, PublishedRow, SearchInfo, score_name
-from harness.spec.overrides import flatten, lookup
-from harness.spec.profiles import Profile, load_profile
-from harness.spec.space import Space
+from harness.files import digest
+from harness.hardware import Hardware
+from harness.metrics import margin_warning
+from harness.options import STORE, Options
+from harness.records import ArmInfo, Manifest, PublishedRow, Repeat, SearchInfo
+from harness.spec.overrides import flatten
 from harness.spec.study import Arm, Study
-from harness.spec.study_file import Range
+from harness.spec.study_file import Search
 from harness.store.ledger import Ledger
-from harness.trainers.base import Trial, Workspace
-
-LIBRARIES = ("ablation-harness", "torch", "transformers", "tokenizers", "numpy", "optuna", "mlflow")
-
-
-@cache
-def provenance(folder: Path) -> dict[str, str]:
-    """The library versions, the machine, and the commit of the repository that holds this folder."""
-    found = {"python": platform.python_version()}
-    for name in LIBRARIES:
-        with suppress(PackageNotFoundError):
-            found[name] = version(name)
-    with suppress(OSError, subprocess.SubprocessError):
-        command = ["git", "describe", "--always", "--abbrev=40", "--exclude=*", "--dirty= (with changes)"]
-        found["git"] = subprocess.run(
-            command, cwd=folder, capture_output=True, text=True, check=True, timeout=10
-        ).stdout.strip()
-    return found | {"machine": f"{probe_cpu().name}, {platform.system()}"}
-
-
-@dataclass(frozen=True)
-class ProfileChoice:
-    """The profile that a study runs with, and why."""
-
-    given: str
-    """What `--profile` takes to get it again."""
-    profile: Profile
-    data: Path | None
-    why: str
-    marker: Path | None
-    """While this file exists the study is unfinished, and `auto` keeps the choice that it made."""
-
-    @property
-    def name(self) -> str:
-        return Path(self.given).stem
-
-    def announcement(self) -> str:
-        others = "|".join(name for name in ("full", "quick", "demo", "smoke") if name != self.name)
-        about = f" ({self.profile.about})" if self.profile.about else ""
-        return f"Profile {self.name}{about}, because {self.why}. For another: --profile {others}"
-
-    def remember(self) -> None:
-        if self.marker:
-            write_text(self.marker, self.given)
-
-    def forget(self) -> None:
-        if self.marker:
-            self.marker.unlink(missing_ok=True)
-
-
-def choose_profile(study: Study, options: Options, hardware: Hardware) -> ProfileChoice:
-    data = find_data_folder(options.data) if options.data or study.trainer.uses_catalog(study) else None
-    given, marker = options.profile or study.file.profile, None
-    named = "profile" in study.file.model_fields_set
-    why = "you asked for it" if options.profile else "the study names it" if named else "that is the default"
-    if given == "auto":
-        marker = options.store / "cache" / "unfinished" / digest(study.name, study.file.title, data is None)
-        if marker.exists():
-            given, why = marker.read_text(), "this unfinished study began with it"
-        else:
-            given, why = study.trainer.auto_profile(study, data, hardware)
-    return ProfileChoice(given, load_profile(given), data, why, marker)
+from harness.trainers.base import Trainer, Workspace
+from harness.trainers.capabilities import KnownTasks, known_tasks_of
+from harness.trainers.registry import trainer_class
+from harness.trainers.trial import Selection, Trial
 
 
 @dataclass(frozen=True)
 class PlannedArm:
-    """An arm with a trial for each of its seeds."""
+    """An arm with a trial for each of some repeats."""
 
     info: ArmInfo
-    trials: dict[int, Trial]
+    trials: dict[Repeat, Trial]
+    """Empty for an ensemble."""
     params: dict[str, Any]
     """The settings as they run, flattened for MLflow."""
 
+    @property
+    def first_trial(self) -> Trial:
+        return next(iter(self.trials.values()))
+
 
 class Plan:
-    """One study, ready to run."""
+    """One study, ready to run.
+
+    Args:
+        study: The checked study file.
+        choice: The profile to run with.
+        options: The command's flags.
+        hardware: What the workers have.
+        shared: One dictionary for all the studies of a command, in which trainers keep what they load.
+        say: Prints a line for the user.
+    """
 
     def __init__(
         self,
@@ -114,145 +65,153 @@ class Plan:
         shared: dict[Any, Any],
         say: Callable[[str], None] = print,
     ) -> None:
-        """`shared` is the same for all the studies of a command."""
         self.study, self.choice, self.options = study, choice, options
         ledger = Ledger(options.store.resolve())
-        self.trainer = study.trainer(
-            study,
-            Workspace(
-                ledger, hardware, choice.name, choice.profile, choice.data, options, cache(say), shared
-            ),
+        workspace = Workspace(
+            ledger, hardware, choice.name, choice.profile, choice.data, options, cache(say), shared
         )
+        self.trainer: Trainer = trainer_class(study.trainer_kind)(study, workspace)
         self.notes = self.trainer.notes
         self.discarded = Discarded(ledger, study.source, choice.name)
         if options.retrain and self.discarded.names:
             say("going on with the --retrain that was interrupted.")
         self.arms = [self.arm(arm, study.seeds) for arm in study.arms.values()]
-        self.extremes = [self.trial(point, 0) for point in study.extremes()]
-        """A trial for each choice in the search."""
-        self.samples = [*(arm.trials[study.seeds[0]] for arm in self.arms if arm.trials), *self.extremes]
+        self.samples = [arm.first_trial for arm in self.arms if arm.trials]
         """One trial of each recipe that is known in advance."""
-        self.search = self._search()
-        self._check_arms()
+        self.search: PlannedSearch | None = None
+        """The search that the study's `search` key asks for."""
+        if study.file.search:
+            self.search = self.search_from(study.search_base, study.file.search, study.space)
+            self.samples += self.search.extremes
+        self._note_equal_arms()
+        self._check_ensembles()
         self._check_test_labels()
-        tasks = [task for trial in self.samples for task in trial.infos.values() if task.weight]
-        if (
-            tasks
-            and all(task.metric != "rmse" for task in tasks)
-            and (warning := margin_warning(study.file.margin))
-        ):
-            self.trainer.workspace.say(warning)
+        self._check_margin()
 
-    def trial(self, arm: Arm, seed: int) -> Trial:
+    def repeats(self, seeds: Sequence[int]) -> list[Repeat]:
+        """The repeats that an arm has on some seeds, seed by seed. Strategies count seeds, and runs are by repeat."""
+        return [Repeat(seed) for seed in seeds]
+
+    def trial(self, arm: Arm, repeat: Repeat) -> Trial:
+        """Have the trainer prepare one trial. An error names the study and the arm."""
         try:
-            return self.trainer.prepare(arm, seed)
+            trial = self.trainer.prepare(arm, repeat)
+            if trial.repeat != repeat:
+                raise InputError(f"the trainer cannot run {repeat.label}")
         except InputError as error:
             raise InputError(f"{self.study.source}: {error} (in '{arm.name}')") from None
+        return trial
 
-    def arm(self, arm: Arm, seeds: tuple[int, ...], **about: Any) -> PlannedArm:
-        """`about` sets the fields of its ArmInfo that mark a search's points."""
-        trials = {} if arm.keys.ensemble else {seed: self.trial(arm, seed) for seed in seeds}
-        versus = None if about else self.study.versus(arm)
-        other, paper = self.study.arms.get(versus or ""), self.study.file.paper
-        select, picks = trials[seeds[0]].selection if trials else ("last", 1)
+    def arm(self, arm: Arm, seeds: Sequence[int], **point: Any) -> PlannedArm:
+        """Prepare an arm's trials.
+
+        Args:
+            arm: One of the study's arms, or a variant.
+            seeds: The seeds to prepare.
+            **point: For a search's point, the fields of `ArmInfo` that describe the point. A point has no reference.
+        """
+        trials = {}
+        selection = Selection("last")
+        params = {}
+        if not arm.keys.ensemble:
+            trials = {repeat: self.trial(arm, repeat) for repeat in self.repeats(seeds)}
+            selection = next(iter(trials.values())).selection
+            settings = flatten(self.trainer.settings(arm))
+            params = {name: value for name, value in settings.items() if value not in (None, {}, [])}
+        versus = None if point else self.study.versus(arm)
         info = ArmInfo(
             name=arm.name,
             note=arm.keys.note,
             versus=versus,
-            changes=self.trainer.changes(other, arm) if other and not other.keys.ensemble else {},
+            changes=self._changes(versus, arm),
             factors=arm.factors,
             method=arm.method,
             dataset=arm.dataset,
             members=arm.keys.ensemble or (),
             combine=arm.keys.combine,
-            published=PublishedRow(paper=paper.name, table=paper.table, row=arm.keys.published)
-            if paper and arm.keys.published
-            else None,
+            published=self._published_row(arm),
             recipe=arm.document,
             typed_keys=arm.typed_keys,
-            select=select,
-            picks=picks,
-            trials={seed: trial.key for seed, trial in trials.items()},
-            **about,
+            select=selection.rule,
+            picks=selection.picks,
+            trials={repeat: trial.key for repeat, trial in trials.items()},
+            **point,
         )
-        settings = flatten(self.trainer.settings(arm)) if trials else {}
-        return PlannedArm(
-            info, trials, {name: value for name, value in settings.items() if value not in (None, {}, [])}
-        )
+        return PlannedArm(info, trials, params)
 
-    def _check_arms(self) -> None:
+    def search_from(self, base: Arm | None, settings: Search, written_space: dict[str, Any]) -> PlannedSearch:
+        """Plan a search from any arm. `PlannedSearch` describes the arguments."""
+        prepare = partial(self.trial, repeat=self.repeats([0])[0])
+        search = PlannedSearch(self.study, base, settings, written_space, prepare)
+        self.notes |= dict.fromkeys(
+            search.whole_range_notes(self.trainer.settings(search.point("search", {})))
+        )
+        return search
+
+    def _changes(self, versus: str | None, arm: Arm) -> dict[str, tuple[Any, Any]]:
+        reference = self.study.arms.get(versus or "")
+        if reference is None or reference.keys.ensemble:
+            return {}
+        return self.study.rules.changes(reference, arm)
+
+    def _published_row(self, arm: Arm) -> PublishedRow | None:
+        paper = self.study.file.paper
+        if paper is None or not arm.keys.published:
+            return None
+        return PublishedRow(paper=paper.name, table=paper.table, row=arm.keys.published)
+
+    def _note_equal_arms(self) -> None:
+        first_with_keys: dict[tuple[str, ...], str] = {}
+        for info in (arm.info for arm in self.arms if arm.trials):
+            twin = first_with_keys.setdefault(tuple(info.trials.values()), info.name)
+            if twin != info.name:
+                note = f"'{info.name}' and '{twin}' resolve to the same training, so their results are equal."
+                self.notes[note] = None
+
+    def _check_ensembles(self) -> None:
         by_name = {arm.info.name: arm for arm in self.arms}
-        seen: dict[tuple[str, ...], str] = {}
         for name, arm in by_name.items():
-            if arm.trials and (twin := seen.setdefault(tuple(arm.info.trials.values()), name)) != name:
-                self.notes[
-                    f"'{name}' and '{twin}' resolve to the same training, so their results are equal."
-                ] = None
-            members = (by_name[member].trials[self.study.seeds[0]].infos for member in arm.info.members)
-            judged = {
-                digest(
-                    {
-                        task: (info.hashes["dev"], len(info.classes))
-                        for task, info in infos.items()
-                        if info.weight
-                    }
-                )
-                for infos in members
-            }
-            if len(judged) > 1:
+            if len({_scored_examples(by_name[member].first_trial) for member in arm.info.members}) > 1:
                 raise InputError(
                     f"{self.study.source}: arms.{name}: its members differ in their tasks or dev examples, so "
                     "their predictions cannot be combined."
                 )
 
     def _check_test_labels(self) -> None:
-        for trial in self.samples if self.study.file.report_on == "test" else ():
-            if unlabelled := trial.without_test_labels():
-                raise InputError(
-                    f"{self.study.source}: report_on: the task '{unlabelled[0]}' has no labelled test split. "
-                    "Give it one, or report on dev."
-                )
+        if self.study.file.report_on != "test":
+            return
+        known = (trial for trial in self.samples if isinstance(trial, KnownTasks))
+        unlabelled = [task for trial in known for task in trial.tasks_without_test_labels()]
+        if unlabelled:
+            raise InputError(
+                f"{self.study.source}: report_on: the task '{unlabelled[0]}' has no labelled test split. "
+                "Give it one, or report on dev."
+            )
 
-    def _search(self) -> SearchInfo | None:
-        """The objective is always a dev metric, so no search can see the test split."""
-        if (search := self.study.file.search) is None:
+    def _check_margin(self) -> None:
+        """Warn of a margin that looks like percentage points, where the score is known to lie from 0 to 1."""
+        tasks = [task for trial in self.samples for task in known_tasks_of(trial).values() if task.weight]
+        warning = margin_warning(self.study.file.margin)
+        if warning and tasks and all(task.metric != "rmse" for task in tasks):
+            self.trainer.workspace.say(warning)
+
+    def _search_info(self) -> SearchInfo | None:
+        if self.search is None:
             return None
-        objective: tuple[str, Direction] = score_name("dev"), "maximize"
-        if search.objective != "score":
-            try:
-                objective = self.samples[-1].objective_metric(search.objective)
-            except InputError as error:
-                raise InputError(f"{self.study.source}: search.objective: {error}") from None
-        self._note_whole_ranges()
         template = {"title": f"The best point of {self.study.name}", "profile": self.choice.given}
+        template |= self.study.file.model_dump(mode="json", include={"seeds"})
+        if self.study.file.report_on == "test":
+            template["report_on"] = "test"
         return SearchInfo(
-            trials=search.trials,
-            space=Space(self.study.space).summary(),
-            objective=objective[0],
-            direction=objective[1],
-            template=template
-            | self.study.file.model_dump(mode="json", include={"seeds"})
-            | ({"report_on": "test"} if self.study.file.report_on == "test" else {})
-            | self.trainer.study_keys(),
+            trials=self.search.settings.trials,
+            space=self.search.space.summary(),
+            objective=self.search.objective,
+            direction=self.search.direction,
+            template=template | self.trainer.study_keys(),
         )
 
-    def _note_whole_ranges(self) -> None:
-        """`{low: 0, high: 1}` draws whole numbers, which on a key such as dropout is rarely meant."""
-        settings = self.trainer.settings(self.study.variant("search", {}))
-        for key, values in Space(self.study.space).dimensions():
-            with suppress(KeyError):
-                if (
-                    isinstance(values, Range)
-                    and values.is_whole
-                    and not values.step
-                    and isinstance(lookup(settings, key), float)
-                ):
-                    self.notes[
-                        f"search.space: '{key}' takes fractions, but only whole numbers are drawn, since the range "
-                        f"is written so. For all numbers, write {{low: {values.low}.0, high: {values.high}.0}}."
-                    ] = None
-
     def manifest(self, arms: Iterable[ArmInfo]) -> Manifest:
+        """The study's manifest, given the arms and points that the strategies have added so far."""
         study, description = self.study, self.trainer.describe(self.samples)
         return Manifest(
             name=study.name,
@@ -271,7 +230,7 @@ class Plan:
             across=study.file.across,
             report_on=study.file.report_on,
             table=study.file.table.identity(),
-            search=self.search,
+            search=self._search_info(),
             columns=study.file.columns,
             notes=tuple(self.notes),
             seed_passed=description.seed_passed,
@@ -285,6 +244,12 @@ class Plan:
         if self.options.store != STORE:
             words += ["--store", str(self.options.store)]
         return shlex.join([*words, *self.options.flags])
+
+
+def _scored_examples(trial: Trial) -> str:
+    """A digest of a trial's scored tasks, with their dev examples and their numbers of classes."""
+    tasks = known_tasks_of(trial).items()
+    return digest({name: (task.hashes["dev"], len(task.classes)) for name, task in tasks if task.weight})
 
 
 def _say(console: Console, study: str, text: str) -> None:

@@ -8,7 +8,9 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
-from harness.driver.scheduler import ScheduledTrial, Scheduler
+from harness.driver.runs import ScheduledTrial
+from harness.driver.scheduler import Scheduler
+from harness.trainers.capabilities import epochs_done_by
 from harness.wording import duration
 
 LINE_SECONDS = 60
@@ -48,7 +50,7 @@ class Display:
             yield
 
     def update(self, changed: list[ScheduledTrial]) -> None:
-        to_come = sum(item.seconds_to_come for study in self.scheduler.studies for item in study.strategies)
+        to_come = self.scheduler.seconds_to_come
         running = list(self.scheduler.running.values())
         if changed:
             self._recount(changed)
@@ -69,13 +71,15 @@ class Display:
     def _recount(self, changed: list[ScheduledTrial]) -> None:
         for scheduled in changed:
             trial, done = scheduled.trial, scheduled.progress[0]
-            reached = [part.key for part in trial.cost.parts] if scheduled.result else trial.epoch_keys[:done]
+            reached = (
+                [part.key for part in trial.cost.parts] if scheduled.result else scheduled.epoch_keys[:done]
+            )
             self._done += sum(self._left.pop(key, 0) for key in reached)
         unfinished = [*self.scheduler.waiting, *self.scheduler.running.values()]
         for scheduled in unfinished:
             if scheduled not in self._counted:
                 self._counted.add(scheduled)
-                done = scheduled.trial.epochs_done(self.scheduler.ledger)
+                done = epochs_done_by(scheduled.trial, self.scheduler.ledger)
                 self._left |= {part.key: part.seconds for part in scheduled.trial.cost.parts[done:]}
         if any(scheduled.state in ("failed", "idle") for scheduled in changed):
             wanted = {part.key for scheduled in unfinished for part in scheduled.trial.cost.parts}
@@ -92,7 +96,7 @@ class Display:
 
 def position(scheduled: ScheduledTrial) -> tuple[str, float, float]:
     """Where a running trial is: in words, as a share of its epoch, and that epoch's cost if it is known."""
-    (epochs, step), total = scheduled.progress, len(scheduled.trial.epoch_keys)
+    (epochs, step), total = scheduled.progress, len(scheduled.epoch_keys)
     if epochs >= total:
         return f"epoch {epochs}" if epochs else "", 0.0, 0.0
     part = scheduled.trial.cost.parts[epochs]

@@ -5,7 +5,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any, Self
 
-from harness.driver.scheduler import StudyRuns
+from harness.driver.runs import StudyRuns
 from harness.errors import InputError, Question
 from harness.records import StudyRecord
 from harness.wording import printable
@@ -21,9 +21,7 @@ def question_text(study: StudyRuns) -> str:
     lines = [f"{asking.label if asking else study.plan.study.name}: {question}."]
     if question.lines:
         lines += ["The nearest lines of its output:", *(f"  {line}" for line in question.lines)]
-    elif (
-        asking and not question.candidates and (log := study.scheduler.ledger.log(asking.trial.key)).exists()
-    ):
+    elif asking and not question.candidates and (log := study.ledger.log(asking.trial.key)).exists():
         end = printable(log.read_bytes()[-8000:].decode(errors="replace")).splitlines()[-END_OF_OUTPUT:]
         lines += [f"The end of its output, from {log}:", *end] if end else []
     if question.candidates:

@@ -10,8 +10,9 @@ from pathlib import Path
 from harness.files import atomic, digest
 from harness.store import checkpoints
 from harness.store.ledger import Ledger
-from harness.trainers.base import Trial
+from harness.trainers.capabilities import epoch_keys_of
 from harness.trainers.registry import parse_trial
+from harness.trainers.trial import Trial
 
 
 class Discarded:
@@ -40,11 +41,11 @@ class Retrainer:
         self.forgotten: set[str] = set()
 
     def discard(self, trial: Trial, discarded: Discarded) -> None:
-        keys = {trial.key, *trial.epoch_keys}
+        keys = {trial.key, *epoch_keys_of(trial)}
         for key in keys - self.forgotten - discarded.names:
             for path, owner in self._models.get(self.ledger.checkpoints / key, ()):
                 if owner != trial.key and path.exists() and self.ledger.has_result(owner):
-                    self._give(path, owner)
+                    self._copy_to_owner(path, owner)
             self.ledger.forget(key)
         self.forgotten |= keys
         discarded.add(keys)
@@ -61,7 +62,7 @@ class Retrainer:
                             found[path.parent].append((path, key))
         return found
 
-    def _give(self, path: Path, owner: str) -> None:
+    def _copy_to_owner(self, path: Path, owner: str) -> None:
         """Put a model under its own trial's key, where training the epoch again cannot touch it."""
         own = self.ledger.checkpoint(owner, path.name)
         own.parent.mkdir(exist_ok=True)

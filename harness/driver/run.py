@@ -12,20 +12,25 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
-from harness.driver.executors import LocalExecutor, open_executor
-from harness.driver.options import Options
+from harness.driver.executors import open_executor
+from harness.driver.executors.local import LocalExecutor
 from harness.driver.plan import plan_studies
+from harness.driver.profile_choice import possible_profiles
 from harness.driver.progress import Display, plain_console
 from harness.driver.questions import Ended
 from harness.driver.recorder import Recorder
-from harness.driver.scheduler import Scheduler, StudyRuns, stop_signals
+from harness.driver.runs import StudyRuns
+from harness.driver.scheduler import Scheduler
+from harness.driver.signals import stop_signals
 from harness.driver.strategies import strategies_for
 from harness.errors import HarnessError, InputError
+from harness.options import Options
 from harness.spec.document import from_python
 from harness.spec.study import Study, build_study, find_studies, load_study_file
 from harness.store import checkpoints
 from harness.store.client import check_server
 from harness.store.folder import create_store, sole_driver, store_id
+from harness.store.migration import migrate
 from harness.store.optuna_storage import database_errors, open_storage
 from harness.store.tracker import Tracker
 
@@ -45,6 +50,7 @@ def run_studies(studies: list[Study], options: Options, console: Console) -> lis
     records: dict[str, Ended] = {}
     left = studies
     with sole_driver(options.store):
+        migrate(options.store)
         for repeats_left in range(MAX_REPEATS, -1, -1):
             ended, left = _run_once(left, options, console, may_repeat=repeats_left > 0)
             records |= {study.plan.study.name: Ended.of(study) for study in ended}
@@ -111,8 +117,7 @@ def prefetch(studies: list[Study], options: Options, console: Console) -> None:
     create_store(options.store)
     with closing(LocalExecutor(options)) as executor:
         for study in studies:
-            auto = (options.profile or study.file.profile) == "auto"
-            for profile in study.trainer.auto_profiles if auto else (options.profile,):
+            for profile in possible_profiles(study, options):
                 plan_studies([study], executor, replace(options, profile=profile), console)
     console.print("Everything is downloaded and tokenised. On offline nodes, set HF_HUB_OFFLINE=1.")
 

@@ -7,17 +7,27 @@ import sys
 import threading
 
 from harness.trainers.job import Channel, Job, Outcome, outcome_of
+from harness.trainers.registry import trainer_class
 
 MALLOC_SETTINGS = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
 """Aligning a tensor leaves a sliver of memory, which glibc's caches would hold on to. Freed tensors could then
 never merge, and the heap would grow with every new size. glibc reads this only as a process starts."""
 
 
+def hide_malloc_settings() -> None:
+    """Take `MALLOC_SETTINGS` out of this worker's environment, so that a user's script does not inherit them."""
+    for name, _ in MALLOC_SETTINGS.items() & os.environ.items():
+        del os.environ[name]
+
+
 def run_job(job: Job) -> Outcome:
+    """Train or rehearse a job's trial in this process, and say how that ended. A failure does not raise."""
+    trainer = trainer_class(job.trial.kind)
     if not job.rehearse:
-        return outcome_of(lambda: job.trial.run(job))
+        return outcome_of(lambda: trainer.run(job))
     rates: dict[str, float] = {}
-    return outcome_of(lambda: rates.update(job.trial.rehearse(job))).model_copy(update={"rates": rates})
+    outcome = outcome_of(lambda: rates.update(trainer.rehearse(job)))
+    return outcome.model_copy(update={"rates": rates})
 
 
 def main() -> None:
@@ -25,8 +35,7 @@ def main() -> None:
     requests, answers = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    for name, _ in MALLOC_SETTINGS.items() & os.environ.items():
-        del os.environ[name]  # It is not for a user's script.
+    hide_malloc_settings()
     # A scheduler such as Slurm signals every process of a job, not only the driver.
     signal.signal(signal.SIGTERM, lambda *_: setattr(Channel, "signalled", True))
     jobs: queue.Queue[str] = queue.Queue()

@@ -4,7 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
+
+from pydantic import BaseModel
 
 from harness.errors import InputError, suggest
 from harness.files import PACKAGED
@@ -14,18 +16,16 @@ from harness.spec.document import (
     folder_of,
     key_like,
     own_key,
+    plain,
     read_document,
     typed_keys,
     where,
 )
-from harness.spec.overrides import merge, override
+from harness.spec.overrides import differences, lookup, merge, override
 from harness.spec.settings import validate
 from harness.spec.space import Space
 from harness.spec.study_file import MAX_TRIALS, RESERVED_KEYS, ArmKeys, StudyFile
-from harness.trainers.registry import TRAINERS, trainer_for
-
-if TYPE_CHECKING:
-    from harness.trainers.base import Trainer
+from harness.trainers.registry import TRAINERS, registration_for
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,49 @@ class Arm:
     """With `across`, its name without the data set."""
     dataset: str = ""
     """With `across`, its level of that factor."""
+    written: dict[str, Any] = field(default_factory=dict)
+    """The recipe before the trainer checked it, with keys that know their origin. Variants start from this."""
+
+
+class RecipeRules:
+    """How a trainer's recipes are checked and compared. These defaults suit a recipe that may hold any keys."""
+
+    sections: ClassVar[Mapping[str, type[BaseModel]]] = {}
+    """The models of a recipe's keys, by their heading in the manual."""
+
+    def expand(self, document: dict[str, Any]) -> dict[str, Any]:
+        """A recipe with its shorthands spelt out, so that dotted overrides can reach inside them."""
+        return document
+
+    def check_overrides(self, document: dict[str, Any], overrides: Mapping[str, Any]) -> None:
+        """Refuse a misspelt override. With no schema, an override must name a key that the recipe has."""
+        if not document:
+            return
+        for dotted in overrides:
+            try:
+                lookup(document, dotted)
+            except KeyError:
+                raise InputError(
+                    f"{where(dotted)}'{dotted}' is not in the recipe. {suggest(dotted, document)} "
+                    "To vary a new setting, give it a default in the recipe."
+                ) from None
+
+    def validate(self, document: dict[str, Any], origin: str, context: str) -> tuple[Any, dict[str, Any]]:
+        """Check a recipe.
+
+        Args:
+            document: The recipe, with overrides applied.
+            origin: The study file's name, with which an error starts.
+            context: Names the arm. An error ends with this text.
+
+        Returns:
+            The value for `Arm.recipe`, and the plain document to record.
+        """
+        return plain(document), plain(document)
+
+    def changes(self, reference: Arm, arm: Arm) -> dict[str, tuple[Any, Any]]:
+        """The settings in which two arms differ: dotted key -> (the reference's value, the arm's value)."""
+        return differences(reference.document, arm.document)
 
 
 @dataclass(frozen=True)
@@ -59,7 +102,9 @@ class Study:
     file: StudyFile
     document: dict[str, Any]
     """The file as written, with keys that know their origin."""
-    trainer: "type[Trainer]"
+    trainer_kind: str
+    """The name under which the study's trainer is registered."""
+    rules: RecipeRules
     base: dict[str, Any]
     """The recipe's document, before any arm's overrides."""
     arms: dict[str, Arm] = field(default_factory=dict)
@@ -93,17 +138,29 @@ class Study:
         return None if arm.keys.ensemble or other == arm.name else other
 
     def variant(self, name: str, overrides: Mapping[str, Any], base: dict[str, Any] | None = None) -> Arm:
-        """The recipe with overrides applied."""
+        """An arm that is a recipe with overrides applied.
+
+        Args:
+            name: The new arm's name.
+            overrides: Dotted key -> value.
+            base: The recipe to start from, such as another arm's `written`. The default is the study's recipe.
+        """
         base = self.base if base is None else base
-        self.trainer.check_overrides(base, overrides)
+        self.rules.check_overrides(base, overrides)
         context = f" (in '{name}')" if overrides else ""
         written = override(base, overrides)
-        recipe, document = self.trainer.validate(written, self.source, context)
-        return Arm(name, ArmKeys(), document, recipe, tuple(typed_keys(written)))
+        recipe, document = self.rules.validate(written, self.source, context)
+        return Arm(name, ArmKeys(), document, recipe, tuple(typed_keys(written)), written=written)
+
+    @property
+    def search_base(self) -> Arm | None:
+        """The arm that the study's search starts from. None if the search starts from the study's recipe."""
+        return None
 
     def extremes(self) -> list[Arm]:
-        """A point for each choice, and each end of a range, in the search."""
-        return [self.variant("search", overrides) for overrides in Space(self.space).extremes()]
+        """A point for each choice, and for each end of a range, in the study's search."""
+        base = self.search_base.written if self.search_base else None
+        return [self.variant("search", overrides, base) for overrides in Space(self.space).extremes()]
 
     def recipes(self) -> list[Any]:
         """Everything that the study varies."""
@@ -149,7 +206,9 @@ def build_study(
     document: dict[str, Any], name: str, source: str, folder: Path, overrides: Mapping[str, Any]
 ) -> Study:
     """Overrides reach the study's own keys (`seeds`, `search.trials`); all others go to the recipe."""
-    trainer = trainer_for([key for key, value in (document | dict(overrides)).items() if value is not None])
+    given = [key for key, value in (document | dict(overrides)).items() if value is not None]
+    registration = registration_for(given)
+    trainer = registration.load()
     keys = trainer.study_type.model_fields
     document, for_recipe = _apply_study_overrides(_as_study(document, keys), overrides, keys)
     _refuse_other_trainers_keys(document, keys)
@@ -163,8 +222,9 @@ def build_study(
         folder=folder,
         file=file,
         document=document,
-        trainer=trainer,
-        base=_recipe_of(document, trainer, for_recipe),
+        trainer_kind=registration.kind,
+        rules=trainer.recipe_rules,
+        base=_recipe_of(document, trainer.recipe_rules, for_recipe),
         assigned=frozenset(for_recipe),
     )
     written = expand_arms(document, study.base)
@@ -196,10 +256,10 @@ def _refuse_other_trainers_keys(document: dict[str, Any], keys: Collection[str])
             )
 
 
-def _recipe_of(holder: dict[str, Any], trainer: "type[Trainer]", overrides: dict[str, Any]) -> dict[str, Any]:
+def _recipe_of(holder: dict[str, Any], rules: RecipeRules, overrides: dict[str, Any]) -> dict[str, Any]:
     """The recipe that a study or an arm names, with the command's overrides applied."""
-    recipe = trainer.expand(read_recipe(holder.get("recipe", {}), own_key(holder, "recipe")))
-    trainer.check_overrides(recipe, overrides)
+    recipe = rules.expand(read_recipe(holder.get("recipe", {}), own_key(holder, "recipe")))
+    rules.check_overrides(recipe, overrides)
     return override(recipe, overrides)
 
 
@@ -235,7 +295,7 @@ def _arm(study: Study, label: str, written: Arms, overrides: dict[str, Any]) -> 
     _check_arm(label, keys, changes, written, has_paper=study.file.paper is not None)
     if keys.ensemble:
         return Arm(str(label), keys, {}, None, factors=factors, method=method, dataset=dataset)
-    base = _recipe_of(arm, study.trainer, overrides) if keys.recipe else None
+    base = _recipe_of(arm, study.rules, overrides) if keys.recipe else None
     return replace(
         study.variant(str(label), changes, base), keys=keys, factors=factors, method=method, dataset=dataset
     )

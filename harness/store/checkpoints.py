@@ -100,7 +100,7 @@ def sweep(ledger: Ledger) -> None:
     """Clear what a killed driver's workers were in the middle of. Deleting their leases stops any straggler."""
     shutil.rmtree(ledger.root / "jobs", ignore_errors=True)
     for pattern in ("checkpoints/*/.*", f"cache/results/*/.*{TEMPORARY_SUFFIX}"):
-        for path in ledger.root.glob(pattern):
+        for path in matches(ledger.root, pattern):
             with suppress(OSError):
                 path.unlink()
 
@@ -150,7 +150,7 @@ class DiskBudget:
                 f"{self.ledger.root} has {decimal(free)} free."
             )
 
-    def relieve(self, reason: str) -> None:
+    def recover_from_full_disk(self, reason: str) -> None:
         """Delete every spare branch point, after a worker found the disk full. Raises if there is none."""
         if not evict(self.ledger, ["branch"], float("inf"), self.needed()):
             raise _no_room(f"Could not write to the store {self.ledger.root}: {reason}.")

@@ -8,42 +8,67 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 
 from harness.errors import InputError, ResourceError
-from harness.files import write_text
+from harness.files import matches, write_text
 
-FORMAT = 1
+FORMAT = 2
 LOCK_SECONDS = 5
 """A driver that was just told to stop needs a moment to save."""
 
 
-def store_id(root: Path) -> str | None:
-    """None if there is no store here yet."""
+class _Marker(NamedTuple):
+    """The content of `format.json`."""
+
+    format: int
+    id: str
+
+
+def _read_marker(root: Path) -> _Marker | None:
     path = root / "format.json"
     if not path.is_file():
         return None
     try:
-        marker = json.loads(path.read_bytes())
-        version, identity = int(marker["format"]), marker["id"]
+        content = json.loads(path.read_bytes())
+        marker = _Marker(int(content["format"]), content["id"])
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is not a store's format file. Name another folder with --store.") from None
-    if version > FORMAT:
+    if marker.format > FORMAT:
         raise InputError(
-            f"The store {root} has format {version}, and this release reads up to {FORMAT}. Upgrade."
+            f"The store {root} has format {marker.format}, and this release reads up to {FORMAT}. Upgrade."
         )
-    return identity
+    return marker
+
+
+def store_id(root: Path) -> str | None:
+    """The id that stays with a store when the store is moved. None if the folder holds no store."""
+    marker = _read_marker(root)
+    return marker.id if marker else None
+
+
+def store_format(root: Path) -> int | None:
+    """A store's format version. None if the folder holds no store."""
+    marker = _read_marker(root)
+    return marker.format if marker else None
+
+
+def mark_format(root: Path) -> None:
+    """Declare, in one atomic write, that a folder is a store of today's format. A store keeps its id."""
+    marker = _Marker(FORMAT, store_id(root) or uuid.uuid4().hex)
+    write_text(root / "format.json", json.dumps(marker._asdict()))
 
 
 def create_store(root: Path) -> str:
-    """Make the store if need be, and return its id, which stays with it when it is moved."""
+    """Make a store in a folder, unless the folder holds one already, and return the store's id."""
     try:
         root.mkdir(parents=True, exist_ok=True)
         with FileLock(root / "create.lock"):
             if store_id(root) is None:
-                write_text(root / "format.json", json.dumps({"format": FORMAT, "id": uuid.uuid4().hex}))
+                mark_format(root)
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"--store {root}: cannot write a store there ({error.strerror}).") from None
     return str(store_id(root))
@@ -92,8 +117,8 @@ def create_database(path: Path, initialise: Callable[[str], None]) -> str:
     if not path.exists():
         with FileLock(path.parent / "create.lock"):
             if not path.exists():
-                for leftover in path.parent.glob(f".{path.name}.*"):
-                    leftover.unlink()
+                for leftover in matches(path.parent, f".{path.name}.*"):
+                    leftover.unlink(missing_ok=True)
                 draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
                 initialise(sqlite_url(draft))
                 draft.rename(path)

@@ -6,13 +6,14 @@ or unknown, and a record that is missing or damaged is simply work still to do.
 
 import json
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from harness.files import write_text
+from harness.files import matches, write_text
 from harness.records import PREDICTIONS_FILE, CurvePoint, Metrics, Record, Result
 from harness.store.names import log_path
 
@@ -64,12 +65,10 @@ class Ledger:
         """With `result`, the predictions as that reading of the trial has them."""
         return self.cache / "results" / key / (result.predictions_file if result else PREDICTIONS_FILE)
 
-    def read_predictions(
-        self, key: str, columns: list[str] | None = None, result: Result | None = None
-    ) -> "pd.DataFrame":
+    def read_predictions(self, key: str, columns: list[str]) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.read_parquet(self.predictions(key, result), columns=columns)
+        return pd.read_parquet(self.predictions(key), columns=columns)
 
     def evidence(self, key: str) -> Path:
         """The folder of all that a user's code gave. A result from a release that kept none has no such folder."""
@@ -109,9 +108,12 @@ class Ledger:
         return self._result_file(key).exists()
 
     def result_keys(self) -> list[str]:
-        """The oldest first."""
-        files = sorted(self.cache.glob("results/*/result.json"), key=lambda path: path.stat().st_mtime_ns)
-        return [path.parent.name for path in files]
+        """The keys of all stored results, the oldest first."""
+        written_at = {}
+        for path in matches(self.cache / "results", "*/result.json"):
+            with suppress(FileNotFoundError):
+                written_at[path.parent.name] = path.stat().st_mtime_ns
+        return sorted(written_at, key=written_at.__getitem__)
 
     def trial(self, key: str) -> dict[str, Any]:
         """The settings of the trial that gave a result."""

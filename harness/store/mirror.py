@@ -21,6 +21,7 @@ from harness.store.names import (
     PARENT,
     PREDICTIONS,
     REASON,
+    RECORD,
     RESULT,
     RESULT_FILE,
     STATE,
@@ -29,6 +30,7 @@ from harness.store.names import (
     UPDATED,
     trial_tag,
 )
+from harness.store.record import StoredTrial
 from harness.store.ui import saved_view, varied_settings
 
 MetricPoint = tuple[str, float, int, int]
@@ -80,18 +82,15 @@ LONG_CURVE = 2000
 
 @dataclass(frozen=True)
 class TrialUpdate:
-    arm: str
-    seed: int
-    key: str
-    state: str
+    """All that a trial's MLflow run should hold: the trial as the record has it, and what only MLflow shows."""
+
+    stored: StoredTrial
     params: dict[str, Any]
     config: dict[str, Any]
-    """The trial as the worker got it."""
+    """The trial's settings, as the worker got them."""
     epochs: tuple[EpochResult, ...] = ()
-    result: Result | None = None
-    predictions: Path | None = None
-    reason: str = ""
-    details: str = ""
+    """The curve so far, also for a trial that has no result."""
+    traceback: str = ""
     attachments: Callable[[], Attachments] = Attachments
 
 
@@ -132,10 +131,10 @@ def close_abandoned(connection: Connection, store: str) -> None:
 
 
 class StudyMirror:
-    def __init__(self, connection: Connection, store: str, manifest: Manifest) -> None:
+    def __init__(self, connection: Connection, store: str, manifest: Manifest, record_id: str) -> None:
         self.connection, self.client, self.store = connection, connection.client, store
         self.entities = import_mlflow().entities
-        self.manifest = manifest
+        self.manifest, self.record_id = manifest, record_id
         self.experiment = connection.ensure_experiment(manifest.name)
         trials = connection.runs([self.experiment], f"tags.`{KIND}` = 'trial'")
         self.trials: dict[str, _Logged] = {}
@@ -145,7 +144,7 @@ class StudyMirror:
             self.trials[run.data.tags[TRIAL]] = _Logged.of(run)
         self.parent = self._find_parent() or self.client.create_run(
             self.experiment,
-            tags={KIND: "study", STORE: store},
+            tags={KIND: "study", STORE: store, RECORD: record_id},
             run_name=f"{manifest.name} ({manifest.profile})",
         )
         self.client.update_run(self.parent.info.run_id, status="RUNNING")
@@ -158,8 +157,8 @@ class StudyMirror:
         best, most = None, -1
         for run in self.connection.runs([self.experiment], f"tags.`{KIND}` = 'study'"):
             content = self.connection.read(run, MANIFEST)
-            logged = _contents(Manifest.model_validate_json(content)) if content else set()
-            if logged <= _contents(self.manifest) and len(logged) > most:
+            logged = Manifest.model_validate_json(content).contents if content else set()
+            if logged <= self.manifest.contents and len(logged) > most:
                 best, most = run, len(logged)
         return best
 
@@ -167,6 +166,7 @@ class StudyMirror:
         self.manifest = manifest
         self.connection.write(self.parent, MANIFEST, manifest.model_dump_json(indent=1).encode())
         tags = {UPDATED: repr(time.time()), "title": manifest.title, "command": manifest.command}
+        tags[RECORD] = self.record_id
         self._log(self.parent, tags=self._common_tags() | tags)
 
     def _common_tags(self) -> dict[str, str]:
@@ -177,19 +177,24 @@ class StudyMirror:
             tags["mlflow.source.git.commit"] = commit.split()[0]
         return tags
 
-    def discard(self, arm: str, seed: int, key: str) -> None:
-        """Before a trial is trained again, so that its old curves do not mix with the new."""
-        self._delete(trial_tag(self.manifest.name, arm, seed, key))
+    def _tag(self, trial: StoredTrial) -> str:
+        return trial_tag(self.manifest.name, trial.arm, trial.repeat, trial.key)
+
+    def discard(self, trial: StoredTrial) -> None:
+        """Delete a trial's run before the trial is trained again, so that old and new curves do not mix."""
+        self._delete(self._tag(trial))
 
     def _delete(self, tag: str) -> None:
         if tag in self.trials:
             self.client.delete_run(self.trials.pop(tag).run.info.run_id)
 
-    def update(self, trial: TrialUpdate) -> None:
-        tag = trial_tag(self.manifest.name, trial.arm, trial.seed, trial.key)
+    def update(self, update: TrialUpdate) -> None:
+        """Make a trial's run hold what the update says, creating the run if need be."""
+        trial = update.stored
+        tag = self._tag(trial)
         stored = trial.result.model_dump_json() if trial.result else ""
         if trial.result and tag in self.trials and self._has_another_score(self.trials[tag], trial.result):
-            self.discard(trial.arm, trial.seed, trial.key)
+            self.discard(trial)
         if tag not in self.trials:
             self.trials[tag] = _Logged.of(self._create(trial, tag))
         logged, status = self.trials[tag], STATUS[trial.state]
@@ -198,7 +203,7 @@ class StudyMirror:
         files = ["config.json", *[RESULT_FILE] * bool(stored), *[PREDICTIONS] * bool(trial.predictions)]
         changed = logged.status != status or logged.tags.get(RESULT) != tags[RESULT]
         if status == "RUNNING" or changed or self.connection.has_lost(logged.run, *files):
-            self._fill(logged, trial, tag, stored)
+            self._fill(logged, update, tag, stored)
         self._log(
             logged.run, tags={name: text for name, text in tags.items() if logged.tags.get(name, "") != text}
         )
@@ -215,17 +220,18 @@ class StudyMirror:
         score = logged.run.data.metrics.get(f"final/{score_name('dev')}")
         return score is not None and score != result.metrics.get(score_name("dev"))
 
-    def _create(self, trial: TrialUpdate, tag: str) -> Any:
+    def _create(self, trial: StoredTrial, tag: str) -> Any:
         tags = {KIND: "trial", TRIAL: tag, PARENT: self.parent.info.run_id, "key": trial.key}
-        name = f"{trial.arm} · seed {trial.seed}"
+        name = f"{trial.arm} · {trial.repeat.label}"
         return self.client.create_run(self.experiment, tags=self._common_tags() | tags, run_name=name)
 
-    def _fill(self, logged: _Logged, trial: TrialUpdate, tag: str, stored: str) -> None:
+    def _fill(self, logged: _Logged, update: TrialUpdate, tag: str, stored: str) -> None:
+        trial = update.stored
         # MLflow refuses a changed param, and paths and stage names can change under one key.
         if not logged.params or self.connection.has_lost(logged.run, "config.json"):
-            self.connection.write(logged.run, "config.json", json.dumps(trial.config, indent=1).encode())
-        extra = Attachments() if trial.state == "running" else trial.attachments()
-        params = {**extra.params, **({} if logged.params else trial.params)}
+            self.connection.write(logged.run, "config.json", json.dumps(update.config, indent=1).encode())
+        extra = Attachments() if trial.state == "running" else update.attachments()
+        params = {**extra.params, **({} if logged.params else update.params)}
         self._log(
             logged.run,
             params={name: value for name, value in params.items() if _key(name) not in logged.params},
@@ -235,7 +241,7 @@ class StudyMirror:
             **extra.files,
             RESULT_FILE: stored.encode(),
             PREDICTIONS: trial.predictions,
-            "traceback.txt": trial.details.encode(),
+            "traceback.txt": update.traceback.encode(),
         }
         for name, content in artifacts.items():
             if content:
@@ -243,11 +249,11 @@ class StudyMirror:
         finals = final_metrics(trial.result, trained_by=tag) if trial.result else []
         tags = {"hardware": trial.result.hardware} if trial.result else {}
         tags |= {name: text for name, text in extra.tags.items() if name not in logged.tags}
-        points = logged.unsent(trial.epochs)
+        points = logged.unsent(update.epochs)
         self._log(logged.run, points + finals, tags=tags)
         for name, _, _, step in points:
             logged.last_steps[name] = max(step, logged.last_steps.get(name, step))
-        logged.epochs = () if trial.result else trial.epochs
+        logged.epochs = () if trial.result else update.epochs
 
     def finish(self, state: str, table: str, folder: Path | None, files: list[Path]) -> None:
         stamp = digest([table, [(path.name, digest_file(path)) for path in files]])
@@ -288,13 +294,3 @@ def _texts(values: Mapping[str, Any]) -> dict[str, str]:
         name: text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}… [cut from {len(text):,} characters]"
         for name, text in texts.items()
     }
-
-
-def _contents(manifest: Manifest) -> set[tuple[Any, ...]]:
-    trials = {
-        (arm.name, seed, key)
-        for arm in manifest.arms
-        if arm.role != "confirmation"
-        for seed, key in arm.trials.items()
-    }
-    return {(manifest.profile, manifest.data_source), *trials}

@@ -1,19 +1,41 @@
-"""The tags and files by which runs are found again. They are part of the store's format."""
+"""The tags and files by which runs are found again. These names are part of the store's format."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
 from harness.files import digest
 
-KIND, TRIAL, STATE, REASON = "harness.kind", "harness.trial", "harness.state", "harness.reason"
-STORE, UPDATED, RESULT = "harness.store", "harness.updated", "harness.result"
-MANIFEST, RESULT_FILE, PREDICTIONS = "manifest.json", "result.json", "predictions.parquet"
+KIND = "harness.kind"
+"""Says whether an MLflow run is a `study` or a `trial`."""
+RECORD = "harness.record"
+"""On a study's run, the id of the record that the run mirrors."""
+TRIAL = "harness.trial"
+STATE = "harness.state"
+REASON = "harness.reason"
+STORE = "harness.store"
+UPDATED = "harness.updated"
+RESULT = "harness.result"
 PARENT = "mlflow.parentRunId"
 
+MANIFEST = "manifest.json"
+RESULT_FILE = "result.json"
+PREDICTIONS = "predictions.parquet"
 
-def trial_tag(study: str, arm: str, seed: int, key: str) -> str:
-    """What makes a trial's run unique."""
-    return digest(study, arm, seed, key)
+
+def trial_tag(study: str, arm: str, repeat: tuple[int, int | None], key: str) -> str:
+    """The value of the `TRIAL` tag, which is unique to one arm and repeat of one study."""
+    numbers = [number for number in repeat if number is not None]
+    return digest(study, arm, *numbers, key)
+
+
+def state_without_result(tags: Mapping[str, str]) -> Literal["pruned", "failed", "unfinished"]:
+    """The state of a trial whose MLflow run has these tags and holds no result."""
+    if tags.get(STATE) == "pruned":
+        return "pruned"
+    return "failed" if tags.get(STATE) == "failed" else "unfinished"
 
 
 def log_path(root: Path, key: str) -> Path:
+    """The file of a trial's output."""
     return root / "cache" / "results" / key / "output.log"

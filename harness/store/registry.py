@@ -8,7 +8,8 @@ from pathlib import Path
 
 from harness.errors import InputError
 from harness.store.client import Connection, import_mlflow, shown
-from harness.store.reading import LoggedStudy, StoredStudy, reachable
+from harness.store.logged import logged_studies, reachable
+from harness.store.record import StoredStudy
 
 
 def register_model(
@@ -23,7 +24,8 @@ def register_model(
     """Add a version that `code` serves from `folder`, and return the registry's URI and the model's."""
     mlflow, connection, place = import_mlflow(), Connection(root), f"models/{uuid.uuid4().hex}"
     client, packaged = connection.client, folder.with_name("pyfunc")
-    run = study.run_id if isinstance(study, LoggedStudy) else None
+    logged = logged_studies(root, study.manifest.name)
+    run = next((copy.run_id for copy in logged if copy.mirrors(study)), None)
     if connection.served and run is None:
         raise InputError(
             f"The MLflow server has no run of this study. To log it, run: {study.manifest.command}"

@@ -31,6 +31,7 @@ class Tracker:
         self._root, self._store, self._warn = root, store, warn
         self._queue: queue.Queue[tuple[str, Action] | None] = queue.Queue()
         self._manifests: dict[str, Manifest] = {}
+        self._record_ids: dict[str, str] = {}
         self._studies: dict[str, StudyMirror] = {}
         self._connection: Connection | None = None
         self._patience: float | None = None
@@ -39,8 +40,9 @@ class Tracker:
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    def describe(self, manifest: Manifest) -> None:
-        """Log a study's manifest, unless it is the one already given."""
+    def describe(self, manifest: Manifest, record_id: str) -> None:
+        """Log a study's manifest, unless that has been asked already. Call this before `submit`."""
+        self._record_ids[manifest.source] = record_id
         if self._manifests.get(manifest.source) is manifest:
             return
         self._manifests[manifest.source] = manifest
@@ -106,7 +108,9 @@ class Tracker:
             close_abandoned(connection, self._store)
             self._connection = connection
         if source not in self._studies:
-            self._studies[source] = StudyMirror(self._connection, self._store, self._manifests[source])
+            self._studies[source] = StudyMirror(
+                self._connection, self._store, self._manifests[source], self._record_ids[source]
+            )
         return self._studies[source]
 
 

@@ -19,8 +19,8 @@ from harness.errors import HarnessError, NoMetricError
 from harness.files import NO_ROOM
 from harness.spec.settings import Settings
 from harness.store.ledger import Ledger
-from harness.trainers.base import Trial
 from harness.trainers.registry import parse_trial
+from harness.trainers.trial import Trial
 
 POLL_SECONDS = 0.25
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -77,6 +77,9 @@ class Outcome(Settings):
     reason: str = ""
     details: str = ""
     """A traceback, or the end of the output."""
+    in_child_process: bool = False
+    """Whether the failure was in a process that the trial started. The trial's log then holds the details already,
+    and the worker is unharmed."""
     fatal: bool = False
     """Whether every other trial of the study is bound to fail in the same way."""
     rates: dict[str, float] = {}

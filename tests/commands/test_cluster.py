@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from harness.store.client import QUIET, Connection, database_url
-from harness.store.reading import read_studies
+from harness.store.logged import logged_studies
 from tests.analysis.sources.test_trackers import check, log_runs
 from tests.support import METHOD_ARMS, RECIPE, command, same_as_alone, wait_until, write_study
 
@@ -132,7 +132,7 @@ def test_a_study_on_ray_outlives_a_killed_worker_and_a_server_that_goes_down(tmp
             with mlflow_server(mlflow_url, tmp_path / "served", port):
                 assert driver.wait(400) == 0, log.read_text()
                 monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-                (stored,) = read_studies(tmp_path / "nowhere")
+                (stored,) = logged_studies(tmp_path / "nowhere")
                 assert same_as_alone(stored.load(), tmp_path, LONGER)
                 runs = Connection(tmp_path).runs([stored.experiment_id], "")
                 assert [item.info.status for item in runs] == ["FINISHED"] * 5

@@ -7,9 +7,10 @@ import subprocess
 import psutil
 import pytest
 
-from harness.driver.executors import Demand, share_machine, visible_gpus
-from harness.driver.options import Options
+from harness.driver.executors.base import Demand, share_machine
+from harness.driver.executors.local import visible_gpus
 from harness.hardware import Hardware
+from harness.options import Options
 from tests.support import (
     METHOD_ARMS,
     RECIPE,

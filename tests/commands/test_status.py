@@ -11,7 +11,7 @@ from harness import status
 from harness.driver.progress import position
 from harness.store.client import Connection
 from harness.store.folder import create_store
-from harness.trainers.base import Cost, Part
+from harness.trainers.trial import Cost, Part
 from tests.compatibility.test_public_api import COMMANDS
 from tests.support import command, run, wait_until
 
@@ -51,7 +51,7 @@ def test_a_study_is_followed_while_it_runs_after_its_driver_dies_and_to_its_end(
     with subprocess.Popen(arguments, stdout=subprocess.DEVNULL) as driver:
         try:
             wait_until(
-                lambda: (lab.store / "studies").exists() and [*map(counts, studies(lab))] == [[4, 2, 2, 0, 0]]
+                lambda: (lab.store / "records").exists() and [*map(counts, studies(lab))] == [[4, 2, 2, 0, 0]]
             )
             said = lab.call(status.main)
             assert f"running in process {driver.pid}" in said and "slow, seed 1, since" in said
@@ -105,8 +105,11 @@ def test_a_missing_empty_or_foreign_store_is_named_and_left_alone(lab):
 
 @pytest.mark.parametrize(("step", "words"), [(400, "step 400 of 1,600"), (1600, "evaluating")])
 def test_a_long_epoch_shows_how_far_it_has_come(step, words):
-    trial = SimpleNamespace(epoch_keys=["key"], cost=Cost((Part("key", steps=1600, stage="joint"),)))
-    assert position(SimpleNamespace(trial=trial, progress=(0, step)))[0] == f"joint, epoch 1 of 1, {words}"
+    trial = SimpleNamespace(cost=Cost((Part("key", steps=1600, stage="joint"),)))
+    assert (
+        position(SimpleNamespace(trial=trial, epoch_keys=["key"], progress=(0, step)))[0]
+        == f"joint, epoch 1 of 1, {words}"
+    )
 
 
 def test_it_imports_no_large_library(tmp_path):

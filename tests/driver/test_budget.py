@@ -2,9 +2,9 @@
 
 import pytest
 
-from harness.driver.options import Budget
-from harness.driver.scheduler import StudyRuns
+from harness.driver.runs import StudyRuns
 from harness.driver.worker import run_job
+from harness.options import Budget
 
 FUNCTION = """
 import random

@@ -7,10 +7,10 @@ import pytest
 
 from harness.driver.estimates import Pending, time_to_finish
 from harness.driver.worker import run_job
-from harness.trainers.base import Part
 from harness.trainers.bert.training import rehearsal
 from harness.trainers.bert.training.learner import Learner
 from harness.trainers.job import Outcome
+from harness.trainers.trial import Part
 from tests.lab import InProcessExecutor
 from tests.support import CPU, RECIPE, make_job, make_trial
 

@@ -7,10 +7,10 @@ import psutil
 import pytest
 
 from harness.driver import executors
-from harness.driver.executors import Demand
-from harness.driver.options import Options
-from harness.driver.ray_executor import RayExecutor
+from harness.driver.executors.base import Demand
+from harness.driver.executors.ray_cluster import RayExecutor
 from harness.errors import InputError
+from harness.options import Options
 from harness.store.folder import create_store, store_id
 from harness.trainers.job import Outcome
 from tests.support import CPU, make_job, make_trial, wait_until

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from harness.driver.plan import choose_profile
+from harness.driver.profile_choice import choose_profile
 from harness.driver.worker import run_job
 from harness.store import checkpoints, folder, tracker
 from harness.store.client import Connection
@@ -144,7 +144,7 @@ def test_an_undefined_metric_is_not_logged_as_nan(lab):
 def test_an_unfinished_study_keeps_the_profile_that_auto_chose(lab, monkeypatch):
     from dataclasses import replace
 
-    from harness.driver.options import Options
+    from harness.options import Options
     from harness.spec.study import load_study_file
     from harness.trainers.bert import trainer
     from tests.support import CPU

@@ -21,7 +21,7 @@ from tests.support import same_predictions, write_study
 STEPS = 12
 STUDIES = ("short", "long", "twin")
 DELETABLE = (
-    *("mlflow.db", "artifacts", "optuna.db", "studies", "checkpoints", "jobs", "cache"),
+    *("mlflow.db", "artifacts", "optuna.db", "records", "checkpoints", "jobs", "cache"),
     *(f"cache/{name}" for name in ("results", "epochs", "tokens", "tokenizers", "examples")),
 )
 

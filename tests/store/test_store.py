@@ -17,7 +17,7 @@ from harness import metrics, predict
 from harness.errors import InputError
 from harness.records import EpochResult
 from harness.store import checkpoints, client, mirror
-from harness.store.folder import create_database, create_store
+from harness.store.folder import FORMAT, create_database, create_store
 from harness.store.ledger import Ledger
 from harness.trainers.job import Outcome
 from tests.support import RECIPE, command
@@ -28,7 +28,7 @@ ARMS = {"a": {}, "50% 'b' & <c>": {"tasks.qqp.encoding": "bi"}}
 def test_reading_pages_through_every_run(lab, monkeypatch):
     lab.run(lab.write(arms=ARMS, seeds=3))
     monkeypatch.setattr(client, "PAGE", 2)
-    assert [trial.state for trial in lab.stored().trials] == ["complete"] * 6
+    assert [trial.state for trial in lab.logged().trials] == ["complete"] * 6
 
 
 def test_a_deleted_experiment_is_restored_and_logged_again(lab):
@@ -41,8 +41,8 @@ def test_a_deleted_experiment_is_restored_and_logged_again(lab):
     assert lab.steps == 0 and [run.info.status for run in lab.runs()] == ["FINISHED"] * 2
 
 
-@pytest.mark.parametrize("name", ["artifacts", "mlflow.db", "cache/tokenizers"])
-def test_what_is_deleted_is_read_from_the_files_and_logged_again(lab, name):
+@pytest.mark.parametrize("name", ["artifacts", "mlflow.db", "records", "cache/tokenizers"])
+def test_what_is_deleted_is_read_from_the_other_copy_and_written_again(lab, name):
     def artifacts():
         return {(path.parent.name, path.name) for path in lab.store.glob("artifacts/**/*.*")}
 
@@ -54,7 +54,7 @@ def test_what_is_deleted_is_read_from_the_files_and_logged_again(lab, name):
     lab.call(predict.main, "study", "new.csv", "--task", "sst")
     lab.run(study)
     assert lab.steps == 0 and artifacts() == logged
-    assert [trial.state for trial in lab.stored().trials] == ["complete"] * 2
+    assert [trial.state for trial in lab.logged().trials] == ["complete"] * 2
 
 
 def test_retrain_keeps_another_studys_model_and_resumes(lab):
@@ -136,8 +136,8 @@ def test_a_half_built_database_is_never_opened(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "format.json").write_text('{"format": 2, "id": "x"}')
-    with pytest.raises(InputError, match="has format 2"):
+    (tmp_path / "format.json").write_text(json.dumps({"format": FORMAT + 1, "id": "x"}))
+    with pytest.raises(InputError, match=f"has format {FORMAT + 1}"):
         create_store(tmp_path)
 
 

@@ -7,6 +7,7 @@ import yaml
 from analysis.findings import Findings
 from benchmarks.results.bert_base import Scored
 from harness.files import PACKAGED
+from harness.records import Repeat
 from harness.spec.profiles import load_profile
 from harness.spec.study import find_studies, load_study_file
 from harness.trainers.bert.scaling import Scaler
@@ -44,7 +45,7 @@ def test_and_so_do_the_epochs_that_they_resolve_to(path, profile, request, tmp_p
     plan = plan_study(
         tmp_path_factory.getbasetemp() / "plans", load_study_file(path, {"seeds": 1}), profile, data=data
     )
-    keys = [arm.trials[0].weight_keys[-1] for arm in plan.arms if arm.trials]
+    keys = [arm.first_trial.weight_keys[-1] for arm in plan.arms if arm.trials]
     assert len(set(keys)) == len(keys)
     rows = {name: task.info.rows["train"] for name, task in plan.samples[0].tasks.items()}
     assert rows["qqp"] >= 2 * max(rows["sst"], rows["sts"])
@@ -71,7 +72,7 @@ def test_every_arm_trains_and_is_scored(path, lab, small):
 
 def test_the_results_pages_own_studies_run_under_smoke(lab):
     lab.run(ROOT / "benchmarks/results", "--profile", "smoke", "--seeds", 1, "--set", "max_length=16")
-    keys = [arm.trials[0] for arm in lab.stored("shortening").manifest.arms]
+    keys = [arm.trials[Repeat(0)] for arm in lab.stored("shortening").manifest.arms]
     assert len(set(keys)) == len(keys) > 1
     scored = Scored.of(Findings(lab.stored("bert-base")))
     for column, (value, low, high) in scored.values.items():

@@ -5,6 +5,7 @@ import pytest
 from harness.driver.worker import run_job
 from harness.errors import InputError
 from harness.store.ledger import Ledger
+from harness.trainers.capabilities import epoch_keys_of, epochs_done_by
 from harness.trainers.job import Job
 from harness.trainers.registry import TRAINERS, parse_trial
 from tests.support import RECIPE, make_job, plan_study
@@ -68,25 +69,25 @@ def test_a_trial_travels_to_a_worker_as_json(plan):
     planned = plan()
     job = make_job(planned.options.store, planned.samples[0])
     arrived = Job.model_validate_json(job.model_dump_json()).trial
-    assert (type(arrived), arrived.key, arrived.epoch_keys) == (
+    assert (type(arrived), arrived.key, epoch_keys_of(arrived)) == (
         type(job.trial),
         job.trial.key,
-        job.trial.epoch_keys,
+        epoch_keys_of(job.trial),
     )
 
 
 def test_its_cost_has_a_part_for_each_epoch_that_it_could_share(plan):
     trial = plan().samples[0]
-    assert [part.key for part in trial.cost.parts] == list(trial.epoch_keys or [trial.key])
+    assert [part.key for part in trial.cost.parts] == list(epoch_keys_of(trial) or [trial.key])
     assert trial.cost.seconds > 0 and trial.cost.memory_bytes > 0
 
 
 def test_running_it_leaves_a_scored_result_under_its_key(plan):
     planned = plan()
     trial, ledger = planned.samples[0], Ledger(planned.options.store)
-    assert (ledger.result(trial.key), trial.history(ledger), trial.epochs_done(ledger)) == (None, [], 0)
+    assert (ledger.result(trial.key), trial.history(ledger), epochs_done_by(trial, ledger)) == (None, [], 0)
     assert run_job(make_job(ledger.root, trial)).state == "complete"
-    result = trial.judge(ledger.result(trial.key), ledger)
+    result = trial.scored(ledger.result(trial.key), ledger)
     assert [epoch.number for epoch in result.epochs] == [1, 2, 3]
     assert trial.pruning_curve(result.epochs, "dev/overall/score", result)[
         result.selected_epoch - 4
@@ -105,5 +106,5 @@ def test_it_stops_when_its_lease_goes_and_then_runs_to_the_same_result(plan):
             (job := make_job(ledger.root, trial)).lease.unlink()
             assert run_job(job).state == "stopped" and ledger.result(trial.key) is None
         assert run_job(make_job(ledger.root, trial)).state == "complete"
-        results.append(trial.judge(ledger.result(trial.key), ledger).metrics)
+        results.append(trial.scored(ledger.result(trial.key), ledger).metrics)
     assert results[0] == results[1]

@@ -5,7 +5,7 @@ order in which trials end. The report's own code decides, from the same record t
 """
 
 from harness.driver.plan import Plan
-from harness.driver.scheduler import StudyRuns
+from harness.driver.runs import StudyRuns
 from harness.driver.strategies.base import Storage
 from harness.driver.strategies.fixed_seeds import FixedSeeds
 from harness.records import seed_order
@@ -63,7 +63,7 @@ class AddedSeeds(FixedSeeds):
             )
             # An arm is never behind: a comparison that is closed stays closed.
             arms = [self.plan.study.arms[name] for name in self.open]
-            added = [self.plan.arm(arm, seeds[len(study.arms[arm.name].trials) :]) for arm in arms]
+            added = [self.plan.arm(arm, _missing_seeds(study, arm.name, seeds)) for arm in arms]
             self._start(study, added, seeds)
             if any(run.state == "unfinished" for run in study.runs[-sum(len(arm.trials) for arm in added) :]):
                 self.plan.trainer.workspace.say(f"Going on to {len(seeds)} seeds for {first_few(self.open)}.")
@@ -76,7 +76,7 @@ class AddedSeeds(FixedSeeds):
     def seconds_to_come(self) -> float:
         seeds = self.last - (self._started or len(self.first))
         arms = (arm for arm in self.plan.arms if arm.info.name in self.open)
-        return seeds * sum(arm.trials[self.first[0]].cost.seconds for arm in arms)
+        return len(self.plan.repeats(range(seeds))) * sum(arm.first_trial.cost.seconds for arm in arms)
 
     def forecast(self) -> str:
         arms = len(self.open)
@@ -84,6 +84,12 @@ class AddedSeeds(FixedSeeds):
             f"looks at {', '.join(map(str, self.looks))} seeds: at least {arms * self.looks[0]:,} trials, and at most "
             f"{arms * self.last:,} if no comparison is decided before the last."
         )
+
+
+def _missing_seeds(study: StudyRuns, arm: str, seeds: tuple[int, ...]) -> list[int]:
+    """The given seeds that an arm has no runs for yet."""
+    present = {repeat.seed for repeat in study.arms[arm].trials}
+    return [seed for seed in seeds if seed not in present]
 
 
 def _open_arms(study: StudyRuns) -> set[str]:

@@ -7,7 +7,7 @@ import optuna
 from optuna.trial import TrialState
 
 from harness.driver.plan import Plan, PlannedArm
-from harness.driver.scheduler import Run, StudyRuns
+from harness.driver.runs import Run, StudyRuns
 from harness.driver.strategies.base import Strategy
 from harness.records import score_name
 
@@ -26,7 +26,7 @@ class FixedSeeds(Strategy):
         runs = [run for arm in arms for run in study.add(arm)]
         places = {seed: place for place, seed in enumerate(seeds)}
         # Seed by seed, so that an unfinished study already has a whole table.
-        for run in sorted(runs, key=lambda run: places[run.seed]):
+        for run in sorted(runs, key=lambda run: places[run.repeat.seed]):
             study.start(run)
 
     def advance(self, study: StudyRuns) -> None:
@@ -56,5 +56,5 @@ class FixedSeeds(Strategy):
         if (run.tag, score) not in self._entered:
             self._entered.add((run.tag, score))
             state = TrialState.FAIL if score is None else TrialState.COMPLETE
-            attributes = {"trial": run.tag, "arm": run.arm.info.name, "seed": run.seed}
+            attributes = {"trial": run.tag, "arm": run.arm.info.name, "seed": run.repeat.seed}
             self._optuna.add_trial(optuna.trial.create_trial(state=state, value=score, user_attrs=attributes))

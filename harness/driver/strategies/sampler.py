@@ -3,14 +3,13 @@
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from harness.metrics import Direction
 from harness.spec.space import Dimension, Space
 from harness.spec.study_file import Range
 from harness.streams import stream_seed
@@ -19,7 +18,6 @@ DRAWS = 200
 """Random tries at a point not yet seen, after which the space is gone through in order."""
 GUIDED_DRAWS = 5
 STARTUP_TRIALS = 8
-PRUNER_STARTUP_TRIALS = 4
 
 
 def _distribution(values: Range | list[str]) -> BaseDistribution:
@@ -61,35 +59,6 @@ def _grid(dimensions: Sequence[Dimension]) -> Iterator[dict[str, Any]]:
     for value in values:
         drawn = _suggest(optuna.trial.FixedTrial({first.name: value}), first)
         yield from ({first.name: drawn} | rest for rest in _grid(dimensions[1:]))
-
-
-def open_search(
-    storage: optuna.storages.RDBStorage,
-    name: str,
-    identity: str,
-    direction: Direction,
-    is_current: Callable[[optuna.Study], bool],
-) -> optuna.Study:
-    """The stored search with this identity whose points still stand, or else a new one.
-
-    A name is `STUDY/search-FAMILY/VERSION`. A search that was stored with no identity is known by its name alone.
-    """
-    names = optuna.get_all_study_names(storage)
-    pruner = optuna.pruners.MedianPruner(PRUNER_STARTUP_TRIALS, n_warmup_steps=1)
-    for other in (
-        other for other in reversed(names) if other.startswith(name.rpartition("/search-")[0] + "/search-")
-    ):
-        study = optuna.load_study(study_name=other, storage=storage, pruner=pruner)
-        if study.user_attrs.get("identity", other == name and identity) == identity and is_current(study):
-            return study
-    free = next(
-        text
-        for number in itertools.count(1)
-        if (text := name + (f"-{number}" if number > 1 else "")) not in names
-    )
-    study = optuna.create_study(storage=storage, study_name=free, direction=direction, pruner=pruner)
-    study.set_user_attr("identity", identity)
-    return study
 
 
 class Sampler:

@@ -1,13 +1,11 @@
 """Count a BERT trial's work, and estimate its memory and disk space, from its encoder's shape and its data."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from harness.files import digest
-from harness.trainers.base import Cost, Part
+from harness.trainers.bert.keys import KeyedTrial
 from harness.trainers.bert.schedules import Epoch, Method, count_examples, count_steps, has_teacher
-
-if TYPE_CHECKING:
-    from harness.trainers.bert.trial import BertTrial
+from harness.trainers.trial import Cost, Part
 
 # These only weigh one epoch against another, for progress bars. Times that are printed are measured.
 FLOPS = {"cpu": 60e9, "cuda": 150e12}
@@ -34,7 +32,7 @@ class Units(NamedTuple):
     loading: str
 
 
-def units_of(trial: "BertTrial", epoch: Epoch) -> Units:
+def units_of(trial: KeyedTrial, epoch: Epoch) -> Units:
     longest = max(task.max_length for task in trial.tasks.values())
     model = digest(trial.encoder.digest, trial.pooling, trial.bf16, longest)
     method, optimizer = epoch.method, epoch.method.optimizer
@@ -47,11 +45,11 @@ def units_of(trial: "BertTrial", epoch: Epoch) -> Units:
     return Units(f"{kind} step", f"{kind} token", f"{model} measured token", f"{model} loading")
 
 
-def _trained_tokens(trial: "BertTrial", epoch: Epoch) -> float:
+def _trained_tokens(trial: KeyedTrial, epoch: Epoch) -> float:
     return sum(trial.tasks[task].tokens_per_example * count for task, count in count_examples(epoch).items())
 
 
-def _measured_tokens(trial: "BertTrial", number: int) -> float:
+def _measured_tokens(trial: KeyedTrial, number: int) -> float:
     """After an epoch, and after the last also the test splits."""
     wanted = set(trial.evaluations(number))
     if number == len(trial.epochs):
@@ -67,7 +65,7 @@ def _perturbs_tokens(method: Method) -> bool:
     return method.smart is not None and method.smart.perturb == "tokens"
 
 
-def _part(trial: "BertTrial", number: int) -> Part:
+def _part(trial: KeyedTrial, number: int) -> Part:
     epoch, (width, layers, _) = trial.epochs[number - 1], trial.encoder.shape
     method, units, last = epoch.method, units_of(trial, epoch), number == len(trial.epochs)
     steps, trained, measured = (
@@ -86,7 +84,7 @@ def _part(trial: "BertTrial", number: int) -> Part:
     # A checkpoint is three times the weights. One stays at each stage's end, and at the last the model too.
     kept = 4 if last else 3 if trial.epochs[number].stage != epoch.stage else 0
     return Part(
-        trial.epoch_keys[number - 1],
+        trial.weight_keys[number],
         training * (SMART_PASSES if _perturbs_tokens(method) else 1) + updates + forward * measured,
         steps,
         epoch.stage,
@@ -95,7 +93,7 @@ def _part(trial: "BertTrial", number: int) -> Part:
     )
 
 
-def _memory_bytes(trial: "BertTrial", epoch: Epoch) -> float:
+def _memory_bytes(trial: KeyedTrial, epoch: Epoch) -> float:
     """The host's memory that an epoch takes, beside the libraries."""
     method, (width, layers, _) = epoch.method, trial.encoder.shape
     weights = 4 * trial.encoder.parameters
@@ -118,11 +116,10 @@ def _memory_bytes(trial: "BertTrial", epoch: Epoch) -> float:
     return copies * weights + HEADROOM * activations * (2 if _perturbs_tokens(method) else 1)
 
 
-def trial_cost(trial: "BertTrial") -> Cost:
+def trial_cost(trial: KeyedTrial) -> Cost:
     weights, (width, layers, _) = 4 * trial.encoder.parameters, trial.encoder.shape
     return Cost(
         tuple(_part(trial, number) for number in range(1, len(trial.epochs) + 1)),
-        timed=True,
         memory_bytes=LIBRARY_BYTES
         + int(max((_memory_bytes(trial, epoch) for epoch in trial.epochs), default=2 * weights)),
         # The last checkpoint, the one being written, a mid-epoch one, and the best weights.

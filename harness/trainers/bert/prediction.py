@@ -19,16 +19,17 @@ from harness.data.task import Task
 from harness.errors import InputError, suggest
 from harness.files import write_text
 from harness.hardware import probe_hardware
-from harness.records import ArmInfo, Result
+from harness.records import ArmInfo, Repeat, Result
 from harness.store.ledger import Ledger
 from harness.store.predictions import prediction_table
-from harness.store.reading import StoredStudy
+from harness.store.record import StoredStudy
+from harness.trainers.bert.keys import TaskSetup
 from harness.trainers.bert.model.multitask import MultiTaskModel
 from harness.trainers.bert.model.source import ensure_tokenizer
 from harness.trainers.bert.tokens import load_tokenizer, tokenise
 from harness.trainers.bert.training.evaluation import predict
 from harness.trainers.bert.training.saving import load_tensors
-from harness.trainers.bert.trial import BertTrial, TaskSetup, is_whole
+from harness.trainers.bert.trial import BertTrial, is_whole
 from harness.trainers.registry import parse_trial
 
 
@@ -103,7 +104,7 @@ def load_arm(study: str, arm: str | None, seed: int | None, store: Path, profile
     if name not in arms:
         raise InputError(f"--arm: '{manifest.name}' has no arm '{name}'. {suggest(name, arms)}")
     members = [arms[member] for member in arms[name].members or (name,)]
-    seeds = list(members[0].trials)
+    seeds = [repeat.seed for repeat in members[0].trials]
     seed = seeds[0] if seed is None else seed
     if seed not in seeds:
         raise InputError(f"--seed {seed}: '{name}' has the seeds {', '.join(map(str, seeds))}.")
@@ -120,7 +121,7 @@ def _winner(reader: ArmReader) -> str:
 
 
 def _member(ledger: Ledger, reader: ArmReader, arm: ArmInfo, seed: int) -> Member:
-    key, command = arm.trials[seed], reader.study.manifest.command
+    key, command = arm.trials[Repeat(seed)], reader.study.manifest.command
     result, shown = ledger.result(key), reader.results(arm.name).get(seed)
     if result is None or shown is None:
         raise InputError(

@@ -19,6 +19,7 @@ from harness.records import TaskInfo
 from harness.store.ledger import Ledger
 from harness.streams import stream
 from harness.trainers.bert.imbalance import class_weights, positive_class
+from harness.trainers.bert.keys import TaskSetup
 from harness.trainers.bert.model.shapes import COSINE_GAIN, HeadShape
 from harness.trainers.bert.model.source import EncoderSource, resolve_encoder, tokenizer_path
 from harness.trainers.bert.recipe import DEFAULT_MAX_LENGTH, Recipe, Stage
@@ -31,7 +32,7 @@ from harness.trainers.bert.tokens import (
     tokenise,
     write_tokens,
 )
-from harness.trainers.bert.trial import BertTrial, TaskSetup, is_whole
+from harness.trainers.bert.trial import BertTrial, is_whole
 
 _ABOUT_USE = {
     *("encoding", "max_length", "metric", "positive_class"),

@@ -1,32 +1,21 @@
-"""The BERT trainer: check its recipes, and prepare their trials."""
+"""The built-in trainer: prepare and run the trials of multi-task BERT recipes."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import model_validator
 
-from harness.data.task import FileFormat, Limit, Task
-from harness.errors import InputError, suggest
 from harness.hardware import Hardware
-from harness.spec.document import folder_of, own_key, plain, where
-from harness.spec.overrides import differences, lookup, merge, override, without_nulls
-from harness.spec.settings import validate
+from harness.records import Repeat
 from harness.spec.study import Arm, Study
 from harness.spec.study_file import StudyFile
 from harness.trainers.base import Description, Trainer, Workspace
-from harness.trainers.bert.recipe import (
-    DEFAULT_STAGES,
-    INHERITED,
-    Dropout,
-    Lora,
-    Optimizer,
-    Recipe,
-    Smart,
-    Stage,
-)
+from harness.trainers.bert.rules import BertRules
+from harness.trainers.capabilities import AutoProfile, Rehearsals
+from harness.trainers.job import Job, JobEnded, Outcome
+from harness.trainers.trial import Trial
 
 if TYPE_CHECKING:
     from harness.trainers.bert.trial import BertTrial
@@ -42,22 +31,12 @@ class BertStudy(StudyFile):
         return self
 
 
-class BertTrainer(Trainer):
-    """Methods import what reads data when they need it, so that a mistake in a recipe is reported at once."""
+class BertTrainer(Trainer, AutoProfile, Rehearsals):
+    """The built-in trainer. Large libraries are imported on use, so that a recipe's mistakes are reported at once."""
 
     study_type = BertStudy
     auto_profiles = ("full", "quick")
-    recipe_sections = {
-        "`recipe`": Recipe,
-        "`tasks.NAME`": Task,
-        "`tasks.NAME.limit`": Limit,
-        "`tasks.NAME.format`": FileFormat,
-        "`stages.NAME`": Stage,
-        "`optimizer`": Optimizer,
-        "`dropout`": Dropout,
-        "`smart`": Smart,
-        "`lora`": Lora,
-    }
+    recipe_rules = BertRules()
 
     @classmethod
     def trial_type(cls) -> "type[BertTrial]":
@@ -66,42 +45,33 @@ class BertTrainer(Trainer):
         return BertTrial
 
     @classmethod
-    def expand(cls, document: dict[str, Any]) -> dict[str, Any]:
-        document = _two_rates(document)
-        stages = document.get("stages", DEFAULT_STAGES)
-        if isinstance(stages, dict):
-            stages = {name: _two_rates(stage) for name, stage in stages.items()}
-        return {**document, "stages": stages}
+    def run(cls, job: Job) -> None:
+        from harness.trainers.bert.training.device import tuned_process
+        from harness.trainers.bert.training.graphs import CaptureFailed
+        from harness.trainers.bert.training.loop import TrainingLoop
+
+        assert isinstance(job.trial, cls.trial_type())
+        with tuned_process(job.threads):
+            try:
+                TrainingLoop(job, job.trial).run()
+            except CaptureFailed as error:
+                raise JobEnded(Outcome(state="no_graphs", reason=str(error))) from None
 
     @classmethod
-    def check_overrides(cls, document: dict[str, Any], overrides: Mapping[str, Any]) -> None:
-        """Refuse `stages.jiont.epochs`, which would otherwise add a stage without a word."""
-        for dotted, value in overrides.items():
-            block, *names = dotted.split(".")
-            known = document.get(block)
-            if block not in ("stages", "tasks") or not names or not isinstance(known, dict):
-                continue
-            if names[0] not in known and (len(names) > 1 or value is None):
-                raise InputError(
-                    f"{where(dotted)}{dotted}: the recipe has no '{names[0]}' among its {block}. "
-                    f"{suggest(names[0], known)} To add one, give it whole: {block}.{names[0]}: {{...}}"
-                )
-            document = override(document, {dotted: value})
+    def rehearse(cls, job: Job) -> dict[str, float]:
+        from harness.trainers.bert.training.device import tuned_process
+        from harness.trainers.bert.training.rehearsal import rehearse
+
+        assert isinstance(job.trial, cls.trial_type())
+        with tuned_process(job.threads):
+            return rehearse(job, job.trial)
 
     @classmethod
-    def validate(cls, document: dict[str, Any], origin: str, context: str) -> tuple[Recipe, dict[str, Any]]:
-        document = _absolute_paths(without_nulls(document))
-        return validate(Recipe, document, origin, context), plain(document)
-
-    @classmethod
-    def changes(cls, reference: Arm, arm: Arm) -> dict[str, tuple[Any, Any]]:
-        """Spelling out a default or an inherited value is no change."""
-        before, after = _settings(reference.recipe), _settings(arm.recipe)
-        shown = {
-            key: (_shown(reference, before, key, old), _shown(arm, after, key, new))
-            for key, (old, new) in differences(before, after).items()
-        }
-        return {key: (old, new) for key, (old, new) in shown.items() if old != new}
+    def faster_variant(cls, trial: Trial, hardware: Hardware) -> tuple[str, Trial] | None:
+        assert isinstance(trial, cls.trial_type())
+        if trial.bf16 or trial.device != "cpu" or not hardware.cpu_bf16:
+            return None
+        return "precision=bf16", trial.model_validate(trial.model_dump() | {"bf16": True})
 
     @classmethod
     def uses_catalog(cls, study: Study) -> bool:
@@ -126,14 +96,14 @@ class BertTrainer(Trainer):
         self.source = DataSource(workspace.data, workspace.profile.synthetic)
         self.preparer = workspace.shared.setdefault(Preparer, Preparer(workspace.ledger, workspace.hardware))
 
-    def prepare(self, arm: Arm, seed: int) -> "BertTrial":
+    def prepare(self, arm: Arm, repeat: Repeat) -> "BertTrial":
         recipe = self.scaler.scale(arm.recipe)
         if self.scaler.freezes_substitute(arm.recipe):
             self.workspace.say(
                 f"warning: freeze_layers counts the layers of '{recipe.encoder}', which the profile puts in "
                 f"place of your encoder. To keep yours, add --set encoder={arm.recipe.encoder}"
             )
-        trial, notes = self.preparer.trial(recipe, self.source, self.workspace.profile.rows, seed)
+        trial, notes = self.preparer.trial(recipe, self.source, self.workspace.profile.rows, repeat.seed)
         self.notes |= dict.fromkeys(notes)
         hardware = self.workspace.hardware
         if trial.replaces_wrong_result(self.workspace.ledger):
@@ -153,7 +123,7 @@ class BertTrainer(Trainer):
         return self.scaler.scale(arm.recipe).model_dump(mode="json")
 
     def describe(self, trials: "Sequence[BertTrial]") -> Description:  # type: ignore[override]
-        from harness.trainers.bert.trial import NUMERICS
+        from harness.trainers.bert.keys import NUMERICS
 
         catalog = {task.info.dataset is not None for trial in trials for task in trial.tasks.values()}
         sources = [
@@ -169,50 +139,3 @@ def _hub_serves_data() -> bool:
     from harness.data.catalog.loading import hub_serves_data
 
     return hub_serves_data()
-
-
-def _two_rates(block: Any) -> Any:
-    rate = block.get("dropout") if isinstance(block, dict) else None
-    return {**block, "dropout": {"encoder": rate, "head": rate}} if isinstance(rate, int | float) else block
-
-
-def _absolute_paths(document: dict[str, Any]) -> dict[str, Any]:
-    encoder = document.get("encoder")
-    if isinstance(encoder, str) and encoder:
-        folder = folder_of(own_key(document, "encoder")) / Path(encoder).expanduser()
-        if folder.is_dir() or encoder.startswith((".", "/", "~")):
-            document = {**document, "encoder": str(folder.resolve())}
-    tasks = document.get("tasks")
-    for name, task in tasks.items() if isinstance(tasks, dict) else ():
-        for key, value in task.items() if isinstance(task, dict) else ():
-            if key in ("train", "dev", "test") and isinstance(value, str) and "://" not in value:
-                path = (folder_of(key) / Path(value).expanduser()).resolve()
-                if not path.is_file():
-                    raise InputError(
-                        f"{where(key)}tasks.{name}.{key}: there is no file {path}. "
-                        "A path is relative to the file that names it."
-                    )
-                document = merge(document, {"tasks": {name: {key: str(path)}}})
-    return document
-
-
-def _settings(recipe: Recipe) -> dict[str, Any]:
-    """A recipe with its defaults filled in, except for what a stage inherits."""
-    settings = recipe.model_dump(mode="json")
-    for name, stage in recipe.stages.items():
-        for block in INHERITED:
-            settings["stages"][name][block] = getattr(stage, block).model_dump(
-                mode="json", exclude_unset=True
-            )
-    return settings
-
-
-def _shown(arm: Arm, settings: dict[str, Any], key: str, value: Any) -> Any:
-    if isinstance(value, dict):
-        # A whole task or stage reads better as it was written than with all its defaults.
-        return lookup(arm.document, key)
-    block, *names = key.split(".", 2)
-    if value is None and block == "stages" and names[1:] and names[1] != "tasks":
-        with suppress(KeyError):
-            return lookup(settings, names[1])
-    return value

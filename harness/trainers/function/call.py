@@ -8,22 +8,17 @@ import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from harness.errors import NoMetricError, TrialError
 from harness.formats.records import numbers
 from harness.records import ONLY_TASK, EpochResult, Record, Result, TaskInfo
+from harness.trainers.function.trial import BARE, FunctionTrial
 from harness.trainers.job import Channel, Job, Outcome
 from harness.trainers.user.predictions import given_rows, keep_returned
 from harness.trainers.user.results import Curve, default_objective, named_metrics
-
-if TYPE_CHECKING:
-    from harness.trainers.function.trainer import FunctionTrial
-
-BARE = "score"
-"""The name of a number that a function returns by itself, until an objective gives it another."""
 
 
 class Returned(Record):
@@ -40,7 +35,7 @@ def returned_file(job: Job) -> Path:
 class EpochReporter:
     """A `harness.Reporter`."""
 
-    def __init__(self, job: Job, trial: "FunctionTrial") -> None:
+    def __init__(self, job: Job, trial: FunctionTrial) -> None:
         self.device, self.profile, self.folder = trial.device, trial.profile, trial.own_folder(job.ledger)
         self.epochs: list[EpochResult] = []
         self._job, self._channel, self._curve = job, Channel(job), Curve(job.ledger, trial.key)
@@ -67,7 +62,7 @@ class EpochReporter:
         self._channel.report(len(self.epochs), 0, now=True)
 
 
-def call_function(job: Job, trial: "FunctionTrial") -> Result:
+def call_function(job: Job, trial: FunctionTrial) -> Result:
     module, name = trial.function.split(":")
     os.chdir(trial.folder)
     sys.path.insert(0, trial.folder)

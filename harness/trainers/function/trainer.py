@@ -5,24 +5,23 @@ import sys
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from harness.errors import NoMetricError, suggest
 from harness.files import digest, digest_file
-from harness.records import ONLY_TASK, Result, metric_name, score_name
+from harness.records import Result
 from harness.spec.study import Arm, Study
-from harness.store.ledger import Ledger, read_record
+from harness.store.ledger import read_record
 from harness.trainers.base import Workspace
-from harness.trainers.function.call import BARE, Returned, returned_file
+from harness.trainers.function.call import Returned, returned_file
 from harness.trainers.function.sources import keyed_files, source_files
+from harness.trainers.function.trial import FunctionTrial
 from harness.trainers.job import Job, JobEnded
 from harness.trainers.user.attempt import Attempt
-from harness.trainers.user.predictions import TrialPredictions, judged, released_rows, returned_rows
 from harness.trainers.user.process import Process
-from harness.trainers.user.results import default_objective, find_metric, metric_key
-from harness.trainers.user.trainer import UserStudy, UserTrainer, UserTrial
+from harness.trainers.user.trainer import UserStudy, UserTrainer
+from harness.trainers.user.trial import UserTrial
 
 NOTICE_SECONDS = 2.0
 """How long a function that should stop is given to reach its next `report`, before it is sent SIGTERM."""
@@ -33,22 +32,21 @@ class FunctionStudy(UserStudy):
     """Your own training function, as `module:function`. The module lies in `workdir`, or is installed."""
 
 
-class FunctionTrial(UserTrial):
-    """One call of a user's training function."""
+class FunctionTrainer(UserTrainer):
+    study_type = FunctionStudy
 
-    kind: Literal["own"] = "own"
-    function: str
-    inputs: str
-    """The digest of its source files and of the files that its config names, when the study was planned."""
-    installed: tuple[str, ...] = ()
-    """Its source files among the installed packages, where the tracer does not look."""
-    outside_key: ClassVar[set[str]] = {*UserTrial.outside_key, "installed"}
+    @classmethod
+    def trial_type(cls) -> type[FunctionTrial]:
+        return FunctionTrial
 
-    def train(self, attempt: Attempt) -> Result:
+    @classmethod
+    def train(cls, attempt: Attempt) -> Result:
         from harness.trainers.function import forkserver
 
-        attempt.write_config(self.recipe())
-        attempt.trace.declare(map(attempt.project.name, self.installed), certain=True)
+        trial = attempt.trial
+        assert isinstance(trial, FunctionTrial)
+        attempt.write_config(trial.recipe())
+        attempt.trace.declare(map(attempt.project.name, trial.installed), certain=True)
         # The function imports what the driver would, wherever that was found.
         search_path = [str(Path(entry).resolve()) for entry in sys.path]
         environment = attempt.environment("")
@@ -58,7 +56,7 @@ class FunctionTrial(UserTrial):
             forkserver.spawn, environment
         )
         if forkserver.CAN_FORK:
-            launch = forkserver.ForkServer.get(environment, self.folder).launch
+            launch = forkserver.ForkServer.get(environment, trial.folder).launch
         code = attempt.supervise(partial(launch, attempt.job, tracing), notice_seconds=NOTICE_SECONDS)
         if (returned := read_record(Returned, returned_file(attempt.job))) is None:
             raise attempt.exit_failure(code)
@@ -66,48 +64,6 @@ class FunctionTrial(UserTrial):
         if returned.result is None:
             raise JobEnded(returned.outcome)
         return returned.result
-
-    def judge(self, result: Result, ledger: Ledger) -> Result:
-        task = result.tasks[ONLY_TASK]
-        metrics = {key: value for key, value in result.metrics.items() if key != score_name("dev")}
-        if not task.metric:
-            name = self.objective or BARE
-            metrics = {
-                metric_key(name + key.removeprefix(metric_key(BARE))): value for key, value in metrics.items()
-            }
-        rows = (
-            released_rows(ledger, self.key, result)
-            if result.has_predictions
-            else returned_rows(ledger, self.key)
-        )
-        predictions = TrialPredictions.read(
-            rows, self.objective or default_objective(metrics), f"{self.function}'s predictions"
-        )
-        available = [*metrics, *(predictions.metrics if predictions else ())]
-        metric = find_metric(self.objective, available) if self.objective else default_objective(available)
-        if metric is None:
-            nearest = suggest(str(self.objective), map(metric_name, available))[:-1]
-            raise NoMetricError(f"it gave no metric '{self.objective}'. {nearest}")
-        origins = dict.fromkeys(metrics, f"what {self.function} returned")
-        result = result.model_copy(update={"metrics": metrics, "origins": origins})
-        return judged(result, metric, self.scoring, predictions, ledger, self.key)
-
-    def lacks(self, ledger: Ledger) -> str:
-        """A release that kept no evidence stored a lone number under the objective of the time."""
-        if ledger.evidence(self.key).exists() or not (result := ledger.result(self.key)):
-            return ""
-        then = ledger.trial(self.key)["objective"]
-        is_lone = list(result.metrics) == [metric_key(then or BARE)]
-        is_found = not self.objective or find_metric(self.objective, result.metrics)
-        return "whether the function named its number" if is_lone and not is_found else ""
-
-
-class FunctionTrainer(UserTrainer):
-    study_type = FunctionStudy
-
-    @classmethod
-    def trial_type(cls) -> type[FunctionTrial]:
-        return FunctionTrial
 
     def __init__(self, study: Study, workspace: Workspace) -> None:
         super().__init__(study, workspace)

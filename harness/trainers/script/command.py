@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, model_validator
 from harness.spec.document import scalar
 from harness.spec.overrides import flatten
 from harness.spec.settings import Settings
-from harness.trainers.user.trainer import as_text
+from harness.trainers.user.trial import as_text
 
 Style = Literal["flags", "equals", "hydra"]
 TEMPLATE_FIELD = re.compile(r"\{(\w*)\}")

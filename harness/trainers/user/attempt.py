@@ -13,13 +13,14 @@ from typing import Any
 from harness.errors import NoMetricError, TrialError
 from harness.files import write_text
 from harness.hardware import describe_hardware
+from harness.records import Result
 from harness.spec.document import to_yaml
 from harness.trainers.job import THREAD_VARIABLES, Channel, Job, JobEnded, Outcome, Stopped
 from harness.trainers.user.inputs import PATTERN, InputRecord, Inputs, Project
 from harness.trainers.user.process import TICK_SECONDS, Log, Process, ProcessGroup
 from harness.trainers.user.results import Curve
 from harness.trainers.user.trace import Trace
-from harness.trainers.user.trainer import UserTrial, placeholders
+from harness.trainers.user.trial import UserTrial, placeholders
 
 INTERRUPTIONS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 """Signals that come from outside, so that the trial is worth trying again."""
@@ -49,7 +50,8 @@ class Attempt:
             return {}
         return inputs
 
-    def run(self) -> None:
+    def run(self, train: Callable[["Attempt"], Result]) -> None:
+        """Call a trainer's `train`, and store its result with the inputs that were observed."""
         trial = self.trial
         with closing(self.log):
             self.trace.declare(map(self.project.name, trial.named_inputs(self.ledger)), certain=False)
@@ -57,7 +59,7 @@ class Attempt:
                 self.trace.declare([PATTERN + pattern, *self.project.matching(pattern)], certain=True)
             self._save_inputs()
             try:
-                result = trial.train(self)
+                result = train(self)
             except TrialError as error:
                 raise self.failure(str(error), fatal=isinstance(error, NoMetricError)) from None
             finally:
@@ -134,7 +136,7 @@ class Attempt:
                     self.channel.check()
             except Stopped:
                 if group.wait(notice_seconds) != 0:
-                    seconds = max(time.monotonic() - self._began, self.trial.takes_at_least(self.ledger))
+                    seconds = max(time.monotonic() - self._began, self.trial.seconds_already_run(self.ledger))
                     with suppress(OSError):
                         self.trial.cut_short_file(self.ledger).write_text(str(seconds))
                     raise

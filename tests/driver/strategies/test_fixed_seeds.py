@@ -8,7 +8,7 @@ from harness import disk
 from harness.store import checkpoints
 from harness.store.client import Connection
 from harness.store.ledger import Ledger
-from harness.store.reading import read_studies
+from harness.store.logged import logged_studies
 from tests.support import RECIPE
 
 ARMS = {"cross": {}, "bi": {"tasks.qqp.encoding": "bi"}, "pcgrad": {"stages.joint.pcgrad": True}}
@@ -80,7 +80,7 @@ def test_an_edited_recipe_gets_new_numbers_and_the_old_run_stays(lab):
     before = lab.results()
     lab.run(study, "--set", "optimizer.lr=3e-5")
     assert lab.steps == PRE + JOINT and not before.equals(lab.results())
-    assert ["--set" in run.manifest.command for run in read_studies(lab.store)] == [True, False]
+    assert ["--set" in run.manifest.command for run in logged_studies(lab.store)] == [True, False]
 
 
 def test_retrain_trains_everything_once_more_and_leaves_no_duplicate(lab):

@@ -7,11 +7,11 @@ import yaml
 
 from harness.records import TaskInfo
 from harness.trainers.script.evidence import StreamReader
-from harness.trainers.script.judging import NOTHING_READ
 from harness.trainers.script.merging import Doubt, metrics_of
 from harness.trainers.script.questions import candidates
 from harness.trainers.script.released import Released
 from harness.trainers.script.results import find_score
+from harness.trainers.script.scoring import NOTHING_READ
 
 ASK = "a question"
 

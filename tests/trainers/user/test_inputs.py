@@ -66,7 +66,7 @@ def test_an_edit_to_any_file_that_was_used_trains_again_and_no_other_does(lab, p
     put("net.py", "V = 1")
     assert "0 trial(s) to train" in lab.run(study)
     record = Project(lab.folder / "project", Ledger(lab.store)).record(
-        lab.stored().manifest.arms[0].trials[0]
+        lab.stored().manifest.arms[0].trials[0, None]
     )
     assert set(record.files) == {"fit.py", *(name for _, name, _ in WAYS.values())}
     for count, (_, name, text) in enumerate(WAYS.values(), 1):

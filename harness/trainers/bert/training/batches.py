@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from harness.streams import stream, stream_seed
+from harness.trainers.bert.keys import TaskSetup
 from harness.trainers.bert.model.linear import with_filler
 from harness.trainers.bert.model.multitask import MultiTaskModel
 from harness.trainers.bert.model.packing import Pack, pack
 from harness.trainers.bert.schedules import Method, Round, Step
 from harness.trainers.bert.tokens import Sequences, Tokenised
 from harness.trainers.bert.training.pcgrad import random_orders
-from harness.trainers.bert.trial import TaskSetup
 
 
 class Pass(NamedTuple):

@@ -20,12 +20,13 @@ from harness.store import checkpoints
 from harness.store.ledger import EpochRecord
 from harness.store.predictions import prediction_table, write_predictions
 from harness.trainers.bert import schedules
+from harness.trainers.bert.keys import Evaluation, class_f1
 from harness.trainers.bert.tokens import read_tokens
 from harness.trainers.bert.training.device import release_heap
 from harness.trainers.bert.training.evaluation import Predictions, predict
 from harness.trainers.bert.training.learner import Learner
 from harness.trainers.bert.training.saving import Saver, load_tensors
-from harness.trainers.bert.trial import MIDWAY, STATE, WEIGHTS, BertTrial, Evaluation, class_f1, is_whole
+from harness.trainers.bert.trial import MIDWAY, STATE, WEIGHTS, BertTrial, is_whole
 from harness.trainers.job import Channel, Job, Stopped
 
 POINTS_PER_EPOCH = 10
@@ -245,7 +246,7 @@ class TrainingLoop:
                     )
         write_predictions(self.ledger.predictions(self.trial.key), tables)
         result = Result(
-            tasks=self.trial.infos,
+            tasks=self.trial.task_infos,
             epochs=tuple(history),
             selected_epoch=selected,
             metrics=self.trial.with_totals(metrics),

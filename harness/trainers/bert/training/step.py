@@ -6,13 +6,13 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from harness.trainers.bert.keys import TaskSetup
 from harness.trainers.bert.model.dropout import Masks
 from harness.trainers.bert.model.multitask import MultiTaskModel
 from harness.trainers.bert.schedules import Method
 from harness.trainers.bert.training import pcgrad, smart
 from harness.trainers.bert.training.batches import Pass, Update
 from harness.trainers.bert.training.freezing import freeze
-from harness.trainers.bert.trial import TaskSetup
 
 
 class Meter:

@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from harness.errors import Candidate, Question, TrialError, suggest
+from harness.errors import Candidate, Question, suggest
 from harness.formats.console import Lines
 from harness.formats.patterns import nearest_lines
 from harness.metrics import METRICS
-from harness.records import ONLY_TASK, EpochResult, Result, TaskInfo, dev_key, score_name
+from harness.records import ONLY_TASK, EpochResult, Result, TaskInfo, dev_key
 from harness.store.ledger import Ledger
 from harness.trainers.script import files, sources
 from harness.trainers.script.choice import is_candidate
@@ -20,10 +20,9 @@ from harness.trainers.script.logged import PrivateMlflow
 from harness.trainers.script.merging import Doubt, Metric, metrics_of
 from harness.trainers.script.questions import candidates
 from harness.trainers.script.reading import EvidenceReading, Reader, Stored
-from harness.trainers.script.released import Released
 from harness.trainers.script.results import find_score, score_label, unscored
-from harness.trainers.user.predictions import Rows, TrialPredictions, file_rows, judged, released_rows
-from harness.trainers.user.results import Scoring, default_objective, find_metric, score
+from harness.trainers.user.predictions import Rows, TrialPredictions, file_rows, judged
+from harness.trainers.user.results import Scoring, default_objective, find_metric
 
 NOTHING_READ = Result(
     tasks={ONLY_TASK: TaskInfo(kind=None, metric="")},
@@ -34,6 +33,7 @@ NOTHING_READ = Result(
 )
 """What is stored as a script's result. Its numbers are in its evidence."""
 COMPUTED = {name for names in METRICS.values() for name in names}
+LONG_OUTPUT = "the whole of their long output"
 SEARCHED_LINES = 20_000
 PLACES = {"stdout": "in its output", "mlflow": "in its MLflow calls", "tensorboard": "in TensorBoard's files"}
 
@@ -49,6 +49,8 @@ def curve_so_far(
 
 
 class ScriptScorer:
+    """Reads one finished trial's evidence as a study asks. `released.py` adapts this to results without evidence."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -66,40 +68,23 @@ class ScriptScorer:
         self._unused_predictions: list[str] = []
         """A note for each predictions file that lacks its columns."""
 
-    @cached_property
-    def released(self) -> Released | None:
-        if self.attempts or not (stored := self.ledger.result(self.key)):
-            return None
-        return Released(stored, self.ledger.log(self.key), self.reader.folders, self.mlflow)
-
     def lacks(self) -> str:
-        """The evidence that `metrics` needs and that was not kept."""
-        patterns, released = sources.printed_patterns(self.wanted), self.released
-        if released:
-            if self.wanted == self.ledger.trial(self.key)["metrics"]:
-                return ""
-            if patterns and not released.has_whole_output:
-                return "the whole of their long output"
-            for kind in ("mlflow", "tensorboard"):
-                if sources.needs(self.wanted, kind) and all(
-                    series.kind != kind for series in released.logged()
-                ):
-                    return f"what they logged {PLACES[kind]}"
-        elif not all(stored.folder.can_read(pattern) for stored in self.attempts for pattern in patterns):
-            return "the whole of their long output"
-        return next((path for path in sources.named_files(self.wanted) if self._lacks_file(path)), "")
+        """The evidence that the study's `metrics` needs and that was not kept, for a message. Empty if all is there."""
+        patterns = sources.printed_patterns(self.wanted)
+        if not all(stored.folder.can_read(pattern) for stored in self.attempts for pattern in patterns):
+            return LONG_OUTPUT
+        return next(filter(self._lacks_file, sources.named_files(self.wanted)), "")
 
     def _lacks_file(self, path: str) -> bool:
         folders, pattern = self.reader.folders, self.reader.glob_for(path)
-        given = self.released or self.attempts[-1]
-        if path in self.kept.sought or folders.matching(pattern, given.file_names(named_only=True)):
+        if path in self.kept.sought or folders.matching(
+            pattern, self.attempts[-1].file_names(named_only=True)
+        ):
             return False
         # A path that names no file at all is a mistake, and worth no training.
-        return bool(self.released or folders.matching(pattern, self.kept.unkept) or folders.on_disk(pattern))
+        return bool(folders.matching(pattern, self.kept.unkept) or folders.on_disk(pattern))
 
     def _read(self, reader: Reader) -> EvidenceReading:
-        if self.released:
-            return reader.read(self.released)
         reading = EvidenceReading()
         for stored in self.attempts:
             reading = reading.then(reader.read(stored), stored.folder.found_files.exists())
@@ -136,69 +121,40 @@ class ScriptScorer:
             chosen and len(chosen.curve.points) > 1 and (self.scoring.best or self.scoring.mean_of_last)
         )
         result = unscored(metrics, chosen, label, self._timing(stored), from_curve)
-        notes = () if self.released and stored.has_predictions else stored.notes
         fields = {"seconds": stored.seconds, "hardware": stored.hardware, "crash": self.kept.crash}
         result = result.model_copy(
-            update=fields | {"notes": tuple(dict.fromkeys([*notes, *self._unused_predictions]))}
+            update=fields | {"notes": tuple(dict.fromkeys([*stored.notes, *self._unused_predictions]))}
         )
-        result = judged(result, label, self.scoring, predictions, self.ledger, self.key)
-        return self._as_released(result, stored) if self.released else result
+        return judged(result, label, self.scoring, predictions, self.ledger, self.key)
 
     def _find_score(self, metrics: Sequence[Metric], reading: EvidenceReading) -> Metric | None:
-        if self.released and not self.scoring.objective and (kept := self.released.real_score(metrics)):
-            return kept
         return find_score(metrics, self.scoring.objective, reading.unread)
 
     def _timing(self, stored: Result) -> Timing:
-        if not self.released or not stored.epochs:
-            return self.kept.timing
-        first, stamps = stored.epochs[0], [(epoch.finished_at, epoch.seconds) for epoch in stored.epochs]
-        return Timing(trained_by=first.trained_by, stamps=stamps, since=first.finished_at - first.seconds)
+        return self.kept.timing
 
-    def _as_released(self, now: Result, stored: Result) -> Result:
-        """A result that an earlier release scored rightly keeps its other columns too. Any other says so."""
-        task, total = now.tasks[ONLY_TASK], score_name("dev")
-        name = find_metric(self.scoring.objective or stored.tasks[ONLY_TASK].metric, stored.metrics)
-        if name is None or self.wanted != self.ledger.trial(self.key)["metrics"]:
-            return now
-        with suppress(TrialError):
-            then = score(stored, name, self.scoring)
-            if name == task.metric and then.metrics[total] == now.metrics[total]:
-                if then.tasks[ONLY_TASK].kind != task.kind or self.scoring.report_on == "test":
-                    return now
-                kept = task.model_copy(update={"source": stored.tasks[ONLY_TASK].source})
-                origins = {
-                    key: origin
-                    for key, origin in now.origins.items()
-                    if then.metrics.get(key) == now.metrics[key]
-                }
-                return then.model_copy(update={"tasks": {ONLY_TASK: kept}, "origins": origins})
-        then_read = (
-            f"scored these runs on '{name}'" if name != task.metric else f"took another number for '{name}'"
-        )
-        note = f"An earlier release {then_read}. Their output has been read again, and the score is {task.metric}."
-        return now.model_copy(update={"notes": (*now.notes, note)})
+    def _kept_path(self, name: str) -> Path:
+        """Where the evidence holds a file that the script wrote."""
+        return self.attempts[-1].path(name)
 
     @cached_property
     def _prediction_files(self) -> dict[str, Path]:
-        """By split."""
-        path_of = self.attempts[-1].path if self.attempts else self.reader.folders.path
-        return {split: path_of(name) for split, name in files.PREDICTIONS.items() if path_of(name).is_file()}
+        """The script's files of predictions, by split."""
+        paths = {split: self._kept_path(name) for split, name in files.PREDICTIONS.items()}
+        return {split: path for split, path in paths.items() if path.is_file()}
 
     def _prediction_rows(self, stored: Result) -> Rows | None:
-        paths = self._prediction_files
-        if self.released and stored.has_predictions and "dev" not in paths:
-            return released_rows(self.ledger, self.key, stored)
-        return file_rows(paths, files.PREDICTIONS, self._unused_predictions)
+        return file_rows(self._prediction_files, files.PREDICTIONS, self._unused_predictions)
 
     def _question(self, doubt: Doubt, metrics: Sequence[Metric], reading: EvidenceReading) -> Question:
         found = candidates(metrics, doubt.between)
         if not found and not reading.unread:
             return self._lack(metrics, reading)
-        then = self.released and not self.scoring.objective and self.released.result.tasks[ONLY_TASK].metric
-        earlier = f". An earlier release took '{then}' for it" if then else ""
         unread = [reading.unread.strip()] if reading.unread and not doubt.between else []
-        return Question(f"the score is not evident: {doubt}{earlier}", found, unread)
+        return Question(f"the score is not evident: {self._doubt_text(doubt)}", found, unread)
+
+    def _doubt_text(self, doubt: Doubt) -> str:
+        return str(doubt)
 
     def _lack(self, metrics: Sequence[Metric], reading: EvidenceReading) -> Question:
         """For a trial that gave nothing of what the study names."""
@@ -259,10 +215,13 @@ class ScriptScorer:
         left = ". The file that is there is from an earlier run" if self.kept.stale else ""
         return f"it wrote no metric to {path}{left}. Check the path that 'metrics' names"
 
+    def _streams(self) -> list[Iterator[bytes]]:
+        """The chunks of each output stream."""
+        return [self.attempts[-1].folder.chunks(stream) for stream in STREAMS]
+
     def _output(self) -> Iterator[str]:
         """The last lines of each stream."""
-        chunks = [self.attempts[-1].folder.chunks(stream) for stream in STREAMS] if self.attempts else []
-        for stream in chunks or [iter([self.released.output if self.released else b"", b"\n"])]:
+        for stream in self._streams():
             lines = Lines()
             yield from deque(
                 (line[-500:] for chunk in stream for _, line in lines.feed(chunk)), SEARCHED_LINES

@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from harness.driver.executors import Demand, share_machine
-from harness.driver.options import Options
-from harness.driver.worker import MALLOC_SETTINGS, run_job
+from harness.driver.executors.base import Demand, share_machine
+from harness.driver.worker import MALLOC_SETTINGS, hide_malloc_settings, run_job
 from harness.errors import InputError, ResourceError
 from harness.hardware import Hardware, probe_hardware
+from harness.options import Options
 from harness.store.folder import store_id
 from harness.trainers.job import Job, Outcome
 
@@ -21,6 +21,7 @@ PROBE_SECONDS = 120
 
 
 def _run(job: str) -> str:
+    hide_malloc_settings()
     return run_job(Job.model_validate_json(job)).model_dump_json()
 
 
@@ -108,7 +109,7 @@ class RayExecutor:
     def submit(self, job: Job) -> None:
         gpus = job.trial.cost.gpus
         share = self._share if gpus == 1 else gpus
-        settings = {} if job.trial.runs_user_code else {"env_vars": MALLOC_SETTINGS}
+        settings = {"env_vars": MALLOC_SETTINGS}
         task = self._remote(_run, share).options(num_cpus=self.threads, max_retries=0, runtime_env=settings)
         self._running[task.remote(job.model_dump_json())] = job.id
 

@@ -1,77 +1,18 @@
-"""Where jobs run: the interface, and worker processes on this machine. `ray_executor.py` is the other place."""
+"""Run jobs in worker processes on this machine."""
 
 import os
 import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
-from harness.driver.options import Options
+from harness.driver.executors.base import Demand, share_machine
 from harness.driver.worker import MALLOC_SETTINGS
-from harness.hardware import Hardware, probe_hardware
-from harness.trainers.base import MAX_THREADS, Trial
+from harness.hardware import probe_hardware
+from harness.options import Options
 from harness.trainers.job import THREAD_VARIABLES, USERS_PYTHONPATH, Job, Outcome
-
-
-@dataclass(frozen=True)
-class Demand:
-    """What a command asks of the machine."""
-
-    trials: int
-    """Finished ones too: the thread count, and with it the last bits, must not change on resume."""
-    memory_bytes: int
-    """For the largest trial."""
-    threads: int = MAX_THREADS
-    """The most that one trial can put to use."""
-    gpus: int = 1
-    """The most that one trial asks for."""
-
-    @classmethod
-    def of(cls, trials: int, samples: Sequence[Trial]) -> "Demand":
-        costs = [trial.cost for trial in samples]
-        # A trainer that knows its needs decides the threads; the others take what there is.
-        threads = max((cost.threads for cost in costs if cost.timed), default=MAX_THREADS)
-        return cls(
-            trials,
-            max(cost.memory_bytes for cost in costs),
-            min(threads, MAX_THREADS),
-            max(cost.gpus for cost in costs),
-        )
-
-
-class Executor(Protocol):
-    """A place where jobs run."""
-
-    hardware: Hardware
-    """What the workers have."""
-    slots: int
-    """How many jobs run at once."""
-    threads: int
-
-    def size(self, demand: Demand) -> None:
-        """Settle `slots` and `threads`."""
-
-    def submit(self, job: Job) -> None: ...
-
-    def wait(self, seconds: float) -> list[tuple[str, Outcome]]:
-        """The ids and outcomes of the jobs that have ended, as soon as there is one or the time is up."""
-
-    def close(self) -> None:
-        """End every worker."""
-
-
-def share_machine(hardware: Hardware, options: Options, demand: Demand) -> tuple[int, int]:
-    """Workers, and threads for each. Single-threaded workers side by side beat one with many threads."""
-    fitting = min(hardware.cores // (options.threads or 1), hardware.memory_bytes // demand.memory_bytes)
-    on_gpus = hardware.gpus // demand.gpus if demand.gpus else 0
-    workers = options.workers or max(1, min(on_gpus or fitting, demand.trials))
-    useful = min(demand.threads, 4 * demand.gpus) if on_gpus else demand.threads
-    return workers, options.threads or max(1, min(hardware.cores // workers, useful))
 
 
 class LocalExecutor:
@@ -139,7 +80,7 @@ class LocalExecutor:
                 if self._workers.get(slot) is worker and line.endswith("\n"):
                     job, outcome = self._jobs.pop(slot), Outcome.model_validate_json(line)
                     ended.append((job.id, outcome))
-                    if not job.trial.runs_user_code and self._is_spent(outcome):
+                    if self._is_spent(outcome):
                         self._end(slot)
         for slot in dead.keys() & self._jobs.keys():
             how = (
@@ -150,7 +91,9 @@ class LocalExecutor:
         return ended
 
     def _is_spent(self, outcome: Outcome) -> bool:
-        """A failure can leave memory held, or a CUDA context unusable."""
+        """Whether a worker must be replaced. A failure can leave memory held, or a CUDA context unusable."""
+        if outcome.in_child_process:
+            return False
         return outcome.state in ("out_of_memory", "no_graphs") or bool(outcome.details and self.hardware.gpus)
 
     def _end(self, slot: int) -> None:
@@ -174,11 +117,3 @@ def visible_gpus(slot: int, gpus: int, each: int = 1) -> str:
     names = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))).split(",")
     first = slot % (gpus // each) * each if each else 0
     return ",".join(name.strip() for name in names[first : first + each])
-
-
-def open_executor(options: Options) -> Executor:
-    if options.ray is None:
-        return LocalExecutor(options)
-    from harness.driver.ray_executor import RayExecutor
-
-    return RayExecutor(options)

@@ -1,0 +1,78 @@
+"""A search that is ready to run: its base, its space and its objective, all checked before any training."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from harness.errors import InputError
+from harness.metrics import Direction
+from harness.records import score_name
+from harness.spec.overrides import lookup
+from harness.spec.space import Space
+from harness.spec.study import Arm, Study
+from harness.spec.study_file import Range, Search
+from harness.trainers.trial import Trial
+
+
+class PlannedSearch:
+    """A search over variants of one recipe. A study may have several, each from another arm.
+
+    Args:
+        study: The study that the points belong to.
+        base: The arm whose recipe the points vary. None stands for the study's own recipe.
+        settings: The number of points, the objective and the other keys of `search`.
+        written_space: The space as it was written, with keys that know their origin.
+        prepare: Prepares an arm's trial on the search's first seed.
+
+    Raises:
+        InputError: A choice in the space gives an invalid recipe, or the objective is not measured.
+    """
+
+    def __init__(
+        self,
+        study: Study,
+        base: Arm | None,
+        settings: Search,
+        written_space: dict[str, Any],
+        prepare: Callable[[Arm], Trial],
+    ) -> None:
+        self.study, self.base, self.settings = study, base, settings
+        self.written_space, self.space = written_space, Space(written_space)
+        self._prepare = prepare
+        self.extremes = [self.trial(overrides) for overrides in self.space.extremes()]
+        """A trial for each choice, and for each end of a range."""
+        self.objective, self.direction = self._objective()
+        """The objective is always a dev metric, so no search can see the test split."""
+
+    @property
+    def base_name(self) -> str:
+        """The name of the base arm. Empty for the study's own recipe."""
+        return self.base.name if self.base else ""
+
+    def point(self, name: str, overrides: Mapping[str, Any]) -> Arm:
+        """The base's recipe with a point's values, as an arm of the given name."""
+        return self.study.variant(name, overrides, self.base.written if self.base else None)
+
+    def trial(self, overrides: Mapping[str, Any]) -> Trial:
+        """A point's trial on the search's first seed."""
+        return self._prepare(self.point("search", overrides))
+
+    def _objective(self) -> tuple[str, Direction]:
+        if self.settings.objective == "score":
+            return score_name("dev"), "maximize"
+        try:
+            return self.extremes[-1].objective_metric(self.settings.objective)
+        except InputError as error:
+            raise InputError(f"{self.study.source}: search.objective: {error}") from None
+
+    def whole_range_notes(self, base_settings: dict[str, Any]) -> Iterator[str]:
+        """A note for each range such as `{low: 0, high: 1}`, which draws whole numbers, on a key with fractions."""
+        for key, values in self.space.dimensions():
+            if not isinstance(values, Range) or not values.is_whole or values.step:
+                continue
+            with suppress(KeyError):
+                if isinstance(lookup(base_settings, key), float):
+                    yield (
+                        f"search.space: '{key}' takes fractions, but only whole numbers are drawn, since the range "
+                        f"is written so. For all numbers, write {{low: {values.low}.0, high: {values.high}.0}}."
+                    )

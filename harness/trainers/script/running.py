@@ -1,0 +1,123 @@
+"""Run a user's script in a worker, and keep the evidence."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from harness.errors import TrialError
+from harness.records import EpochResult, Result
+from harness.store.client import shown
+from harness.trainers.job import USERS_PYTHONPATH
+from harness.trainers.script import parsers, settings
+from harness.trainers.script.command import (
+    Templates,
+)
+from harness.trainers.script.evidence import Timing
+from harness.trainers.script.outputs import Outputs
+from harness.trainers.script.reading import EvidenceReading
+from harness.trainers.script.scoring import NOTHING_READ, curve_so_far
+from harness.trainers.script.trial import ScriptTrial
+from harness.trainers.user.attempt import Attempt
+from harness.trainers.user.process import Process
+from harness.trainers.user.trace import named_files
+from harness.trainers.user.tracer.sitecustomize import PARSERS
+
+MAX_VARIABLE_CHARACTERS = 100_000
+"""Linux refuses a longer environment variable."""
+
+
+def run_script(attempt: Attempt, trial: ScriptTrial) -> Result:
+    """Run a trial's command to the end. The result holds no numbers, since those are read from the evidence."""
+    ledger, trace = attempt.ledger, attempt.trace
+    recipe = trial.recipe()
+    if trial.seeds_config:
+        recipe["seed"] = trial.seed
+    attempt.write_config(recipe)
+    words = trial.words(ledger)
+    trace.saw_other_program = "python" not in Path(words[0]).name
+    if trace.saw_other_program:
+        # The program and its script are inputs for sure, even if they change while they run.
+        scripts = named_files(words[:2], Path(trial.folder))
+        trace.declare(map(attempt.project.name, scripts), certain=True)
+
+    def curve_of(reading: EvidenceReading, timing: Timing) -> Sequence[EpochResult]:
+        given = trace.parsed.get("numbers", {}) | trial.given
+        return curve_so_far(reading, given, trial.objective, timing)
+
+    environment = _environment(attempt, trial)
+    mlflow = trial.mlflow(ledger)
+    outputs = Outputs(attempt, trial.reader(ledger), mlflow, curve_of)
+    code = None
+    with mlflow.environment() as variables:
+        environment |= {name: value for name, value in variables.items() if name not in trial.env}
+        launch = partial(_launch, words, trial.folder, environment)
+        try:
+            code = attempt.supervise(launch, outputs.received, outputs.look)
+        finally:
+            outputs.keep(has_finished=code == 0)
+    # This raises if the script's parser contradicted the recipe.
+    settings.arrivals(trial.sent(), trial.removed, trace.parsed)
+    if code:
+        raise attempt.exit_failure(code, _spelling_hint(attempt, trial))
+    if not trace.saw_python and not trial.watch:
+        attempt.notes.append(
+            "No Python process could be observed, so only the files that the command or the recipe names are "
+            "watched for changes. List any others under 'watch'."
+        )
+    for uri in trace.mlflow_uris - {variables["MLFLOW_TRACKING_URI"]}:
+        attempt.notes.append(
+            f"The script sets its own MLflow URI, so its runs are in {shown(uri)} and not here."
+        )
+    return NOTHING_READ
+
+
+def _environment(attempt: Attempt, trial: ScriptTrial) -> dict[str, str]:
+    """The script's environment variables, with those that turn on the tracer and the watch on its parser."""
+    users_path = os.environ.get(USERS_PYTHONPATH, os.environ.get("PYTHONPATH", ""))
+    environment = attempt.environment(users_path)
+    environment |= attempt.trace.environment(environment["PYTHONPATH"])
+    expected = settings.expected(trial.sent(), trial.removed, trial.command)
+    if len(expected) < MAX_VARIABLE_CHARACTERS:
+        environment |= {PARSERS: parsers.__file__, parsers.EXPECTED: expected}
+    for name in {"MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID"} - trial.env.keys():
+        environment.pop(name, None)
+    return environment
+
+
+def _launch(
+    words: list[str], folder: str, environment: dict[str, str], group: int, stdout: int, stderr: int
+) -> Process:
+    """Start the command in a process group, with its output going to the given file descriptors."""
+    program, *arguments = words
+    executable = sys.executable if program == "python" else os.path.expanduser(program)
+    try:
+        return subprocess.Popen(
+            [executable, *arguments],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+            process_group=group,
+        )
+    except (OSError, ValueError) as error:
+        hint = " Start the command with python." if program.endswith(".py") else ""
+        cause = getattr(error, "strerror", error)
+        raise TrialError(
+            f"the program '{program}' could not be started ({cause}).{hint} Check 'command'"
+        ) from None
+
+
+def _spelling_hint(attempt: Attempt, trial: ScriptTrial) -> str:
+    """Advice for a failed script whose parser was not seen, and whose output names a switch. Otherwise empty."""
+    switches = [item.key for item in trial.sent() if isinstance(item.value, bool) and item.words]
+    if attempt.trace.parsed or not switches or isinstance(trial.args, Templates):
+        return ""
+    signs = "|".join([r"\b(true|false|arg|AssertionError)\b", *map(re.escape, switches)])
+    if not re.search(signs, "\n".join(attempt.log.last_lines())):
+        return ""
+    return "If it spells on and off in another way, say how: args: {on: '--{key}=True', off: '--{key}=False'}"
