@@ -25,11 +25,12 @@ ONLY_TASK = "main"
 
 
 def score_name(split: str) -> str:
+    """The key of the total score on a split."""
     return f"{split}/{OVERALL}/score"
 
 
 def dev_key(name: str) -> str:
-    """The key of a user's dev metric, or of the objective, whatever its name."""
+    """The key of a user's dev metric. The objective is filed here too, even if it is named like a test metric."""
     return f"dev/{ONLY_TASK}/{name}"
 
 
@@ -81,11 +82,13 @@ def seed_order(first: tuple[int, ...], count: int) -> tuple[int, ...]:
 
 
 def _added(default: Any) -> Any:
-    """A field that is stored only when it is set, so that a result from before it existed is written as it was."""
+    """A field that is left out of the JSON while at its default, so that older results keep their exact text."""
     return Field(default=default, exclude_if=lambda value: value == default)
 
 
 class Record(BaseModel):
+    """The base of every model that the store holds as JSON."""
+
     model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True)
 
 
@@ -97,23 +100,23 @@ class TaskInfo(Record):
     metric: str
     """The metric that enters the total. A user's trainer may name any."""
     weight: float = 1.0
-    """Its weight in the total. At 0 the task is shown but not counted."""
+    """The task's weight in the total. At 0 the task is shown but not counted."""
     scale: tuple[float, float] | None = None
-    """Slope and offset in the total, where they are not the metric's own."""
+    """The metric's slope and offset in the total. None means the usual ones for that metric."""
     classes: tuple[str, ...] = ()
     values: tuple[str, ...] = _added(())
     """Each class's label as the data writes it."""
     optional_metrics: tuple[str, ...] = _added(())
-    """Which of `auc` and `f1` it measures."""
+    """The metrics that the task measures only because it asks for them, such as `auc` and `f1`."""
     positive: int | None = _added(None)
     """The class whose F1 is `f1`."""
     dataset: str | None = None
     """The catalog's name for the data; None for a user's own."""
     source: str = ""
     rows: dict[str, int] = {}
-    """Examples by split."""
+    """How many examples each split has."""
     hashes: dict[str, str] = {}
-    """Content hashes by split."""
+    """The hash of each split's examples."""
     measured_on: str = _added("")
     """`train` or `test`, where a user's metric of that split is scored in the place of a dev metric."""
     test_metric: str = _added("")
@@ -121,17 +124,18 @@ class TaskInfo(Record):
     test_sign: int = _added(0)
     """1 if more of `test_metric` is better, else -1."""
     computed_as: dict[str, tuple[str, float]] = _added({})
-    """By a user's name for it, the metric of the predictions that a reported one equals, and its factor."""
+    """For each metric that a user's code reported: the metric of the predictions that equals it, and the factor."""
     is_direction_assumed: bool = _added(False)
-    """Whether its metric is maximised only because nothing says which way is better."""
+    """Whether `metric` is maximised only because nothing says which way is better."""
 
     @property
     def term(self) -> tuple[float, float]:
+        """The slope and offset with which `metric` enters the total."""
         return self.scale or score_scale(self.metric)
 
     @property
     def computed_metrics(self) -> tuple[str, ...]:
-        """Those that come from its predictions."""
+        """The names of the metrics that are computed from the task's predictions."""
         return (*METRICS[self.kind], *self.optional_metrics) if self.kind else ()
 
     def metric_on(self, split: str) -> str:
@@ -139,8 +143,10 @@ class TaskInfo(Record):
         return self.test_metric if split == "test" and self.test_metric else self.metric
 
     def computed(self, metric: str) -> tuple[str, float] | None:
-        """The metric of its predictions that gives this one, and the factor between them."""
-        return (metric, 1.0) if metric in self.computed_metrics else self.computed_as.get(metric)
+        """How a metric follows from the predictions: a computed metric's name, and a factor. None if it does not."""
+        if metric in self.computed_metrics:
+            return metric, 1.0
+        return self.computed_as.get(metric)
 
 
 def overall(tasks: Mapping[str, TaskInfo], metrics: Metrics, split: str) -> float | None:
@@ -169,16 +175,21 @@ def shown_metric(tasks: Mapping[str, TaskInfo]) -> ShownMetric:
 
 
 class CurvePoint(Record):
-    """Means since the previous point: `loss/<task>`, `smart/perturbation`, `pcgrad/conflict_rate`..."""
+    """A point of the training curve within an epoch. Its values are means since the previous point.
+
+    The names are `loss/<task>`, `smart/perturbation`, `pcgrad/conflict_rate` and the like.
+    """
 
     step: int
-    """Counted from the start of its epoch."""
+    """The optimizer step, counted from the start of the epoch."""
     values: dict[str, float]
 
 
 class EpochResult(Record):
+    """One epoch of a trial, or one point of the curve that a user's code gave."""
+
     number: int
-    """From 1, counted through all stages."""
+    """The epoch's number, counted from 1 through all stages."""
     position: float | None = _added(None)
     """The epoch or step that a user's code gave for this point, which need not be whole."""
     clock: Literal["epoch", "step"] = _added("epoch")
@@ -200,9 +211,10 @@ class Arrival(Record):
     """How one setting of the recipe reached a script."""
 
     how: Literal["parsed", "left out", "ignored"]
-    """Seen in its parser; or given no argument, with no parser seen; or passed over by its parser."""
+    """`parsed`: seen in the script's parser. `left out`: no argument was given, and no parser was seen. `ignored`: the
+    parser passed the argument over."""
     value: Any = None
-    """What the parser made of it."""
+    """The value that the parser made of the argument."""
     respelt: str | None = None
     """The parser's own spelling, where that was used in the place of ours."""
 
@@ -218,21 +230,22 @@ class Result(Record):
     selected_epoch: int
     """The epoch that is reported; 0 if nothing was trained."""
     metrics: Metrics
-    """At the selected epoch. Train metrics are on a fixed sample."""
+    """The metrics at the selected epoch. Train metrics are on a fixed sample."""
     has_predictions: bool = True
     hardware: str = ""
     seconds: float = _added(0.0)
     """The wall time of a user's code."""
     notes: tuple[str, ...] = _added(())
-    """What the user should know about how it ran."""
+    """What the user should know about how the trial ran."""
     origins: dict[str, str] = _added({})
-    """By metric, the line or the file that a user's code gave it in."""
+    """By metric, the line or the file in which a user's code gave the number."""
     arrivals: dict[str, Arrival] = _added({})
-    """By the recipe's key."""
+    """How each setting reached a script, by the recipe's key."""
     crash: str = _added("")
     """The error of a traceback that a script printed, though it went on to exit with 0."""
     predictions_file: str = _added(PREDICTIONS_FILE)
-    """Beside the stored result. The same predictions may be read as classes by one study, and as values by another."""
+    """The name of the predictions' file, beside the stored result. One study may read a trial's predictions as classes,
+    and another study as values, so there can be several files."""
 
     def training_seconds(self, trained_by: str | None = None) -> float:
         """How long the trial trained: its wall time where that is known, or else the sum over its epochs.
@@ -253,7 +266,7 @@ class PublishedRow(Record):
 
 
 class ArmInfo(Record):
-    """An arm of a study, or a point of a search, as the record holds it."""
+    """An arm of a study, or a point of a search, as the record holds that arm."""
 
     # A recipe may hold `.inf`, which would otherwise be stored as null.
     model_config = ConfigDict(ser_json_inf_nan="constants")
@@ -263,37 +276,39 @@ class ArmInfo(Record):
     """A named arm, a point that a search tried, or a top point run again on fresh seeds."""
     note: str = ""
     versus: str | None = None
-    """The arm that it is compared with. None for the baseline, for points and for ensembles."""
+    """The arm that this arm is compared with. None for the baseline, for points and for ensembles."""
     changes: dict[str, tuple[Any, Any]] = {}
     """Dotted key -> (the value in `versus`, the value here)."""
     factors: dict[str, Any] = {}
-    """Its level of each `grid` factor, and whether it has each `leave_one_out` component."""
+    """The arm's level of each `grid` factor, and whether the arm has each `leave_one_out` component."""
     method: str = ""
-    """With `across`, its name without the data set."""
+    """With `across`, the arm's name without the data set."""
     dataset: str = ""
-    """With `across`, its level of that factor. It is compared only with arms of the same one."""
+    """With `across`, the arm's level of that factor. Only arms on the same data set are compared."""
     members: tuple[str, ...] = ()
-    """For an ensemble, the arms that it combines. It has no trials, and is compared with its best member."""
+    """For an ensemble, the arms that are combined. An ensemble has no trials, and is compared with its best member."""
     combine: Literal["vote", "median", "mean"] = "vote"
     published: PublishedRow | None = None
     recipe: dict[str, Any] = {}
-    """As written, with `extends` and overrides applied, before the profile scales it."""
+    """The recipe as written, with `extends` and overrides applied, before the profile scales it."""
     typed_keys: tuple[tuple[str, ...], ...] = ()
     """The paths of the recipe's keys that are numbers or booleans, which JSON has turned into text."""
     select: str = "best"
     picks: int = 1
-    """How many epochs it could choose from on dev."""
+    """How many epochs the reported epoch was chosen from, on dev."""
     trials: dict[RepeatKey, str] = {}
     """The key of each repeat's result."""
     params: dict[str, Any] = {}
-    """For a point or a confirmation, its place in the search space."""
+    """For a point or a confirmation, the values drawn from the search space."""
     number: int | None = None
-    """For a point, its place in the search from 0. For a confirmation, the point that it repeats."""
+    """A point's number in the search, from 0. A confirmation has the number of the point that is run again."""
     base: str = _added("")
     """For a point or a confirmation, the arm that the search started from. Empty for the study's recipe."""
 
 
 class SearchInfo(Record):
+    """What a study's search was asked to do."""
+
     trials: int
     space: dict[str, Any]
     """Dotted key -> a list of choices, or {low, high, log}."""
@@ -301,7 +316,7 @@ class SearchInfo(Record):
     """A metric's full name, such as `dev/overall/score`."""
     direction: Direction
     template: dict[str, Any]
-    """A study file that lacks only its `recipe`. With a point's recipe, it can be run."""
+    """A study file that lacks only `recipe`. Adding a point's recipe gives a study that can be run."""
 
 
 class Holdings(Record):
@@ -316,7 +331,7 @@ class Holdings(Record):
 
 
 class Manifest(Record):
-    """A study as it was run: its arms with their result keys, its profile, its data and its provenance."""
+    """What was run in a study: the arms with the keys of the results, the profile, the data and the provenance."""
 
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
@@ -336,7 +351,7 @@ class Manifest(Record):
     arms: tuple[ArmInfo, ...]
     baseline: str | None = None
     seeds: tuple[int, ...] = ()
-    """Those that each arm starts with. Empty if the harness cannot run more."""
+    """The seeds that each arm starts with. Empty if the harness cannot run more seeds."""
     max_seeds: int | None = None
     margin: float | None = None
     across: str | None = None
@@ -374,13 +389,15 @@ class Manifest(Record):
 
 @dataclass(frozen=True)
 class TrialRecord:
+    """One arm on one repeat, as the analysis gets it from any source."""
+
     arm: str
     seed: int
     state: State
     reason: str
-    """Why it failed."""
+    """Why the trial failed. Empty otherwise."""
     result: Result | None
-    """Present when it is complete."""
+    """None unless the trial is complete."""
     predictions: "Callable[[list[str] | None], pd.DataFrame]"
     """Reads the given columns (None for all) from the store on each call.
 
@@ -397,13 +414,15 @@ class TrialRecord:
 
 @dataclass(frozen=True)
 class StudyRecord:
+    """All that the analysis needs to know of a study."""
+
     manifest: Manifest
     trials: tuple[TrialRecord, ...]
-    """One for every arm and seed in the manifest, finished or not."""
+    """A record for every arm and repeat in the manifest, finished or not."""
 
 
 class Attachments(NamedTuple):
-    """What a trial adds to its MLflow run, beside its metrics."""
+    """What a trial adds to the MLflow run, beside metrics."""
 
     params: Mapping[str, str] = {}
     tags: Mapping[str, str] = {}

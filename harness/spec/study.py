@@ -37,15 +37,15 @@ class Arm:
     document: dict[str, Any]
     """The recipe as written, with `extends` and overrides applied. Empty for an ensemble."""
     recipe: Any
-    """What the trainer made of the document when it checked it. None for an ensemble."""
+    """The checked recipe, in the form that the trainer's `RecipeRules` give. None for an ensemble."""
     typed_keys: tuple[KeyPath, ...] = ()
     """The paths of the document's keys that were written as numbers or booleans."""
     factors: dict[str, Any] = field(default_factory=dict)
-    """Its level of each `grid` factor, and whether it has each `leave_one_out` component."""
+    """The arm's level of each `grid` factor, and whether the arm has each `leave_one_out` component."""
     method: str = ""
-    """With `across`, its name without the data set."""
+    """With `across`, the arm's name without the data set."""
     dataset: str = ""
-    """With `across`, its level of that factor."""
+    """With `across`, the arm's level of that factor."""
     written: dict[str, Any] = field(default_factory=dict)
     """The recipe before the trainer checked it, with keys that know their origin. Variants start from this."""
 
@@ -113,27 +113,35 @@ class Study:
 
     @property
     def space(self) -> dict[str, Any]:
-        """The search space as it was written."""
+        """The search space as written, with keys that know their origin."""
         return self.document.get("search", {}).get("space", {})
 
     @property
     def seeds(self) -> tuple[int, ...]:
-        return tuple(range(self.file.seeds)) if isinstance(self.file.seeds, int) else self.file.seeds
+        """The seeds that every arm starts with."""
+        if isinstance(self.file.seeds, int):
+            return tuple(range(self.file.seeds))
+        return self.file.seeds
 
     @cached_property
     def _baselines(self) -> dict[str, str]:
         """The baseline arm's name, by data set."""
         arms, named = self.arms.values(), self.file.baseline
-        found = (a for a in arms if (not a.keys.ensemble if named is None else named in (a.name, a.method)))
-        if (first := next(found, None)) is None:
+        if named is None:
+            first = next((arm for arm in arms if not arm.keys.ensemble), None)
+        else:
+            first = next((arm for arm in arms if named in (arm.name, arm.method)), None)
+        if first is None:
             return {}
-        return {a.dataset: a.name for a in arms if a is first or (a.method and a.method == first.method)}
+        same_method = [arm for arm in arms if arm.method and arm.method == first.method]
+        return {arm.dataset: arm.name for arm in same_method or [first]}
 
     @property
     def baseline(self) -> str | None:
         return next(iter(self._baselines.values()), None)
 
     def versus(self, arm: Arm) -> str | None:
+        """The name of the arm that an arm is compared with. None for a baseline and for an ensemble."""
         other = arm.keys.versus or self._baselines.get(arm.dataset)
         return None if arm.keys.ensemble or other == arm.name else other
 
@@ -163,7 +171,7 @@ class Study:
         return [self.variant("search", overrides, base) for overrides in Space(self.space).extremes()]
 
     def recipes(self) -> list[Any]:
-        """Everything that the study varies."""
+        """The checked recipe of every arm, and of every extreme of the search."""
         return [arm.recipe for arm in (*self.arms.values(), *self.extremes()) if not arm.keys.ensemble]
 
 
@@ -182,9 +190,9 @@ def find_studies(names: list[str]) -> list[Path]:
             raise InputError(
                 f"{name}: no such study, here or among the packaged ones. {suggest(name, shipped)}"
             )
-        files = (
-            sorted(item for item in path.iterdir() if item.suffix in SUFFIXES) if path.is_dir() else [path]
-        )
+        files = [path]
+        if path.is_dir():
+            files = sorted(item for item in path.iterdir() if item.suffix in SUFFIXES)
         if not files:
             raise InputError(f"{name}: this folder holds no .yaml study.")
         found += files
@@ -194,7 +202,13 @@ def find_studies(names: list[str]) -> list[Path]:
 def load_study_file(
     path: Path, overrides: Mapping[str, Any] | None = None, keys: Mapping[str, Any] | None = None
 ) -> Study:
-    """`keys` are the study's own, even where its recipe has keys of those names."""
+    """Read and check a study file.
+
+    Args:
+        path: The YAML file.
+        overrides: Dotted key -> value, as `--set` gives them.
+        keys: Study keys to set, even where the recipe has keys of the same names.
+    """
     resolved = path.resolve()
     source = resolved.relative_to(PACKAGED) if resolved.is_relative_to(PACKAGED) else resolved
     return build_study(
@@ -205,7 +219,16 @@ def load_study_file(
 def build_study(
     document: dict[str, Any], name: str, source: str, folder: Path, overrides: Mapping[str, Any]
 ) -> Study:
-    """Overrides reach the study's own keys (`seeds`, `search.trials`); all others go to the recipe."""
+    """Check a study file's content, and expand the arms.
+
+    Args:
+        document: The file's content.
+        name: The study's name.
+        source: The file's name in messages and in the record.
+        folder: The folder that holds the file.
+        overrides: Dotted key -> value. A study key, such as `seeds` or `search.trials`, changes the study. Any other
+            key changes the recipe.
+    """
     given = [key for key, value in (document | dict(overrides)).items() if value is not None]
     registration = registration_for(given)
     trainer = registration.load()
@@ -240,7 +263,7 @@ def build_study(
 
 
 def _as_study(document: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
-    """A recipe file runs as a study of one arm."""
+    """A study's document. The document of a recipe file becomes a study of one arm."""
     if "recipe" in document or not ("extends" in document or "tasks" in document):
         return document
     outer = {key: value for key, value in document.items() if key in keys}
@@ -283,7 +306,8 @@ def read_recipe(source: str | dict[str, Any], key: str, chain: tuple[Path, ...] 
 
 def _find(name: str, key: str) -> Path:
     for folder in (folder_of(key), PACKAGED):
-        if (path := folder / Path(name).expanduser()).is_file():
+        path = folder / Path(name).expanduser()
+        if path.is_file():
             return path.resolve()
     raise InputError(f"{where(key)}{key}: there is no file '{name}' in {folder_of(key)}. Correct the path.")
 
@@ -304,8 +328,11 @@ def _arm(study: Study, label: str, written: Arms, overrides: dict[str, Any]) -> 
 def _apply_study_overrides(
     document: dict[str, Any], overrides: Mapping[str, Any], keys: Collection[str]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The document with the overrides of study keys applied, and the overrides that are left for the recipe."""
     for_recipe = {}
-    keys = set(keys) - (_recipe_keys(document) - RESERVED_KEYS if overrides else set())
+    if overrides:
+        # Where the recipe has a key of the same name as a study key, an override means the recipe's.
+        keys = set(keys) - (_recipe_keys(document) - RESERVED_KEYS)
     for dotted, value in overrides.items():
         head, _, rest = dotted.partition(".")
         if head == "recipe" and rest:
@@ -318,25 +345,33 @@ def _apply_study_overrides(
 
 
 def _recipe_keys(document: dict[str, Any]) -> set[str]:
-    """The top-level keys that the recipe has, or that a grid gives it."""
+    """The top-level keys that the recipe has, or gets from a grid."""
     recipe, grid = document.get("recipe") or {}, document.get("grid")
     written = [*read_recipe(recipe, own_key(document, "recipe")), *(grid if isinstance(grid, dict) else ())]
     return {key.partition(".")[0] for key in written}
 
 
 def _nested(head: str, rest: str, value: Any, origin: str) -> Any:
-    """Under `arms.NAME`, `grid` and `search.space`, the keys are themselves dotted."""
-    splits = 1 if head == "arms" or rest.startswith("space.") else 0 if head == "grid" else -1
-    for name in reversed(rest.split(".", splits) if rest else []):
+    """The value under the study key `head` that an override of `head.rest` stands for."""
+    # Under `arms.NAME`, `grid` and `search.space`, the keys are themselves dotted.
+    if not rest:
+        names = []
+    elif head == "grid" and not rest.startswith("space."):
+        names = [rest]
+    elif head == "arms" or rest.startswith("space."):
+        names = rest.split(".", 1)
+    else:
+        names = rest.split(".")
+    for name in reversed(names):
         value = {key_like(name, origin): value}
     return value
 
 
 def _check_size(study: Study, arms: int) -> None:
     search = study.file.search
-    total = arms * (study.file.max_seeds or len(study.seeds)) + (
-        search.trials * search.seeds if search else 0
-    )
+    total = arms * (study.file.max_seeds or len(study.seeds))
+    if search:
+        total += search.trials * search.seeds
     if total > MAX_TRIALS:
         raise InputError(f"{study.source}: {total:,} trials; the limit is {MAX_TRIALS:,}. Split the study.")
 
@@ -345,7 +380,10 @@ def _check_arm(name: str, keys: ArmKeys, changes: dict[str, Any], arms: Arms, ha
     place = f"{where(name)}arms.{name}: "
     if not name.strip() or len(name) > 200 or not name.isprintable():
         raise InputError(f"{place}an arm's name must be 1 to 200 printable characters.")
-    for other in (*(keys.ensemble or ()), *([keys.versus] if keys.versus else ())):
+    named = list(keys.ensemble or ())
+    if keys.versus:
+        named.append(keys.versus)
+    for other in named:
         if other not in arms or other == name:
             others = [item for item in arms if item != name]
             raise InputError(f"{place}there is no other arm named '{other}'. {suggest(other, others)}")
