@@ -19,8 +19,9 @@ from harness.records import TaskInfo
 from harness.store.ledger import Ledger
 from harness.streams import stream
 from harness.trainers.bert.imbalance import class_weights, positive_class
+from harness.trainers.bert.model.resolve import resolve_encoder
 from harness.trainers.bert.model.shapes import COSINE_GAIN, HeadShape
-from harness.trainers.bert.model.source import EncoderSource, resolve_encoder, tokenizer_path
+from harness.trainers.bert.model.source import EncoderSource, tokenizer_path
 from harness.trainers.bert.recipe import DEFAULT_MAX_LENGTH, Recipe, Stage
 from harness.trainers.bert.schedules import unroll
 from harness.trainers.bert.tokens import (

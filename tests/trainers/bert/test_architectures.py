@@ -14,7 +14,7 @@ from harness.store.ledger import Ledger
 from harness.trainers.bert.model import adapter, check
 from harness.trainers.bert.model.dropout import Masks
 from harness.trainers.bert.model.packing import pack
-from harness.trainers.bert.model.source import resolve_encoder
+from harness.trainers.bert.model.resolve import resolve_encoder
 from harness.trainers.bert.training.evaluation import predict
 from tests.support import make_learner, make_trial, train
 from tests.trainers.bert.architectures import (

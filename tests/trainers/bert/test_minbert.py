@@ -11,7 +11,8 @@ from harness.trainers.bert.model.dropout import Masks
 from harness.trainers.bert.model.minbert import from_hugging_face
 from harness.trainers.bert.model.multitask import MultiTaskModel
 from harness.trainers.bert.model.packing import pack
-from harness.trainers.bert.model.source import resolve_encoder, tokenizer_path
+from harness.trainers.bert.model.resolve import resolve_encoder
+from harness.trainers.bert.model.source import tokenizer_path
 from harness.trainers.bert.tokens import load_tokenizer, tokenise
 from tests.support import TINY
 

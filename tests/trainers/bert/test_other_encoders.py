@@ -2,7 +2,7 @@ import pytest
 import torch
 import transformers
 
-from harness.trainers.bert.model.source import resolve_encoder
+from harness.trainers.bert.model.resolve import resolve_encoder
 from tests.support import make_learner, same_predictions, train
 
 NAMES = ["distilbert/distilbert-base-uncased", "FacebookAI/roberta-base"]

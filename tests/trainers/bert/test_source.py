@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from harness.errors import InputError
-from harness.trainers.bert.model.source import resolve_encoder
+from harness.trainers.bert.model.resolve import resolve_encoder
 from tests.support import TINY
 
 

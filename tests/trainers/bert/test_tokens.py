@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.data.examples import make_examples
-from harness.trainers.bert.model.source import resolve_encoder, tokenizer_path
+from harness.trainers.bert.model.resolve import resolve_encoder
+from harness.trainers.bert.model.source import tokenizer_path
 from harness.trainers.bert.tokens import load_tokenizer, read_tokens, tokenise, write_tokens
 
 

@@ -1,4 +1,4 @@
-"""Any other Hugging Face encoder, behind minBERT's interface. It runs padded, through `transformers`."""
+"""Give any Hugging Face encoder the interface of minBERT. The encoder runs padded, through `transformers`."""
 
 import inspect
 from pathlib import Path
@@ -14,12 +14,15 @@ from harness.trainers.bert.model.packing import Pack, mean_over_tokens, padded
 
 
 class Adapter(nn.Module):
+    """A `transformers` model that takes packed word embeddings and returns one vector for each sequence."""
+
     packs = False
+    """Whether the encoder works on packed tokens. An adapter pads all sequences as one group instead."""
 
     def __init__(self, model: Any, pooling: str, pooler: bool) -> None:
         super().__init__()
         if not (pooler and pooling == "cls") and hasattr(model, "pooler"):
-            # It would be unused, or random and not drawn from the trial's seed.
+            # The pooler would be unused, or random and not drawn from the trial's seed.
             model.pooler = None
         adopt_linears(model)
         self.model = model
@@ -28,14 +31,18 @@ class Adapter(nn.Module):
             "token_type_ids" in inspect.signature(model.forward).parameters
             and getattr(model.config, "type_vocab_size", 0) > 1
         )
+        """Whether the model reads token types."""
         self.width = model.config.hidden_size
         self.embedding_width = model.get_input_embeddings().weight.shape[1]
         self.word_scale = float(getattr(model.get_input_embeddings(), "embed_scale", 1))
-        """Gemma and its kin scale a word's embedding as they look it up."""
-        self.options = {"use_cache": False} if getattr(model.config, "use_cache", False) else {}
-        self._rate: float | None = None
+        """The factor by which Gemma and similar models multiply a word's embedding on lookup."""
+        self.options = {}
+        if getattr(model.config, "use_cache", False):
+            self.options["use_cache"] = False
+        self._dropout_rate: float | None = None
 
     def forward(self, words_TH: Tensor, pack: Pack, masks: Masks, shift_TH: Tensor | None = None) -> Tensor:
+        """Return one vector for each sequence. `shift_TH` is SMART's perturbation of the embeddings."""
         (group,) = pack.groups
         real = group.bias_SL == 0
         # Padding is zeroed, since MobileBERT's embeddings read their neighbours.
@@ -60,10 +67,12 @@ class Adapter(nn.Module):
         if self.pooling == "mean":
             return mean_over_tokens(output.last_hidden_state, group)
         pooled = getattr(output, "pooler_output", None)
-        return output.last_hidden_state[:, 0] if pooled is None else pooled
+        if pooled is None:
+            return output.last_hidden_state[:, 0]
+        return pooled
 
     def _embeds_to_input_width(self) -> bool:
-        """Whether there is an embedding layer whose output can take the shift, as minBERT's does."""
+        """Whether the model has an embedding layer whose output is as wide as SMART's perturbation."""
         layer = getattr(self.model, "embeddings", None)
         if layer is None or isinstance(layer, nn.Embedding):
             return False
@@ -74,9 +83,9 @@ class Adapter(nn.Module):
         return all(width == self.embedding_width for width in widths)
 
     def _set_dropout(self, rate: float) -> None:
-        if rate == self._rate:
+        if rate == self._dropout_rate:
             return
-        self._rate = rate
+        self._dropout_rate = rate
         self.model.train(rate > 0)
         for module in self.model.modules():
             if isinstance(module, nn.Dropout):
@@ -85,7 +94,10 @@ class Adapter(nn.Module):
             setattr(module, name, float(rate))
 
     def plain_rates(self) -> list[tuple[nn.Module, str]]:
-        """The dropout rates that modules keep as plain numbers, as most attention kernels want them."""
+        """The (module, attribute name) of each dropout rate that is kept as a number, not an `nn.Dropout`.
+
+        Most attention kernels take their rate as a number.
+        """
         return [
             (module, name)
             for module in self.model.modules()
@@ -95,7 +107,7 @@ class Adapter(nn.Module):
 
 
 def load_transformer(config: dict[str, Any], folder: Path | None) -> Any:
-    """A `transformers` model in fp32: from `folder`, or else untrained."""
+    """Load a `transformers` model in fp32 from `folder`. With no folder, the model is untrained."""
     import transformers
 
     transformers.logging.set_verbosity_error()
@@ -103,10 +115,11 @@ def load_transformer(config: dict[str, Any], folder: Path | None) -> Any:
     options = {"dtype": torch.float32, "trust_remote_code": False}
     if folder is None:
         return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(**config), **options)
-    model, found = transformers.AutoModel.from_pretrained(
+    model, loading_info = transformers.AutoModel.from_pretrained(
         folder, use_safetensors=True, output_loading_info=True, **options
     )
-    if missing := sorted(name for name in found["missing_keys"] if "pooler." not in name):
+    missing = sorted(name for name in loading_info["missing_keys"] if "pooler." not in name)
+    if missing:
         raise TrialError(
             f"its files lack {len(missing)} of a {type(model).__name__}'s weights, such as {missing[0]}, which "
             "would be drawn at random"
@@ -117,10 +130,10 @@ def load_transformer(config: dict[str, Any], folder: Path | None) -> Any:
 def load_adapter(
     config: dict[str, Any], folder: Path | None, pooling: str, pooler: bool
 ) -> tuple[Adapter, Tensor]:
-    """The encoder and its word embeddings: from `folder`, or else untrained."""
+    """Return an encoder and, separately, the word embeddings. With no `folder`, both are untrained."""
     model = load_transformer(config, folder)
     adapter = Adapter(model, pooling, pooler)
-    # The caller owns the words from here on, and passes them in as `inputs_embeds`.
+    # The caller owns the word embeddings from here on, and passes them in as `inputs_embeds`.
     embedding = model.get_input_embeddings()
     words = embedding.weight.detach().clone()
     embedding.weight = nn.Parameter(words[:0].clone(), requires_grad=False)

@@ -1,6 +1,6 @@
-"""Self-attention over packed tokens on a CPU, with its gradient written by hand.
+"""Self-attention over packed tokens on a CPU, with a custom backward pass.
 
-Sequences of nearly equal length form a tile. One gather lays every tile out as its products need it, and one
+Sequences of nearly equal length form a tile. One gather lays every tile out for the matrix products, and one
 brings the results back, where autograd would copy, pad and scatter a dozen times.
 
 Shapes: T tokens, S sequences, L the padded length, H the width, N heads, D = H / N, B = S × N.
@@ -16,54 +16,69 @@ from harness.trainers.bert.model.dropout import Masks
 from harness.trainers.bert.model.packing import Pack, split_by_length
 
 TILE_COST = 800_000
-"""What one more tile costs, in padded query-key pairs times the width."""
+"""The overhead of one more tile, in padded query-key pairs times the width."""
 
 
 class Tile(NamedTuple):
+    """Sequences of nearly equal length, whose attention is one batched matrix product."""
+
     group: int
+    """The index of the pack's group that holds the sequences. The tile takes that group's dropout masks."""
     sequences: slice
-    """Its rows in that group of the pack, whose dropout masks it takes."""
+    """The tile's sequences, as rows of that group."""
     rows: slice
-    """Its place among all the tiles' rows, each of which is one head of one padded token."""
+    """The tile's place among the rows of all tiles. A row is one head of one padded token."""
     bias_B1L: Tensor
+    """0 for a token and very negative for padding."""
 
 
 class Tiling:
-    """The tiles of one pack, and the indices into and out of them. All layers share it."""
+    """The tiles of one pack, and the indices that copy tokens into tiles and back. All layers share one."""
 
     def __init__(self, pack: Pack, width: int, heads: int) -> None:
-        self.heads, self.depth = heads, width // heads
+        self.heads = heads
+        self.depth = width // heads
         self.mask_shapes = [(len(bias), heads, bias.shape[1], bias.shape[1]) for _, bias in pack.groups]
         self.tiles: list[Tile] = []
-        tokens, real, start = [], [], 0
+        head_N1 = np.arange(heads)[:, None]
+        sources, real_rows = [], []
+        size = 0
         for number, (index_SL, bias_SL) in enumerate(pack.groups):
             lengths = (bias_SL.numpy() == 0).sum(1)
             for members in split_by_length(lengths, TILE_COST // width):
-                sequences, length = slice(members.min(), members.max() + 1), lengths[members].max()
+                sequences = slice(members.min(), members.max() + 1)
+                length = lengths[members].max()
                 bias_B1L = bias_SL[sequences, None, :length].repeat_interleave(heads, 0)
-                tokens.append((index_SL.numpy()[sequences, None, :length], np.arange(heads)[:, None]))
-                real.append(bias_B1L.numpy().ravel() == 0)
-                self.tiles.append(
-                    Tile(number, sequences, slice(start, start := start + len(real[-1])), bias_B1L)
-                )
-        source = np.concatenate([(token * heads + head).ravel() for token, head in tokens])
-        is_real = np.concatenate(real)
+                token_S1L = index_SL.numpy()[sequences, None, :length]
+                sources.append((token_S1L * heads + head_N1).ravel())
+                real_rows.append(bias_B1L.numpy().ravel() == 0)
+                rows = slice(size, size + bias_B1L.numel())
+                self.tiles.append(Tile(number, sequences, rows, bias_B1L))
+                size = rows.stop
+        source = np.concatenate(sources)
+        is_real = np.concatenate(real_rows)
         # A filler token takes the row after the last, which holds zeros.
-        place = np.full(len(pack.words_T) * heads, start)
+        place = np.full(len(pack.words_T) * heads, size)
         place[source[is_real]] = np.flatnonzero(is_real)
-        parts = np.arange(3)[:, None]
-        self.size = start
+        self.size = size
+        """The number of rows in all tiles."""
         self.padding = torch.from_numpy(np.flatnonzero(~is_real))
-        self.source, self.place = torch.from_numpy(source), torch.from_numpy(place)
+        """The tile rows that hold padding."""
+        self.source = torch.from_numpy(source)
+        """For each tile row, the row to read from a [T × N, D] matrix."""
+        self.place = torch.from_numpy(place)
+        """The reverse of `source`: for each head of each token, the tile row."""
+        # The same two indices for a [T × 3 × N, D] matrix, which holds queries, keys and values together.
+        parts = np.arange(3)[:, None]
         self.qkv_source = torch.from_numpy((source + source // heads * 2 * heads + parts * heads).ravel())
-        self.qkv_place = torch.from_numpy((place.reshape(-1, 1, heads) + parts * (start + 1)).ravel())
+        self.qkv_place = torch.from_numpy((place.reshape(-1, 1, heads) + parts * (size + 1)).ravel())
 
-    def of(self, tile: Tile, rows: Tensor) -> Tensor:
-        """A tile's part of [..., rows, D], as [..., B, L, D]."""
+    def view(self, tile: Tile, rows: Tensor) -> Tensor:
+        """View one tile's part of a [..., rows, D] tensor as [..., B, L, D]."""
         return rows[..., tile.rows, :].unflatten(-2, (len(tile.bias_B1L), -1))
 
     def attend(self, qkv: Tensor, masks: Masks) -> Tensor:
-        """From [T, 3H] to [T, H]. It works in fp32, and gives back the type that it was given."""
+        """Turn queries, keys and values [T, 3H] into contexts [T, H] of the same type, computing in fp32."""
         kept, scale = None, 1.0
         if masks.encoder:
             kept = [masks.kept(shape, masks.encoder) for shape in self.mask_shapes]
@@ -72,6 +87,8 @@ class Tiling:
 
 
 class _Attention(torch.autograd.Function):
+    """Attention over tiles. In the backward pass, `to_x` is the gradient with respect to x."""
+
     @staticmethod
     def forward(ctx: Any, qkv: Tensor, tiling: Tiling, kept: list[np.ndarray] | None, scale: float) -> Tensor:
         depth = tiling.depth
@@ -80,30 +97,33 @@ class _Attention(torch.autograd.Function):
         context[-1] = 0
         saved = []
         for tile in tiling.tiles:
-            query, key, value = tiling.of(tile, gathered)
-            weights = dropped = torch.baddbmm(tile.bias_B1L, query, key.mT, alpha=depth**-0.5).softmax(-1)
+            query, key, value = tiling.view(tile, gathered)
+            weights = torch.baddbmm(tile.bias_B1L, query, key.mT, alpha=depth**-0.5).softmax(-1)
+            dropped = weights
             if kept:
                 length = weights.shape[-1]
                 mask = kept[tile.group][tile.sequences, :, :length, :length].astype(np.float32, order="C")
                 dropped = torch.from_numpy(mask).view_as(weights).mul_(weights)
-            tiling.of(tile, context).baddbmm_(dropped, value, beta=0, alpha=scale)
+            tiling.view(tile, context).baddbmm_(dropped, value, beta=0, alpha=scale)
             saved += [weights, dropped]
         ctx.save_for_backward(gathered, *saved)
-        ctx.tiling, ctx.scale = tiling, scale
+        ctx.tiling = tiling
+        ctx.scale = scale
         return context.to(qkv.dtype).index_select(0, tiling.place).view(len(qkv), -1)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (gathered, *saved), tiling, scale = ctx.saved_tensors, ctx.tiling, ctx.scale
+        gathered, *saved = ctx.saved_tensors
+        tiling, scale = ctx.tiling, ctx.scale
         depth = tiling.depth
         to_context = gradient.reshape(-1, depth).index_select(0, tiling.source).float()
         to_context.index_fill_(0, tiling.padding, 0)
         to_qkv = gathered.new_empty(3, tiling.size + 1, depth)
         to_qkv[:, -1] = 0
         for tile, weights, dropped in zip(tiling.tiles, saved[::2], saved[1::2], strict=True):
-            query, key, value = tiling.of(tile, gathered)
-            to_query, to_key, to_value = tiling.of(tile, to_qkv)
-            incoming = tiling.of(tile, to_context)
+            query, key, value = tiling.view(tile, gathered)
+            to_query, to_key, to_value = tiling.view(tile, to_qkv)
+            incoming = tiling.view(tile, to_context)
             to_value.baddbmm_(dropped.mT, incoming, beta=0, alpha=scale)
             # The gradient of a softmax p is p × (g − Σpg), and with dropout p × g is `dropped` × g.
             to_scores = torch.bmm(incoming, value.mT).mul_(dropped)

@@ -1,4 +1,4 @@
-"""BERT on packed tokens. It computes what `transformers.BertModel` does, with three departures:
+"""BERT on packed tokens, with the same outputs as `transformers.BertModel`. Three things make it faster:
 
 - Tokens lie end to end. Only attention pads them, among sequences of similar length.
 - Queries, keys and values come from one matrix product.
@@ -26,7 +26,7 @@ from harness.trainers.bert.model.source import weight_files
 
 
 class SeparateQkv(nn.Module):
-    """Stands in for the fused product, so that LoRA can adapt each of its three matrices alone."""
+    """Separate query, key and value layers in place of the fused one, so that LoRA can adapt each alone."""
 
     PARTS = ("query", "key", "value")
 
@@ -34,7 +34,8 @@ class SeparateQkv(nn.Module):
         super().__init__()
         for name, weight, bias in zip(self.PARTS, fused.weight.chunk(3), fused.bias.chunk(3), strict=True):
             part = Linear(len(weight), len(weight), device="meta")
-            part.weight, part.bias = (nn.Parameter(values.detach().clone()) for values in (weight, bias))
+            part.weight = nn.Parameter(weight.detach().clone())
+            part.bias = nn.Parameter(bias.detach().clone())
             self.add_module(name, part)
 
     def forward(self, hidden_TH: Tensor) -> Tensor:
@@ -50,6 +51,8 @@ class SeparateQkv(nn.Module):
 
 
 class Layer(nn.Module):
+    """One transformer layer: attention (`qkv`, then `mix`) and a feed-forward block (`up`, then `down`)."""
+
     def __init__(self, width: int, heads: int, inner: int, eps: float) -> None:
         super().__init__()
         self.heads = heads
@@ -62,16 +65,17 @@ class Layer(nn.Module):
         self.down_norm = nn.LayerNorm(width, eps)
 
     def forward(self, hidden_TH: Tensor, pack: Pack, tiling: Tiling | None, masks: Masks) -> Tensor:
+        """Return the output for every token. With no `tiling`, attention runs on each padded group."""
         qkv = self.qkv(hidden_TH)
         if tiling:
             context = tiling.attend(qkv, masks)
         else:
             context = joined([self._attend(qkv, group, masks) for group in pack.groups])
             context = context.index_select(0, pack.slot_T)
-        return self._finish(context, hidden_TH, masks, pack.real)
+        return self._after_attention(context, hidden_TH, masks, pack.real)
 
     def first_tokens(self, hidden_TH: Tensor, pack: Pack, masks: Masks) -> Tensor:
-        """The layer's output for each sequence's first token, in the groups' order, and then any filler.
+        """Return the output for each sequence's first token only, in the groups' order, then filler rows.
 
         With one query, the key and value matrices can move to the query's side: q·(Kx) = (Kᵀq)·x, and
         Σp(Vx) = V(Σpx). No other token is then multiplied by a weight. The key's bias cancels in the softmax.
@@ -80,9 +84,8 @@ class Layer(nn.Module):
         query_bias, _, value_bias = self.qkv.bias.chunk(3)
         sequences = [padded(hidden_TH, group) for group in pack.groups]
         first_SH = hidden_TH.index_select(0, joined([group.index_SL[:, 0] for group in pack.groups]))
-        query_NSD = (
-            F.linear(first_SH, query_weight, query_bias).unflatten(1, (self.heads, -1)).transpose(0, 1)
-        )
+        query_SH = F.linear(first_SH, query_weight, query_bias)
+        query_NSD = query_SH.unflatten(1, (self.heads, -1)).transpose(0, 1)
         probe_SNH = torch.bmm(query_NSD, key_weight.unflatten(0, (self.heads, -1))).transpose(0, 1)
         averages, totals = [], []
         probes = probe_SNH.split([len(sequence) for sequence in sequences])
@@ -94,35 +97,43 @@ class Layer(nn.Module):
         value_NHD = value_weight.unflatten(0, (self.heads, -1)).mT
         context_SND = torch.bmm(joined(averages).transpose(0, 1), value_NHD).transpose(0, 1)
         context_SND = torch.addcmul(context_SND, joined(totals), value_bias.view(self.heads, -1))
-        context, first = (with_filler(rows, bucket(len(rows))) for rows in (context_SND.flatten(1), first_SH))
-        return self._finish(context, first, masks, len(first_SH))
+        rows = bucket(len(first_SH))
+        context = with_filler(context_SND.flatten(1), rows)
+        first = with_filler(first_SH, rows)
+        return self._after_attention(context, first, masks, len(first_SH))
 
     def _attend(self, qkv: Tensor, group: Group, masks: Masks) -> Tensor:
+        """Attention within one group. Returns a row for each of the group's padded slots."""
         query, key, value = padded(qkv, group).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         bias = group.bias_SL[:, None, None].to(query.dtype)
         if masks.encoder and (masks.repeat or not masks.native):
-            # The fused kernel keeps its dropout mask to itself.
+            # The fused kernel can neither take a dropout mask nor give one back.
             weights = torch.add(bias, query @ key.mT, alpha=self.scale).softmax(-1)
             context_SNLD = masks.drop(weights, masks.encoder) @ value
         else:
             context_SNLD = F.scaled_dot_product_attention(query, key, value, bias, masks.encoder)
         return context_SNLD.transpose(1, 2).flatten(2).flatten(0, 1)
 
-    def _finish(self, context: Tensor, hidden: Tensor, masks: Masks, rows: int | None) -> Tensor:
+    def _after_attention(self, context: Tensor, hidden: Tensor, masks: Masks, rows: int | None) -> Tensor:
+        """The rest of the layer, which treats each token alone. Rows after the first `rows` are filler."""
         hidden = self.mix_norm(masks.drop_and_add(self.mix(context), hidden, rows))
-        return self.down_norm(masks.drop_and_add(self.down(F.gelu(self.up(hidden))), hidden, rows))
+        fed_forward = self.down(F.gelu(self.up(hidden)))
+        return self.down_norm(masks.drop_and_add(fed_forward, hidden, rows))
 
 
 class MinBert(nn.Module):
-    """Everything but the word embeddings, which the caller looks up."""
+    """A BERT encoder without the word embeddings, which the caller looks up."""
 
     packs = True
+    """Whether the encoder works on packed tokens, in groups of similar length."""
 
     def __init__(self, config: dict[str, Any], pooling: str, pooler: bool) -> None:
         super().__init__()
-        width, eps = config["hidden_size"], config.get("layer_norm_eps", 1e-12)
+        width = config["hidden_size"]
+        eps = config.get("layer_norm_eps", 1e-12)
         self.width = self.embedding_width = width
-        self.pooling, self.heads = pooling, config["num_attention_heads"]
+        self.pooling = pooling
+        self.heads = config["num_attention_heads"]
         self.typed = config.get("type_vocab_size", 2) > 1
         self.embeddings = nn.ModuleDict(
             {
@@ -142,14 +153,15 @@ class MinBert(nn.Module):
         self.pooler = Linear(width, width) if pooler and pooling == "cls" else None
 
     def forward(self, words_TH: Tensor, pack: Pack, masks: Masks, shift_TH: Tensor | None = None) -> Tensor:
-        """One vector for each sequence. `shift_TH` is added to the embedding layer's output."""
-        types = self.embeddings["types"](pack.types_T if self.typed else torch.zeros_like(pack.types_T))
-        hidden = words_TH + types + self.embeddings["positions"](pack.positions_T)
+        """Return one vector for each sequence. `shift_TH` is added to the embedding layer's output."""
+        types_T = pack.types_T if self.typed else torch.zeros_like(pack.types_T)
+        hidden = words_TH + self.embeddings["types"](types_T) + self.embeddings["positions"](pack.positions_T)
         hidden = masks.drop(self.embeddings["norm"](hidden), masks.encoder, pack.real)
         if shift_TH is not None:
             hidden = hidden + shift_TH
-        on_cpu = hidden.is_cpu and pack.real is not None
-        tiling = Tiling(pack, self.width, self.heads) if on_cpu else None
+        tiling = None
+        if hidden.is_cpu and pack.real is not None:
+            tiling = Tiling(pack, self.width, self.heads)
         last: Layer
         *layers, last = self.layers  # type: ignore[assignment]
         for layer in layers:
@@ -160,7 +172,9 @@ class MinBert(nn.Module):
         else:
             pooled = last.first_tokens(hidden, pack, masks)
         pooled = pooled.index_select(0, pack.place_S)
-        return pooled if self.pooler is None else self.pooler(pooled).float().tanh()
+        if self.pooler is None:
+            return pooled
+        return self.pooler(pooled).float().tanh()
 
 
 _NAMES = {
@@ -180,6 +194,7 @@ _NAMES = {
     r"output\.LayerNorm": "down_norm",
     r"^pooler\.dense": "pooler",
 }
+"""The substitutions, in order, that turn a Hugging Face tensor's name into minBERT's."""
 
 
 def _our_name(name: str) -> str:
@@ -189,28 +204,28 @@ def _our_name(name: str) -> str:
 
 
 def from_hugging_face(named: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
-    """Rename a Hugging Face BERT's tensors to ours, and fuse its queries, keys and values."""
+    """Rename a Hugging Face BERT's tensors for minBERT, and fuse the queries, keys and values."""
     renamed = {_our_name(name): tensor for name, tensor in named}
     for name in [name for name in renamed if ".query." in name]:
-        renamed[name.replace("query", "qkv")] = torch.cat(
-            [renamed.pop(name.replace("query", part)) for part in SeparateQkv.PARTS]
-        )
+        parts = [name.replace("query", part) for part in SeparateQkv.PARTS]
+        renamed[name.replace("query", "qkv")] = torch.cat([renamed.pop(part) for part in parts])
     return renamed
 
 
 def to_hugging_face(ours: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
-    """The reverse, for those of these Hugging Face names that we have."""
+    """Return minBERT's tensors under the given Hugging Face `names`. A name with no tensor is left out."""
     ours = dict(ours)
     for name in [name for name in ours if ".qkv." in name]:
-        ours |= {
-            name.replace("qkv", part): third
-            for part, third in zip(SeparateQkv.PARTS, ours[name].chunk(3), strict=True)
-        }
+        for part, third in zip(SeparateQkv.PARTS, ours[name].chunk(3), strict=True):
+            ours[name.replace("qkv", part)] = third
     return {name: ours[_our_name(name)] for name in names if _our_name(name) in ours}
 
 
-def _read(folder: Path) -> Iterator[tuple[str, Tensor]]:
-    """Each tensor through a mapping of its own, which goes when it does: the weights are never held twice."""
+def _read_tensors(folder: Path) -> Iterator[tuple[str, Tensor]]:
+    """Yield the name and value of each tensor in an encoder's folder.
+
+    Each tensor has its own memory map, which is freed with the tensor, so the weights are never held twice.
+    """
     for path in weight_files(folder):
         with safe_open(path, "pt") as index:
             for name in index.keys():  # noqa: SIM118
@@ -221,19 +236,29 @@ def _read(folder: Path) -> Iterator[tuple[str, Tensor]]:
 def load_minbert(
     config: dict[str, Any], folder: Path | None, pooling: str, pooler: bool, seed: int
 ) -> tuple[MinBert, Tensor]:
-    """The encoder and its word embeddings: from `folder`, or else drawn at random from `seed`."""
+    """Return a BERT encoder and, separately, the word embeddings.
+
+    Args:
+        config: The contents of the encoder's `config.json`.
+        folder: Where the weights are, or None to draw them at random.
+        pooling: `cls` or `mean`.
+        pooler: Whether the encoder has a pooler layer, which only `cls` uses.
+        seed: Seeds the random weights.
+    """
     if folder is None:
-        encoder, generator = MinBert(config, pooling, pooler), torch.Generator().manual_seed(seed)
+        encoder = MinBert(config, pooling, pooler)
+        generator = torch.Generator().manual_seed(seed)
         for name, parameter in encoder.named_parameters():
             if "norm" not in name:
                 nn.init.normal_(parameter, std=0.02, generator=generator)
         return encoder, 0.02 * torch.randn(config["vocab_size"], encoder.width, generator=generator)
     with torch.device("meta"):
         encoder = MinBert(config, pooling, pooler)
-    tensors, names = from_hugging_face(_read(folder)), list(encoder.state_dict())
-    if missing := [name for name in ("words", *names) if name not in tensors]:
-        raise TrialError(f"the weights in {folder} are not a whole BERT: {missing[0]} is missing")
-    encoder.load_state_dict(
-        {name: tensors.pop(name).to(torch.float32, copy=True) for name in names}, assign=True
-    )
+    tensors = from_hugging_face(_read_tensors(folder))
+    names = list(encoder.state_dict())
+    for name in ("words", *names):
+        if name not in tensors:
+            raise TrialError(f"the weights in {folder} are not a whole BERT: {name} is missing")
+    weights = {name: tensors.pop(name).to(torch.float32, copy=True) for name in names}
+    encoder.load_state_dict(weights, assign=True)
     return encoder, tensors["words"].float()

@@ -1,7 +1,7 @@
 """One encoder under several task heads."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +20,16 @@ from harness.trainers.bert.model.words import WordTable
 
 
 class MultiTaskModel(nn.Module):
+    """A table of word embeddings, an encoder, and a head for each task.
+
+    Args:
+        source: The encoder's files and settings.
+        pooling: `cls` or `mean`.
+        shapes: The shape of each head, by task name.
+        seed: Seeds the heads' starting weights.
+        pretrained: Whether to read the encoder's weights. False if the caller will load others.
+    """
+
     def __init__(
         self,
         source: EncoderSource,
@@ -28,7 +38,6 @@ class MultiTaskModel(nn.Module):
         seed: int,
         pretrained: bool = True,
     ) -> None:
-        """Without `pretrained`, the encoder's own weights are not read: the caller will load others."""
         super().__init__()
         folder = source.weights_folder() if pretrained else None
         self.encoder: MinBert | Adapter
@@ -39,7 +48,8 @@ class MultiTaskModel(nn.Module):
         else:
             self.encoder, words = load_adapter(source.config, folder, pooling, source.pooler)
         self.words = WordTable(words)
-        self.shapes, self.seed = dict(shapes), seed
+        self.shapes = dict(shapes)
+        self.seed = seed
         self.heads = self._new_heads()
         self._autocasts = False
 
@@ -61,22 +71,31 @@ class MultiTaskModel(nn.Module):
 
     @contextmanager
     def precision(self, bf16: bool) -> Iterator[None]:
-        """With `bf16`, the encoder's linear layers multiply in it inside this block, and on a GPU attention too.
+        """With `bf16`, run the encoder's linear layers in bf16 inside this block, and on a GPU attention too.
 
-        The weights must not change within the block. Outside it everything is fp32.
+        The weights must not change within the block. Outside the block everything is fp32.
         """
         self._autocasts = bf16 and self.device.type == "cuda"
         try:
-            with rounded_weights(self.encoder) if bf16 else nullcontext():
+            with ExitStack() as stack:
+                if bf16:
+                    stack.enter_context(rounded_weights(self.encoder))
                 yield
         finally:
             self._autocasts = False
 
     def encode(self, table: Tensor, pack: Pack, masks: Masks, shift_TH: Tensor | None = None) -> Tensor:
-        """One fp32 vector for each sequence. The pack's words are rows of `table`."""
-        with (
-            torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if self._autocasts else nullcontext()
-        ):
+        """Return one fp32 vector for each sequence.
+
+        Args:
+            table: The word embeddings. The pack's words are indices of rows in this table.
+            pack: The sequences.
+            masks: The dropout.
+            shift_TH: SMART's perturbation of each token's embedding, if any.
+        """
+        with ExitStack() as stack:
+            if self._autocasts:
+                stack.enter_context(torch.autocast("cuda", torch.bfloat16, cache_enabled=False))
             return self.encoder(F.embedding(pack.words_T, table), pack, masks, shift_TH).float()
 
     def forward(
@@ -87,25 +106,29 @@ class MultiTaskModel(nn.Module):
         masks: Masks,
         shift_TH: Tensor | None = None,
     ) -> list[Tensor]:
-        """The outputs of each (task, examples) batch in the pack."""
+        """Encode a pack, and return each batch's outputs. A batch is a task's name and a count of examples."""
         return self.outputs(self.encode(table, pack, masks, shift_TH), batches, masks)
 
     def outputs(self, pooled: Tensor, batches: Sequence[tuple[str, int]], masks: Masks) -> list[Tensor]:
-        """The same, from what `encode` gave."""
+        """Split the vectors from `encode` into (task, count of examples) batches, and apply each head."""
         parts = pooled.split([size * (1 + self.shapes[task].apart) for task, size in batches])
         return [self.head(task)(part, masks) for (task, _), part in zip(batches, parts, strict=True)]
 
     def weights(self, trained: Collection[str]) -> dict[str, Tensor]:
-        """The encoder and the trained heads. Others are left out, so that arms with other heads can share it."""
+        """The word table, the encoder and the heads of the `trained` tasks, as tensors by name.
+
+        Untrained heads are left out, so that arms with other heads can share the checkpoint.
+        """
         tensors = {"words": self.words.merge(), **self.encoder.state_dict(prefix="encoder.")}
         for task in trained:
             tensors |= self.head(task).state_dict(prefix=f"heads.of {task}.")
         return tensors
 
     def load_weights(self, tensors: dict[str, Tensor]) -> None:
+        """Load what `weights` gave. A head that is not among the tensors goes back to its starting weights."""
         self.heads = self._new_heads().to(self.device)
         self.words.full.copy_(tensors["words"])
         self.words.train_rows(self.words.rows[:0])
-        missing = self.load_state_dict(tensors, strict=False).missing_keys
-        if lacking := [name for name in missing if name.startswith("encoder.")]:
-            raise KeyError(lacking[0])
+        for name in self.load_state_dict(tensors, strict=False).missing_keys:
+            if name.startswith("encoder."):
+                raise KeyError(name)

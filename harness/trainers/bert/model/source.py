@@ -1,20 +1,18 @@
-"""Find an encoder's files and name it by their content. Only the first look at one imports torch."""
+"""Describe an encoder and fetch its files, without importing torch."""
 
 import json
 import string
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
 from tokenizers import BertWordPieceTokenizer
 
 from harness.errors import InputError, ResourceError
-from harness.files import digest, digest_file, write_text
+from harness.files import write_text
 from harness.spec.settings import Settings
-from harness.store.ledger import read_record
 
 MICRO = "micro:"
-"""Prefix of a randomly initialised micro-encoder. What follows seeds its weights."""
+"""The start of a random micro-encoder's name. The rest of the name seeds the weights."""
 MICRO_LAYERS = 2
 WEIGHT_FILES = ("model.safetensors", "model-*.safetensors")
 VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model")
@@ -30,38 +28,46 @@ CONVERT = (
     "save_pretrained(FOLDER) on both, and name that folder."
 )
 FILES = (*WEIGHT_FILES, "model.safetensors.index.json", *VOCABULARIES, *SETTINGS)
+"""Patterns for all of an encoder's files that are downloaded and hashed."""
 
 
 class Traits(Settings):
-    """What running an encoder shows of it, where it differs from BERT."""
+    """What running an encoder shows about how the encoder differs from BERT."""
 
     max_length: int | None = None
+    """The most tokens in a sequence, if the encoder has a known limit."""
     layers: int | None = None
     causal: bool = False
-    """Whether a token sees only those before it."""
+    """Whether each token sees only the tokens before it."""
     shares_layers: bool = False
+    """Whether several layers use the same weights, as in ALBERT."""
     has_query_value: bool = True
-    """Whether LoRA can find those matrices."""
+    """Whether LoRA can find the attention's query and value matrices."""
     correction: str = ""
+    """Why results that an earlier release stored for this architecture are wrong. Empty if none are."""
 
 
 class EncoderSource(Settings):
+    """An encoder's identity, settings and files. `resolve_encoder` makes one from a name."""
+
     name: str
     digest: str
-    """Of its weights, settings and vocabulary: the same for any copy, under any name."""
+    """The hash of the encoder's weights, settings and vocabulary: the same for any copy, under any name."""
     config: dict[str, Any]
+    """The contents of the encoder's `config.json`."""
     folder: str | None = None
-    """Where its weights are. None if they are random."""
+    """The folder that holds the weights. None if the weights are random."""
     revision: str | None = None
     """The Hub commit, by which a node that lacks `folder` downloads the same files."""
     pooler: bool = True
+    """Whether the weights include a pooler, the layer that BERT applies to the first token."""
     traits: Traits = Traits()
     correction: str = ""
-    """What went wrong in results that are stored under its digest alone, if anything did. Keys then differ."""
+    """Why results that are stored under `digest` alone are wrong, or empty. If set, trials get other keys."""
 
     @property
     def is_bert(self) -> bool:
-        """Whether minBERT can stand in for it."""
+        """Whether the encoder is a plain BERT, which minBERT can run."""
         return (
             self.config.get("model_type") == "bert"
             and self.config.get("hidden_act", "gelu") == "gelu"
@@ -71,14 +77,17 @@ class EncoderSource(Settings):
 
     @property
     def max_length(self) -> int:
-        # RoBERTa and its kin count two positions that no token can take: 514 means 512.
+        """The most tokens in a sequence that the encoder can read."""
+        # RoBERTa and similar models count two positions that no token can take: 514 means 512.
         positions = self.config.get("max_position_embeddings", 512)
         return min(positions - positions % 8, self.traits.max_length or positions)
 
     @property
     def typed(self) -> bool:
-        """Whether it reads token types."""
-        return self.config.get("type_vocab_size", 2 * self.is_bert) > 1
+        """Whether the encoder reads token types."""
+        if "type_vocab_size" in self.config:
+            return self.config["type_vocab_size"] > 1
+        return self.is_bert
 
     @property
     def layers(self) -> int:
@@ -86,13 +95,13 @@ class EncoderSource(Settings):
 
     @property
     def parameters(self) -> int:
-        """About how many, for estimates of time, memory and disk."""
+        """The approximate number of parameters, for estimates of time, memory and disk."""
         width, layers, words = self.shape
         return (12 * layers * width + words) * width
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """Width, layers and vocabulary size."""
+        """The encoder's width, number of layers and vocabulary size."""
         get = self.config.get
         return (
             get("hidden_size", get("dim", get("n_embd", 768))),
@@ -101,100 +110,66 @@ class EncoderSource(Settings):
         )
 
     def weights_folder(self) -> Path | None:
-        if self.folder and self.revision and not Path(self.folder).is_dir():
-            return _download(self.name.partition("@")[0], self.revision)
-        return Path(self.folder) if self.folder else None
+        """The folder of the weights, downloaded first if this node lacks them. None for random weights."""
+        if not self.folder:
+            return None
+        if self.revision and not Path(self.folder).is_dir():
+            return download(self.name.partition("@")[0], self.revision)
+        return Path(self.folder)
 
 
 def tokenizer_path(source: EncoderSource, cache: Path) -> Path:
     return cache / f"{source.digest}.json"
 
 
-def resolve_encoder(name: str, cache: Path) -> EncoderSource:
-    """Download the encoder if need be, check it once, and leave its tokenizer and traits in `cache`."""
-    if name.startswith(MICRO):
-        return _micro(name, cache)
-    local = Path(name).is_absolute()
-    folder = Path(name) if local else _download(*name.split("@", 1))
-    _check_folder(name, folder)
-    try:
-        config = json.loads((folder / "config.json").read_bytes())
-        pooler = any(map(_has_pooler, weight_files(folder)))
-    except (ValueError, KeyError, OSError, SafetensorError) as error:
-        raise InputError(f"encoder: the files of '{name}' are damaged ({error}). Fetch them again.") from None
-    if config.get("is_encoder_decoder"):
-        raise InputError(f"encoder: '{name}' is an encoder-decoder. Name an encoder such as BERT or RoBERTa.")
-    source = EncoderSource(
-        name=name,
-        digest=digest({path.name: digest_file(path) for path in _matching(folder, FILES)}),
-        config=config,
-        folder=str(folder),
-        revision=None if local else folder.name,
-        pooler=pooler,
-    )
-    record = cache / f"{source.digest}.traits.json"
-    if (traits := read_record(Traits, record)) is None:
-        from harness.trainers.bert.model.check import examine
-
-        write_text(record, (traits := examine(source)).model_dump_json())
-    ensure_tokenizer(source, cache)
-    return source.model_copy(
-        update={"traits": traits, "correction": traits.correction or _misread(source, folder)}
-    )
-
-
 def ensure_tokenizer(source: EncoderSource, cache: Path) -> Path:
-    if not (path := tokenizer_path(source, cache)).exists():
-        folder = source.weights_folder()
-        write_text(path, _tokenizer(source, folder) if folder else _micro_tokenizer().to_str())
+    """Return the path of an encoder's tokenizer in the `cache` folder, and write the file if missing."""
+    path = tokenizer_path(source, cache)
+    if path.exists():
+        return path
+    folder = source.weights_folder()
+    if folder:
+        write_text(path, _tokenizer_json(source, folder))
+    else:
+        write_text(path, micro_tokenizer().to_str())
     return path
 
 
 def weight_files(folder: Path) -> list[Path]:
-    """Those that `transformers` reads: the single file, or else the shards that the index lists."""
+    """The weight files that `transformers` reads: the single file, or else the shards in the index."""
     if (folder / "model.safetensors").is_file():
         return [folder / "model.safetensors"]
     shards = json.loads((folder / "model.safetensors.index.json").read_bytes())["weight_map"].values()
     return [folder / name for name in sorted(set(shards))]
 
 
-def _has_pooler(path: Path) -> bool:
-    with safe_open(path, "np") as weights:
-        return any("pooler." in key for key in weights.keys())  # noqa: SIM118
-
-
-def _misread(source: EncoderSource, folder: Path) -> str:
-    """A `correction` for results from when every file with a likely name was read, and the pooler sought in one."""
-    if source.is_bert and (strays := set(folder.glob("model*.safetensors")) - set(weight_files(folder))):
-        return f"{min(strays).name} may have been read in place of its weights"
-    if source.pooler and not _has_pooler(_matching(folder, WEIGHT_FILES)[-1]):
-        return "its pooler was left out"
-    return ""
-
-
-def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+def matching_files(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
     return sorted({path for pattern in patterns for path in folder.glob(pattern)})
 
 
-def _check_folder(name: str, folder: Path) -> None:
+def check_folder(name: str, folder: Path) -> None:
+    """Refuse an encoder's folder that lacks the settings, the weights or the tokenizer."""
     if not (folder / "config.json").is_file():
         raise InputError(f"encoder: '{name}' has no config.json. Name a model saved by save_pretrained().")
-    if not _matching(folder, WEIGHT_FILES):
+    if not matching_files(folder, WEIGHT_FILES):
         raise InputError(
             f"encoder: '{name}' has no model.safetensors, and pickled weights are never loaded. {CONVERT}"
         )
-    if not _matching(folder, VOCABULARIES):
+    if not matching_files(folder, VOCABULARIES):
         raise InputError(f"encoder: '{name}' has no tokenizer. Save it there with save_pretrained().")
 
 
-def _download(name: str, revision: str | None = None) -> Path:
-    """A cached copy wins over a newer one, so that a study's encoder does not change under it."""
+def download(name: str, revision: str | None = None) -> Path:
+    """Return the folder of a model from the Hugging Face Hub, downloading the model if need be.
+
+    A cached copy wins over a newer one, so that an encoder does not change in the middle of a study.
+    """
     from huggingface_hub import errors, snapshot_download
 
     wanted: dict[str, Any] = {"revision": revision, "allow_patterns": list(FILES)}
     try:
         folder = Path(snapshot_download(name, local_files_only=True, **wanted))
-        _check_folder(name, folder)
+        check_folder(name, folder)
         return folder
     except (InputError, OSError, ValueError):
         pass
@@ -212,7 +187,7 @@ def _download(name: str, revision: str | None = None) -> Path:
         ) from None
 
 
-def _tokenizer(source: EncoderSource, folder: Path) -> str:
+def _tokenizer_json(source: EncoderSource, folder: Path) -> str:
     if source.is_bert and (folder / "tokenizer.json").is_file():
         return (folder / "tokenizer.json").read_text("utf-8")
     if source.is_bert and not (folder / "tokenizer_config.json").exists():
@@ -228,22 +203,16 @@ def _tokenizer(source: EncoderSource, folder: Path) -> str:
         raise InputError(f"encoder: the tokenizer of '{source.name}' does not load: {cause}") from None
 
 
-def _micro_tokenizer() -> BertWordPieceTokenizer:
+def micro_tokenizer() -> BertWordPieceTokenizer:
+    """The micro-encoder's tokenizer, which splits text into single characters."""
     letters = string.ascii_lowercase + string.digits
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *string.punctuation]
     words += [f"##{letter}" for letter in letters]
     return BertWordPieceTokenizer({word: index for index, word in enumerate(words)})
 
 
-def _micro(name: str, cache: Path) -> EncoderSource:
-    """A BERT too small to learn, which reads text letter by letter."""
-    config = bert_config(width=16, layers=MICRO_LAYERS, heads=2, words=_micro_tokenizer().get_vocab_size())
-    source = EncoderSource(name="a random micro-encoder", digest=digest(name, config), config=config)
-    ensure_tokenizer(source, cache)
-    return source
-
-
 def bert_config(width: int, layers: int, heads: int, words: int = 30522) -> dict[str, Any]:
+    """The Hugging Face config of a BERT of the given size. `words` is the vocabulary size."""
     return {
         "model_type": "bert",
         "hidden_size": width,

@@ -1,4 +1,4 @@
-"""The word embeddings, trained only where the data reaches them.
+"""The word embeddings, of which only the rows that the training data uses are trained.
 
 Most rows of the table never see a gradient. Without weight decay, every optimizer leaves such a row as it is,
 so only the rows that the training data holds need be a parameter. For a small encoder the table is nine
@@ -13,23 +13,27 @@ from harness.metrics import Array
 
 
 class WordTable(nn.Module):
+    """The whole embedding table as a buffer, `full`, and the rows in training as a parameter, `live`."""
+
     full: Tensor
 
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
         self.register_buffer("full", weight.detach())
         self.rows: Array = np.empty(0, np.int64)
-        """The rows in training, sorted. `live` holds their current values."""
+        """The sorted indices of the rows in training."""
         self.live = nn.Parameter(self.full[:0].clone())
 
     def train_rows(self, rows: Array) -> None:
         """Choose the rows in training. Any values not yet merged into `full` are dropped."""
         self.rows = rows
-        whole = len(rows) == len(self.full)
-        self.live = nn.Parameter(self.full if whole else self.full[torch.from_numpy(rows)])
+        if len(rows) == len(self.full):
+            self.live = nn.Parameter(self.full)  # The two share their memory.
+        else:
+            self.live = nn.Parameter(self.full[torch.from_numpy(rows)])
 
     def merge(self) -> Tensor:
-        """The whole table, brought up to date."""
+        """Write the rows in training back into the whole table, and return that table."""
         if self.live.data_ptr() != self.full.data_ptr():
             self.full[torch.from_numpy(self.rows)] = self.live.detach()
         return self.full

@@ -6,7 +6,7 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from harness.trainers.bert.model.layers import QUERY_OR_VALUE, below, matrices
+from harness.trainers.bert.model.layers import QUERY_OR_VALUE, matrices, weights_below
 from harness.trainers.bert.model.linear import adapted_weight
 from harness.trainers.bert.model.minbert import MinBert, SeparateQkv
 from harness.trainers.bert.model.multitask import MultiTaskModel
@@ -23,7 +23,7 @@ def freeze(encoder: nn.Module, method: Method) -> list[nn.Parameter]:
         frozen = (
             set(named)
             if method.frozen
-            else below(named, method.freeze_layers)
+            else weights_below(named, method.freeze_layers)
             if method.freeze_layers
             else set()
         )
