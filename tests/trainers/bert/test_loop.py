@@ -18,6 +18,7 @@ METHODS = {
     "pcgrad and smart": {"pcgrad": True, "smart.weight": 1},
     "bregman and decay": {"smart": {"weight": 1, "variant": "paper"}, "optimizer.decay": "linear"},
     "nadam after sgd": {"optimizer": {"name": "nadam", "momentum": 0.9}, "stages.pre.optimizer.name": "sgd"},
+    "radam": {"optimizer.name": "radam"},
     "from the best": STFT,
     "sgd with momentum and new heads": {"optimizer": {"name": "sgd", "momentum": 0.9}},
     "frozen layers": {"freeze_layers": 1, "pcgrad": True, "smart.weight": 1, "stages.pre.freeze_layers": 2},

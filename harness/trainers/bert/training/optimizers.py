@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from harness.trainers.bert.recipe import Optimizer
 from harness.trainers.bert.schedules import Horizon
 
+SCALAR_STATE = ("step", "mu_product")
+"""The parts of an optimizer's state that are one number for a whole parameter. Only NAdam has the second."""
 _DECAYS = {
     "none": lambda _: 1.0,
     "linear": lambda progress: 1 - progress,
@@ -93,7 +95,18 @@ def named_state(optimizer: torch.optim.Optimizer, model: nn.Module) -> dict[str,
 
 
 def load_named_state(optimizer: torch.optim.Optimizer, model: nn.Module, state: dict[str, Tensor]) -> None:
+    """Load what `named_state` gave, and put each tensor on the device where torch would have created it.
+
+    A fused or capturable optimizer keeps everything beside the weights. Any other reads its scalars in Python at
+    each step, so keeps them on the CPU, where a read does not wait for the GPU. torch's `load_state_dict` is no
+    guide here: it leaves `step` on the CPU, but moves `mu_product`.
+    """
+    scalars_on_cpu = not (optimizer.defaults.get("fused") or optimizer.defaults.get("capturable"))
     parameters = dict(model.named_parameters())
     for label, value in state.items():
         name, key = label.rsplit("/", 1)
-        optimizer.state[parameters[name]][key] = value.to(parameters[name].device)
+        parameter = parameters[name]
+        if scalars_on_cpu and key in SCALAR_STATE:
+            optimizer.state[parameter][key] = value.cpu()
+        else:
+            optimizer.state[parameter][key] = value.to(parameter.device)
