@@ -1,1 +1,1 @@
-"""The code that a worker runs to train a BERT trial. It imports torch."""
+"""The code that a worker runs to train a BERT trial. These modules import torch."""

@@ -1,4 +1,4 @@
-"""Prepare a process for training and clear it afterwards, and move batches to a GPU."""
+"""Tune a process for training, free memory afterwards, and move batches to a GPU."""
 
 import ctypes
 import gc
@@ -11,14 +11,17 @@ import torch
 from torch import Tensor
 
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3
-"""glibc's numbers for these options."""
+"""The numbers by which glibc's `mallopt` knows these options."""
 KERNEL_CACHES = dict.fromkeys(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "256")
-"""oneDNN's and torch's. A kernel takes half a megabyte, and 256 serve about 20 sizes of step."""
+"""Environment variables that limit oneDNN's and torch's kernel caches.
+
+A kernel takes half a megabyte, and 256 serve about 20 sizes of step.
+"""
 
 
 @contextmanager
 def tuned_process(threads: int) -> Iterator[None]:
-    """Settings for one job. When it ends, its memory goes back to the system and the GPU."""
+    """Tune this process for one training job. When the block ends, free the job's memory on the host and GPU."""
     torch.set_num_threads(threads)
     # Have glibc reuse a step's buffers, where it would hand them to the kernel and fault them in again.
     _glibc("mallopt", MMAP_THRESHOLD, 32 * 2**20)
@@ -27,7 +30,7 @@ def tuned_process(threads: int) -> Iterator[None]:
     torch.set_flush_denormal(True)
     # cuDNN's attention builds a plan for each shape, and an evaluation has hundreds.
     torch.backends.cuda.enable_cudnn_sdp(False)
-    # What is alive now is the libraries', and collections are quick if they need not look through it.
+    # The objects alive here belong to libraries. Garbage collection is quick if it can skip them.
     gc.collect()
     gc.freeze()
     unset = KERNEL_CACHES.keys() - os.environ.keys()
@@ -45,11 +48,12 @@ def tuned_process(threads: int) -> Iterator[None]:
 
 
 def release_heap() -> None:
-    """Give back the freed buffers that glibc keeps. Call it when the next ones will have other sizes."""
+    """Give glibc's freed buffers back to the system. Call this when the next buffers will have other sizes."""
     _glibc("malloc_trim", 0)
 
 
 def _glibc(function: str, *arguments: int) -> None:
+    """Call a glibc function, or do nothing on a system without glibc."""
     with suppress(OSError, AttributeError):
         getattr(ctypes.CDLL("libc.so.6"), function)(*arguments)
 
@@ -61,15 +65,20 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     if not isinstance(value, tuple):
         return value
     items = [map_tensors(function, item) for item in value]
-    return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if hasattr(value, "_fields"):  # a named tuple
+        return type(value)(*items)
+    return tuple(items)
 
 
 def pinned(tensor: Tensor, device: torch.device) -> Tensor:
-    """Ready to be copied to a device: a copy from pinned memory does not make the host wait for a GPU."""
-    return tensor if tensor.device == device else tensor.pin_memory()
+    """Pin a tensor that is not yet on `device`. A copy from pinned memory does not make the host wait."""
+    if tensor.device == device:
+        return tensor
+    return tensor.pin_memory()
 
 
 def to_device(value: Any, device: torch.device) -> Any:
+    """Copy each tensor in nested tuples to a device, without waiting for the copies."""
     if device.type == "cpu":
         return value
     return map_tensors(lambda tensor: pinned(tensor, device).to(device, non_blocking=True), value)

@@ -17,13 +17,14 @@ from harness.trainers.bert.training.device import to_device
 
 BATCH_TOKENS = {"cpu": 2048, "cuda": 32768}
 CHUNK_ROWS = 100_000
-"""Rows whose embeddings are held at once."""
+"""The most examples whose pooled vectors are held at once."""
 
 
 class Predictions(NamedTuple):
     values: Array
     """A class index or a number for each example."""
     probabilities: Array | None
+    """Each example's probability of each class. None for regression."""
 
 
 @torch.no_grad()
@@ -35,20 +36,31 @@ def predict(
     bf16: bool = False,
     tick: Callable[[], None] = lambda: None,
 ) -> Predictions:
-    """`tick` is called between batches, and may raise to stop."""
-    head, table = model.head(task), model.words.merge()
+    """Predict one task for every example of a split. Raises TrialError if an output is not finite.
+
+    Args:
+        model: The model, with LoRA merged.
+        task: The name of the task whose head is applied.
+        split: The examples.
+        max_length: The number of tokens at which a sequence is cut.
+        bf16: Whether the encoder multiplies in bf16.
+        tick: Called before each batch. It may raise to stop the prediction.
+    """
+    head = model.head(task)
+    table = model.words.merge()
     parts = []
     for start in range(0, len(split), CHUNK_ROWS):
         rows = np.arange(start, min(start + CHUNK_ROWS, len(split)))
         sequences, place = split.sequences(rows, max_length, head.shape.apart).distinct()
-        order = _longest_first(sequences)
         pooled = []
         with model.precision(bf16):
             for batch in length_sorted_batches(sequences, model.device.type):
                 tick()
                 packed = to_device(pack(batch, grouped=model.encoder.packs), model.device)
                 pooled.append(model.encode(table, packed, Masks()))
-        parts.append(head(torch.cat(pooled)[torch.from_numpy(np.argsort(order)[place])], Masks()).cpu())
+        # Undo the sorting by length, and repeat the vectors of duplicate sequences.
+        original_order = torch.from_numpy(np.argsort(_longest_first(sequences))[place])
+        parts.append(head(torch.cat(pooled)[original_order], Masks()).cpu())
     outputs = torch.cat(parts)
     if not outputs.isfinite().all():
         raise TrialError(f"it diverged: its outputs for {task} are not finite. Lower the learning rate")
@@ -63,8 +75,11 @@ def _longest_first(sequences: Sequences) -> Array:
 
 
 def length_sorted_batches(sequences: Sequences, device: str) -> Iterator[Sequences]:
-    start, longest_first, budget = 0, _longest_first(sequences), BATCH_TOKENS[device]
-    while start < len(longest_first):
-        end = start + max(1, budget // int(sequences.lengths[longest_first[start]]))
-        yield sequences.take(longest_first[start:end])
+    """Yield the sequences longest first, in batches that fit the device's `BATCH_TOKENS` when padded."""
+    order = _longest_first(sequences)
+    start = 0
+    while start < len(order):
+        longest = int(sequences.lengths[order[start]])
+        end = start + max(1, BATCH_TOKENS[device] // longest)
+        yield sequences.take(order[start:end])
         start = end

@@ -1,4 +1,4 @@
-"""Train a part of the encoder: its upper layers, or LoRA's additions to its matrices."""
+"""Train only part of an encoder: the upper layers, or LoRA's additions to the matrices."""
 
 import copy
 import warnings
@@ -15,35 +15,41 @@ from harness.trainers.bert.schedules import Method
 
 
 def freeze(encoder: nn.Module, method: Method) -> list[nn.Parameter]:
-    """Switch off the gradients of the weights that a method leaves alone, and return the others."""
+    """Switch off the gradients of the weights that a method freezes, and return the weights that train."""
     named = {name: parameter for name, parameter in encoder.named_parameters() if parameter.numel()}
     if method.lora:
         frozen = {name for name in named if ".lora_" not in name}
+    elif method.frozen:
+        frozen = set(named)
+    elif method.freeze_layers:
+        frozen = weights_below(named, method.freeze_layers)
     else:
-        frozen = (
-            set(named)
-            if method.frozen
-            else weights_below(named, method.freeze_layers)
-            if method.freeze_layers
-            else set()
-        )
+        frozen = set()
     for name, parameter in named.items():
         parameter.requires_grad_(name not in frozen)
     return [parameter for parameter in named.values() if parameter.requires_grad]
 
 
 class LoraTwin:
-    """A twin of a model, with peft's LoRA layers. They share every weight but the adapted matrices.
+    """A copy of a model with peft's LoRA layers, which shares every weight but the adapted matrices.
 
-    The twin is trained, and `merge` writes its matrices into the model. So evaluation, checkpoints, later stages
-    and exports all see an ordinary model.
+    The twin, `model`, is trained, and `merge` writes its matrices into the original, `plain`. So evaluation,
+    checkpoints, later stages and exports all see an ordinary model.
+
+    Args:
+        plain: The original model.
+        settings: LoRA's settings.
+        lowest: The lowest layer to adapt, from 0.
+        seed: Seeds the starting values of LoRA's additions.
     """
 
     def __init__(self, plain: MultiTaskModel, settings: Lora, lowest: int, seed: int) -> None:
         from peft import LoraConfig, inject_adapter_in_model
 
         shared = (*plain.parameters(), *plain.buffers(), plain.words)
-        self.plain, self.model = plain, copy.deepcopy(plain, {id(item): item for item in shared})
+        self.plain = plain
+        # `deepcopy` does not copy what is already in its memo.
+        self.model = copy.deepcopy(plain, memo={id(item): item for item in shared})
         encoder = self.model.encoder
         if isinstance(encoder, MinBert):
             for layer in encoder.layers[lowest:]:
@@ -63,7 +69,7 @@ class LoraTwin:
             inject_adapter_in_model(config, encoder)
 
     def state(self) -> dict[str, Tensor]:
-        """The adapted matrices as they were at the start, and their additions."""
+        """The adapted matrices as they were before LoRA, and LoRA's additions, by parameter name."""
         adapted = tuple(f"{name}." for name in self.names)
         return {
             name: parameter
@@ -78,6 +84,7 @@ class LoraTwin:
 
     @torch.no_grad()
     def merge(self) -> None:
+        """Write each adapted matrix, with LoRA's addition, into the plain model."""
         for name in self.names:
             parent, _, part = name.rpartition(".")
             if isinstance(self.model.encoder.get_submodule(parent), SeparateQkv):

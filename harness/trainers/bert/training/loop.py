@@ -1,4 +1,4 @@
-"""Train one trial from its last checkpoint to its result, saving each epoch on the way."""
+"""Train one trial from the last checkpoint to the result, saving each epoch on the way."""
 
 import math
 import time
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
+from torch import Tensor
 
 from harness.errors import TrialError
 from harness.hardware import describe_hardware
@@ -30,10 +31,13 @@ from harness.trainers.job import Channel, Job, Stopped
 
 POINTS_PER_EPOCH = 10
 MAX_STEPS_PER_POINT = 500
+"""The longest gap between two points of the loss curve."""
+WEIGHT_PREFIX = "w/"
+"""Marks the weights in a mid-epoch checkpoint, which holds the learner's state in the same file."""
 
 
 class Midway(BaseModel):
-    """How far an epoch has come."""
+    """How far an epoch has come. A mid-epoch checkpoint stores this beside the tensors."""
 
     step: int = 0
     seconds: float = 0.0
@@ -42,8 +46,15 @@ class Midway(BaseModel):
 
 
 class TrainingLoop:
+    """One job's work on a trial: train, evaluate and save the remaining epochs, then write the result.
+
+    Epochs are numbered from 1, and epoch 0 means the starting weights.
+    """
+
     def __init__(self, job: Job, trial: BertTrial) -> None:
-        self.job, self.trial, self.ledger = job, trial, job.ledger
+        self.job = job
+        self.trial = trial
+        self.ledger = job.ledger
         self.channel = Channel(job)
         self.tokens = cache(lambda examples: read_tokens(job.ledger.tokens(examples, trial.encoder.digest)))
         self.start = trial.resume_point(self.ledger)
@@ -51,27 +62,35 @@ class TrainingLoop:
         self.learner = Learner(trial, data, pretrained=not self.start.done, graphs=job.cuda_graphs)
         self.saver = Saver(borrow=trial.device == "cpu")
         self.recorded = self.start.done
-        """The last epoch that is safely on disk. The driver deletes checkpoints before it, so hears of no later one."""
-        self.holds: int | None = None if self.start.done else 0
-        """The epoch whose weights the model has."""
-        self.predicted: dict[tuple[int, str], Predictions] = {}
+        """The last epoch that is safely on disk.
 
-    def _say(self, text: str) -> None:
+        The driver deletes the checkpoints before a reported epoch, so no later epoch may be reported.
+        """
+        self.epoch_in_model: int | None = None if self.start.done else 0
+        """The epoch whose final weights the model has. None during an epoch, or before a checkpoint is read."""
+        self.predicted: dict[tuple[int, str], Predictions] = {}
+        """Predictions that may be needed again, by epoch and `Evaluation.key`."""
+
+    def _log(self, text: str) -> None:
         """Add a line to the trial's log."""
+        path = self.ledger.log(self.trial.key)
         with suppress(OSError):
-            (path := self.ledger.log(self.trial.key)).parent.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("a", encoding="utf-8") as log:
                 print(time.strftime("%Y-%m-%d %H:%M:%S"), text, file=log)
 
     def run(self) -> None:
         place = describe_hardware(self.trial.device, self.job.threads)
-        self._say(f"On {place}, with {self.start.done} of {len(self.trial.epochs)} epochs already trained.")
+        self._log(f"On {place}, with {self.start.done} of {len(self.trial.epochs)} epochs already trained.")
         try:
             number = self.start.done
-            while (number := number + 1) <= self.start.until:
-                self._epoch(number)
+            while number < self.start.until:
+                number += 1
+                self._run_epoch(number)
                 if self.trial.epochs[number - 1].patience:
-                    number = self.recorded = self.trial.reached(self._history(number))
+                    # Early stopping may skip to the end of the stage.
+                    number = self.trial.reached(self._history(number))
+                    self.recorded = number
                 self._report(number + 1, 0, now=True)
         finally:
             self.saver.close()
@@ -81,35 +100,45 @@ class TrainingLoop:
         self._finish(self.trial.history(self.ledger))
 
     def _report(self, number: int, step: int, now: bool = False) -> None:
-        """Say how far an epoch has come, or that the one before it has only its saving left."""
+        """Tell the driver that training is at this step of epoch `number`. Raises Stopped if asked to stop.
+
+        While an earlier epoch is still being saved, the last step of that epoch is reported instead.
+        """
         done = self.recorded
-        self.channel.report(
-            done, step if done >= number - 1 else schedules.count_steps(self.trial.epochs[done]), now
-        )
+        if done < number - 1:
+            step = schedules.count_steps(self.trial.epochs[done])
+        self.channel.report(done, step, now)
 
     def _history(self, until: int) -> list[EpochResult]:
+        """The recorded epochs up to number `until`, once all pending writes are on disk."""
         self.saver.wait()
         return [epoch for epoch in self.trial.history(self.ledger) if epoch.number <= until]
 
-    def _best_of(self, until: int) -> int:
+    def _selected_so_far(self, until: int) -> int:
+        """The epoch that would be selected if training ended after epoch `until`."""
         return self.trial.selected_epoch(self._history(until))
 
     def _file(self, number: int, name: str) -> Path:
         return self.ledger.checkpoint(self.trial.weight_keys[number], name)
 
     def _load(self, number: int, with_state: bool) -> None:
+        """Load an epoch's checkpoint into the learner. Without the state, the optimizer starts afresh."""
         self.saver.wait()
-        # First, so that the file's tensors can take the optimizer's memory.
+        # Drop the state first, so that the file's tensors can take the optimizer's memory.
         self.learner.drop_state()
         weights, _ = load_tensors(self._file(number, WEIGHTS))
-        self.learner.load(weights, load_tensors(self._file(number, STATE))[0] if with_state else {})
-        self.holds = number
+        state: dict[str, Tensor] = {}
+        if with_state:
+            state, _ = load_tensors(self._file(number, STATE))
+        self.learner.load(weights, state)
+        self.epoch_in_model = number
 
-    def _epoch(self, number: int) -> None:
+    def _run_epoch(self, number: int) -> None:
+        """Train, evaluate and save one epoch. If the job is stopped, save how far the epoch has come."""
         midway = self._begin(number)
         try:
             self._train(number, midway)
-            best = self._best_of(number - 1)
+            best = self._selected_so_far(number - 1)
             self.predicted = {key: value for key, value in self.predicted.items() if key[0] == best}
             # Evaluation changes no weight, so the files are written meanwhile.
             weights, state = self.learner.weights(), self.learner.state()
@@ -121,56 +150,61 @@ class TrainingLoop:
         self.saver.then(lambda: self._record(number, record))
 
     def _begin(self, number: int) -> Midway:
-        """Put the learner where the epoch starts, or where an earlier attempt left it."""
+        """Put the learner at the start of an epoch, or where an earlier attempt at the epoch stopped."""
         self.saver.release()
         midway = Midway()
-        if is_whole(saved := self._file(number, MIDWAY)):
-            tensors, note = load_tensors(saved)
-            weights = {name[2:]: tensors.pop(name) for name in list(tensors) if name.startswith("w/")}
-            self.learner.load(weights, tensors)
-            midway = Midway.model_validate_json(note)
+        if is_whole(self._file(number, MIDWAY)):
+            midway = self._load_midway(number)
         elif self.trial.epochs[number - 1].from_best:
-            self._load(self._best_of(number - 1), False)
-        elif self.holds != (last := self._last_before(number)):
-            self._load(last, with_state=True)
+            self._load(self._selected_so_far(number - 1), with_state=False)
+        else:
+            last = self._last_trained_before(number)
+            if self.epoch_in_model != last:
+                self._load(last, with_state=True)
         self.learner.begin(number, midway=midway.step > 0)
         self.learner.meter.load(midway.meter)
         release_heap()
-        self.holds = None
+        self.epoch_in_model = None
         return midway
 
-    def _last_before(self, number: int) -> int:
-        may_have_stopped = number > 1 and self.trial.epochs[number - 2].patience
-        return self._history(number - 1)[-1].number if may_have_stopped else number - 1
+    def _last_trained_before(self, number: int) -> int:
+        """The epoch that epoch `number` continues from: the one before, unless early stopping skipped that."""
+        if number > 1 and self.trial.epochs[number - 2].patience:
+            return self._history(number - 1)[-1].number
+        return number - 1
 
     def _train(self, number: int, midway: Midway) -> None:
         """Take the epoch's remaining steps, and keep `midway` up to date."""
         steps = schedules.steps(self.trial.epochs[number - 1], self.trial.seed)
-        every = min(math.ceil(len(steps) / POINTS_PER_EPOCH), MAX_STEPS_PER_POINT)
+        steps_per_point = min(math.ceil(len(steps) / POINTS_PER_EPOCH), MAX_STEPS_PER_POINT)
         saved_at = time.monotonic()
         while midway.step < len(steps):
             self.saver.release()
             began = time.monotonic()
             self.learner.step(midway.step, steps[midway.step])
             midway.step += 1
-            if midway.step % every == 0 or midway.step == len(steps):
-                values = _finite(self.learner.meter.drain(), number, midway.step)
+            if midway.step % steps_per_point == 0 or midway.step == len(steps):
+                values = self.learner.meter.drain()
+                _check_finite(values, number, midway.step)
                 midway.curve.append(CurvePoint(step=midway.step, values=values))
-                self._say(f"Epoch {number}, step {midway.step} of {len(steps)}: {_listed(values)}")
+                self._log(f"Epoch {number}, step {midway.step} of {len(steps)}: {_format_values(values)}")
             midway.seconds += time.monotonic() - began
             if time.monotonic() - saved_at > self.job.checkpoint_seconds:
                 self._save_midway(number, midway)
                 saved_at = time.monotonic()
             self._report(number, midway.step)
-        self.holds = number
+        self.epoch_in_model = number
 
     def _evaluate(self, number: int, trained: Midway) -> EpochRecord:
-        """Measure what this trial needs, and what others that share the epoch do."""
-        key, began = self.trial.weight_keys[number], time.monotonic()
+        """Measure an epoch on the splits needed by this trial and by other trials that share the epoch."""
+        key = self.trial.weight_keys[number]
+        began = time.monotonic()
         keys = {*self.trial.measurements(number), *self.job.also_measure.get(key, ())}
         wanted = [Evaluation(*item.split("/")) for item in keys]
         measured = {item.key: self._measure(number, item, (number, trained.step)) for item in wanted}
         earlier = self.ledger.epoch(key)
+        if earlier:
+            measured = earlier.measured | measured
         return EpochRecord(
             steps=trained.step,
             seconds=trained.seconds,
@@ -178,28 +212,36 @@ class TrainingLoop:
             finished_at=time.time(),
             trained_by=self.job.trained_by,
             curve=tuple(trained.curve),
-            measured=(earlier.measured if earlier else {}) | measured,
+            measured=measured,
         )
 
     def _save_midway(self, number: int, midway: Midway) -> None:
-        tensors = {
-            f"w/{name}": tensor for name, tensor in self.learner.weights().items()
-        } | self.learner.state()
+        tensors = {WEIGHT_PREFIX + name: tensor for name, tensor in self.learner.weights().items()}
+        tensors |= self.learner.state()
         midway.meter = self.learner.meter.state()
         self.saver.save({self._file(number, MIDWAY): tensors}, midway.model_dump_json())
 
+    def _load_midway(self, number: int) -> Midway:
+        tensors, note = load_tensors(self._file(number, MIDWAY))
+        weight_names = [name for name in tensors if name.startswith(WEIGHT_PREFIX)]
+        weights = {name.removeprefix(WEIGHT_PREFIX): tensors.pop(name) for name in weight_names}
+        self.learner.load(weights, state=tensors)
+        return Midway.model_validate_json(note)
+
     def _record(self, number: int, record: EpochRecord) -> None:
-        """An epoch counts as done only from here on, when its files are on disk."""
+        """Write an epoch to the ledger, which makes the epoch count as done. The checkpoint must be on disk."""
         self.ledger.write_epoch(self.trial.weight_keys[number], record)
         self._file(number, MIDWAY).unlink(missing_ok=True)
         self.recorded = number
-        if done := self.trial.recorded(number, self.ledger):
+        done = self.trial.recorded(number, self.ledger)
+        if done:
             dev = {name: value for name, value in done.metrics.items() if name.startswith("dev/")}
-            self._say(f"Epoch {number} ({done.stage}) is done: {_listed(dev)}")
+            self._log(f"Epoch {number} ({done.stage}) is done: {_format_values(dev)}")
 
     def _predict(self, number: int, item: Evaluation, progress: tuple[int, int]) -> Predictions:
+        """Predict with the weights after epoch `number`. `progress` is the (epoch, step) to report meanwhile."""
         if (number, item.key) not in self.predicted:
-            if self.holds != number:
+            if self.epoch_in_model != number:
                 self._load(number, with_state=False)
             self.predicted[number, item.key] = predict(
                 self.learner.model,
@@ -212,9 +254,10 @@ class TrainingLoop:
         return self.predicted[number, item.key]
 
     def _measure(self, number: int, item: Evaluation, progress: tuple[int, int]) -> Metrics:
-        """All that any trial could report. Empty if the labels are hidden."""
+        """Compute every metric that any trial could report for an evaluation. Empty if the labels are hidden."""
         values, probabilities = self._predict(number, item, progress)
-        labels, kind = self.tokens(item.examples).labels, self.trial.tasks[item.task].info.kind
+        labels = self.tokens(item.examples).labels
+        kind = self.trial.tasks[item.task].info.kind
         known = ~np.isnan(labels)
         if not (kind and known.any()):
             return {}
@@ -226,8 +269,9 @@ class TrainingLoop:
         return metrics
 
     def _finish(self, history: list[EpochResult]) -> None:
-        """Predict every split with the selected weights. The test split is seen here and nowhere else."""
-        # Weights trained again on a GPU may score a little differently, which must not move the choice.
+        """Predict every split with the selected weights, and write the result. Only this predicts the test split."""
+        # If the selected epoch's weights were lost, training ran again up to that epoch. On a GPU the new
+        # weights may score a little differently, which must not move the choice.
         retrained = self.start.until < len(self.trial.epochs)
         selected = self.start.until if retrained else self.trial.selected_epoch(history)
         progress = (len(self.trial.epochs) + 1, 0)
@@ -240,9 +284,8 @@ class TrainingLoop:
                 metrics |= {f"{split}/{name}/{metric}": value for metric, value in measured.items()}
                 if split in ("dev", "test"):
                     table = pq.read_table(self.ledger.examples(examples))
-                    tables.append(
-                        prediction_table(split, name, table, *self._predict(selected, item, progress))
-                    )
+                    predictions = self._predict(selected, item, progress)
+                    tables.append(prediction_table(split, name, table, *predictions))
         write_predictions(self.ledger.predictions(self.trial.key), tables)
         result = Result(
             tasks=self.trial.infos,
@@ -253,19 +296,18 @@ class TrainingLoop:
         )
         # A copy of the model from an earlier result under this key would no longer match.
         checkpoints.remove(self.ledger.checkpoint(self.trial.key, WEIGHTS))
-        self._say(f"Finished. Epoch {selected} is reported.")
+        self._log(f"Finished. Epoch {selected} is reported.")
         self.ledger.write_result(self.trial.key, self.trial, result)
 
 
-def _listed(values: Mapping[str, float | None]) -> str:
+def _format_values(values: Mapping[str, float | None]) -> str:
     return ", ".join(f"{name}={value:.4g}" for name, value in values.items() if value is not None)
 
 
-def _finite(values: dict[str, float], epoch: int, step: int) -> dict[str, float]:
+def _check_finite(values: dict[str, float], epoch: int, step: int) -> None:
     for name, value in values.items():
         if not math.isfinite(value):
             raise TrialError(
                 f"it diverged: {name} was {value} by step {step} of epoch {epoch}. Lower the learning rate, "
                 "or set optimizer.clip"
             )
-    return values

@@ -21,13 +21,17 @@ _DECAYS = {
 
 
 def build_optimizer(model: nn.Module, settings: Optimizer, capturable: bool) -> torch.optim.Optimizer:
-    """A `capturable` one can step inside a CUDA graph."""
+    """Build the optimizer that `settings` names. A `capturable` optimizer can step inside a CUDA graph.
+
+    Parameters are grouped by weight decay and by `scale`, the multiple of the learning rate that a layer gets.
+    """
     named = dict(model.named_parameters())
     depths = _depths(list(named))
     groups = defaultdict(list)
     for name, parameter in named.items():
         decay = settings.weight_decay if parameter.ndim > 1 else 0.0
-        groups[settings.layer_decay ** depths[name], decay].append(parameter)
+        scale = settings.layer_decay ** depths[name]
+        groups[scale, decay].append(parameter)
     device = next(model.parameters()).device
     # A CUDA graph reads the rate from a tensor; a number would be frozen into it.
     options: Any = [
@@ -51,33 +55,54 @@ def build_optimizer(model: nn.Module, settings: Optimizer, capturable: bool) -> 
 
 
 def _start_momentum(optimizer: torch.optim.Optimizer, *_: object) -> None:
-    """torch's fused SGD fails if only some of a group's weights have momentum yet, as when a new head joins."""
+    """Give a momentum of zero to each weight that is about to take its first SGD step.
+
+    torch's fused SGD fails if only some of a group's weights have momentum yet, as when a new head joins.
+    """
     for group in optimizer.param_groups:
-        for parameter in group["params"] if group["momentum"] else ():
+        if not group["momentum"]:
+            continue
+        for parameter in group["params"]:
             if parameter.grad is not None and not optimizer.state[parameter]:
                 optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
 def _depths(names: list[str]) -> dict[str, int]:
-    """Steps down from the heads: 1 for the top layer, and one more than the lowest for the embeddings."""
-    found = {name: re.search(r"^encoder\..*?\.(\d+)\.", name) for name in names}
-    layers = {name: int(match[1]) for name, match in found.items() if match}
+    """How far below the heads each parameter lies, by name.
+
+    The heads and the pooler have depth 0, and the top layer 1. The embeddings lie one below the lowest layer.
+    """
+    layers = {}
+    for name in names:
+        match = re.search(r"^encoder\..*?\.(\d+)\.", name)
+        if match:
+            layers[name] = int(match[1])
     count = max(layers.values(), default=-1) + 1
-    lowest = re.compile(r"^words\.|^encoder\..*embeddings")
-    return {name: count - layers.get(name, -1 if lowest.search(name) else count) for name in names}
+    depths = {}
+    for name in names:
+        if name in layers:
+            depths[name] = count - layers[name]
+        elif re.search(r"^words\.|^encoder\..*embeddings", name):
+            depths[name] = count + 1
+        else:
+            depths[name] = 0
+    return depths
 
 
 def learning_rate(settings: Optimizer, horizon: Horizon | None, step: int) -> float:
-    """The rate at a step of an epoch."""
+    """The learning rate at a step of an epoch, counted from 0. With no `horizon`, the rate is constant."""
     if horizon is None:
         return settings.lr
-    done, warmup = horizon.before + step, round(settings.warmup * horizon.total)
+    done = horizon.before + step
+    warmup = round(settings.warmup * horizon.total)
     if done < warmup:
         return settings.lr * (done + 1) / warmup
-    return settings.lr * _DECAYS[settings.decay]((done - warmup) / (horizon.total - warmup))
+    progress = (done - warmup) / (horizon.total - warmup)
+    return settings.lr * _DECAYS[settings.decay](progress)
 
 
 def set_rate(optimizer: torch.optim.Optimizer, rate: float) -> None:
+    """Set each parameter group's learning rate to `rate` times the group's `scale`."""
     for group in optimizer.param_groups:
         if isinstance(group["lr"], Tensor):
             group["lr"].fill_(rate * group["scale"])
@@ -86,6 +111,7 @@ def set_rate(optimizer: torch.optim.Optimizer, rate: float) -> None:
 
 
 def named_state(optimizer: torch.optim.Optimizer, model: nn.Module) -> dict[str, Tensor]:
+    """An optimizer's state, as tensors with names such as `encoder.pooler.bias/exp_avg`."""
     return {
         f"{name}/{key}": value
         for name, parameter in model.named_parameters()
@@ -95,7 +121,7 @@ def named_state(optimizer: torch.optim.Optimizer, model: nn.Module) -> dict[str,
 
 
 def load_named_state(optimizer: torch.optim.Optimizer, model: nn.Module, state: dict[str, Tensor]) -> None:
-    """Load what `named_state` gave, and put each tensor on the device where torch would have created it.
+    """Load what `named_state` gave into an optimizer, with each tensor on the device that torch would choose.
 
     A fused or capturable optimizer keeps everything beside the weights. Any other reads its scalars in Python at
     each step, so keeps them on the CPU, where a read does not wait for the GPU. torch's `load_state_dict` is no

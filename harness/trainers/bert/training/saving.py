@@ -1,4 +1,4 @@
-"""Read checkpoint files, and write them in the background."""
+"""Read checkpoint files, and write checkpoints in the background."""
 
 import os
 import threading
@@ -15,26 +15,33 @@ from harness.files import NO_ROOM, atomic
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
-    """The tensors and the note. They are copies, so that the file can be deleted while they are in use."""
+    """Read a checkpoint's tensors and the note that `Saver.save` stored in the file.
+
+    The tensors are copies, so that the file can be deleted while they are in use.
+    """
     with safe_open(path, "pt") as file:
-        return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata()["note"]  # noqa: SIM118
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        return tensors, file.metadata()["note"]
 
 
 class Saver:
-    """Writes files on a thread of its own, in order. Each appears whole or not at all, and none after a failure.
+    """Writes files in order on a background thread. A file appears whole or not at all, and none after a failure.
 
-    Tensors on a GPU are copied to the host first. On a CPU a copy would cost as much as the write, and more
-    memory, so with `borrow` they are read where they lie, and must not change until `release` has returned.
+    Args:
+        borrow: Whether to write tensors from where they lie, instead of copying them to the host first. Borrowed
+            tensors must not change until `release` has returned. This suits training on a CPU, where a copy would
+            take as long as the write, and more memory.
     """
 
     def __init__(self, borrow: bool) -> None:
         self.borrow = borrow
         self._thread = ThreadPoolExecutor(1, "checkpoints")
         self._last: Future[None] = self._thread.submit(lambda: None)
-        self._read = threading.Event()
-        self._read.set()
+        self._tensors_released = threading.Event()
+        self._tensors_released.set()
 
     def save(self, files: Mapping[Path, Mapping[str, Tensor]], note: str = "") -> None:
+        """Wait for earlier writes, then start writing each path's tensors. `note` is stored in every file."""
         self.wait()
         on_host = {
             path: {
@@ -44,11 +51,11 @@ class Saver:
             for path, tensors in files.items()
         }
         if self.borrow:
-            self._read.clear()
+            self._tensors_released.clear()
         self.then(lambda: self._write(on_host, note))
 
     def then(self, action: Callable[[], None]) -> None:
-        """Do this in the background, once all before it is safely on disk."""
+        """Run an action in the background, once all earlier files are safely on disk."""
         before = self._last
 
         def in_turn() -> None:
@@ -59,7 +66,7 @@ class Saver:
 
     def release(self) -> None:
         """Wait until the tensors may change again. Raises the error of a write that has failed."""
-        self._read.wait()
+        self._tensors_released.wait()
         if self._last.done():
             self._last.result()
 
@@ -79,7 +86,7 @@ class Saver:
                     _serialise(tensors, note, stack.enter_context(atomic(path)))
             finally:
                 files.clear()
-                self._read.set()
+                self._tensors_released.set()
 
 
 def _serialise(tensors: dict[str, Tensor], note: str, path: Path) -> None:

@@ -1,6 +1,6 @@
-"""One optimizer step. Nothing in it reads a value back from the device, so a CUDA graph can hold it whole."""
+"""One optimizer step. A step reads no value back from the device, so a CUDA graph can hold the whole step."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
@@ -16,7 +16,7 @@ from harness.trainers.bert.trial import TaskSetup
 
 
 class Meter:
-    """Running means of losses, which stay on the device until they are read."""
+    """Running means of losses, kept on the device until read."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -28,27 +28,41 @@ class Meter:
         count.add_(1)
 
     def _cells(self, name: str) -> tuple[Tensor, Tensor]:
-        # They are only ever changed in place, since CUDA graphs hold their addresses.
+        """The running total and count for a name."""
+        # These tensors are only ever changed in place, since CUDA graphs hold their addresses.
         if name not in self._totals:
             self._totals[name] = (torch.zeros((), device=self.device), torch.zeros((), device=self.device))
         return self._totals[name]
 
     def state(self) -> dict[str, tuple[float, float]]:
+        """The total and the count, by name. Reading these waits for a GPU."""
         return {name: (float(total), float(count)) for name, (total, count) in sorted(self._totals.items())}
 
     def load(self, state: dict[str, tuple[float, float]]) -> None:
+        """Restore what `state` gave. A name that is not in `state` goes back to zero."""
         for name in {*state, *self._totals}:
             for cell, value in zip(self._cells(name), state.get(name, (0, 0)), strict=True):
                 cell.fill_(value)
 
     def drain(self) -> dict[str, float]:
-        """The means since the last call."""
+        """Return the means since the last call, and reset the meter."""
         means = {name: total / count for name, (total, count) in self.state().items() if count}
         self.load({})
         return means
 
 
 class Stepper:
+    """Computes the gradients of an update, under SMART and PCGrad if set, and steps the optimizer.
+
+    Args:
+        model: The model to train. The weights that `method` freezes have their gradients switched off.
+        optimizer: The optimizer of the model's parameters.
+        tasks: Each task's settings.
+        method: The training method.
+        teacher: The moving average of the model for SMART's Bregman term, or None without that term.
+        bf16: Whether the encoder multiplies in bf16.
+    """
+
     def __init__(
         self,
         model: MultiTaskModel,
@@ -58,117 +72,150 @@ class Stepper:
         teacher: MultiTaskModel | None,
         bf16: bool,
     ) -> None:
-        self.model, self.optimizer, self.tasks, self.method = model, optimizer, tasks, method
-        self.teacher, self.bf16 = teacher, bf16
+        self.model = model
+        self.optimizer = optimizer
+        self.tasks = tasks
+        self.method = method
+        self.teacher = teacher
+        self.bf16 = bf16
         self.meter = Meter(model.device)
         self.shared = freeze(model.encoder, method)
+        """The encoder's weights that train, which all tasks share."""
         self.parameters = [*self.shared, *model.heads.parameters()]
+        """All the weights that train, except the word embeddings."""
         live = model.words.live
         live.grad = torch.zeros_like(live) if method.trains_words else None
         self._class_weights = {
-            name: torch.tensor(task.class_weights, device=model.device) if task.class_weights else None
+            name: torch.tensor(task.class_weights, device=model.device)
             for name, task in tasks.items()
+            if task.class_weights
         }
         self._by_task: Tensor | None = None
+        """PCGrad's buffer, with one row for each task's gradient of the shared weights."""
 
     def step(self, update: Update, masks: Masks) -> None:
         table = self.gradients(update, masks)
         if self.method.optimizer.clip:
             torch.nn.utils.clip_grad_norm_([table, *self.parameters], self.method.optimizer.clip)
-        words = self.model.words.live.grad
-        if words is not None and table.grad is not None:
-            words.index_add_(0, update.words, table.grad)
+        # The word table's gradient is zero between steps, so only this step's rows are written and cleared.
+        word_gradient = self.model.words.live.grad
+        if word_gradient is not None and table.grad is not None:
+            word_gradient.index_add_(0, update.words, table.grad)
         self.optimizer.step()
-        if words is not None:
-            words.index_fill_(0, update.words, 0)
+        if word_gradient is not None:
+            word_gradient.index_fill_(0, update.words, 0)
         self.clear()
 
     def clear(self) -> None:
-        """An idle head has no gradient at all, so the optimizer leaves it alone."""
+        """Set the gradients to None, not zero, so that the optimizer leaves an idle head alone."""
         for parameter in self.parameters:
             parameter.grad = None
 
     def gradients(self, update: Update, masks: Masks) -> Tensor:
-        """Fill each parameter's gradient. The words' is on the returned table of the rows that were used."""
-        with self.model.precision(self.bf16):
-            return self._gradients(update, masks)
+        """Compute each parameter's gradient.
 
-    def _gradients(self, update: Update, masks: Masks) -> Tensor:
-        table = self.model.words.live.detach().index_select(0, update.words)
-        table.requires_grad_(self.method.trains_words)
-        if update.orders is None or not self.shared:
-            for passes in update.passes:
-                self._backward(passes, update, table, masks)
-            return table
-        tables = []
+        Returns:
+            The word embeddings that the update uses, as a small table. The words' gradient is on this table.
+        """
+        with self.model.precision(self.bf16):
+            table = self.model.words.live.detach().index_select(0, update.words)
+            table.requires_grad_(self.method.trains_words)
+            if update.orders is not None and self.shared:
+                self._pcgrad_backward(update, table, masks)
+            else:
+                for passes in update.passes:
+                    self._backward(passes, update, table, masks)
+        return table
+
+    def _pcgrad_backward(self, update: Update, table: Tensor, masks: Masks) -> None:
+        """Compute each task's gradient alone, and give the shared weights and words PCGrad's combination."""
+        table_gradients = []
         for task, passes in enumerate(update.passes):
             self._backward(passes, update, table, masks)
             reached = [parameter for parameter in self.shared if parameter.grad is not None]
             if self._by_task is None:
                 self._by_task = table.new_empty(len(update.passes), sum(map(Tensor.numel, reached)))
-            torch.cat([_taken(parameter) for parameter in reached], out=self._by_task[task])
-            tables.append(_taken(table) if table.requires_grad else table.new_empty(0))
-        assert self._by_task is not None
-        by_task = torch.stack(tables)
-        self.meter.add("pcgrad/conflict_rate", pcgrad.project([self._by_task, by_task], update.orders))
-        table.grad = by_task[0].view_as(table) if table.requires_grad else None
-        for parameter, values in zip(
-            reached, self._by_task[0].split([p.numel() for p in reached]), strict=True
-        ):
+            torch.cat([_pop_gradient(parameter) for parameter in reached], out=self._by_task[task])
+            table_gradients.append(_pop_gradient(table) if table.requires_grad else table.new_empty(0))
+        assert self._by_task is not None and update.orders is not None
+        table_by_task = torch.stack(table_gradients)
+        conflict_rate = pcgrad.project([self._by_task, table_by_task], update.orders)
+        self.meter.add("pcgrad/conflict_rate", conflict_rate)
+        if table.requires_grad:
+            table.grad = table_by_task[0].view_as(table)
+        projected = self._by_task[0].split([parameter.numel() for parameter in reached])
+        for parameter, values in zip(reached, projected, strict=True):
             parameter.grad = values.view_as(parameter)
-        return table
 
     def _backward(self, passes: tuple[Pass, ...], update: Update, table: Tensor, masks: Masks) -> None:
+        """Add the gradient of the passes' mean loss to the parameters' gradients."""
         for item in passes:
             masks.forget()
             loss = self._loss(item, update, table, masks)
-            # A cosine head has no weights, so over a frozen encoder there is nothing to train.
-            if loss.requires_grad:
-                (loss / len(passes) if len(passes) > 1 else loss).backward()
+            # A cosine head for regression has no weights, so over a frozen encoder there is nothing to train.
+            if not loss.requires_grad:
+                continue
+            if len(passes) > 1:
+                loss = loss / len(passes)
+            loss.backward()
 
     def _loss(self, item: Pass, update: Update, table: Tensor, masks: Masks) -> Tensor:
-        batches = [(task, len(labels)) for task, labels in zip(item.tasks, item.labels, strict=True)]
+        """The weighted sum of a pass's task losses, with SMART's terms. Each term is added to the meter."""
         pooled = self.model.encode(table, item.pack, masks)
-        heads_masks = masks.position
-        outputs = self.model.outputs(pooled, batches, masks)
+        first_head_mask = masks.position
+        outputs = self.model.outputs(pooled, item.batches, masks)
         losses = [
-            self.model.head(task).loss(output, labels, self._class_weights[task])
+            self.model.head(task).loss(output, labels, self._class_weights.get(task))
             for task, output, labels in zip(item.tasks, outputs, item.labels, strict=True)
         ]
         self._log("loss", item, losses)
         settings = self.method.smart
-        if settings and item.noise is not None:
+        if settings:
 
-            def distances(shift: Tensor, reference: list[Tensor]) -> list[Tensor]:
+            def perturbed_outputs(shift: Tensor) -> list[Tensor]:
                 if settings.perturb == "pooled":
-                    masks.rewind(heads_masks)
-                    moved = self.model.outputs(pooled + shift, batches, masks)
-                else:
-                    masks.rewind()
-                    moved = self.model(table, item.pack, batches, masks, shift)
-                return self._divergences(item, moved, reference)
+                    masks.rewind(first_head_mask)
+                    return self.model.outputs(pooled + shift, item.batches, masks)
+                masks.rewind()
+                return self.model(table, item.pack, item.batches, masks, shift)
 
-            fixed = [output.detach() for output in outputs]
-            with _as_constants(self.parameters):
-                shift = smart.perturbation(
-                    lambda d: _sum(distances(d, fixed)), item.noise, item.pack, settings
-                )
-            self.meter.add("smart/perturbation", smart.perturbation_size(shift, item.pack, settings))
-            penalties = distances(shift, outputs)
-            self._log("smart/penalty", item, penalties)
-            losses = [
-                loss + settings.weight * penalty for loss, penalty in zip(losses, penalties, strict=True)
-            ]
-        if settings and self.teacher:
-            with torch.no_grad():
-                taught = self.teacher(self.teacher.words.live[update.words], item.pack, batches, Masks())
-            terms = self._divergences(item, outputs, taught)
-            self._log("smart/bregman", item, terms)
-            losses = [loss + settings.bregman * term for loss, term in zip(losses, terms, strict=True)]
-        weights = [self.tasks[task].loss_weight for task in item.tasks]
-        return _sum(
-            [loss if weight == 1 else weight * loss for loss, weight in zip(losses, weights, strict=True)]
-        )
+            penalties = self._smart_penalties(item, outputs, perturbed_outputs)
+            losses = _plus_weighted(losses, settings.weight, penalties)
+            if self.teacher:
+                losses = _plus_weighted(losses, settings.bregman, self._bregman_terms(item, update, outputs))
+        for index, task in enumerate(item.tasks):
+            weight = self.tasks[task].loss_weight
+            if weight != 1:
+                losses[index] = weight * losses[index]
+        return _sum(losses)
+
+    def _smart_penalties(
+        self, item: Pass, outputs: list[Tensor], perturbed_outputs: Callable[[Tensor], list[Tensor]]
+    ) -> list[Tensor]:
+        """How far each task's outputs move under SMART's perturbation."""
+        settings = self.method.smart
+        assert settings and item.noise is not None
+        fixed = [output.detach() for output in outputs]
+
+        def distance(shift: Tensor) -> Tensor:
+            return _sum(self._divergences(item, perturbed_outputs(shift), fixed))
+
+        with _as_constants(self.parameters):
+            shift = smart.perturbation(distance, item.noise, item.pack, settings)
+        self.meter.add("smart/perturbation", smart.perturbation_size(shift, item.pack, settings))
+        penalties = self._divergences(item, perturbed_outputs(shift), outputs)
+        self._log("smart/penalty", item, penalties)
+        return penalties
+
+    def _bregman_terms(self, item: Pass, update: Update, outputs: list[Tensor]) -> list[Tensor]:
+        """How far each task's outputs are from the teacher's."""
+        assert self.teacher
+        with torch.no_grad():
+            table = self.teacher.words.live[update.words]
+            teacher_outputs = self.teacher(table, item.pack, item.batches, Masks())
+        terms = self._divergences(item, outputs, teacher_outputs)
+        self._log("smart/bregman", item, terms)
+        return terms
 
     def _divergences(self, item: Pass, outputs: list[Tensor], reference: list[Tensor]) -> list[Tensor]:
         assert self.method.smart
@@ -184,7 +231,7 @@ class Stepper:
 
 @contextmanager
 def _as_constants(parameters: list[torch.nn.Parameter]) -> Iterator[None]:
-    """A pass inside this block keeps and computes nothing for these weights' gradients."""
+    """Switch off these parameters' gradients inside this block, so that a pass stores nothing for them."""
     trained = [parameter for parameter in parameters if parameter.requires_grad]
     for parameter in trained:
         parameter.requires_grad_(False)
@@ -196,10 +243,17 @@ def _as_constants(parameters: list[torch.nn.Parameter]) -> Iterator[None]:
 
 
 def _sum(terms: list[Tensor]) -> Tensor:
+    """Add tensors without the extra operation of starting from 0."""
     return sum(terms[1:], terms[0])
 
 
-def _taken(parameter: Tensor) -> Tensor:
-    gradient, parameter.grad = parameter.grad, None
+def _plus_weighted(losses: list[Tensor], weight: float, terms: list[Tensor]) -> list[Tensor]:
+    return [loss + weight * term for loss, term in zip(losses, terms, strict=True)]
+
+
+def _pop_gradient(parameter: Tensor) -> Tensor:
+    """Take the gradient off a parameter, and return the gradient flattened."""
+    gradient = parameter.grad
     assert gradient is not None
+    parameter.grad = None
     return gradient.flatten()
