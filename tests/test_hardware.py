@@ -67,7 +67,8 @@ def test_a_slow_gpu_is_named_with_its_measured_speed(card):
 
 def test_a_busy_gpu_is_still_the_device(card):
     found = card("H100", (9, 0), fails("CUDA out of memory."))
-    assert (found.device, found.bf16) == ("cuda", True) and "out of memory" in found.gpu_description
+    assert (found.device, found.bf16) == ("cuda", True)
+    assert "out of memory" in found.gpu_description
 
 
 def test_a_gpu_without_kernels_is_left_to_users_scripts_and_the_reason_is_printed(card, lab, monkeypatch):

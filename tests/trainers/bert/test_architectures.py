@@ -64,9 +64,8 @@ def test_it_matches_transformers_and_has_all_its_dropout_after_an_evaluation(kin
     before = noisy()
     assert_matches_transformers(learner)
     predict(learner.model, "sst", learner.data["sst"], 32)
-    assert torch.equal(noisy(), before) and not torch.allclose(
-        before, encoded(learner, Masks())[1], atol=1e-3
-    )
+    assert torch.equal(noisy(), before)
+    assert not torch.allclose(before, encoded(learner, Masks())[1], atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", SUPPORTED)
@@ -79,7 +78,8 @@ def test_it_trains_with_smart_pcgrad_and_lora(kind, tmp_path):
         load_file(Ledger(tmp_path).checkpoint(key, "weights.safetensors")) for key in trial.epoch_keys
     )
     moved = [name for name in first if "heads" not in name and not torch.equal(first[name], second[name])]
-    assert 2 <= len(moved) <= 4 and all(first[name].ndim == 2 for name in moved)
+    assert 2 <= len(moved) <= 4
+    assert all(first[name].ndim == 2 for name in moved)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in SUPPORTED if kind != "albert"])
@@ -96,7 +96,8 @@ def test_frozen_layers_give_the_same_outputs_after_training(kind, tmp_path):
     layers[0].register_forward_hook(lambda _, __, output: outputs.append(output[0].clone()))
     before = encoded(learner, Masks())[1]
     learner.step(0, steps[0])
-    assert not torch.equal(encoded(learner, Masks())[1], before) and torch.equal(outputs[0], outputs[-1])
+    assert not torch.equal(encoded(learner, Masks())[1], before)
+    assert torch.equal(outputs[0], outputs[-1])
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,8 @@ def test_a_wrong_result_in_the_store_is_trained_again_with_a_note(lab, monkeypat
         patch.setattr(check, "_correction", lambda _: "")
         lab.run(study)
     shutil.rmtree(Ledger(lab.store).tokenizers)
-    assert "dropout stayed off" in lab.run(study) and lab.steps
+    assert "dropout stayed off" in lab.run(study)
+    assert lab.steps
 
 
 @pytest.mark.parametrize("config", [{"shard": "8KB"}, {"type_vocab_size": 1}])

@@ -99,14 +99,16 @@ def test_the_report_agrees_with_scikit_learn(lab, labels, keys, positive):
     assert rare[["precision", "recall"]].to_numpy() == pytest.approx(
         means[["precision", "recall"]].to_numpy()
     )
-    assert table["difference_low"][1] < table["difference"][1] and "Precision and recall by class" in said
+    assert table["difference_low"][1] < table["difference"][1]
+    assert "Precision and recall by class" in said
 
 
 def test_choosing_another_metric_trains_nothing(lab):
     recipe = {"tasks": {"own": write_rows(lab.folder)}, "select": "last"}
     lab.run(study := lab.write(recipe=recipe))
     lab.run(study, "--set", "tasks.own={metric: auc, positive_class: eggs}")
-    assert lab.steps == 0 and lab.table()[["own_auc", "own_f1"]].notna().all(axis=None)
+    assert lab.steps == 0
+    assert lab.table()[["own_auc", "own_f1"]].notna().all(axis=None)
 
 
 def test_an_ensemble_has_an_auc_only_from_mean_probabilities(lab):
@@ -115,4 +117,5 @@ def test_an_ensemble_has_an_auc_only_from_mean_probabilities(lab):
     said = lab.run(
         lab.write(recipe={"tasks": {"own": write_rows(lab.folder) | {"metric": "auc"}}}, arms=arms)
     )
-    assert lab.table()["own_auc"].notna().tolist() == [True, True, False, True] and "combine: mean" in said
+    assert lab.table()["own_auc"].notna().tolist() == [True, True, False, True]
+    assert "combine: mean" in said

@@ -69,7 +69,8 @@ def test_a_branched_trial_equals_one_from_scratch(tmp_path, method):
     _, branched, predictions = train(tmp_path, method)
     trainers = {epoch.stage: epoch.trained_by for epoch in branched.epochs}
     assert (trainers["pre"], trainers["joint"]) == ("other", "test")
-    assert same_predictions(predictions, expected) and curves(branched) == curves(alone)
+    assert same_predictions(predictions, expected)
+    assert curves(branched) == curves(alone)
 
 
 @pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
@@ -88,7 +89,9 @@ def test_a_trial_stopped_after_every_few_steps_equals_one_from_scratch(
     trial, ledger = make_trial(tmp_path, method), Ledger(tmp_path)
     while (state := run_job(make_job(tmp_path, trial)).state) == "stopped":
         pass
-    assert state == "complete" and len(stopped_at) >= 5 and len(steps_taken) == 2 * needed
+    assert state == "complete"
+    assert len(stopped_at) >= 5
+    assert len(steps_taken) == 2 * needed
     assert same_predictions(pd.read_parquet(ledger.predictions(trial.key)), expected)
     assert curves(ledger.result(trial.key)) == curves(alone)
 
@@ -150,7 +153,8 @@ def test_a_stage_can_start_from_the_best_weights(tmp_path):
             "encoder.pooler.weight"
         ]
 
-    assert torch.equal(encoder(8), encoder(before.selected_epoch)) and not torch.equal(encoder(8), encoder(7))
+    assert torch.equal(encoder(8), encoder(before.selected_epoch))
+    assert not torch.equal(encoder(8), encoder(7))
 
 
 def test_test_is_scored_only_at_the_end_and_train_on_a_sample_each_epoch(tmp_path):
@@ -181,9 +185,11 @@ def test_an_unscored_task_trains_and_stays_out_of_the_total(tmp_path):
         metrics["dev/sst/accuracy"] + metrics["dev/qqp/accuracy"] + (metrics["dev/sts/pearson"] + 1) / 2
     ) / 3
     assert metrics["dev/overall/score"] == pytest.approx(total)
-    assert "dev/nli/accuracy" in metrics and "loss/nli" in result.epochs[-1].curve[0].values
+    assert "dev/nli/accuracy" in metrics
+    assert "loss/nli" in result.epochs[-1].curve[0].values
 
 
 def test_a_diverging_trial_fails_with_its_reason(tmp_path):
     outcome = run_job(make_job(tmp_path, make_trial(tmp_path, {"optimizer": {"name": "sgd", "lr": 1e12}})))
-    assert outcome.state == "failed" and "diverged" in outcome.reason
+    assert outcome.state == "failed"
+    assert "diverged" in outcome.reason

@@ -41,7 +41,8 @@ def test_what_follows_a_stop_is_keyed_by_the_rule(tmp_path):
     others = ({}, {"stages.pre.patience": 2}, {"stages.pre.patience": 1, "tasks.sst.metric": "mcc"})
     for other in map(keys, (*others, {"stages.pre.patience": 1, "tasks.sst.limit.dev": 9})):
         ours = keys({"stages.pre.patience": 1})
-        assert ours[:5] == other[:5] and not set(ours[5:]) & set(other)
+        assert ours[:5] == other[:5]
+        assert not set(ours[5:]) & set(other)
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -55,4 +55,5 @@ def test_a_step_projects_the_shared_weights_and_leaves_each_head_its_own_gradien
     assert not torch.allclose(shared, by_task.sum(0), atol=1e-4)
     torch.testing.assert_close(heads, {name: value for _, own in alone for name, value in own.items()})
     conflicts = (by_task @ by_task.T < 0).sum().item() / 6
-    assert stepper.meter.drain()["pcgrad/conflict_rate"] == pytest.approx(conflicts) and conflicts > 0
+    assert stepper.meter.drain()["pcgrad/conflict_rate"] == pytest.approx(conflicts)
+    assert conflicts > 0

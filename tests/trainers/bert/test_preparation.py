@@ -33,4 +33,5 @@ def test_truncation_and_twin_arms_are_noted(tmp_path):
     notes = " ".join(
         plan_study(tmp_path, {"recipe": recipe, "arms": {"a": {}, "b": {"pcgrad": True}}}, "full").notes
     )
-    assert "are cut at max_length, 16 tokens" in notes and "'b' and 'a' resolve to the same training" in notes
+    assert "are cut at max_length, 16 tokens" in notes
+    assert "'b' and 'a' resolve to the same training" in notes

@@ -45,7 +45,8 @@ def test_training_goes_on_while_the_disk_is_slow_and_the_epoch_counts_only_after
     before_each_call(monkeypatch, Learner, "step", look)
     before_each_call(monkeypatch, Channel, "report", lambda self, epochs, *_: reported.append(epochs))
     assert run_job(make_job(tmp_path, trial)).state == "complete"
-    assert seen == [None, 0] and max(reported) == 3
+    assert seen == [None, 0]
+    assert max(reported) == 3
     assert same_predictions(pd.read_parquet(ledger.predictions(trial.key)), expected)
 
 

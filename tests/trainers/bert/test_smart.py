@@ -146,5 +146,6 @@ def test_the_bregman_teacher_trails_the_model_and_pulls_on_it(tmp_path):
     torch.testing.assert_close(learner.stepper.teacher.head("sts").weight, expected, atol=1e-7, rtol=0)
     pulled, values = logged(tmp_path, PAPER | {"smart.bregman": 100}, steps=3)
     free, _ = logged(tmp_path, PAPER | {"smart.bregman": 0}, steps=3)
-    assert values["smart/bregman/sts"] > 0 and free.stepper.teacher is None
+    assert values["smart/bregman/sts"] > 0
+    assert free.stepper.teacher is None
     assert (pulled.model.head("sts").bias - free.model.head("sts").bias).abs() > 1e-5

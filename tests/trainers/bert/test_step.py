@@ -79,7 +79,8 @@ def test_an_idle_head_is_left_alone_even_by_weight_decay(tmp_path):
 
 def test_weight_decay_reaches_unused_words_and_spares_biases(tmp_path):
     plain, decayed = moves(tmp_path, {}), moves(tmp_path, {"optimizer.weight_decay": 0.5})
-    assert not plain["words"][0].any() and decayed["words"][0].all()
+    assert not plain["words"][0].any()
+    assert decayed["words"][0].all()
     assert torch.equal(plain["heads.of sts.bias"], decayed["heads.of sts.bias"])
 
 
@@ -143,8 +144,10 @@ def test_encoder_and_head_dropout_are_apart(tmp_path):
 
     none, head = zeros_in_head_gradient(0), zeros_in_head_gradient({"encoder": 0, "head": 0.5})
     encoder = zeros_in_head_gradient({"encoder": 0.5, "head": 0})
-    assert none.all() and not head.all()
-    assert encoder.all() and not torch.allclose(encoder, none)
+    assert none.all()
+    assert not head.all()
+    assert encoder.all()
+    assert not torch.allclose(encoder, none)
 
 
 def test_the_optimizers_state_is_dropped_only_when_the_optimizer_changes(tmp_path):
@@ -189,5 +192,6 @@ def test_bf16_tracks_fp32_and_keeps_fp32_weights_under_pcgrad_and_smart(tmp_path
     changes = SGD | {"pcgrad": True, "smart.weight": 1}
     exact, rounded = moves(tmp_path, changes), moves(tmp_path, changes | {"precision": "bf16"})
     flat = [torch.cat([change.flatten() for change in item.values()]) for item in (exact, rounded)]
-    assert flat[1].dtype == torch.float32 and not torch.equal(*flat)
+    assert flat[1].dtype == torch.float32
+    assert not torch.equal(*flat)
     assert np.corrcoef(*flat)[0, 1] > 0.99
