@@ -1,6 +1,6 @@
 """Run and time a kernel on each kind of GPU here, and print what was found as JSON.
 
-It is a program of its own, so that the driver never holds memory on a GPU.
+This file runs as a separate program, so that the driver never holds memory on a GPU.
 """
 
 import json
@@ -10,14 +10,17 @@ from typing import Any
 
 import torch
 
-SIZE, REPEATS = 4096, 5
+SIZE = 4096
+REPEATS = 5
 NO_KERNELS = ("no kernel image", "ARCH_MISMATCH", "invalid device function")
+"""Phrases in the error that torch raises on a GPU for which it was not built."""
 
 
 def teraflops(device: int, bf16: bool) -> float:
-    """The rate of a large matrix product."""
-    matrix = torch.ones(SIZE, SIZE, device=f"cuda:{device}", dtype=torch.bfloat16 if bf16 else torch.float32)
-    (matrix @ matrix)[0, 0].item()
+    """Measure a GPU's speed on a large matrix product, in TFLOP/s."""
+    dtype = torch.bfloat16 if bf16 else torch.float32
+    matrix = torch.ones(SIZE, SIZE, device=f"cuda:{device}", dtype=dtype)
+    (matrix @ matrix)[0, 0].item()  # A warm-up. Reading a value waits for the GPU.
     began = time.perf_counter()
     for _ in range(REPEATS):
         product = matrix @ matrix
@@ -26,7 +29,7 @@ def teraflops(device: int, bf16: bool) -> float:
 
 
 def examine() -> dict[str, Any]:
-    """The fields of `Hardware` that describe its GPUs."""
+    """Return the fields of `Hardware` that describe this machine's GPUs."""
     if not (torch.version.cuda or torch.version.hip):
         return {
             "gpu_problem": f"there is a GPU driver, but torch {torch.__version__} was built for CPUs alone"
@@ -35,23 +38,24 @@ def examine() -> dict[str, Any]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not count and caught:
+        return {"gpu_problem": f"torch cannot use the GPU: {_first_line(caught[0].message)}"}
     if not count:
-        return (
-            {"gpu_problem": f"torch cannot use the GPU: {_first_line(caught[0].message)}"} if caught else {}
-        )
+        return {}
     kinds = {torch.cuda.get_device_name(device): device for device in range(count)}
     bf16 = all(torch.cuda.get_device_capability(device)[0] >= 8 for device in kinds.values())
-    found = []
+    precision = "bf16" if bf16 else "fp32"
+    descriptions = []
     for name, device in kinds.items():
         try:
-            found.append(f"{name}, {teraflops(device, bf16):.0f} TFLOP/s in {'bf16' if bf16 else 'fp32'}")
+            descriptions.append(f"{name}, {teraflops(device, bf16):.0f} TFLOP/s in {precision}")
         except RuntimeError as error:
             if any(sign in str(error) for sign in NO_KERNELS):
                 problem = f"torch {torch.__version__} has no kernels for the {name}. Install a build that has"
                 return {"gpus": count, "gpu_problem": problem}
             # A GPU that is only busy must not move a study to the CPU, where its trials have other keys.
-            found.append(f"{name}, which could not be timed: {_first_line(error)}")
-    return {"gpus": count, "bf16": bf16, "gpu_description": "; ".join(found)}
+            descriptions.append(f"{name}, which could not be timed: {_first_line(error)}")
+    return {"gpus": count, "bf16": bf16, "gpu_description": "; ".join(descriptions)}
 
 
 def _first_line(message: object) -> str:

@@ -11,7 +11,8 @@ from harness.errors import InputError, ResourceError
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    if missing := [name for name in ("accelerate", "torchjd", "smart_pytorch") if not find_spec(name)]:
+    missing = [name for name in ("accelerate", "torchjd", "smart_pytorch") if not find_spec(name)]
+    if missing:
         raise InputError(f"The benchmark's rivals need {', '.join(missing)}: pip install '.[bench]'")
     from harness.bench import cases
     from harness.hardware import probe_hardware
@@ -28,7 +29,7 @@ def _run(arguments: argparse.Namespace) -> int:
     print(cases.heading(hardware, bf16), flush=True)
     gaps = []
     for row in rows:
-        print(cases.line(row), flush=True)
+        print(cases.table_line(row), flush=True)
         gaps.append(row.loss_gap)
     print(f"\nWith dropout off, the contenders' losses agree within {max(gaps):.1e} (relative).")
     if hardware.device == "cpu" and hardware.cpu_bf16 and not bf16:
@@ -37,7 +38,8 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def main(argv: list[str] | None = None) -> int:
-    encoders, cases = ["tiny", "minilm", "base"], ["single", "joint", "pcgrad", "smart", "evaluation"]
+    encoders = ["tiny", "minilm", "base"]
+    cases = ["single", "joint", "pcgrad", "smart", "evaluation"]
     parser = argparse.ArgumentParser(prog="python -m harness.bench", description=__doc__)
     parser.add_argument("--encoders", nargs="+", choices=[*encoders, "micro"], default=encoders)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)

@@ -1,4 +1,4 @@
-"""The limit as a contender: only the matrix products of our linear layers, at the shapes that each step gives them."""
+"""The speed limit, as a contender that does only the matrix products of our linear layers, at the real shapes."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -15,11 +15,14 @@ from harness.trainers.bert.training.device import tuned_process
 from harness.trainers.bert.training.evaluation import length_sorted_batches
 
 PRODUCTS = {"evaluation": (1, 0, 0), "smart": (3, 3, 2)}
-"""How often a step multiplies for outputs, inputs' gradients and weights' gradients, where it is not once each."""
+"""By case, how often a pass multiplies for the outputs, the inputs' gradients and the weights' gradients.
+
+The other cases do each once.
+"""
 
 
 def _passes(workload: Workload) -> Iterator[list[Sequences]]:
-    """What goes through the encoder together, for each step."""
+    """For each step, the sequences of each pass through the encoder."""
     data, trial = workload.data(), workload.trial()
     if workload.case == "evaluation":
         sequences = data["qqp"].sequences(np.arange(len(data["qqp"])), MAX_LENGTH, False)
@@ -27,40 +30,49 @@ def _passes(workload: Workload) -> Iterator[list[Sequences]]:
         return
     for (draws,) in schedules.steps(trial.epochs[0], trial.seed):
         batches = [data[task].sequences(rows, MAX_LENGTH, False) for task, rows in draws]
-        yield batches if workload.case == "pcgrad" else [Sequences.join(batches)]
+        if workload.case == "pcgrad":
+            yield batches
+        else:
+            yield [Sequences.join(batches)]
 
 
 def limit(workload: Workload, tick: Tick, onednn: bool = False) -> None:
+    """Do each step's matrix products on random values. With `onednn`, fp32 products go through oneDNN."""
     width, layers, _ = SHAPES[workload.encoder]
     steps = [[(len(part.tokens), len(part)) for part in passes] for passes in _passes(workload)]
     forward, to_inputs, to_weights = PRODUCTS.get(workload.case, (1, 1, 1))
+    dtype = torch.bfloat16 if workload.bf16 else torch.float32
 
     def matrix(*size: int) -> torch.Tensor:
-        return torch.rand(
-            size, device=workload.device, dtype=torch.bfloat16 if workload.bf16 else torch.float32
-        )
+        return torch.rand(size, device=workload.device, dtype=dtype)
 
     sizes = [(3 * width, width), (width, width), (4 * width, width), (width, 4 * width)]
     weights = [[(matrix(*size), matrix(*size)) for size in sizes] for _ in range(layers)]
-    most = max(tokens for passes in steps for tokens, _ in passes)
-    given, made = ({size: matrix(most, size) for size in (width, 3 * width, 4 * width)} for _ in range(2))
+    most_tokens = max(tokens for passes in steps for tokens, _ in passes)
+    # Buffers to read from and to write to, by width.
+    widths = (width, 3 * width, 4 * width)
+    sources = {size: matrix(most_tokens, size) for size in widths}
+    targets = {size: matrix(most_tokens, size) for size in widths}
 
     def multiply(layer: int, rows: int) -> None:
         for weight, gradient in weights[layer]:
             outputs, inputs = weight.shape
             for _ in range(forward):
-                torch.mm(given[inputs][:rows], weight.T, out=made[outputs][:rows])
+                torch.mm(sources[inputs][:rows], weight.T, out=targets[outputs][:rows])
             for _ in range(to_inputs):
-                torch.mm(given[outputs][:rows], weight, out=made[inputs][:rows])
+                torch.mm(sources[outputs][:rows], weight, out=targets[inputs][:rows])
             for _ in range(to_weights):
-                torch.mm(given[outputs][:rows].T, given[inputs][:rows], out=gradient)
+                torch.mm(sources[outputs][:rows].T, sources[inputs][:rows], out=gradient)
 
-    with tuned_process(workload.threads), through_onednn() if onednn else nullcontext():
+    library = through_onednn() if onednn else nullcontext()
+    with tuned_process(workload.threads), library:
         # Every shape's kernels are built within the first step, which is not timed.
         for rows in {size for passes in steps for sizes in passes for size in sizes}:
             multiply(0, rows)
         for passes in steps:
             for tokens, sequences in passes:
-                for layer in range(layers):
-                    multiply(layer, tokens if layer < layers - 1 else sequences)
-            tick(float)
+                for layer in range(layers - 1):
+                    multiply(layer, tokens)
+                # The last layer works only on each sequence's first token.
+                multiply(layers - 1, sequences)
+            tick(lambda: 0.0)  # There is no loss.

@@ -1,4 +1,4 @@
-"""The harness as a contender: the very code that a worker runs."""
+"""The harness as a contender, with the same code that a worker runs."""
 
 from collections.abc import Callable
 
@@ -9,10 +9,14 @@ from harness.trainers.bert.training.evaluation import predict
 from harness.trainers.bert.training.learner import Learner
 
 Tick = Callable[[Callable[[], float]], None]
-"""Called after each step, with a function that gives the step's loss if that is wanted."""
+"""What a contender calls after each step, passing a function that computes the step's loss on demand.
+
+In the evaluation case, the standard deviation of the predicted probabilities stands in for the loss.
+"""
 
 
 def harness(workload: Workload, tick: Tick) -> None:
+    """Run a workload through the harness's `Learner`."""
     with tuned_process(workload.threads):
         learner = Learner(workload.trial(), workload.data())
         if workload.case == "evaluation":
@@ -23,9 +27,7 @@ def harness(workload: Workload, tick: Tick) -> None:
 
 def _evaluate(learner: Learner, passes: int, tick: Tick) -> None:
     for _ in range(passes):
-        probabilities = predict(
-            learner.model, "qqp", learner.data["qqp"], MAX_LENGTH, learner.trial.bf16
-        ).probabilities
+        _, probabilities = predict(learner.model, "qqp", learner.data["qqp"], MAX_LENGTH, learner.trial.bf16)
         assert probabilities is not None
         tick(probabilities[:, 1].std)
 

@@ -1,4 +1,4 @@
-"""The other contenders: padded batches through `transformers.BertModel`."""
+"""The harness's rivals in the benchmark, which send padded batches through `transformers.BertModel`."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -22,22 +22,26 @@ from harness.trainers.bert.trial import BertTrial
 
 Batch = dict[str, Tensor]
 SORTED_BATCH = {"cpu": 32, "cuda": 512}
+"""The size of the library's evaluation batches, which are sorted by length."""
 
 
 def padded_batch(split: Tokenised, rows: Array, apart: bool = False) -> Batch:
+    """Some rows as the inputs of a `transformers` model, padded to the longest, and the labels."""
     sequences = split.sequences(rows, MAX_LENGTH, apart)
     mask = np.arange(sequences.lengths.max()) < sequences.lengths[:, None]
     ids, types = np.zeros((2, *mask.shape), np.int64)
     ids[mask], types[mask] = sequences.tokens, sequences.types
-    arrays = {"input_ids": ids, "token_type_ids": types, "attention_mask": mask.astype(np.int64)}
-    return {
-        name: torch.from_numpy(value)
-        for name, value in (arrays | {"labels": split.labels[rows].astype(np.float32)}).items()
+    arrays = {
+        "input_ids": ids,
+        "token_type_ids": types,
+        "attention_mask": mask.astype(np.int64),
+        "labels": split.labels[rows].astype(np.float32),
     }
+    return {name: torch.from_numpy(value) for name, value in arrays.items()}
 
 
 class PaddedModel(nn.Module):
-    """BERT, then dropout and a linear layer for each task, as both papers describe it."""
+    """BERT, then dropout and a linear layer for each task: the model of the two reproduced papers."""
 
     def __init__(self, trial: BertTrial, dropout: float) -> None:
         super().__init__()
@@ -57,6 +61,7 @@ class PaddedModel(nn.Module):
         self.train().to(trial.device)
 
     def outputs(self, task: str, batch: Batch, embedded: Tensor | None = None) -> Tensor:
+        """A task's outputs for a batch. `embedded`, if given, replaces the embedding layer's output."""
         mask, head = batch["attention_mask"], self.heads[task]
         if embedded is None:
             pooled = self.bert(batch["input_ids"], mask, batch["token_type_ids"]).pooler_output
@@ -70,6 +75,7 @@ class PaddedModel(nn.Module):
         return self.heads[task].loss(self.outputs(task, batch), batch["labels"])
 
     def smart_loss(self, task: str, batch: Batch) -> Tensor:
+        """A task's loss plus smart-pytorch's penalty."""
         from smart_pytorch import SMARTLoss, kl_loss
 
         def kl(first: Tensor, second: Tensor) -> Tensor:
@@ -77,12 +83,12 @@ class PaddedModel(nn.Module):
 
         embedded = self.bert.embeddings(batch["input_ids"], batch["token_type_ids"])
         outputs = self.outputs(task, batch, embedded)
-        smart = SMARTLoss(
-            partial(self.outputs, task, batch), kl if self.heads[task].shape.classes else F.mse_loss
-        )
+        divergence = kl if self.heads[task].shape.classes else F.mse_loss
+        smart = SMARTLoss(partial(self.outputs, task, batch), divergence)
         return self.heads[task].loss(outputs, batch["labels"]) + SMART_WEIGHT * smart(embedded, outputs)
 
     def forward(self, batches: dict[str, Batch]) -> dict[str, Tensor]:
+        """What Hugging Face's Trainer calls: the summed loss in training, and the logits in evaluation."""
         if not self.training:
             return {"logits": self.outputs("qqp", batches["qqp"])}
         self.last_loss = torch.stack([self.loss(task, batch) for task, batch in batches.items()]).sum()
@@ -90,19 +96,27 @@ class PaddedModel(nn.Module):
 
 
 def _steps(workload: Workload) -> Iterator[dict[str, Batch]]:
+    """For each step, the batch of each task. These are the batches that the harness draws."""
     trial, data = workload.trial(), workload.data()
     for (draws,) in schedules.steps(trial.epochs[0], trial.seed):
-        yield {task: _moved(padded_batch(data[task], rows), workload) for task, rows in draws}
+        yield {task: _on_device(padded_batch(data[task], rows), workload) for task, rows in draws}
 
 
-def _moved(batch: Batch, workload: Workload) -> Batch:
+def _on_device(batch: Batch, workload: Workload) -> Batch:
     return {name: tensor.to(workload.device) for name, tensor in batch.items()}
 
 
-def _loop(
+def _train_in_loop(
     workload: Workload, tick: Tick, tuned: bool, backward: Callable[[PaddedModel, dict[str, Batch]], Tensor]
 ) -> None:
-    """`tuned` adds what costs a line: the fused optimizer, and bf16 where we use it."""
+    """Train in a plain PyTorch loop.
+
+    Args:
+        workload: What to train.
+        tick: Called after each step.
+        tuned: Whether to add the one-line speed-ups: the fused optimizer, and bf16 where the harness uses it.
+        backward: Computes the gradients of a step's batches, and returns the loss.
+    """
     model = PaddedModel(workload.trial(), workload.dropout)
     optimizer = torch.optim.AdamW(
         model.parameters(), workload.lr, eps=1e-6, weight_decay=0, fused=tuned or None
@@ -115,60 +129,66 @@ def _loop(
         tick(loss.item)
 
 
-def _summed(model: PaddedModel, batches: dict[str, Batch], smart: bool = False) -> Tensor:
-    loss = torch.stack([(model.smart_loss if smart else model.loss)(*item) for item in batches.items()]).sum()
+def _summed_backward(model: PaddedModel, batches: dict[str, Batch], smart: bool = False) -> Tensor:
+    task_loss = model.smart_loss if smart else model.loss
+    loss = torch.stack([task_loss(task, batch) for task, batch in batches.items()]).sum()
     loss.backward()
     return loss.detach()
 
 
-def _projected(model: PaddedModel, batches: dict[str, Batch]) -> Tensor:
-    """One pass for each task and then TorchJD's aggregator, which is quicker than its own Jacobian."""
+def _pcgrad_backward(model: PaddedModel, batches: dict[str, Batch]) -> Tensor:
+    """PCGrad by one pass for each task and TorchJD's aggregator, which is quicker than TorchJD's Jacobian."""
     from torchjd.aggregation import PCGrad
 
-    shared, losses, rows = list(model.bert.parameters()), [], []
-    for item in batches.items():
-        losses.append(model.loss(*item))
+    shared = list(model.bert.parameters())
+    losses, rows = [], []
+    for task, batch in batches.items():
+        losses.append(model.loss(task, batch))
         losses[-1].backward()
         rows.append(torch.cat([parameter.grad.flatten() for parameter in shared]))
         model.bert.zero_grad()
     with torch.autocast(rows[0].device.type, enabled=False):
         update = PCGrad()(torch.stack(rows))
-    for parameter, values in zip(
-        shared, update.split([parameter.numel() for parameter in shared]), strict=True
-    ):
+    sizes = [parameter.numel() for parameter in shared]
+    for parameter, values in zip(shared, update.split(sizes), strict=True):
         parameter.grad = values.view_as(parameter)
     return torch.stack(losses).sum().detach()
 
 
 def plain(workload: Workload, tick: Tick) -> None:
-    """The loop as the papers wrote it: fp32, and every default."""
+    """Run a workload as the reproduced papers wrote the loop: in fp32, with every default."""
     if workload.case != "evaluation":
-        return _loop(workload, tick, False, _summed)
-    model, split = PaddedModel(workload.trial(), workload.dropout).eval(), workload.data()["qqp"]
+        _train_in_loop(workload, tick, tuned=False, backward=_summed_backward)
+        return
+    model = PaddedModel(workload.trial(), workload.dropout).eval()
+    split = workload.data()["qqp"]
     for _ in range(workload.steps):
         with torch.no_grad():
             batches = np.array_split(np.arange(len(split)), len(split) // workload.batch_size)
             logits = [
-                model.outputs("qqp", _moved(padded_batch(split, rows), workload)).cpu() for rows in batches
+                model.outputs("qqp", _on_device(padded_batch(split, rows), workload)).cpu()
+                for rows in batches
             ]
         tick(torch.cat(logits).sigmoid().numpy().std)
-    return None
 
 
 def library(workload: Workload, tick: Tick) -> None:
-    """TorchJD for PCGrad, smart-pytorch for SMART, and otherwise Hugging Face's Trainer."""
-    if workload.case in ("pcgrad", "smart"):
-        _loop(workload, tick, True, _projected if workload.case == "pcgrad" else partial(_summed, smart=True))
+    """Run a workload with the best library: TorchJD for PCGrad, smart-pytorch for SMART, or else Trainer."""
+    if workload.case == "pcgrad":
+        _train_in_loop(workload, tick, tuned=True, backward=_pcgrad_backward)
+    elif workload.case == "smart":
+        _train_in_loop(workload, tick, tuned=True, backward=partial(_summed_backward, smart=True))
     else:
         with tempfile.TemporaryDirectory() as folder:
-            _trainer(workload, tick, folder)
+            _run_trainer(workload, tick, folder)
 
 
-def _trainer(workload: Workload, tick: Tick, folder: str) -> None:
+def _run_trainer(workload: Workload, tick: Tick, folder: str) -> None:
+    """Train or evaluate with Hugging Face's Trainer, which needs an output `folder`."""
     model = PaddedModel(workload.trial(), workload.dropout)
     arguments = transformers.TrainingArguments(
         folder,
-        # Each item is a whole step, already padded to its own longest, which keeps our batches.
+        # Each item is a whole step, already padded, so that the Trainer sees the harness's batches.
         per_device_train_batch_size=1,
         per_device_eval_batch_size=1,
         train_sampling_strategy="sequential",
@@ -190,15 +210,16 @@ def _trainer(workload: Workload, tick: Tick, folder: str) -> None:
     )
     callback = transformers.TrainerCallback()
     callback.on_step_end = lambda *_, **__: tick(model.last_loss.item)
+    training = workload.case != "evaluation"
     trainer = transformers.Trainer(
         model,
         arguments,
-        lambda items: {"batches": items[0]},
-        list(_steps(workload)) if workload.case != "evaluation" else None,
+        data_collator=lambda items: {"batches": items[0]},
+        train_dataset=list(_steps(workload)) if training else None,
         callbacks=[callback],
     )
     trainer.remove_callback(transformers.PrinterCallback)
-    if workload.case != "evaluation":
+    if training:
         trainer.train()
         return
     split = workload.data()["qqp"]

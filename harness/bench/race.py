@@ -1,6 +1,6 @@
-"""Run contenders side by side, each in a process of its own, taking turns step by step.
+"""Run the contenders in separate processes, taking turns step by step.
 
-Turns cancel a machine's slow moments out of the ratios. Separate processes give each its own peak memory.
+Taking turns cancels a machine's slow moments out of the ratios. Separate processes keep the peak memories apart.
 """
 
 import multiprocessing
@@ -27,11 +27,13 @@ LIMITS: dict[str, Callable[..., None]] = {"limit": limit, "oneDNN's limit": part
 CONTENDERS = {"harness": ours.harness, "plain": peers.plain, "library": peers.library, **LIMITS}
 PRELOADED = ["harness.bench.race", "transformers.trainer", "transformers.models.bert.modeling_bert"]
 TOLERANCE = {False: 2e-3, True: 5e-2}
-"""On the loss, without and with bf16."""
+"""The relative difference allowed between the contenders' losses, by whether the workload uses bf16."""
 
 
 @dataclass
 class Laps:
+    """One contender's seconds and loss for each step, and peak memory. Losses are 0 unless being checked."""
+
     seconds: list[float] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
     peak_bytes: int = 0
@@ -47,6 +49,7 @@ def _peak_bytes(device: str) -> int:
 
 
 def _contend(name: str, workload: Workload, checking: bool, pipe: Connection) -> None:
+    """Run one contender in this process: wait for each turn, take a step, and send the figures back."""
     torch.set_num_threads(workload.threads)
     before = _peak_bytes(workload.device)
     pipe.recv()
@@ -57,12 +60,13 @@ def _contend(name: str, workload: Workload, checking: bool, pipe: Connection) ->
         if workload.device == "cuda":
             torch.cuda.synchronize()
         seconds = time.perf_counter() - began
-        pipe.send((seconds, float(loss()) if checking else 0.0, _peak_bytes(workload.device) - before))
+        value = float(loss()) if checking else 0.0
+        pipe.send((seconds, value, _peak_bytes(workload.device) - before))
         pipe.recv()
         began = time.perf_counter()
 
     def noise(size: Any, **_: Any) -> torch.Tensor:
-        """SMART's noise, alike for every token, whether tokens are packed or padded."""
+        """A stand-in for SMART's noise that is the same for every token, whether packed or padded."""
         pattern = torch.arange(size[-1], device=workload.device).sin()
         return pattern.expand(size).clone()
 
@@ -70,14 +74,19 @@ def _contend(name: str, workload: Workload, checking: bool, pipe: Connection) ->
         if checking:
             stack.enter_context(patch("torch.randn", noise))
             stack.enter_context(
-                patch("torch.randn_like", lambda like, **_: noise(like.shape).requires_grad_())
+                patch("torch.randn_like", lambda tensor, **_: noise(tensor.shape).requires_grad_())
             )
         CONTENDERS[name](workload, tick)
 
 
 def _entrants(workload: Workload, checking: bool) -> list[str]:
-    """The plain loop has neither PCGrad nor SMART. The limit has no loss, and runs with each exact product."""
-    absent = {"plain"} if workload.case in ("pcgrad", "smart") else set()
+    """The names of the contenders that can run a workload.
+
+    The plain loop has neither PCGrad nor SMART. The limit has no loss to check, and runs with each exact product.
+    """
+    absent = set()
+    if workload.case in ("pcgrad", "smart"):
+        absent.add("plain")
     if checking:
         absent |= set(LIMITS)
     elif workload.bf16 or workload.device == "cuda" or not onednn_is_exact():
@@ -86,17 +95,21 @@ def _entrants(workload: Workload, checking: bool) -> list[str]:
 
 
 def race(workload: Workload, checking: bool = False) -> dict[str, Laps]:
+    """Run a workload with each contender, and return the laps by name.
+
+    With `checking`, the losses are read, and SMART's noise is fixed so that the losses can be compared.
+    """
     names = _entrants(workload, checking)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOADED)
-    laps, pipes, processes = {name: Laps() for name in names}, {}, []
+    laps = {name: Laps() for name in names}
+    pipes, processes = {}, []
     for name in names:
-        pipes[name], theirs = context.Pipe()
-        processes.append(
-            context.Process(target=_contend, args=(name, workload, checking, theirs), daemon=True)
-        )
-        processes[-1].start()
-        theirs.close()
+        pipes[name], child_end = context.Pipe()
+        process = context.Process(target=_contend, args=(name, workload, checking, child_end), daemon=True)
+        process.start()
+        processes.append(process)
+        child_end.close()
     try:
         for _ in range(workload.steps):
             for name, pipe in pipes.items():
@@ -116,11 +129,13 @@ def race(workload: Workload, checking: bool = False) -> dict[str, Laps]:
 
 
 def loss_gap(workload: Workload) -> float:
-    """The largest relative difference in loss, with dropout off, before and after an update. Raises if large."""
-    small = replace(
-        workload, steps=1 if workload.case == "evaluation" else 2, batch_size=2, evaluation_rows=8
-    )
-    laps = race(replace(small, dropout=0.0, lr=3e-5), checking=True)
+    """The largest relative difference between our loss and another contender's. Raises HarnessError if large.
+
+    The losses are compared with dropout off, before and after an update.
+    """
+    steps = 1 if workload.case == "evaluation" else 2
+    small = replace(workload, steps=steps, batch_size=2, evaluation_rows=8, dropout=0.0, lr=3e-5)
+    laps = race(small, checking=True)
     gap = max(
         abs(theirs - mine) / abs(mine)
         for other in laps.values()

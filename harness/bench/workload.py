@@ -17,7 +17,7 @@ from harness.trainers.bert.tokens import Template, Tokenised
 from harness.trainers.bert.trial import BertTrial, TaskSetup
 
 SHAPES = {"base": (768, 12, 12), "minilm": (384, 6, 12), "tiny": (128, 2, 2), "micro": (16, 2, 2)}
-"""Width, layers and heads of BERT-base, MiniLM-L6, the 2-layer BERT, and one for tests."""
+"""The width, layers and heads of BERT-base, MiniLM-L6, the 2-layer BERT, and an encoder for tests."""
 
 # 32 evenly spaced quantiles of the training sets' lengths in BERT's tokens, pairs read together.
 LENGTHS = {
@@ -27,7 +27,7 @@ LENGTHS = {
 }
 CLASSES = {"sst": 5, "qqp": 2, "sts": 0}
 WORDS_IN_USE = 23_533
-"""The distinct tokens of the three training sets."""
+"""The number of distinct tokens in the three real training sets."""
 ROWS = 6040
 MAX_LENGTH = 128
 SMART_WEIGHT = 0.02
@@ -37,10 +37,14 @@ TEMPLATE = Template([(CLS, 0), (-1, 0), (SEP, 0)], [(CLS, 0), (-1, 0), (SEP, 0),
 
 @dataclass(frozen=True)
 class Workload:
+    """One encoder and case of the benchmark, with all the settings that the contenders share."""
+
     encoder: str
+    """A key of `SHAPES`."""
     case: str
+    """`single`, `joint`, `pcgrad`, `smart` or `evaluation`."""
     folder: Path
-    """Holds the random weights."""
+    """The folder that holds the encoder's random weights."""
     device: Literal["cpu", "cuda"]
     bf16: bool
     threads: int
@@ -52,9 +56,14 @@ class Workload:
 
     @property
     def tasks(self) -> list[str]:
-        return ["sst"] if self.case == "single" else ["qqp"] if self.case == "evaluation" else list(LENGTHS)
+        if self.case == "single":
+            return ["sst"]
+        if self.case == "evaluation":
+            return ["qqp"]
+        return list(LENGTHS)
 
     def trial(self) -> BertTrial:
+        """A trial of one epoch that takes the workload's steps."""
         stage = {"steps": self.steps, "pcgrad": self.case == "pcgrad"}
         recipe = Recipe.model_validate(
             {
@@ -63,7 +72,7 @@ class Workload:
                 "batch_size": self.batch_size,
                 "dropout": self.dropout,
                 "optimizer": {"lr": self.lr},
-                "smart": {"weight": SMART_WEIGHT * (self.case == "smart")},
+                "smart": {"weight": SMART_WEIGHT if self.case == "smart" else 0.0},
             }
         )
         config = bert_config(*SHAPES[self.encoder])
@@ -95,10 +104,11 @@ def _setup(task: str) -> TaskSetup:
 
 
 def _split(task: str, rows: int) -> Tokenised:
+    """Random tokens and labels, with the sequence lengths of a task's real data."""
     rng = stream("benchmark", task)
     total = rng.permutation(np.resize(np.array(LENGTHS[task].split(), np.int64), rows))
+    # A single text leaves room for two special tokens, and a pair for three.
     lengths: tuple[Array, ...] = (total - 2,) if task == "sst" else ((total - 3) // 2, (total - 2) // 2)
     tokens = tuple(rng.integers(1000, 1000 + WORDS_IN_USE, sizes.sum()) for sizes in lengths)
-    return Tokenised(
-        tokens, lengths, rng.integers(CLASSES[task] or 6, size=rows).astype(np.float64), TEMPLATE
-    )
+    labels = rng.integers(CLASSES[task] or 6, size=rows)  # Similarity runs from 0 to 5.
+    return Tokenised(tokens, lengths, labels.astype(np.float64), TEMPLATE)

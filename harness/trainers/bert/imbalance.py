@@ -1,4 +1,4 @@
-"""A task's class weights and its positive class, from the names that a user gives its classes."""
+"""Work out a task's class weights and positive class, from the class names that a user gives."""
 
 from collections.abc import Mapping
 
@@ -12,12 +12,23 @@ from harness.errors import InputError, suggest
 
 
 def class_index(given: str, data: TaskData, key: str) -> int:
-    """A class by its label or its name. Failing those, `1.0` finds `1` and `True` finds `true`, as in a file."""
+    """Find the index of a class by label or by name.
+
+    If nothing matches exactly, `1.0` finds `1` and `True` finds `true`, as in a data file.
+
+    Args:
+        given: The label or name that the user wrote.
+        data: The task's data.
+        key: The setting in which the user wrote it, for error messages.
+    """
     if not data.classes:
         raise InputError(f"{key}: a regression task has no classes. Remove it.")
-    pairs = list(zip(data.values, data.classes, strict=True))
-    found = [index for index, names in enumerate(pairs) if given in names]
-    found = found or [index for index, names in enumerate(pairs) if _key(given) in map(_key, names)]
+    spellings = list(zip(data.values, data.classes, strict=True))
+    found = [index for index, names in enumerate(spellings) if given in names]
+    if not found:
+        found = [
+            index for index, names in enumerate(spellings) if _normalised(given) in map(_normalised, names)
+        ]
     if not found:
         known = dict.fromkeys((*data.values, *data.classes))
         raise InputError(f"{key}: the data has no class '{given}'. {suggest(given, known)}")
@@ -28,12 +39,12 @@ def class_index(given: str, data: TaskData, key: str) -> int:
     return found[0]
 
 
-def _key(text: str) -> str:
+def _normalised(text: str) -> str:
     return class_key(text, to_number(text))
 
 
 def class_weights(task: Task, data: TaskData, train: Examples) -> tuple[float, ...]:
-    """One for each class. Empty if all are 1."""
+    """The weight of each class in a task's loss. Empty if all the weights are 1."""
     if not task.class_weights:
         return ()
     if not data.classes:
@@ -50,20 +61,27 @@ def class_weights(task: Task, data: TaskData, train: Examples) -> tuple[float, .
         weights = np.array([given.get(index, 1.0) for index in range(len(counts))])
     if not weights @ counts:
         raise InputError("class_weights: every training row has weight 0. Raise one.")
-    return () if (weights == 1).all() else tuple(weights.tolist())
+    if (weights == 1).all():
+        return ()
+    return tuple(weights.tolist())
 
 
 def positive_class(task: Task, data: TaskData, splits: Mapping[str, Examples]) -> int | None:
-    """The class whose F1 is measured, if any. Refuses a split on which the task's metric could not be."""
+    """The index of the class whose F1 is measured, or None if the task has no such class.
+
+    Raises InputError if the dev or holdout split lacks the classes that the task's metric needs.
+    """
     named = task.positive_class
     if named is None and task.metric == "f1":
-        if sorted(map(_key, data.values)) != [_key("0"), _key("1")]:
+        if sorted(map(_normalised, data.values)) != [_normalised("0"), _normalised("1")]:
             raise InputError(
-                f"'f1' is of one class: name it with 'positive_class' ({', '.join(data.classes[:10])}), or use "
-                "'macro_f1' for the mean over all."
+                f"'f1' measures one class: name it with 'positive_class' ({', '.join(data.classes[:10])}), or use "
+                "'macro_f1' for the mean over all classes."
             )
-        named = next(value for value in data.values if _key(value) == _key("1"))
-    positive = None if named is None else class_index(named, data, "positive_class")
+        named = next(value for value in data.values if _normalised(value) == _normalised("1"))
+    positive = None
+    if named is not None:
+        positive = class_index(named, data, "positive_class")
     for split in splits.keys() & {"dev", "holdout"}:
         present = np.unique(splits[split].labels)
         if task.metric == "auc" and len(present) < 2:

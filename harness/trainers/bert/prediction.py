@@ -1,4 +1,4 @@
-"""Apply a trained arm to new texts, and write its predictions as CSV or as the course's submission files."""
+"""Apply a trained arm to new texts, and write the predictions as CSV or as the course's submission files."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,15 +34,19 @@ from harness.trainers.registry import parse_trial
 
 @dataclass
 class Member:
+    """One trained model: a plain arm's trial, or the trial of one member of an ensemble."""
+
     trial: BertTrial
     ledger: Ledger
     weights: Path | None
-    """None for an arm that trains nothing."""
+    """The checkpoint of the selected epoch. None for an arm that trains nothing."""
     key: str
+    """The key under which the trial's result is stored."""
     result: Result
 
     @cached_property
     def model(self) -> MultiTaskModel:
+        """The trained model, on this machine's device."""
         trial = self.trial
         shapes = {name: task.head for name, task in trial.tasks.items()}
         model = MultiTaskModel(
@@ -55,16 +59,16 @@ class Member:
     def predict(self, task: str, examples: Examples) -> pd.DataFrame:
         tokenizer = load_tokenizer(ensure_tokenizer(self.trial.encoder, self.ledger.tokenizers))
         hardware = probe_hardware()
+        # A model that was trained in bf16 predicts in bf16 on a GPU that has it, or on a CPU if trained on one.
         bf16 = self.trial.bf16 and (hardware.bf16 or self.trial.device == hardware.device == "cpu")
-        found = predict(
-            self.model, task, tokenise(examples, tokenizer), self.trial.tasks[task].max_length, bf16
-        )
-        return prediction_table("new", task, examples.table, *found).to_pandas()
+        max_length = self.trial.tasks[task].max_length
+        predictions = predict(self.model, task, tokenise(examples, tokenizer), max_length, bf16)
+        return prediction_table("new", task, examples.table, *predictions).to_pandas()
 
 
 @dataclass(frozen=True)
 class TrainedArm:
-    """One seed of an arm, or of each member of an ensemble."""
+    """An arm's trained model for one seed. An ensemble has a model for each member."""
 
     info: ArmInfo
     seed: int
@@ -76,53 +80,68 @@ class TrainedArm:
         return self.study.manifest.profile
 
     def choose_task(self, task: str | None) -> str:
-        task = task or (next(iter(self.tasks)) if len(self.tasks) == 1 else "")
-        if task not in self.tasks:
-            raise InputError(f"--task: say which task is meant. {suggest(task, self.tasks)}")
+        """Check the task that the user named. If none was named, the arm must have only one."""
+        if not task and len(self.tasks) == 1:
+            return next(iter(self.tasks))
+        if not task or task not in self.tasks:
+            raise InputError(f"--task: say which task is meant. {suggest(task or '', self.tasks)}")
         return task
 
     @property
     def tasks(self) -> dict[str, TaskSetup]:
+        """The tasks that all the members have, by name."""
         first, *others = (member.trial.tasks for member in self.members)
         return {name: task for name, task in first.items() if all(name in other for other in others)}
 
     def predict(self, task: str, examples: Examples) -> pd.DataFrame:
+        """Predict one task, in the columns of stored predictions. An ensemble's members are combined."""
         frames = [member.predict(task, examples) for member in self.members]
-        return (
-            combine(frames, {task: self.tasks[task].info}, self.info.combine)
-            if self.info.members
-            else frames[0]
-        )
+        if self.info.members:
+            return combine(frames, {task: self.tasks[task].info}, self.info.combine)
+        return frames[0]
 
 
 def load_arm(study: str, arm: str | None, seed: int | None, store: Path, profile: str | None) -> TrainedArm:
-    """By default the study's baseline, or else its search's winner, at its first seed."""
+    """Find an arm's trained model in a store. Raises InputError if the result or the weights are missing.
+
+    Args:
+        study: The study, as the user names it on the command line.
+        arm: The arm's name. The default is the study's baseline, or else the best point of its search.
+        seed: The seed. The default is the arm's first.
+        store: The store's folder.
+        profile: The profile under which the study ran, to choose among several.
+    """
     stored = find_one(study, store, profile)
-    manifest, reader = stored.manifest, ArmReader(stored.load())
-    arms, name = reader.infos, arm or manifest.baseline or _winner(reader)
+    manifest = stored.manifest
+    reader = ArmReader(stored.load())
+    arms = reader.infos
+    name = arm or manifest.baseline or _best_search_point(reader)
     if name not in arms:
         raise InputError(f"--arm: '{manifest.name}' has no arm '{name}'. {suggest(name, arms)}")
-    members = [arms[member] for member in arms[name].members or (name,)]
-    seeds = list(members[0].trials)
-    seed = seeds[0] if seed is None else seed
+    member_arms = [arms[member] for member in arms[name].members or (name,)]
+    seeds = list(member_arms[0].trials)
+    if seed is None:
+        seed = seeds[0]
     if seed not in seeds:
         raise InputError(f"--seed {seed}: '{name}' has the seeds {', '.join(map(str, seeds))}.")
-    return TrainedArm(
-        arms[name], seed, stored, [_member(Ledger(store), reader, item, seed) for item in members]
-    )
+    members = [_load_member(Ledger(store), reader, member, seed) for member in member_arms]
+    return TrainedArm(arms[name], seed, stored, members)
 
 
-def _winner(reader: ArmReader) -> str:
-    search, manifest = read_search(reader), reader.study.manifest
+def _best_search_point(reader: ArmReader) -> str:
+    search = read_search(reader)
+    manifest = reader.study.manifest
     if not (search and search.best):
         raise InputError(f"No point of '{manifest.name}' has finished. Run: {manifest.command}")
     return search.best.info.name
 
 
-def _member(ledger: Ledger, reader: ArmReader, arm: ArmInfo, seed: int) -> Member:
-    key, command = arm.trials[seed], reader.study.manifest.command
-    result, shown = ledger.result(key), reader.results(arm.name).get(seed)
-    if result is None or shown is None:
+def _load_member(ledger: Ledger, reader: ArmReader, arm: ArmInfo, seed: int) -> Member:
+    key = arm.trials[seed]
+    command = reader.study.manifest.command
+    result = ledger.result(key)
+    study_result = reader.results(arm.name).get(seed)
+    if result is None or study_result is None:
         raise InputError(
             f"'{arm.name}' has no finished trial for seed {seed} in {ledger.root}. Run: {command}"
         )
@@ -135,18 +154,23 @@ def _member(ledger: Ledger, reader: ArmReader, arm: ArmInfo, seed: int) -> Membe
             f"The weights of '{arm.name}', seed {seed}, have been deleted to free space. Train them again, with "
             f"a --disk-budget that holds them: {command} --retrain"
         )
-    # Labels are in no key, so the stored trial has those of whichever study trained it first.
-    tasks = {
-        name: task.model_copy(
-            update={"info": shown.tasks[name], "values": shown.tasks[name].values or task.values}
-        )
-        for name, task in trial.tasks.items()
-    }
-    return Member(trial.model_copy(update={"tasks": tasks}), ledger, weights, key, shown)
+    # Class labels are in no key, so the stored trial has the labels of whichever study trained it first.
+    tasks = {}
+    for name, task in trial.tasks.items():
+        info = study_result.tasks[name]
+        tasks[name] = task.model_copy(update={"info": info, "values": info.values or task.values})
+    return Member(trial.model_copy(update={"tasks": tasks}), ledger, weights, key, study_result)
 
 
 def predictions_csv(arm: TrainedArm, task: str | None, file: Path, text: list[str] | None) -> str:
-    """Labels are written as the training data wrote them."""
+    """Predict the texts in a file, and return a CSV table. Labels are spelled as in the training data.
+
+    Args:
+        arm: The trained arm.
+        task: The task to predict, which may be None if the arm has only one.
+        file: The texts, with no labels.
+        text: The names of the file's text columns, or None to detect them.
+    """
     task = arm.choose_task(task)
     setup = arm.tasks[task]
     examples = read_unlabelled(file, pairs=setup.pairs, text=text)
@@ -166,12 +190,17 @@ def predictions_csv(arm: TrainedArm, task: str | None, file: Path, text: list[st
 
 
 def _as_written(label: str) -> str | int:
-    """As a number where it is one, so that -1 is not guarded like a spreadsheet formula."""
-    return int(label) if label.startswith("-") and label[1:].isdecimal() else label
+    """Turn a negative whole label into a number, so that the CSV does not escape -1 as a spreadsheet formula."""
+    if label.startswith("-") and label[1:].isdecimal():
+        return int(label)
+    return label
 
 
 def write_submissions(arm: TrainedArm, source: DataSource, folder: Path) -> list[Path]:
-    """Whole dev and test splits, whatever sample the study was scored on."""
+    """Write the course's submission files into `folder`, and return the paths.
+
+    The files cover the whole dev and test splits, whatever sample the study was scored on.
+    """
     tasks = {name: task.info.dataset for name, task in arm.tasks.items() if task.info.dataset in SUBMISSIONS}
     if not tasks:
         raise InputError("This arm has none of the course's tasks (sst, qqp, sts). Give a FILE to predict.")
@@ -180,12 +209,14 @@ def write_submissions(arm: TrainedArm, source: DataSource, folder: Path) -> list
     for name, data in loaded.items():
         submission = SUBMISSIONS[str(tasks[name])]
         for split in ("dev", "test"):
-            if split in data.splits:
-                frame = arm.predict(name, data.splits[split])
-                rows = (
-                    f"{row} , {submission.number(value)} \n"
-                    for row, value in zip(frame["id"], frame["prediction"], strict=True)
-                )
-                written.append(folder / submission.file(split))
-                write_text(written[-1], f"id \t {submission.heading} \n{''.join(rows)}")
+            if split not in data.splits:
+                continue
+            frame = arm.predict(name, data.splits[split])
+            rows = (
+                f"{row} , {submission.number(value)} \n"
+                for row, value in zip(frame["id"], frame["prediction"], strict=True)
+            )
+            path = folder / submission.file(split)
+            write_text(path, f"id \t {submission.heading} \n{''.join(rows)}")
+            written.append(path)
     return written

@@ -1,4 +1,4 @@
-"""Turn a recipe into a trial: fetch its encoder, read its data and tokenise it, each only once."""
+"""Turn a recipe into a trial: fetch the encoder, and read and tokenise the data, each only once."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from harness.data.examples import Examples
 from harness.data.loading import load_task
 from harness.data.source import Caps, DataSource, TaskData
-from harness.data.task import Task
+from harness.data.task import Divergence, Task
 from harness.errors import InputError
 from harness.files import atomic, digest
 from harness.hardware import Hardware
@@ -34,54 +34,70 @@ from harness.trainers.bert.tokens import (
 )
 from harness.trainers.bert.trial import BertTrial, TaskSetup, is_whole
 
-_ABOUT_USE = {
+_NOT_ABOUT_DATA = {
     *("encoding", "max_length", "metric", "positive_class"),
     *("weight", "loss_weight", "class_weights", "divergence"),
 }
-"""The keys of a task that have no bearing on its data."""
+"""The keys of a task that do not affect which data is read."""
 TRUNCATION_WORTH_A_NOTE = 0.01
+"""The user gets a note if more than this share of the training rows is cut at `max_length`."""
+LENGTH_SAMPLE_ROWS = 2000
+"""The number of training rows from which the mean length of an example is estimated."""
 
 
 @dataclass(frozen=True)
 class PreparedTask:
     setup: TaskSetup
     notes: tuple[str, ...]
+    """What the user should know about the task's data."""
 
 
 class Preparer:
-    """Prepares the trials of all the studies in a command, so that they share what has been read."""
+    """Prepares the trials of all the studies in a command, and caches the encoders and data for all."""
 
     def __init__(self, ledger: Ledger, hardware: Hardware) -> None:
-        self.ledger, self.hardware = ledger, hardware
+        self.ledger = ledger
+        self.hardware = hardware
         self.encoder = cache(lambda name: resolve_encoder(name, ledger.tokenizers))
         self._tokenizer = cache(load_tokenizer)
         self._data: dict[str, TaskData] = {}
         self._tasks: dict[str, PreparedTask] = {}
 
     def trial(self, recipe: Recipe, source: DataSource, caps: Caps, seed: int) -> tuple[BertTrial, list[str]]:
-        """`recipe` has been scaled. Also returns what the user should know about its data."""
+        """Prepare the trial of one recipe and seed.
+
+        Args:
+            recipe: A recipe that `Scaler.scale` has returned.
+            source: Where the catalog's data comes from.
+            caps: The profile's limits on rows.
+            seed: The trial's seed.
+
+        Returns:
+            The trial, and the notes on the data that the user should see.
+        """
         if recipe.precision == "bf16" and self.hardware.device == "cuda" and not self.hardware.bf16:
             raise InputError("precision: this GPU has no bf16. Use 'auto' or 'fp32'.")
         encoder = self.encoder(recipe.encoder)
         tasks = {name: self._task(name, recipe, source, caps, encoder) for name in recipe.tasks}
+        train_rows = {name: task.setup.info.rows["train"] for name, task in tasks.items()}
+        bf16 = recipe.precision == "bf16" or (recipe.precision == "auto" and self.hardware.bf16)
         trial = BertTrial(
             seed=seed,
             encoder=encoder,
             pooling=recipe.pooling,
             device=self.hardware.device,
-            bf16=self.hardware.bf16 if recipe.precision == "auto" else recipe.precision == "bf16",
+            bf16=bf16,
             select=recipe.select,
             tasks={name: task.setup for name, task in tasks.items()},
-            epochs=unroll(
-                recipe.stages, {name: task.setup.info.rows["train"] for name, task in tasks.items()}
-            ),
+            epochs=unroll(recipe.stages, train_rows),
         )
         for name, stage in recipe.stages.items():
             _check_stage(name, stage, trial)
         return trial, [note for task in tasks.values() for note in task.notes]
 
     def data(self, task: Task, source: DataSource, caps: Caps) -> TaskData:
-        bare = Task(**task.model_dump(exclude=_ABOUT_USE))
+        """Read a task's data. Tasks that differ only in how the data is used share one reading."""
+        bare = Task(**task.model_dump(exclude=_NOT_ABOUT_DATA))
         key = digest(bare.identity(), list(task.classes or ()), repr(source), caps)
         if key not in self._data:
             self._data[key] = load_task(bare, source, caps)
@@ -90,6 +106,7 @@ class Preparer:
     def _task(
         self, name: str, recipe: Recipe, source: DataSource, caps: Caps, encoder: EncoderSource
     ) -> PreparedTask:
+        """Prepare one of a recipe's tasks, or take the task from the cache."""
         task = recipe.tasks[name]
         shared = recipe.model_dump(include={"max_length", "select", "holdout", "train_sample", "pooling"})
         key = digest(
@@ -103,14 +120,15 @@ class Preparer:
         return self._tasks[key]
 
     def _prepare(self, name: str, recipe: Recipe, data: TaskData, encoder: EncoderSource) -> PreparedTask:
+        """Check a task against the data and the encoder, and store the tokens and examples that workers read."""
         task = recipe.tasks[name]
-        _check(task, data)
-        train, splits = _divide(name, recipe, data)
-        head = _head(task, data)
+        _check_task(task, data)
+        train, splits = _split_data(name, recipe, data)
+        head = _head_shape(task, data)
         wanted = task.max_length or recipe.max_length or data.max_length or DEFAULT_MAX_LENGTH
         max_length = min(wanted, encoder.max_length)
         tokens = self._tokens(train, encoder)
-        _check_reading(encoder, tokens.template, recipe.pooling, crossed=train.pairs and not head.apart)
+        _check_encoder_fits(encoder, tokens.template, recipe.pooling, crossed=train.pairs and not head.apart)
         positive = positive_class(task, data, splits)
         for split, examples in splits.items():
             self._tokens(examples, encoder)
@@ -124,21 +142,28 @@ class Preparer:
             notes.append(
                 f"{name}: {cut:,} of {len(train):,} training rows are cut at max_length, {max_length} tokens."
             )
-        whole = {**splits, "train": train}
+        optional_metrics: tuple[str, ...] = ()
+        if positive is not None:
+            optional_metrics = ("auc", "f1")
+        elif task.metric == "auc":
+            optional_metrics = ("auc",)
+        whole = {**splits, "train": train}  # All of the training rows, in place of the sample.
         info = TaskInfo(
             kind=data.kind,
             metric=task.metric or next(iter(METRICS[data.kind])),
             weight=task.weight,
             classes=data.classes,
             values=data.values,
-            optional_metrics=("auc", "f1") if positive is not None else ("auc",) * (task.metric == "auc"),
+            optional_metrics=optional_metrics,
             positive=positive,
             dataset=task.dataset,
             source=data.source,
             rows={split: len(examples) for split, examples in whole.items()},
             hashes={split: examples.digest for split, examples in whole.items()},
         )
-        sample = tokens.sequences(np.arange(min(len(train), 2000)), max_length, head.apart)
+        sampled_rows = min(len(train), LENGTH_SAMPLE_ROWS)
+        sample = tokens.sequences(np.arange(sampled_rows), max_length, head.apart)
+        default_divergence: Divergence = "mse" if data.kind == "regression" else "kl"
         setup = TaskSetup(
             head=head,
             pairs=train.pairs,
@@ -148,15 +173,16 @@ class Preparer:
             has_test_labels="test" in splits and not np.isnan(splits["test"].labels).all(),
             loss_weight=task.loss_weight,
             class_weights=class_weights(task, data, train),
-            divergence=task.divergence or ("mse" if data.kind == "regression" else "kl"),
+            divergence=task.divergence or default_divergence,
             values=data.values,
-            tokens_per_example=len(sample.tokens) / min(len(train), 2000),
+            tokens_per_example=len(sample.tokens) / sampled_rows,
             sample_rows=len(splits.get("train", ())),
             info=info,
         )
         return PreparedTask(setup, tuple(notes))
 
     def _tokens(self, examples: Examples, encoder: EncoderSource) -> Tokenised:
+        """Tokenise examples and store the tokens, or read the tokens if the store already has them."""
         path = self.ledger.tokens(examples.digest, encoder.digest)
         if is_whole(path):
             return read_tokens(path)
@@ -165,8 +191,11 @@ class Preparer:
         return tokens
 
 
-def _check(task: Task, data: TaskData) -> None:
-    metrics = [*METRICS[data.kind], *(OPTIONAL_METRICS if data.classes else ())]
+def _check_task(task: Task, data: TaskData) -> None:
+    """Refuse settings of a task that do not suit the task's data."""
+    metrics = list(METRICS[data.kind])
+    if data.classes:
+        metrics += OPTIONAL_METRICS
     if task.metric and task.metric not in metrics:
         raise InputError(f"'{task.metric}' is no metric for {data.kind}. Use {', '.join(metrics)}.")
     if data.kind == "regression" and task.divergence not in (None, "mse"):
@@ -181,13 +210,14 @@ def _check(task: Task, data: TaskData) -> None:
         raise InputError("it has no dev split to be scored on. Give it 'weight: 0'.")
 
 
-def _check_reading(encoder: EncoderSource, template: Template, pooling: str, crossed: bool) -> None:
+def _check_encoder_fits(encoder: EncoderSource, template: Template, pooling: str, crossed: bool) -> None:
+    """Refuse a pooling or a pair encoding that does not suit the encoder. `crossed` pairs form one sequence."""
     if pooling == "cls" and encoder.traits.causal:
         raise InputError(
             f"'{encoder.name}' reads from left to right, so its first token's vector says nothing of the rest. "
             "Set 'pooling: mean'."
         )
-    if pooling == "cls" and template.single[0][0] < 0:
+    if pooling == "cls" and not template.starts_with_special_token:
         raise InputError(f"'{encoder.name}' starts its texts with no [CLS] token. Set 'pooling: mean'.")
     if crossed and not template.separates(encoder.typed):
         raise InputError(
@@ -197,7 +227,9 @@ def _check_reading(encoder: EncoderSource, template: Template, pooling: str, cro
 
 
 def _check_stage(name: str, stage: Stage, trial: BertTrial) -> None:
-    encoder, epoch = trial.encoder, next(epoch for epoch in trial.epochs if epoch.stage == name)
+    """Refuse freezing or LoRA that does not suit the encoder, and patience with no score to watch."""
+    encoder = trial.encoder
+    epoch = next(epoch for epoch in trial.epochs if epoch.stage == name)
     method, layers = epoch.method, encoder.layers
     if method.freeze_layers and encoder.traits.shares_layers:
         problem = f"freeze_layers: the layers of '{encoder.name}' share their weights. Use 'freeze_encoder'."
@@ -216,7 +248,7 @@ def _check_stage(name: str, stage: Stage, trial: BertTrial) -> None:
     raise InputError(f"stages.{name}.{problem}")
 
 
-def _head(task: Task, data: TaskData) -> HeadShape:
+def _head_shape(task: Task, data: TaskData) -> HeadShape:
     if task.encoding != "cosine":
         return HeadShape(classes=len(data.classes), encoding=task.encoding)
     if data.kind == "regression":
@@ -224,8 +256,11 @@ def _head(task: Task, data: TaskData) -> HeadShape:
     return HeadShape(classes=len(data.classes), encoding="cosine", gain=COSINE_GAIN)
 
 
-def _divide(name: str, recipe: Recipe, data: TaskData) -> tuple[Examples, dict[str, Examples]]:
-    """What is trained on, and what is measured. Samples are the same for every arm and seed."""
+def _split_data(name: str, recipe: Recipe, data: TaskData) -> tuple[Examples, dict[str, Examples]]:
+    """Return the examples to train on, and the splits to measure, by name.
+
+    The `holdout` and `train` samples among the splits are the same for every arm and seed.
+    """
     train = data.splits["train"]
     splits = {split: examples for split, examples in data.splits.items() if split != "train"}
     if recipe.select == "holdout" and recipe.tasks[name].weight:
@@ -233,9 +268,9 @@ def _divide(name: str, recipe: Recipe, data: TaskData) -> tuple[Examples, dict[s
         size = math.ceil(recipe.holdout * len(train))
         if size >= len(train):
             raise InputError("'select: holdout' would leave nothing to train on. Lower 'holdout'.")
-        splits["holdout"], train = train.take(np.sort(order[:size])), train.take(np.sort(order[size:]))
+        splits["holdout"] = train.take(np.sort(order[:size]))
+        train = train.take(np.sort(order[size:]))
     if recipe.train_sample:
-        splits["train"] = train.take(
-            np.sort(stream("train sample").permutation(len(train))[: recipe.train_sample])
-        )
+        order = stream("train sample").permutation(len(train))
+        splits["train"] = train.take(np.sort(order[: recipe.train_sample]))
     return train, splits

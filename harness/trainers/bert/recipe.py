@@ -1,4 +1,4 @@
-"""A recipe: an encoder, its tasks, and the stages that train them."""
+"""The settings of a recipe: an encoder, some tasks, and the stages of training."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -16,7 +16,7 @@ BatchSize = PositiveCount | dict[str, PositiveCount]
 
 FULL_PASS_SCHEDULES = ("sequential", "round_robin")
 INHERITED = ("optimizer", "dropout", "smart", "lora")
-"""The blocks that a stage takes from its recipe, key by key."""
+"""The blocks of settings that a stage inherits from the recipe, key by key."""
 DEFAULT_BATCH_SIZE = 8
 DEFAULT_MAX_LENGTH = 128
 DEFAULT_STAGES = {"train": {"epochs": 3}}
@@ -27,7 +27,7 @@ class Optimizer(Settings):
     """How gradients become updates. A stage's own keys replace the recipe's, one by one."""
 
     name: Literal["adamw", "sgd", "radam", "nadam"] = "adamw"
-    """Its state carries over between stages until the name changes."""
+    """The optimizer. Its state carries over between stages until the name changes."""
     lr: Positive = 1e-5
     """The peak learning rate."""
     weight_decay: NonNegative = 0.0
@@ -45,18 +45,18 @@ class Optimizer(Settings):
     layer_decay: Annotated[Positive, Field(le=1)] = 1.0
     """Each encoder layer learns at this multiple of the rate of the layer above it."""
     clip: Positive | None = None
-    """The largest gradient norm."""
+    """The largest gradient norm. By default gradients are not clipped."""
     accumulate: PositiveCount = 1
-    """Batches averaged into one optimizer step."""
+    """The number of batches that are averaged into one optimizer step."""
 
 
 class Dropout(Settings):
     """Dropout rates. A single number sets both."""
 
     encoder: Fraction = 0.1
-    """Inside the encoder, attention included."""
+    """The dropout rate inside the encoder, attention included."""
     head: Fraction = 0.1
-    """Before each task's head."""
+    """The dropout rate before each task's head."""
 
 
 class Smart(Settings):
@@ -65,7 +65,9 @@ class Smart(Settings):
     weight: NonNegative = 0.0
     """The penalty's weight. At 0, SMART is off."""
     variant: Literal["library", "paper"] = "library"
-    """`library` is smart-pytorch's update, which both papers used; `paper` is the published one."""
+    """`library` is the update of the smart-pytorch package, which both reproduced papers used; `paper` is the
+    update that SMART's authors published.
+    """
     perturb: Literal["tokens", "pooled"] = "tokens"
     """What is perturbed: the embedding layer's output for each token, or the pooled vector that a head reads."""
     reduction: Literal["mean", "sum"] = "mean"
@@ -81,30 +83,33 @@ class Smart(Settings):
 
 
 class Lora(Settings):
-    """Low-rank adaptation (Hu et al. 2021): the encoder is frozen, and small additions to its matrices train."""
+    """Low-rank adaptation (Hu et al. 2021): the encoder is frozen, and small additions to the matrices train."""
 
     rank: Count = 0
-    """The additions' rank. At 0, LoRA is off. It usually wants ten times the learning rate."""
+    """The rank of LoRA's additions. At 0, LoRA is off. LoRA usually wants ten times the learning rate."""
     alpha: Positive = 16.0
     """An addition is multiplied by `alpha` / `rank`."""
     targets: Literal["query_value", "all"] = "query_value"
-    """Attention's query and value matrices, or all the matrices of each layer."""
+    """The matrices to adapt: attention's query and value matrices, or all the matrices of each layer."""
 
 
 def _both_rates(value: object) -> object:
-    return {"encoder": value, "head": value} if isinstance(value, int | float) else value
+    """Read a single number as the dropout rate of both the encoder and the heads."""
+    if isinstance(value, int | float):
+        return {"encoder": value, "head": value}
+    return value
 
 
 DropoutSetting = Annotated[Dropout, BeforeValidator(_both_rates, json_schema_input_type=Dropout | float)]
 
 
 class Stage(Settings):
-    """A stretch of training. What it leaves out comes from the recipe."""
+    """A stretch of training. Settings that a stage leaves out come from the recipe."""
 
     tasks: Annotated[tuple[str, ...], Field(min_length=1), ONE_OR_MANY] | None = None
-    """The tasks that it trains, in order. The default is all of them."""
+    """The tasks that the stage trains, in order. The default is all of the recipe's tasks."""
     epochs: Annotated[Count, Field(le=MAX_EPOCHS)] = 1
-    """Its length. At 0 the stage is skipped."""
+    """The number of epochs in the stage. At 0 the stage is skipped."""
     schedule: Schedule = "combined"
     """`combined`: one batch of each task in one summed step. `alternating`: the same batches, a step each.
     `annealed`: tasks drawn by size, ever more evenly. `sequential`: whole passes, task after task.
@@ -115,7 +120,7 @@ class Stage(Settings):
     passes: dict[str, PositiveCount] = {}
     """Passes per epoch by task, for `sequential` and `round_robin`. The default is one each."""
     batch_size: BatchSize | None = None
-    """One size, or sizes by task."""
+    """The stage's batch size: one size, or sizes by task."""
     optimizer: Optimizer = Optimizer()
     """Changes to the recipe's optimizer."""
     dropout: DropoutSetting = Dropout()
@@ -131,13 +136,13 @@ class Stage(Settings):
     lora: Lora = Lora()
     """Changes to the recipe's LoRA settings."""
     patience: PositiveCount | None = None
-    """End the stage once this many epochs in a row have not beaten its best score on its own tasks."""
+    """End the stage once this many epochs in a row have not beaten the stage's best score on its own tasks."""
     start_from: Literal["last", "best"] = "last"
-    """`best` goes back to the best weights so far, with a fresh optimizer."""
+    """The weights that the stage starts from. `best` goes back to the best so far, with a fresh optimizer."""
 
 
 class Recipe(Settings):
-    """Everything that a trial needs but its seed. `extends: FILE` starts from another recipe."""
+    """Everything that a trial needs except the seed. `extends: FILE` starts from another recipe."""
 
     encoder: str = "google-bert/bert-base-uncased"
     """A Hugging Face model (`name` or `name@revision`), or a local folder."""
@@ -146,7 +151,7 @@ class Recipe(Settings):
     stages: dict[str, Stage]
     """The stages, in order. The default is one stage, `train`, of three epochs over all tasks."""
     max_length: Annotated[PositiveCount, Field(ge=8)] | None = None
-    """Tokens per sequence. The default is 128, or 512 for review data."""
+    """The most tokens in a sequence. The default is 128, or 512 for review data."""
     batch_size: BatchSize = DEFAULT_BATCH_SIZE
     """Examples per task in a step: one size, or sizes by task."""
     pooling: Pooling = "cls"
@@ -156,15 +161,15 @@ class Recipe(Settings):
     dropout: DropoutSetting = Dropout()
     """The dropout of every stage."""
     smart: Smart = Smart()
-    """SMART in every stage."""
+    """The SMART settings of every stage."""
     pcgrad: bool = False
-    """PCGrad in every stage that combines tasks."""
+    """Use PCGrad in every stage that combines tasks."""
     freeze_layers: Count = 0
-    """Frozen layers in every stage."""
+    """In every stage, freeze the embeddings and this many of the lowest layers. At 0 nothing is frozen."""
     lora: Lora = Lora()
-    """LoRA in every stage."""
+    """The LoRA settings of every stage."""
     patience: PositiveCount | None = None
-    """Early stopping in every stage."""
+    """End any stage once this many epochs in a row have not beaten the stage's best score."""
     select: Select = "best"
     """The epoch to report: the `best` on dev, the `last`, or the best on a `holdout` slice of train."""
     holdout: Annotated[Fraction, Field(gt=0)] = 0.1
@@ -192,19 +197,22 @@ class Recipe(Settings):
         self._check_names(f"{place}.tasks", tasks, list(self.tasks))
         self._check_names(f"{place}.passes", stage.passes, tasks)
         self._check_names(f"{place}.batch_size", stage.batch_size, tasks)
-        whole = stage.schedule in FULL_PASS_SCHEDULES
+        full_passes = stage.schedule in FULL_PASS_SCHEDULES
         if len(set(tasks)) < len(tasks):
             raise ValueError(f"{place}.tasks: a task is listed twice. Use 'passes' to repeat it")
-        if whole and stage.steps:
+        if full_passes and stage.steps:
             raise ValueError(f"{place}.steps: '{stage.schedule}' makes whole passes. Use 'passes'")
-        if not whole and stage.passes:
+        if not full_passes and stage.passes:
             raise ValueError(f"{place}.passes: '{stage.schedule}' counts steps. Use 'steps', or 'sequential'")
         if stage.pcgrad and stage.schedule != "combined":
             raise ValueError(f"{place}.pcgrad: PCGrad needs all tasks in one step. Use 'schedule: combined'")
 
     @staticmethod
     def _check_names(place: str, names: Any, known: list[str]) -> None:
-        for name in names if isinstance(names, dict | list) else ():
+        """Refuse an unknown task in a list or among a mapping's keys. Any other value names no tasks."""
+        if not isinstance(names, dict | list):
+            return
+        for name in names:
             if name not in known:
                 raise ValueError(f"{place}: there is no task '{name}' here. {suggest(name, known)}")
 
@@ -213,26 +221,30 @@ class Recipe(Settings):
         return {name: self._filled(stage) for name, stage in self.stages.items() if stage.epochs}
 
     def _filled(self, stage: Stage) -> Stage:
+        """A copy of a stage, with the recipe's value for each setting that the stage leaves out."""
         tasks = stage.tasks or tuple(self.tasks)
-        sizes = dict.fromkeys(tasks, DEFAULT_BATCH_SIZE)
-        for setting in (self.batch_size, stage.batch_size or {}):
-            sizes = {
-                task: setting if isinstance(setting, int) else setting.get(task, sizes[task])
-                for task in tasks
-            }
-        blocks = {
-            name: getattr(self, name).model_copy(update=getattr(stage, name).model_dump(exclude_unset=True))
-            for name in INHERITED
+        filled: dict[str, Any] = {
+            "tasks": tasks,
+            "batch_size": {task: self._batch_size(stage, task) for task in tasks},
         }
-        pcgrad = self.pcgrad and stage.schedule == "combined" if stage.pcgrad is None else stage.pcgrad
-        unset = {
-            name: getattr(self, name)
-            for name in ("freeze_layers", "patience")
-            if getattr(stage, name) is None
-        }
-        return stage.model_copy(
-            update={**blocks, **unset, "tasks": tasks, "batch_size": sizes, "pcgrad": pcgrad}
-        )
+        for name in INHERITED:
+            changes = getattr(stage, name).model_dump(exclude_unset=True)
+            filled[name] = getattr(self, name).model_copy(update=changes)
+        for name in ("freeze_layers", "patience"):
+            if getattr(stage, name) is None:
+                filled[name] = getattr(self, name)
+        filled["pcgrad"] = stage.pcgrad
+        if stage.pcgrad is None:
+            filled["pcgrad"] = self.pcgrad and stage.schedule == "combined"
+        return stage.model_copy(update=filled)
+
+    def _batch_size(self, stage: Stage, task: str) -> int:
+        for setting in (stage.batch_size, self.batch_size):
+            if isinstance(setting, int):
+                return setting
+            if setting and task in setting:
+                return setting[task]
+        return DEFAULT_BATCH_SIZE
 
     def active_tasks(self) -> dict[str, Task]:
         """The tasks that are scored or trained. The others need no data."""

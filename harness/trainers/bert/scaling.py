@@ -1,4 +1,4 @@
-"""Scale a study's recipes down to a profile, without touching what its arms compare."""
+"""Scale a study's recipes down to a profile, without touching what the arms compare."""
 
 import math
 from dataclasses import dataclass
@@ -16,46 +16,55 @@ class Scaler:
 
     profile: Profile
     recipes: list[Recipe]
-    """Everything that the study varies."""
+    """All the study's recipes, which show what the study varies."""
     keep_encoder: bool = False
+    """Whether to keep the recipe's encoder. The micro-encoder replaces the encoder even so."""
 
     def scale(self, recipe: Recipe) -> Recipe:
-        """The recipe as it runs: only active tasks and stages, with every setting filled in."""
+        """Return a recipe ready to run: scaled, with only active tasks and stages, and all settings filled in."""
         encoder = self._encoder(recipe.encoder)
-        rate = 1.0 if encoder == recipe.encoder else self.profile.lr
+        lr_factor = 1.0 if encoder == recipe.encoder else self.profile.lr
         return recipe.model_copy(
             update={
                 "encoder": encoder,
                 "tasks": {name: self._task(name, task) for name, task in recipe.active_tasks().items()},
-                "stages": {name: self._stage(stage, rate) for name, stage in recipe.active_stages().items()},
+                "stages": {
+                    name: self._stage(stage, lr_factor) for name, stage in recipe.active_stages().items()
+                },
                 "train_sample": min(recipe.train_sample, self.profile.train_sample or recipe.train_sample),
             }
         )
 
     def _encoder(self, written: str) -> str:
+        """The encoder that runs in place of the one written in a recipe."""
         compared = any(recipe.encoder != written for recipe in self.recipes)
         if self.profile.encoder == "micro":
-            return MICRO + (Path(written).name if compared else "")
-        return written if compared or self.keep_encoder else self.profile.encoder or written
+            # Each of the encoders in a comparison gets a different micro-encoder.
+            return MICRO + Path(written).name if compared else MICRO
+        if compared or self.keep_encoder:
+            return written
+        return self.profile.encoder or written
 
-    def _stage(self, stage: Stage, rate: float) -> Stage:
-        # Rounded, so that 1e-5 x 20 has the same key as 2e-4.
-        lr = stage.optimizer.lr if rate == 1 else float(f"{stage.optimizer.lr * rate:.12g}")
+    def _stage(self, stage: Stage, lr_factor: float) -> Stage:
+        lr = stage.optimizer.lr
+        if lr_factor != 1:
+            # Rounded, so that 1e-5 x 20 has the same key as 2e-4.
+            lr = float(f"{lr * lr_factor:.12g}")
         steps = stage.steps and math.ceil(stage.steps * self.profile.steps)
         frozen = stage.freeze_layers
         if frozen and self.profile.encoder == "micro":
-            # It stands in for an encoder of any depth, and LoRA needs a layer to adapt.
+            # The micro-encoder stands in for an encoder of any depth, and LoRA needs a layer to adapt.
             frozen = min(frozen, MICRO_LAYERS - bool(stage.lora.rank))
         optimizer = stage.optimizer.model_copy(update={"lr": lr})
         return stage.model_copy(update={"optimizer": optimizer, "steps": steps, "freeze_layers": frozen})
 
     def freezes_substitute(self, recipe: Recipe) -> bool:
-        """Whether layers that were counted for the recipe's encoder are frozen in the profile's."""
+        """Whether a recipe sets `freeze_layers` and the profile swaps in another real encoder."""
         replaced = self.profile.encoder != "micro" and self._encoder(recipe.encoder) != recipe.encoder
         return replaced and any(stage.freeze_layers for stage in recipe.active_stages().values())
 
     def _task(self, name: str, task: Task) -> Task:
-        """Where arms compare data sizes, shrink their limits together, so that a cap does not level them."""
+        """Where arms compare data sizes, shrink all the limits in proportion, so that a cap keeps the sizes apart."""
         limits = task.limit.model_dump()
         for split, cap in self.profile.rows.get(task.dataset or "own", {}).items():
             written = {
@@ -64,6 +73,8 @@ class Scaler:
                 if name in recipe.tasks
             }
             if len(written) > 1 and limits.get(split):
+                # An arm with no limit gets the whole cap, so the others must stay below the cap.
                 room = cap / 2 if None in written else cap
-                limits[split] = math.ceil(limits[split] * min(1, room / max(filter(None, written))))
+                largest = max(filter(None, written))
+                limits[split] = math.ceil(limits[split] * min(1, room / largest))
         return task.model_copy(update={"limit": Limit(**limits)})

@@ -25,17 +25,26 @@ if TYPE_CHECKING:
 
 
 def offsets_of(lengths: Array) -> Array:
+    """Where each run of the given lengths starts when laid end to end, and then where the last one ends."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def spans(starts: Array, lengths: Array) -> Array:
-    """`arange(start, start + length)` for each pair, end to end."""
+    """Concatenate `arange(start, start + length)` for each start and length.
+
+    Example:
+        >>> spans(np.array([10, 20]), np.array([2, 3])).tolist()
+        [10, 11, 20, 21, 22]
+    """
     ends = np.cumsum(lengths)
-    return np.repeat(starts - ends + lengths, lengths) + np.arange(ends[-1] if len(ends) else 0)
+    total = ends[-1] if len(ends) else 0
+    return np.repeat(starts - ends + lengths, lengths) + np.arange(total)
 
 
 @dataclass(frozen=True)
 class Sequences:
+    """An encoder's input sequences, special tokens included, laid end to end without padding."""
+
     tokens: Array
     types: Array
     lengths: Array
@@ -56,14 +65,13 @@ class Sequences:
         if len(parts) == 1:
             return parts[0]
         return cls(
-            *(
-                np.concatenate([getattr(part, name) for part in parts])
-                for name in ("tokens", "types", "lengths")
-            )
+            np.concatenate([part.tokens for part in parts]),
+            np.concatenate([part.types for part in parts]),
+            np.concatenate([part.lengths for part in parts]),
         )
 
     def distinct(self) -> tuple["Sequences", Array]:
-        """Each different sequence once, and where every original is among them."""
+        """Return the sequences without duplicates, and each original sequence's index in that result."""
         seen: dict[bytes, int] = {}
         place = np.array(
             [
@@ -71,52 +79,64 @@ class Sequences:
                 for start, end in zip(self.offsets[:-1], self.offsets[1:], strict=True)
             ]
         )
-        return self.take(np.unique(place, return_index=True)[1]), place
+        _, first_occurrences = np.unique(place, return_index=True)
+        return self.take(first_occurrences), place
 
 
 CHUNK_ROWS = 10_000
+"""The number of texts that go to the tokenizer at once."""
 
 
 @dataclass(frozen=True)
 class Template:
-    """Where a tokenizer puts its special tokens: (token, type) pairs, with -1 and -2 for the two texts."""
+    """Where a tokenizer puts the special tokens around a single text, and around a pair.
+
+    Each layout is a list of (token, type), in which the tokens -1 and -2 stand for the first and second text.
+    """
 
     single: list[tuple[int, int]]
     pair: list[tuple[int, int]]
 
     @classmethod
-    def of(cls, tokenizer: Tokenizer) -> Self:
+    def from_tokenizer(cls, tokenizer: Tokenizer) -> Self:
         def layout(first: str, second: str | None = None) -> list[tuple[int, int]]:
-            encoded, parts, text = tokenizer.encode(first, second), [], 0
+            encoded = tokenizer.encode(first, second)
             sizes = [
-                len(tokenizer.encode(item, add_special_tokens=False)) for item in (first, second) if item
+                len(tokenizer.encode(text, add_special_tokens=False)) for text in (first, second) if text
             ]
-            position = 0
+            parts = []
+            position = texts_seen = 0
             while position < len(encoded):
                 if encoded.special_tokens_mask[position]:
                     parts.append((encoded.ids[position], encoded.type_ids[position]))
                     position += 1
                 else:
-                    parts.append((-1 - text, encoded.type_ids[position]))
-                    position += sizes[text]
-                    text += 1
+                    parts.append((-1 - texts_seen, encoded.type_ids[position]))
+                    position += sizes[texts_seen]
+                    texts_seen += 1
             return parts
 
         return cls(layout("a"), layout("a", "b"))
 
+    @property
+    def starts_with_special_token(self) -> bool:
+        first_token, _ = self.single[0]
+        return first_token >= 0
+
     def separates(self, typed: bool) -> bool:
-        """Whether a pair's second text can be told from its first, by a token or, if they are read, by types."""
+        """Whether an encoder can tell a pair's texts apart: by a token between, or if `typed` by token types."""
         first, second = (place for place, (token, _) in enumerate(self.pair) if token < 0)
         return second > first + 1 or (typed and self.pair[first][1] != self.pair[second][1])
 
 
 @dataclass(frozen=True)
 class Tokenised:
-    """A split's texts as tokens, with its labels."""
+    """A split's texts as tokens, and the labels."""
 
     tokens: tuple[Array, ...]
-    """For each text column, all its tokens end to end."""
+    """For each text column, the tokens of all rows end to end."""
     lengths: tuple[Array, ...]
+    """For each text column, the number of tokens in each row."""
     labels: Array
     template: Template
 
@@ -128,36 +148,50 @@ class Tokenised:
         return tuple(offsets_of(lengths)[:-1] for lengths in self.lengths)
 
     def vocabulary(self) -> Array:
-        """Every token that its sequences can hold."""
+        """The sorted ids of all the tokens that the split's sequences can hold, special tokens included."""
         special = [token for token, _ in (*self.template.single, *self.template.pair) if token >= 0]
-        seen = np.zeros(max(0, *special, *(int(tokens.max(initial=0)) for tokens in self.tokens)) + 1, bool)
+        largest = max(0, *special, *(int(tokens.max(initial=0)) for tokens in self.tokens))
+        seen = np.zeros(largest + 1, bool)
         for tokens in (np.array(special, np.int64), *self.tokens):
             seen[tokens] = True
         return np.flatnonzero(seen)
 
     def sequences(self, rows: Array, max_length: int, apart: bool) -> Sequences:
-        """The encoder's input for some rows. With `apart`, all first texts and then all second texts."""
-        return Sequences.join([self._compose(rows, columns, max_length) for columns in self._readings(apart)])
+        """Build the encoder's input for some rows.
+
+        Args:
+            rows: The indices of the rows.
+            max_length: The number of tokens at which a sequence is cut, special tokens included.
+            apart: Whether each text of a pair is a sequence. All the first texts then come before all the second.
+        """
+        return Sequences.join(
+            [self._compose(rows, columns, max_length) for columns in self._column_groups(apart)]
+        )
 
     def truncated(self, max_length: int, apart: bool) -> int:
-        """How many rows lose tokens."""
+        """The number of rows that lose tokens at `max_length`."""
         cut = [
             np.sum([self.lengths[column] for column in columns], axis=0) > self._room(columns, max_length)
-            for columns in self._readings(apart)
+            for columns in self._column_groups(apart)
         ]
         return int(np.any(cut, axis=0).sum())
 
-    def _readings(self, apart: bool) -> list[tuple[int, ...]]:
+    def _column_groups(self, apart: bool) -> list[tuple[int, ...]]:
+        """The text columns of each sequence that a row makes: all together, or one each if `apart`."""
         columns = tuple(range(len(self.tokens)))
-        return [(column,) for column in columns] if apart else [columns]
+        if apart:
+            return [(column,) for column in columns]
+        return [columns]
 
     def _layout(self, columns: tuple[int, ...]) -> list[tuple[int, int]]:
         return self.template.pair if len(columns) == 2 else self.template.single
 
     def _room(self, columns: tuple[int, ...], max_length: int) -> int:
+        """The number of tokens that are left for the texts after the special tokens."""
         return max_length - len(self._layout(columns)) + len(columns)
 
     def _compose(self, rows: Array, columns: tuple[int, ...], max_length: int) -> Sequences:
+        """Make one sequence for each row, by putting the texts of these columns into the template."""
         layout = self._layout(columns)
         kept = _fit([self.lengths[column][rows] for column in columns], self._room(columns, max_length))
         lengths = np.sum(kept, axis=0) + len(layout) - len(columns)
@@ -171,16 +205,15 @@ class Tokenised:
             else:
                 column, size = columns[-1 - token], kept[-1 - token]
                 target = spans(cursor, size)
-                tokens[target] = self.tokens[column][
-                    target + np.repeat(self._starts[column][rows] - cursor, size)
-                ]
+                source = target + np.repeat(self._starts[column][rows] - cursor, size)
+                tokens[target] = self.tokens[column][source]
                 types[target] = kind
                 cursor = cursor + size
         return Sequences(tokens, types, lengths)
 
 
 def _fit(lengths: list[Array], room: int) -> list[Array]:
-    """Shorten the longer text first, as the tokenizers library does."""
+    """The lengths of one or two texts when cut to fit `room`. The longer is cut first, as in `tokenizers`."""
     if len(lengths) == 1:
         return [np.minimum(lengths[0], room)]
     first, second = lengths
@@ -190,6 +223,7 @@ def _fit(lengths: list[Array], room: int) -> list[Array]:
 
 
 def load_tokenizer(path: Path) -> Tokenizer:
+    """Read a tokenizer from a file, with padding and truncation switched off."""
     tokenizer = Tokenizer.from_file(str(path))
     tokenizer.no_padding()
     tokenizer.no_truncation()
@@ -199,6 +233,7 @@ def load_tokenizer(path: Path) -> Tokenizer:
 
 
 def tokenise(examples: "Examples", tokenizer: Tokenizer) -> Tokenised:
+    """Tokenise a split's texts, without special tokens or truncation."""
     tokens, lengths = [], []
     for column in examples.texts:
         chunks, sizes = [], []
@@ -209,7 +244,7 @@ def tokenise(examples: "Examples", tokenizer: Tokenizer) -> Tokenised:
             sizes.append(np.fromiter(map(len, ids), np.int64))
         tokens.append(np.concatenate(chunks))
         lengths.append(np.concatenate(sizes))
-    return Tokenised(tuple(tokens), tuple(lengths), examples.labels, Template.of(tokenizer))
+    return Tokenised(tuple(tokens), tuple(lengths), examples.labels, Template.from_tokenizer(tokenizer))
 
 
 def write_tokens(path: Path, split: Tokenised) -> None:
@@ -221,7 +256,7 @@ def write_tokens(path: Path, split: Tokenised) -> None:
 
 def read_tokens(path: Path) -> Tokenised:
     with safe_open(path, "np") as file:
-        columns = range(len(file.keys()) // 2)
+        columns = range(len(file.keys()) // 2)  # Each column has two arrays, and the labels have one.
         return Tokenised(
             tuple(file.get_tensor(f"tokens{column}") for column in columns),
             tuple(file.get_tensor(f"lengths{column}") for column in columns),

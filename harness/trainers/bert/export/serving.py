@@ -1,4 +1,6 @@
-"""Predict with an exported folder. MLflow copies this file into a registered model, so it imports nothing of ours.
+"""Predict with an exported folder.
+
+MLflow copies this file into a registered model, so the file imports nothing from the harness.
 
 The input is a list of texts, or a table or list of mappings with `text`, and `text_pair` for pairs. The output has
 a `label` and its probability as `score`. For regression, the score is the predicted value.
@@ -17,6 +19,8 @@ BATCH_SIZE = 32
 
 
 class Predictor:
+    """An exported model, loaded on the CPU by the library that the folder's `head.json` names."""
+
     def __init__(self, folder: str) -> None:
         self.head = json.loads(Path(folder, "head.json").read_bytes())
         self.model: Any
@@ -30,8 +34,12 @@ class Predictor:
             self.model = SentenceTransformer(folder, device="cpu")
 
     def scores(self, columns: list[list[str]]) -> np.ndarray:
-        """For each example, the classes' probabilities or the one predicted value."""
-        head, rows = self.head, list(zip(*columns, strict=True))
+        """Return a row for each example: the classes' probabilities, or the one predicted value.
+
+        `columns` holds one list of texts, or two for pairs.
+        """
+        head = self.head
+        rows = list(zip(*columns, strict=True))
         if head["library"] == "transformers":
             inputs = [dict(zip(("text", "text_pair"), row, strict=False)) for row in rows]
             found = self.model(inputs, truncation=True, top_k=None, batch_size=BATCH_SIZE)
@@ -46,7 +54,9 @@ class Predictor:
             outputs = torch.nn.functional.pad(offset + slope * cosine, (1, 0))
         else:
             outputs = self._encode(rows if head["pairs"] else columns[0])
-        return (outputs if head["regression"] else outputs.softmax(1)).numpy()
+        if head["regression"]:
+            return outputs.numpy()
+        return outputs.softmax(1).numpy()
 
     def _encode(self, inputs: list[Any]) -> torch.Tensor:
         return self.model.encode(
@@ -54,9 +64,13 @@ class Predictor:
         )
 
     def predict(self, given: Any) -> pd.DataFrame:
-        table = pd.DataFrame([given] if isinstance(given, str) else given)
-        names = ["text", "text_pair"][: 1 + self.head["pairs"]]
-        table = table[names] if set(names) <= set(table) else table
+        """Return a `label` and a `score` for a text, a list of texts, or each row of a table."""
+        if isinstance(given, str):
+            given = [given]
+        table = pd.DataFrame(given)
+        names = ["text", "text_pair"] if self.head["pairs"] else ["text"]
+        if set(names) <= set(table):
+            table = table[names]
         if table.shape[1] != len(names):
             raise ValueError(f"Give the columns {names}, not {list(table)}.")
         scores = self.scores([table[name].fillna("").astype(str).tolist() for name in table])
@@ -66,6 +80,8 @@ class Predictor:
 
 
 class RegisteredModel(mlflow.pyfunc.PythonModel):  # type: ignore[misc]
+    """A `Predictor` as a model that MLflow can register and serve."""
+
     # MLflow would otherwise accept only the one form of input that a type hint names.
     _skip_type_hint_validation = True
 

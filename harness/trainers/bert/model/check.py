@@ -23,7 +23,7 @@ LENGTHS = (7, 4)
 
 
 def examine(source: EncoderSource) -> Traits:
-    """Return the traits that running an encoder shows. Raises InputError if the harness cannot train it."""
+    """Run an encoder and return the traits found. Raises InputError if the harness cannot train the encoder."""
     refusal = f"encoder: '{source.name}' cannot be used:"
     kind = source.config.get("model_type")
     try:

@@ -81,7 +81,7 @@ def _has_pooler(path: Path) -> bool:
 
 
 def _correction_for_files(source: EncoderSource, folder: Path) -> str:
-    """How an earlier release misread an encoder's files, which makes its stored results wrong. Else empty.
+    """Why results that an earlier release stored for these files are wrong. Empty if none are.
 
     That release read every file with a likely name, and looked for the pooler in the last file alone.
     """
