@@ -2,6 +2,7 @@
 
 import errno
 import json
+import math
 import os
 import shutil
 import socket
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 
 import analysis
+import harness
 from analysis import report
 from harness import status
 from harness.driver.plan import Plan
@@ -37,7 +39,7 @@ FUNCTION = """
 def study(lab, no_figures):
     lab.files(toy_py=FUNCTION)
     grid = {"x": [0, 1, 2]}
-    return lab.write(trainer="toy:train", recipe={"x": 0, "clip": float("inf")}, grid=grid, seeds=2)
+    return lab.write(trainer="toy:train", recipe={"x": 0, "clip": 5}, grid=grid, seeds=2)
 
 
 def tables(folder):
@@ -94,7 +96,6 @@ def test_mlflow_holds_what_the_record_holds_and_serves_a_run_that_has_none(lab, 
     lab.run(study, code=1)
     recorded, mirrored = lab.stored(), lab.logged()
     assert recorded.manifest == mirrored.manifest
-    assert recorded.manifest.arms[0].recipe["clip"] == float("inf")
     for ours, its in zip(recorded.trials, mirrored.trials, strict=True):
         assert (ours.arm, ours.repeat, ours.state, ours.reason) == (
             its.arm,
@@ -105,6 +106,12 @@ def test_mlflow_holds_what_the_record_holds_and_serves_a_run_that_has_none(lab, 
         assert ours.result == its.result
     shutil.rmtree(lab.store / "records")
     assert rebuilt(lab, "study") == tables("reports")
+
+
+def test_an_infinite_setting_survives_in_the_record(lab, study):
+    content = {"trainer": "toy:train", "recipe": {"x": 0, "clip": math.inf}, "seeds": 1}
+    harness.run_study(content, quiet=True)
+    assert lab.stored().manifest.arms[0].recipe["clip"] == math.inf
 
 
 def test_a_grown_study_keeps_its_record_and_a_changed_one_leaves_it(lab, study):
