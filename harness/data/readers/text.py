@@ -1,4 +1,4 @@
-"""Read a file as lines of text, whether or not it is gzipped, in the encoding that it was saved in."""
+"""Read a file as lines of text, gzipped or not, in the encoding that the file was saved in."""
 
 import gzip
 import io
@@ -10,15 +10,17 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, cast
 
-from charset_normalizer import from_bytes
+import chardet
 
 from harness.errors import InputError
 from harness.wording import quote, setting
 
 MAX_FIELD_CHARACTERS = 1_000_000
 MAX_LINE_CHARACTERS = 16 * MAX_FIELD_CHARACTERS
-CHARSETS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-"""In order of preference: nearly any bytes are valid cp1252, but few are valid UTF-8 by chance."""
+GZIP_SIGNATURE = b"\x1f\x8b"
+CHARSETS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
+"""The encodings that are detected. With more code pages to choose from, chardet misreads cp1252 files."""
+NON_ASCII_WORD = re.compile(r"\w{0,20}[^\0-\x7f][^\s,;]{0,20}")
 SHOWN_WORDS = 3
 NAME_THE_CHARSET = (
     f"Save it as UTF-8, or set {setting('format.charset')} to its encoding, "
@@ -27,13 +29,18 @@ NAME_THE_CHARSET = (
 
 
 def open_bytes(path: Path) -> IO[bytes]:
+    """Open a file for reading bytes. A gzipped file is unzipped, whatever its name."""
     with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(path)) if zipped else path.open("rb")
+        zipped = file.read(len(GZIP_SIGNATURE)) == GZIP_SIGNATURE
+    if zipped:
+        return cast(IO[bytes], gzip.open(path))
+    return path.open("rb")
 
 
 @dataclass(frozen=True)
 class TextFile:
+    """A file whose encoding is known, and which can be read any number of times."""
+
     path: Path
     charset: str
 
@@ -46,8 +53,10 @@ class TextFile:
             ) from None
 
     def lines(self) -> Iterator[str]:
+        """Yield each line with its line end, and without any byte-order mark."""
         with self.open() as file:
-            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARACTERS), ""), 1):
+            read_line = partial(file.readline, MAX_LINE_CHARACTERS)
+            for number, line in enumerate(iter(read_line, ""), 1):
                 if len(line) == MAX_LINE_CHARACTERS:
                     raise InputError(
                         f"{self.path}, line {number}: the line is past the limit of "
@@ -58,24 +67,35 @@ class TextFile:
 
 
 def text_file(path: Path, charset: str | None) -> tuple[TextFile, list[str]]:
-    """The file with its encoding. If that is a guess, a note shows a few words, so that a wrong one is seen."""
+    """Pair a file with its text encoding.
+
+    Args:
+        path: The file, which may be gzipped.
+        charset: The encoding that the user named, or None to detect it.
+
+    Returns:
+        The file, and notes for the user. Other code pages can pass for cp1252, so a file that is detected
+        as cp1252 gets a note with a few of its words, in which a wrong guess shows.
+    """
     if charset:
         return TextFile(path, charset), []
     with open_bytes(path) as file:
-        # The high threshold admits texts that are mostly symbols, and still refuses binary files.
-        matches = from_bytes(
-            file.read(),
-            cp_isolation=CHARSETS,
-            threshold=2.0,
-            preemptive_behaviour=False,
-            enable_fallback=False,
-        )
-    if not matches:
+        content = file.read()
+    detected = chardet.detect(
+        content,
+        max_bytes=len(content) + 1,
+        include_encodings=CHARSETS,
+        no_match_encoding=None,
+        compat_names=False,
+    )["encoding"]
+    if detected is None:
         raise InputError(f"{path} is not a text, Parquet or .xlsx file that can be read. {NAME_THE_CHARSET}")
-    match = min(matches, key=lambda match: CHARSETS.index(match.encoding))
-    if match.encoding != "cp1252":
-        return TextFile(path, match.encoding), []
-    words = (word[0] for word in re.finditer(r"\w{0,20}[^\0-\x7f][^\s,;]{0,20}", str(match)))
-    shown = ", ".join(map(quote, islice(words, SHOWN_WORDS)))
-    note = f"it is not UTF-8, and is read as cp1252: {shown}. If those look wrong, set {setting('format.charset')}."
-    return TextFile(path, match.encoding), [note]
+    if detected == "cp1252":
+        return TextFile(path, detected), [_cp1252_note(content.decode(detected))]
+    return TextFile(path, detected), []
+
+
+def _cp1252_note(text: str) -> str:
+    words = islice(NON_ASCII_WORD.finditer(text), SHOWN_WORDS)
+    shown = ", ".join(quote(word[0]) for word in words)
+    return f"it is not UTF-8, and is read as cp1252: {shown}. If those look wrong, set {setting('format.charset')}."

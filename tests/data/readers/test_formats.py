@@ -128,6 +128,7 @@ REFUSALS = {
     "empty": ("", "is empty"),
     "header only": ("text,label\n", "no examples"),
     "binary": (b"\x89PNG\0\0\0\0\0\0", "not a text"),
+    "cut inside a character": ("text,label\ncafé,1\ncafé".encode()[:-1], "not valid text.*format.charset"),
     "cut gzip": (gzip.compress(delimited().encode())[:-12], "damaged gzip"),
     "cut parquet": (parquet(pa.table(COLUMNS))[:-20], "not a whole Parquet"),
     "cut workbook": (workbook(data=ROWS)[:-200], "workbook"),
@@ -342,6 +343,16 @@ def test_a_guessed_encoding_shows_words_so_that_a_wrong_guess_is_seen(save):
 def test_valid_utf8_is_never_taken_for_cp1252(save, texts):
     path = save(delimited([HEADER, *([text, index % 2] for index, text in enumerate(texts))]))
     assert whole(path).table["text_a"].to_pylist() == texts
+
+
+@pytest.mark.parametrize("charset", ["utf-8", "cp1252"])
+def test_the_whole_file_decides_the_encoding(save, charset):
+    rows = [HEADER, *(["plain words " * 50, index % 2] for index in range(1000)), ["a café", 1]]
+    assert whole(save(delimited(rows).encode(charset))).table["text_a"][-1].as_py() == "a café"
+
+
+def test_an_ascii_file_gets_no_note_on_its_encoding(save):
+    assert show(save("text,label\ngood,1\nbad,0\n"))["notes"] == []
 
 
 @pytest.mark.parametrize(
