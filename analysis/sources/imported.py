@@ -12,9 +12,10 @@ import pandas as pd
 
 from analysis.labels import switch_of
 from analysis.sources.run_table import DATASET, METRIC_PREFIX, RunTable, bare, canonical
-from harness.data.labels import class_key, to_number
+from harness.data.labels import class_key
 from harness.errors import InputError
 from harness.metrics import Direction, usual_direction
+from harness.numerals import to_number
 from harness.records import ONLY_TASK, ArmInfo, Manifest, Result, StudyRecord, TaskInfo, TrialRecord
 from harness.spec.study_file import MAX_ARMS
 from harness.wording import first_few

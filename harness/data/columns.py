@@ -9,9 +9,10 @@ from typing import Literal
 import numpy as np
 
 from harness.data import names
-from harness.data.labels import MAX_OBVIOUS_CLASSES, MULTI_LABEL, looks_numeric
+from harness.data.labels import MAX_OBVIOUS_CLASSES, MULTI_LABEL
 from harness.data.readers.sheet import Sheet
 from harness.errors import InputError, suggest
+from harness.numerals import looks_numeric
 from harness.wording import count, first_few, quote, setting
 
 SAMPLE_ROWS = 1000

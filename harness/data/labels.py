@@ -1,6 +1,5 @@
-"""Label cells to numbers or class keys, and the kind of task that they make."""
+"""Read a column of labels as numbers or classes, and infer the kind of task from the labels."""
 
-import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -14,150 +13,157 @@ from numpy.typing import NDArray
 from harness.data import names
 from harness.errors import InputError
 from harness.metrics import Kind
+from harness.numerals import comma_problem, decimal_marks, looks_numeric
+from harness.numerals import to_number as to_number
 from harness.wording import first_few, quote, setting
 
 MAX_OBVIOUS_CLASSES = 20
 # Among numbers these mean "no label". Among words they are classes like any other.
 MISSING_NUMBERS = {"", "-", "–", "—", "?", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "\\n"}
-NUMBER = {
-    mark: re.compile(
-        rf"[+\-−]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} \u00a0\u202f'’][0-9]{{3}})+)(?:[{mark}][0-9]*)?"
-        rf"|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
-    )
-    for mark, group in ((".", ","), (",", "."))
-}
-DIGITS = {
-    mark: str.maketrans({mark: ".", "−": "-", **dict.fromkeys(group + " \u00a0\u202f'’")})
-    for mark, group in ((".", ","), (",", "."))
-}
 LIST_OF_NUMBERS = re.compile(r"[0-9]+(?:(?:, ?|[;|])[0-9]+)+")
 BRACKETED_LIST = re.compile(r"[\[({].*[,;| ].*[\])}]")
 MULTI_LABEL = "Multi-label data is not supported: give each label a 0/1 column and a task of its own."
 Locate = Callable[[int], str]
+"""A function that gives a row's place for a message, such as `train.csv, line 7`."""
 
 
 @dataclass(frozen=True)
 class Labels:
-    """A label column as its distinct spellings, which are few enough to handle one by one."""
+    """A label column, held as distinct spellings, which are few enough to handle one by one.
+
+    A spelling's index in `spellings`, `numbers` and `missing` is called its code.
+    """
 
     codes: NDArray[np.int32]
-    """Each row's index into the lists below."""
+    """The code of each row's label."""
     spellings: list[str]
     numbers: list[float | None]
-    """None for a word."""
+    """Each spelling's value, or None if the spelling is not a number."""
     missing: list[bool]
+    """Whether each spelling means "no label"."""
 
     @property
     def present(self) -> NDArray[np.bool_]:
+        """Whether each row has a label."""
         return ~np.array(self.missing, dtype=bool)[self.codes]
 
     @property
     def used(self) -> list[int]:
+        """The codes of the real labels: all but the spellings that mean "no label"."""
         return [code for code, missing in enumerate(self.missing) if not missing]
 
     def key(self, code: int) -> str:
+        """Return the `class_key` of a spelling."""
         return class_key(self.spellings[code], self.numbers[code])
 
     def first_row(self, code: int) -> int:
+        """Return the index of the first row that has a spelling."""
         return int(np.argmax(self.codes == code))
 
-    def per_row(self, value: Callable[[int], float | None]) -> NDArray[np.float64]:
-        """A value for each row, from one for each code; NaN where there is no label."""
-        values = [None if missing else value(code) for code, missing in enumerate(self.missing)]
+    def per_row(self, value_of_code: Callable[[int], float | None]) -> NDArray[np.float64]:
+        """Give each row the value of its code. A row with no label, or whose value is None, gets NaN."""
+        values = [None if missing else value_of_code(code) for code, missing in enumerate(self.missing)]
         return np.array(values, dtype=np.float64)[self.codes]
 
 
-def looks_numeric(text: str) -> bool:
-    return any(pattern.fullmatch(text.strip()) for pattern in NUMBER.values())
-
-
-def to_number(text: str, decimal: str = ".") -> float | None:
-    if not NUMBER[decimal].fullmatch(text):
-        return None
-    number = float(text.translate(DIGITS[decimal]))
-    return number if math.isfinite(number) else None
-
-
 def class_key(spelling: str, number: float | None) -> str:
-    """What makes two labels one class: `1` is `1.0`, and `Yes` is `yes`."""
+    """Return the key that all spellings of one class share.
+
+    Args:
+        spelling: The label as written.
+        number: The label's value, or None if the label is a word.
+
+    Example:
+        >>> class_key("1.0", 1.0), class_key("Yes", None)
+        ('1', 'yes')
+    """
     if number is None:
         return unicodedata.normalize("NFKC", spelling).casefold()
-    return str(int(number)) if number.is_integer() else repr(number)
+    if number.is_integer():
+        return str(int(number))
+    return repr(number)
 
 
 def parse_labels(column: pa.ChunkedArray, decimal: str | None, locate: Locate) -> Labels:
+    """Read a column of label cells. `decimal` is the decimal mark, or None to infer it."""
     distinct = pc.unique(column)
-    codes, spellings = pc.index_in(column, distinct).to_numpy(), distinct.to_pylist()
-    mark = decimal or _decimal_mark(spellings, lambda code: locate(int(np.argmax(codes == code))))
-    numbers = [to_number(spelling, mark) for spelling in spellings]
-    words = {spelling.casefold() for spelling, n in zip(spellings, numbers, strict=True) if n is None}
+    codes = pc.index_in(column, distinct).to_numpy()
+    spellings = distinct.to_pylist()
+
+    def locate_code(code: int) -> str:
+        return locate(int(np.argmax(codes == code)))
+
+    decimal = decimal or _infer_decimal_mark(spellings, locate_code)
+    numbers = [to_number(spelling, decimal) for spelling in spellings]
+    words = {text.casefold() for text, number in zip(spellings, numbers, strict=True) if number is None}
     if words <= MISSING_NUMBERS:
         return Labels(codes, spellings, numbers, [number is None for number in numbers])
+    blanks = {""}
     # SNLI writes "-" for no label, but beside "+" it is a class.
-    blanks = {""} if "+" in words else {"", "-"}
+    if "+" not in words:
+        blanks.add("-")
     return Labels(codes, spellings, numbers, [spelling in blanks for spelling in spellings])
 
 
-def _decimal_mark(spellings: Sequence[str], locate: Locate) -> str:
-    commas = [code for code, text in enumerate(spellings) if "," in text and looks_numeric(text)]
-    if not commas:
+def _infer_decimal_mark(spellings: Sequence[str], locate_code: Callable[[int], str]) -> str:
+    with_comma = [code for code, text in enumerate(spellings) if "," in text and looks_numeric(text)]
+    if not with_comma:
         return "."
-    numeric = [text for text in spellings if looks_numeric(text)]
-    marks = [mark for mark, pattern in NUMBER.items() if all(map(pattern.fullmatch, numeric))]
+    marks = decimal_marks([text for text in spellings if looks_numeric(text)])
     if len(marks) == 1:
         return marks[0]
-    cause = (
-        "could hold a decimal comma or a thousands mark" if marks else "has a comma where others have a point"
-    )
+    code = with_comma[0]
     raise InputError(
-        f"{locate(commas[0])}: the label {quote(spellings[commas[0]])} {cause}. "
+        f"{locate_code(code)}: the label {quote(spellings[code])} {comma_problem(marks)}. "
         f"Write the labels in one way, and set {setting('format.decimal')} to ',' or '.'."
-        + _if_list(spellings[commas[0]])
+        + _multi_label_hint(spellings[code])
     )
 
 
-def _if_list(spelling: str) -> str:
-    """The end of a message about a label that may be several."""
-    is_list = LIST_OF_NUMBERS.fullmatch(spelling) or BRACKETED_LIST.fullmatch(spelling)
-    return f" It may be a list of labels. {MULTI_LABEL}" if is_list else ""
+def _multi_label_hint(spelling: str) -> str:
+    """Return sentences to add to a message if a label looks like a list of labels, or else an empty text."""
+    if LIST_OF_NUMBERS.fullmatch(spelling) or BRACKETED_LIST.fullmatch(spelling):
+        return f" It may be a list of labels. {MULTI_LABEL}"
+    return ""
 
 
 def lists_among(labels: Labels) -> list[int]:
-    """The codes of the labels that may be several: in brackets, or joined from others that occur alone."""
-    alone = {labels.spellings[code] for code in labels.used}
-    has_whole_numbers = any(map(str.isdecimal, alone))
+    """Return the codes of the labels that may be lists: in brackets, or joined from labels that occur alone."""
+    spellings = {labels.spellings[code] for code in labels.used}
+    has_whole_numbers = any(map(str.isdecimal, spellings))
 
     def is_list(spelling: str) -> bool:
         if LIST_OF_NUMBERS.fullmatch(spelling):
             return has_whole_numbers
+        if BRACKETED_LIST.fullmatch(spelling):
+            return True
         parts = re.split(r"\s*[,;|]\s*", spelling)
-        return bool(BRACKETED_LIST.fullmatch(spelling)) or (len(parts) > 1 and alone.issuperset(parts))
+        return len(parts) > 1 and spellings.issuperset(parts)
 
     return [code for code in labels.used if is_list(labels.spellings[code])]
 
 
 def require_numbers(labels: Labels, locate: Locate) -> None:
+    """Raise an InputError if any label is not a number."""
     words = [code for code in labels.used if labels.numbers[code] is None]
-    if words:
-        code = next((c for c in words if labels.spellings[c].casefold() not in MISSING_NUMBERS), words[0])
-        raise InputError(
-            f"{locate(labels.first_row(code))}: the label {quote(labels.spellings[code])} is not a number. "
-            f"Correct it, or if the labels are classes, set {setting('kind')} to classification."
-            + _if_list(labels.spellings[code])
-        )
+    if not words:
+        return
+    # A word such as NA is a fault only because some other word is there, so that other word gets the blame.
+    culprits = [code for code in words if labels.spellings[code].casefold() not in MISSING_NUMBERS]
+    code = (culprits or words)[0]
+    raise InputError(
+        f"{locate(labels.first_row(code))}: the label {quote(labels.spellings[code])} is not a number. "
+        f"Correct it, or if the labels are classes, set {setting('kind')} to classification."
+        + _multi_label_hint(labels.spellings[code])
+    )
 
 
-def infer_kind(labels: Labels, column: str, where: object, locate: Locate) -> Kind:
-    used, rows = labels.used, int(labels.present.sum())
-    numeric = np.array([number is not None for number in labels.numbers])[labels.codes]
-    if 2 * numeric.sum() <= rows:
-        if len(used) > max(MAX_OBVIOUS_CLASSES, rows // 2):
-            raise InputError(
-                f"{where}: the column {quote(column)} has {len(used):,} different values in {rows:,} rows "
-                f"({first_few(quote(labels.spellings[code]) for code in used[:3])}...), too many for classes. "
-                f"Write plain numbers, name another {setting('label')}, or set {setting('kind')}."
-                + (f" {MULTI_LABEL}" if lists_among(labels) else "")
-            )
+def infer_kind(labels: Labels, column: str, file: object, locate: Locate) -> Kind:
+    """Tell classification from regression by the labels and the column's name, or ask the user to say."""
+    rows = int(labels.present.sum())
+    is_number = np.array([number is not None for number in labels.numbers])[labels.codes]
+    if 2 * is_number.sum() <= rows:
+        _refuse_too_many_classes(labels, rows, column, file)
         return "classification"
     require_numbers(labels, locate)
     values = {number for number in labels.numbers if number is not None}
@@ -167,9 +173,25 @@ def infer_kind(labels: Labels, column: str, where: object, locate: Locate) -> Ki
         return "classification"
     if names.plain(column) in names.SCORE_LIKE:
         return "regression"
-    if names.plain(column) in names.CLASS_LIKE and max(values) - min(values) < len(values) <= rows // 2:
+    consecutive = max(values) - min(values) < len(values)
+    if names.plain(column) in names.CLASS_LIKE and consecutive and len(values) <= rows // 2:
         return "classification"
     raise InputError(
-        f"{where}: the column {quote(column)} holds {len(values):,} different whole numbers, which could be "
+        f"{file}: the column {quote(column)} holds {len(values):,} different whole numbers, which could be "
         f"classes or amounts. Set {setting('kind')} to classification or regression."
     )
+
+
+def _refuse_too_many_classes(labels: Labels, rows: int, column: str, file: object) -> None:
+    used = labels.used
+    if len(used) <= max(MAX_OBVIOUS_CLASSES, rows // 2):
+        return
+    shown = first_few(quote(labels.spellings[code]) for code in used[:3])
+    message = (
+        f"{file}: the column {quote(column)} has {len(used):,} different values in {rows:,} rows "
+        f"({shown}...), too many for classes. "
+        f"Write plain numbers, name another {setting('label')}, or set {setting('kind')}."
+    )
+    if lists_among(labels):
+        message += f" {MULTI_LABEL}"
+    raise InputError(message)

@@ -18,13 +18,13 @@ from harness.data.labels import (
     infer_kind,
     lists_among,
     require_numbers,
-    to_number,
 )
 from harness.data.reading import Reading, read_file
 from harness.data.source import TaskData
 from harness.data.task import Task
 from harness.errors import InputError, suggest
 from harness.metrics import Kind
+from harness.numerals import to_number
 from harness.wording import count, first_few, quote, setting
 
 

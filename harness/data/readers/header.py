@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.data import names
-from harness.data.labels import MAX_OBVIOUS_CLASSES, looks_numeric
+from harness.data.labels import MAX_OBVIOUS_CLASSES
 from harness.data.readers.sheet import Row, Sheet, sheet_of_rows
 from harness.errors import InputError
+from harness.numerals import looks_numeric
 from harness.wording import count, first_few, quote, setting
 
 SAMPLE_ROWS = 500

@@ -121,3 +121,10 @@ def test_one_models_interval_agrees_with_the_bootstrap(real_data, models):
     low, high = on_examples_alone(arm, None, TOTAL).interval
     assert (low + high) / 2 == pytest.approx(EXPECTED["model-a"][-1], abs=1e-6)
     assert (high - low) / 2 == pytest.approx(1.96 * resampled.std(), rel=0.1)
+
+
+def test_a_file_that_is_cut_inside_a_character_is_bad_input(tmp_path):
+    path = tmp_path / "cut.csv"
+    path.write_bytes("é, 1\né".encode()[:-1])
+    with pytest.raises(InputError, match=r"cut\.csv is not valid text"):
+        read_submission(path, ["é"], 2)
