@@ -1,1 +1,1 @@
-"""File readers, the catalog of data sets, their synthetic twins and the tokenised cache."""
+"""Load a task's examples from the user's files, the catalog of data sets or their synthetic twins."""

@@ -43,7 +43,10 @@ def _show(arguments: argparse.Namespace) -> int:
 
     format = FileFormat(**{key: getattr(arguments, key) for key in FileFormat.model_fields})
     summary = summarise(arguments.file, arguments.text, arguments.label, arguments.kind, format)
-    print(json.dumps(summary, indent=2) if arguments.json else describe(summary))
+    if arguments.json:
+        print(json.dumps(summary, indent=2))
+    else:
+        print(describe(summary))
     return 0
 
 

@@ -25,18 +25,22 @@ Strings: TypeAlias = pa.ChunkedArray | pa.Array | Sequence[str]
 
 @dataclass(frozen=True)
 class Examples:
+    """The examples of one split: single texts or pairs, each with an id and a label."""
+
     table: pa.Table
-    """`id`, `text_a`, `text_b` (pairs only) and `label`: a class index or a value, NaN when hidden."""
+    """The columns `id`, `text_a`, `text_b` (pairs only) and `label`: a class index, a value, or NaN for none."""
 
     def __len__(self) -> int:
         return self.table.num_rows
 
     @property
     def pairs(self) -> bool:
+        """Whether each example is a pair of texts."""
         return "text_b" in self.table.column_names
 
     @property
     def texts(self) -> list[pa.ChunkedArray]:
+        """The text columns: one, or two for pairs."""
         return [self.table[name] for name in TEXT_COLUMNS[: 1 + self.pairs]]
 
     @cached_property
@@ -47,18 +51,22 @@ class Examples:
         return Examples(self.table.take(np.asarray(indices, dtype=np.int64)))
 
     def first(self, count: int | None) -> "Examples":
-        return self if count is None or count >= len(self) else Examples(self.table.slice(0, count))
+        """Return the first `count` examples, or all examples if `count` is None."""
+        if count is None or count >= len(self):
+            return self
+        return Examples(self.table.slice(0, count))
 
     def with_labels(self, labels: ArrayLike) -> "Examples":
         return make_examples(self.table["id"], self.texts, labels)
 
     def with_id_prefix(self, prefix: str) -> "Examples":
+        """Return a copy whose ids read `PREFIX:ID`, so that ids stay unique when splits are joined."""
         ids = pc.binary_join_element_wise(prefix, self.table["id"], ":")
         return make_examples(ids, self.texts, self.labels)
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the content, whatever file it came from and however Arrow has chunked it."""
+        """A hash of the ids, texts and labels. Neither the file's format nor Arrow's chunks affect the hash."""
         hasher = hashlib.sha256(f"{len(self)} {self.pairs}".encode())
         for column in (self.table["id"], *self.texts):
             hasher.update(pc.binary_length(column).to_numpy().astype("<i8").tobytes())
@@ -70,42 +78,78 @@ class Examples:
 
 
 def _characters(chunk: pa.Array) -> memoryview:
-    """The bytes of a string array's values, end to end, without a copy."""
+    """Return the bytes of a string array's values, end to end, without a copy."""
     _, offsets, data = chunk.buffers()
     if not len(chunk) or data is None:
         return memoryview(b"")
-    ends = np.frombuffer(offsets, np.int64 if pa.types.is_large_string(chunk.type) else np.int32)
+    offset_type = np.int64 if pa.types.is_large_string(chunk.type) else np.int32
+    ends = np.frombuffer(offsets, offset_type)
     return memoryview(data)[ends[chunk.offset] : ends[chunk.offset + len(chunk)]]
 
 
 def make_examples(ids: Strings, texts: Sequence[Strings], labels: ArrayLike) -> Examples:
+    """Build examples from columns of equal length.
+
+    Args:
+        ids: Each example's id.
+        texts: One column of texts, or two columns for pairs.
+        labels: Each example's class index or value, or NaN if the example has no label.
+
+    Example:
+        >>> examples = make_examples(["1", "2"], [["good", "bad"]], [1, 0])
+        >>> len(examples), examples.pairs
+        (2, False)
+    """
     columns = {"id": ids, **dict(zip(TEXT_COLUMNS, texts, strict=False))}
     schema = pa.schema([*((name, pa.string()) for name in columns), ("label", pa.float64())])
     return Examples(pa.table({**columns, "label": np.asarray(labels, dtype=np.float64)}, schema=schema))
 
 
 def join(parts: Sequence[Examples]) -> Examples:
-    return parts[0] if len(parts) == 1 else Examples(pa.concat_tables([part.table for part in parts]))
+    """Put several sets of examples end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    return Examples(pa.concat_tables([part.table for part in parts]))
 
 
-def sample(examples: Examples, most: int | None, *labels: str) -> Examples:
-    """At most `most` rows, shuffled. A smaller sample is the start of a larger one."""
+def sample(examples: Examples, most: int | None, *stream_names: str) -> Examples:
+    """Draw a fixed, shuffled sample. A smaller sample is the start of a larger one.
+
+    Args:
+        examples: The examples to draw from.
+        most: The most rows to draw, or None to keep all rows in their order.
+        stream_names: Words that select the random stream. The same words give the same sample.
+    """
     if most is None:
         return examples
-    return examples.take(stream("sample", *labels).permutation(len(examples))[:most])
+    return examples.take(stream("sample", *stream_names).permutation(len(examples))[:most])
 
 
 def split_off_dev(examples: Examples, fraction: float, name: str, *, classes: bool) -> dict[str, Examples]:
-    """Take dev rows at even steps through the sorted labels, which stratifies values and classes alike."""
+    """Divide examples into a `train` and a `dev` split.
+
+    Dev rows are taken at even steps through the sorted labels, which stratifies values and classes alike.
+
+    Args:
+        examples: All labelled examples.
+        fraction: The share of the rows that becomes dev.
+        name: The file or data set, for messages.
+        classes: Whether the labels are classes, and not values.
+    """
     order = np.lexsort((stream("dev split").random(len(examples)), examples.labels))
-    # Training keeps one row of each class, however rare; of values, it keeps the two ends of the scale.
-    kept = np.unique(examples.labels[order], return_index=True)[1] if classes else [0, len(order) - 1]
+    if classes:
+        # Training keeps one row of each class, however rare.
+        _, kept = np.unique(examples.labels[order], return_index=True)
+    else:
+        # Training keeps the two ends of the scale.
+        kept = np.array([0, len(order) - 1])
     eligible = np.delete(order, kept)
     size = min(len(eligible), max(2, round(fraction * len(examples))))
     if not size:
         raise InputError(f"{name} has too few rows to set some aside. Add rows, or give a 'dev' file.")
     is_dev = np.zeros(len(examples), dtype=bool)
-    is_dev[eligible[((np.arange(size) + 0.5) * len(eligible) / size).astype(int)]] = True
+    even_steps = ((np.arange(size) + 0.5) * len(eligible) / size).astype(int)
+    is_dev[eligible[even_steps]] = True
     return {"train": Examples(examples.table.filter(~is_dev)), "dev": Examples(examples.table.filter(is_dev))}
 
 
@@ -114,24 +158,34 @@ NOT_A_LETTER = re.compile(r"[\W_]+")
 ASCII_MARKS = bytes(code for code in range(128) if not chr(code).isalnum())
 
 
-def bare(text: str) -> bytes:
-    """Only a text's letters and digits, in lower case; or all of a text that has none."""
+def comparable(text: str) -> bytes:
+    """Reduce a text to letters and digits in lower case. A text with no letter or digit is kept whole."""
     if text.isascii():
         # Several times faster than the pattern, and nearly every text takes this path.
         return text.encode().lower().translate(None, ASCII_MARKS) or text.encode()
     return (NOT_A_LETTER.sub("", text.casefold()) or text).encode()
 
 
-def _rows(examples: Examples) -> Iterator[tuple[str, ...]]:
+def _text_rows(examples: Examples) -> Iterator[tuple[str, ...]]:
     for start in range(0, len(examples), BATCH_ROWS):
         columns = (column.slice(start, BATCH_ROWS).to_numpy() for column in examples.texts)
         yield from zip(*columns, strict=True)
 
 
+def overlap_key(texts: Sequence[str]) -> tuple[bytes, ...]:
+    """Return a key that examples share if their texts differ only in case, punctuation and pair order."""
+    return tuple(sorted(map(comparable, texts)))
+
+
 def count_overlap(train: Examples, dev: Examples) -> tuple[int, int]:
-    """How many different dev examples are in `train`, and how many dev rows hold them."""
-    keys = Counter(tuple(sorted(map(bare, row))) for row in _rows(dev))
-    texts = {text for key in keys for text in key}
-    candidates = (tuple(sorted(map(bare, row))) for row in _rows(train) if bare(row[0]) in texts)
-    shared = {key for key in candidates if key in keys}
-    return len(shared), sum(keys[key] for key in shared)
+    """Count the dev examples that are also in `train`, ignoring case, punctuation and pair order.
+
+    Returns:
+        The number of different examples that both splits have, and the number of dev rows with such an example.
+    """
+    dev_rows = Counter(map(overlap_key, _text_rows(dev)))
+    dev_texts = {text for key in dev_rows for text in key}
+    # The first text alone rules out most rows, which saves reducing the second.
+    candidates = (overlap_key(row) for row in _text_rows(train) if comparable(row[0]) in dev_texts)
+    shared = {key for key in candidates if key in dev_rows}
+    return len(shared), sum(dev_rows[key] for key in shared)

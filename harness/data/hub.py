@@ -1,4 +1,4 @@
-"""Data files on the Hugging Face Hub. The client is imported on first use, since most runs need none."""
+"""Fetch data files from the Hugging Face Hub. The client is imported on first use, since most runs need none."""
 
 import re
 from collections.abc import Iterator
@@ -12,13 +12,15 @@ from harness.errors import HarnessError, InputError, ResourceError
 
 PROBE_SECONDS = 4
 READ_SECONDS = 60
-BUSY = (408, 429, 500, 502, 503, 504)
+BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
 URL = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?/(?P<name>.+)")
 COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 @dataclass(frozen=True)
 class HubFile:
+    """One file in a data set's repository on the Hub."""
+
     repo: str
     revision: str
     name: str
@@ -33,34 +35,40 @@ class HubFile:
         return hf_hub_url(self.repo, self.name, repo_type="dataset", revision=self.revision)
 
     def cached(self) -> Path | None:
+        """Return the file's copy in the Hub's local cache, or None if there is no copy."""
         from huggingface_hub import try_to_load_from_cache
 
         found = try_to_load_from_cache(self.repo, self.name, revision=self.revision, repo_type="dataset")
         return Path(found) if isinstance(found, str) else None
 
-    def probe(self, patient: bool = True) -> None:
-        """Ask whether the file is served. The client's retries take half a minute, so they are spent only on a
-        Hub that is there, but busy or slow.
+    def probe(self, retry: bool = True) -> None:
+        """Raise a HarnessError unless the Hub serves the file.
+
+        Args:
+            retry: Whether to try again if the Hub is busy or slow. The client's retries take half a minute, so
+                they are never spent on a Hub that cannot be reached at all.
         """
         from huggingface_hub import get_hf_file_metadata
 
-        with self._explained():
+        with self._explained_failures():
             try:
                 get_hf_file_metadata(self.url, timeout=PROBE_SECONDS)
             except Exception as error:
-                if not (patient and (_status(error) in BUSY or type(error).__name__ == "ReadTimeout")):
+                busy_or_slow = _status(error) in BUSY_STATUSES or type(error).__name__ == "ReadTimeout"
+                if not (retry and busy_or_slow):
                     raise
                 get_hf_file_metadata(self.url, timeout=4 * PROBE_SECONDS, retry_on_errors=True)
 
     def download(self) -> Path:
+        """Return a local copy of the file. A cached copy serves for a pinned commit, or if the Hub is out of reach."""
         from huggingface_hub import hf_hub_download
 
-        with self._explained():
+        with self._explained_failures():
             cached = self.cached()
             if cached and COMMIT.fullmatch(self.revision):
                 return cached
             try:
-                self.probe(patient=not cached)
+                self.probe(retry=not cached)
             except ResourceError:
                 if cached:
                     return cached
@@ -69,7 +77,7 @@ class HubFile:
 
     @contextmanager
     def lines(self) -> Iterator[Iterator[str]]:
-        """The file's lines as they arrive, for one too large to download."""
+        """Stream the lines of a file that is too large to download."""
         from huggingface_hub import get_session, hf_raise_for_status
         from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
@@ -78,12 +86,13 @@ class HubFile:
             "follow_redirects": True,
             "timeout": READ_SECONDS,
         }
-        with self._explained(), get_session().stream("GET", self.url, **options) as response:
+        with self._explained_failures(), get_session().stream("GET", self.url, **options) as response:
             hf_raise_for_status(response)
             yield _split_lines(response.iter_bytes())
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained_failures(self) -> Iterator[None]:
+        """Turn the client's errors into an InputError for a wrong name, or a ResourceError for a bad connection."""
         try:
             yield
         except HarnessError:
@@ -103,6 +112,7 @@ class HubFile:
 
 
 def _status(error: Exception) -> int | None:
+    """Return an error's HTTP status, or None if the error came with no response."""
     return getattr(getattr(error, "response", None), "status_code", None)
 
 
@@ -116,7 +126,7 @@ def _split_lines(blocks: Iterator[bytes]) -> Iterator[str]:
 
 
 def local_path(location: str) -> Path:
-    """A path as it is, or the downloaded copy of an `hf://` URL."""
+    """Return the path of a local file, or download an `hf://` URL and return the path of the copy."""
     if "://" not in location:
         return Path(location)
     match = URL.fullmatch(location)

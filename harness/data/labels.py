@@ -61,7 +61,7 @@ class Labels:
         return int(np.argmax(self.codes == code))
 
     def per_row(self, value_of_code: Callable[[int], float | None]) -> NDArray[np.float64]:
-        """Give each row the value of its code. A row with no label, or whose value is None, gets NaN."""
+        """Give each row the value for the row's code. A row with no label, or whose value is None, gets NaN."""
         values = [None if missing else value_of_code(code) for code, missing in enumerate(self.missing)]
         return np.array(values, dtype=np.float64)[self.codes]
 
@@ -85,7 +85,7 @@ def class_key(spelling: str, number: float | None) -> str:
 
 
 def parse_labels(column: pa.ChunkedArray, decimal: str | None, locate: Locate) -> Labels:
-    """Read a column of label cells. `decimal` is the decimal mark, or None to infer it."""
+    """Read a column of label cells. The decimal mark is inferred if `decimal` is None."""
     distinct = pc.unique(column)
     codes = pc.index_in(column, distinct).to_numpy()
     spellings = distinct.to_pylist()

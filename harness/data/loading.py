@@ -1,4 +1,4 @@
-"""A task's settings to its examples: load, cap, limit, add the extra data, and check for overlap."""
+"""Turn a task's settings into examples: load, cap, limit, add the extra data, and check for overlap."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -24,47 +24,69 @@ FEW_DEV_ROWS = 10
 
 
 def load_task(task: Task, source: DataSource, caps: Caps = NO_CAPS) -> TaskData:
-    """`caps[data set, or "own"][split]` is the most rows to use, or the number to generate."""
-    name = task.dataset or "own"
-    sizes = _sizes(caps, name)
-    data = _from_catalog(name, source, sizes, task.dev_fraction) if task.dataset else load_user_files(task)
-    sampled = {
-        split: sample(examples, sizes.get(split), name, split) for split, examples in data.splits.items()
-    }
-    splits = {split: examples.first(getattr(task.limit, split)) for split, examples in sampled.items()}
-    warnings = [
-        f"{task.dataset or data.source}: limit.{split} takes the first {len(examples):,} rows, whose labels are "
-        "unlike the rest. The file seems sorted: shuffle it, or remove the limit."
-        for split, examples in splits.items()
-        if _is_skewed(examples.labels, sampled[split].labels, bool(data.classes))
-    ]
+    """Load a task's splits from the catalog or from the user's files.
+
+    Args:
+        task: The task's settings.
+        source: Where catalog data comes from.
+        caps: `caps[data set][split]` is the most rows to use or, for synthetic data, the number to generate.
+            The user's files go by the name `own`.
+
+    Example:
+        >>> caps = {"sst": {"train": 20, "dev": 10}}
+        >>> data = load_task(Task(dataset="sst"), DataSource(None, synthetic=True), caps)
+        >>> data.kind, len(data.splits["train"])
+        ('classification', 20)
+    """
+    dataset = task.dataset or "own"
+    sizes = _sizes(caps, dataset)
+    data = _from_catalog(dataset, source, sizes, task.dev_fraction) if task.dataset else load_user_files(task)
+    name = task.dataset or data.source
+    splits, warnings = {}, []
+    for split, examples in data.splits.items():
+        capped = sample(examples, sizes.get(split), dataset, split)
+        splits[split] = limited = capped.first(getattr(task.limit, split))
+        if _is_skewed(limited.labels, capped.labels, bool(data.classes)):
+            warnings.append(
+                f"{name}: limit.{split} takes the first {len(limited):,} rows, whose labels are "
+                "unlike the rest. The file seems sorted: shuffle it, or remove the limit."
+            )
     data = replace(data, splits=splits)
     if "dev" in splits and "dev" not in sizes:
-        warnings += _rare_class_notes(task.dataset or data.source, data)
+        warnings += _rare_class_notes(name, data)
     for extra in task.extra:
         _check_extra(task, data, extra)
         data = _with_extra(data, extra, source, _sizes(caps, extra))
     if task.extra and not task.dataset:
         data = replace(data, source=f"{data.source} + {source.label}")
-    return replace(
-        data, notes=(*data.notes, *warnings, *_overlap_notes(task.dataset or data.source, data.splits))
-    )
+    warnings += _overlap_notes(task.dataset or data.source, data.splits)
+    return replace(data, notes=(*data.notes, *warnings))
 
 
 def read_unlabelled(
     path: Path, *, pairs: bool, text: Sequence[str] | None = None, format: FileFormat = DETECT
 ) -> Examples:
-    """Every row of a file, to be predicted. Any labels are ignored."""
-    reading = read_file(path, Wanted(tuple(text) if text else None, texts=1 + pairs, labels="ignore"), format)
-    return reading.examples(np.full(len(reading.lines), np.nan), keep_all=True)[0]
+    """Read every row of a file that is to be predicted. Any labels are ignored.
+
+    Args:
+        path: The file.
+        pairs: Whether the task reads pairs of texts.
+        text: The text columns, or None to infer them.
+        format: What the user said about the file's format.
+    """
+    wanted = Wanted(tuple(text) if text else None, texts=1 + pairs, labels="ignore")
+    reading = read_file(path, wanted, format)
+    examples, _ = reading.examples(np.full(len(reading.lines), np.nan), keep_all=True)
+    return examples
 
 
 def _sizes(caps: Caps, name: str) -> Mapping[str, int]:
+    """Return a data set's caps by split. A merged data set with no caps takes the original's caps."""
     return caps.get(name) or caps.get(MERGED.get(name, name), {})
 
 
 def _pooled(name: str, source: DataSource, sizes: Mapping[str, int]) -> tuple[Examples, list[str]]:
-    """A data set's train and dev splits together, as training data."""
+    """Load a data set's train and dev splits as one set of training examples, with notes for the user."""
     splits, notes = load_dataset(name, source, sizes)
     if source.synthetic or "dev" not in splits:
         return splits["train"], notes
@@ -94,11 +116,16 @@ def _from_catalog(name: str, source: DataSource, sizes: Mapping[str, int], dev_f
 
 
 def _check_extra(task: Task, data: TaskData, extra: str) -> None:
-    entry, pairs = CATALOG[extra], data.splits["train"].pairs
-    if [MERGED.get(task.dataset or "", task.dataset), *task.extra].count(extra) > 1:
+    """Raise an InputError if the task already trains on the `extra` data set, or has another shape of data."""
+    entry = CATALOG[extra]
+    own_dataset = MERGED.get(task.dataset or "", task.dataset)
+    if [own_dataset, *task.extra].count(extra) > 1:
         raise InputError(f"'extra' names '{extra}', which the task already trains on. Remove it.")
-    if pairs != (entry.texts == 2) or len(data.classes) != (len(SENTIMENTS) if entry.classes else 0):
-        fits = "single texts in five classes, like sst" if entry.classes else "pairs with a score, like sts"
+    if entry.classes:
+        classes, fits = len(SENTIMENTS), "single texts in five classes, like sst"
+    else:
+        classes, fits = 0, "pairs with a score, like sts"
+    if data.splits["train"].pairs != (entry.texts == 2) or len(data.classes) != classes:
         raise InputError(
             f"'extra' names '{extra}', which fits only a task of {fits}, "
             f"not '{task.dataset or data.source}'. Remove it, or give it its own task, 'dataset: {extra}'."
@@ -106,6 +133,7 @@ def _check_extra(task: Task, data: TaskData, extra: str) -> None:
 
 
 def _with_extra(data: TaskData, name: str, source: DataSource, sizes: Mapping[str, int]) -> TaskData:
+    """Add a catalog data set to a task's training split, with the labels moved onto the task's scale."""
     entry = CATALOG[name]
     examples, notes = _pooled(name, source, sizes)
     examples = sample(examples, sizes.get("train"), name, "extra").with_id_prefix(name)
@@ -127,18 +155,24 @@ def _with_extra(data: TaskData, name: str, source: DataSource, sizes: Mapping[st
 
 
 def _is_skewed(first: NDArray[np.float64], whole: NDArray[np.float64], classes: bool) -> bool:
-    """Whether some class, or quarter of the values, is far commoner or rarer among the first rows than in all."""
-    first, whole = first[~np.isnan(first)], whole[~np.isnan(whole)]
+    """Whether some class, or quarter of the values, is far commoner or rarer in the first rows than in all."""
+    first = first[~np.isnan(first)]
+    whole = whole[~np.isnan(whole)]
     if not 0 < len(first) < len(whole):
         return False
     edges = np.unique(whole if classes else np.quantile(whole, [0.25, 0.5, 0.75]))
-    seen, usual = (np.bincount(edges.searchsorted(part), minlength=len(edges) + 1) for part in (first, whole))
-    expected = usual * len(first) / len(whole)
-    # Both beyond chance, and by a third or more.
-    return bool((np.abs(seen - expected) > np.maximum(4 * np.sqrt(expected) + 1, expected / 3)).any())
+
+    def histogram(labels: NDArray[np.float64]) -> NDArray[np.intp]:
+        return np.bincount(edges.searchsorted(labels), minlength=len(edges) + 1)
+
+    expected = histogram(whole) * len(first) / len(whole)
+    # A count must be off by more than chance explains, and by more than a third.
+    tolerance = np.maximum(4 * np.sqrt(expected) + 1, expected / 3)
+    return bool((np.abs(histogram(first) - expected) > tolerance).any())
 
 
 def _rare_class_notes(name: str, data: TaskData) -> list[str]:
+    """Warn of the classes that have too few dev rows to be measured, and far fewer than the average class."""
     if not data.classes:
         return []
     rows = np.bincount(data.splits["dev"].labels.astype(int), minlength=len(data.classes))
@@ -147,11 +181,15 @@ def _rare_class_notes(name: str, data: TaskData) -> list[str]:
         for label, size in zip(data.classes, rows, strict=True)
         if size < min(FEW_DEV_ROWS, np.mean(rows) / 2)
     ]
-    return [f"{name}: dev holds only {first_few(rare)}, too few to measure a class by."] if rare else []
+    if not rare:
+        return []
+    return [f"{name}: dev holds only {first_few(rare)}, too few to measure a class by."]
 
 
 def _overlap_notes(name: str, splits: Mapping[str, Examples]) -> list[str]:
-    shared, rows = count_overlap(splits["train"], splits["dev"]) if "dev" in splits else (0, 0)
+    if "dev" not in splits:
+        return []
+    shared, rows = count_overlap(splits["train"], splits["dev"])
     if not shared:
         return []
     return [

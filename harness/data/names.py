@@ -20,7 +20,7 @@ LABELS = (
     ),
 )
 IDS = ("id", "pairid", "reviewid", "guid", "uid", "idx", "index")
-# What a whole-number label with many values is, going by its column.
+# A label column of many different whole numbers holds classes or scores, going by these names.
 CLASS_LIKE = {"label", "labels", "goldlabel", "class", "classindex", "category", "intent", "topic"}
 SCORE_LIKE = {"similarity", "relatednessscore", "score", "rating"}
 TEXT_NAMES = {name for group in (*PAIRS, *TEXTS) for name in group}
@@ -28,4 +28,10 @@ KNOWN = {*TEXT_NAMES, *(name for tier in LABELS for name in tier), *IDS, "title"
 
 
 def plain(name: str) -> str:
+    """Reduce a column's name to lower-case letters and digits.
+
+    Example:
+        >>> plain("Gold_Label")
+        'goldlabel'
+    """
     return re.sub(r"[\W_]", "", name.casefold())

@@ -1,4 +1,4 @@
-"""One file as ids, texts and labels. Each file is parsed once per process, until it changes."""
+"""Read one file as ids, texts and labels. A process parses each file once, unless the file changes."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,37 +21,52 @@ from harness.errors import InputError
 from harness.wording import count, first_few, quote
 
 DETECT = FileFormat()
+"""The format that leaves everything to be detected."""
 
 
 @dataclass(frozen=True)
 class Reading:
+    """The chosen columns of one file, before any row is skipped or any label gets a class."""
+
     path: Path
     ids: pa.ChunkedArray | pa.Array
     texts: list[pa.ChunkedArray]
     labels: Labels
     text_columns: tuple[str, ...]
     label_column: str | None
+    """None if the file has no labels."""
     all_columns: tuple[str, ...]
     class_names: dict[str, str]
-    """Class key -> its name, where the file gives one."""
+    """The name of each class, by class key, if the file names its classes."""
     lines: NDArray[np.int64]
+    """Each row's place in the file."""
     unit: str
+    """What `lines` counts: `line`, `row` or `record`."""
     repeats_header: NDArray[np.bool_]
+    """Whether each row is a copy of the header, as in files that were joined end to end."""
     notes: tuple[str, ...]
 
     def locate(self, row: int) -> str:
+        """Return a row's place for a message, such as `train.csv, line 7`."""
         return f"{self.path}, {self.unit} {self.lines[row]}"
 
     def examples(self, labels: NDArray[np.float64], *, keep_all: bool) -> tuple[Examples, list[str]]:
-        """The rows as examples, and notes that account for each one left out.
+        """Turn the rows into examples, skipping the rows that cannot be used.
 
-        A file that is only predicted keeps its empty rows, so that the predictions line up with it.
+        Args:
+            labels: Each row's class index or value, or NaN if the row has no label.
+            keep_all: Whether to keep the rows that lack a text or a label. A file that is only predicted
+                keeps such rows, so that the predictions line up with the file.
+
+        Returns:
+            The examples, and notes that account for every skipped row.
         """
         empty = np.any([pc.equal(text, "").to_numpy() for text in self.texts], axis=0)
         reasons = {"repeating the header": self.repeats_header}
         if not keep_all:
             reasons |= {"with no label": np.isnan(labels), "with an empty text": empty}
-        keep, notes = np.ones(len(labels), dtype=bool), list(self.notes)
+        keep = np.ones(len(labels), dtype=bool)
+        notes = list(self.notes)
         for reason, rows in reasons.items():
             if (rows & keep).any():
                 notes.append(self._note("skipped", rows & keep, reason))
@@ -61,7 +76,9 @@ class Reading:
         if not keep.any():
             raise InputError(f"{self.path} has no row with both a text and a label. {' '.join(notes)}")
         examples = make_examples(self.ids, self.texts, labels)
-        return (examples if keep.all() else Examples(examples.table.filter(keep))), notes
+        if not keep.all():
+            examples = Examples(examples.table.filter(keep))
+        return examples, notes
 
     def _note(self, verb: str, rows: NDArray[np.bool_], reason: str) -> str:
         places = f"{self.unit} {first_few(self.lines[rows])}"
@@ -69,15 +86,23 @@ class Reading:
 
 
 def fingerprint(path: Path) -> tuple[int, ...]:
-    """Changes whenever the file does."""
+    """Return numbers that change whenever a file does. Raise an InputError if the path is not a file."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give the path of a data file.")
     if not path.is_file():
-        cause = "is not a regular file" if path.exists() else "does not exist"
-        raise InputError(f"{path} {cause}. Give the path of a data file.")
+        raise InputError(f"{path} is not a regular file. Give the path of a data file.")
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def read_file(path: Path, wanted: Wanted, format: FileFormat = DETECT) -> Reading:
+    """Read a data file and choose the text, label and id columns.
+
+    Args:
+        path: A file of any supported type.
+        wanted: What the caller knows about the columns.
+        format: What the user said about the file's format.
+    """
     return _read(path, fingerprint(path), wanted, format)
 
 
@@ -91,7 +116,7 @@ def _read(path: Path, _fingerprint: tuple[int, ...], wanted: Wanted, format: Fil
     def locate(row: int) -> str:
         return f"{path}, {sheet.unit} {sheet.lines[row]}"
 
-    used = chosen.text if chosen.label is None else [*chosen.text, chosen.label]
+    used = [index for index in (*chosen.text, chosen.label) if index is not None]
     for index in used:
         too_long = pc.greater(pc.utf8_length(sheet.columns[index]), MAX_FIELD_CHARACTERS).to_numpy()
         if too_long.any():
@@ -99,12 +124,17 @@ def _read(path: Path, _fingerprint: tuple[int, ...], wanted: Wanted, format: Fil
                 f"{locate(int(too_long.argmax()))}: {quote(sheet.names[index])} is past the limit of "
                 f"{MAX_FIELD_CHARACTERS:,} characters for a field. Shorten it or remove the row."
             )
-    # Files joined end to end repeat their header.
+    # Files joined end to end repeat their header. In one column alone, a match may be a real text.
     repeats = np.all([pc.equal(sheet.columns[i], sheet.names[i]).to_numpy() for i in used], axis=0)
     repeats &= len(used) > 1
     blank = pa.chunked_array([pa.repeat("", len(repeats))])
-    cells = blank if chosen.label is None else pc.if_else(repeats, blank, sheet.columns[chosen.label])
-    labels = parse_labels(cells, format.decimal, locate)
+    if chosen.label is None:
+        labels = parse_labels(blank, format.decimal, locate)
+        label_column, class_names = None, {}
+    else:
+        labels = parse_labels(pc.if_else(repeats, blank, sheet.columns[chosen.label]), format.decimal, locate)
+        label_column = sheet.names[chosen.label]
+        class_names = _class_names(sheet, label_column, labels)
     ids, id_notes = _ids(sheet, chosen.id, repeats)
     return Reading(
         path=path,
@@ -112,9 +142,9 @@ def _read(path: Path, _fingerprint: tuple[int, ...], wanted: Wanted, format: Fil
         texts=[sheet.columns[index] for index in chosen.text],
         labels=labels,
         text_columns=tuple(sheet.names[index] for index in chosen.text),
-        label_column=None if chosen.label is None else sheet.names[chosen.label],
+        label_column=label_column,
         all_columns=tuple(sheet.names),
-        class_names={} if chosen.label is None else _class_names(sheet, chosen.label, labels),
+        class_names=class_names,
         lines=sheet.lines,
         unit=sheet.unit,
         repeats_header=repeats,
@@ -123,30 +153,48 @@ def _read(path: Path, _fingerprint: tuple[int, ...], wanted: Wanted, format: Fil
 
 
 def _ids(sheet: Sheet, index: int | None, repeats: NDArray[np.bool_]) -> tuple[pa.ChunkedArray, list[str]]:
+    """Return each row's id, and notes. Row numbers serve if the file has no column of unique ids.
+
+    Args:
+        sheet: The file's table.
+        index: The id column, or None if the file has none.
+        repeats: Whether each row is a copy of the header. Such rows are not counted.
+    """
     notes = []
     if index is not None:
-        given = sheet.columns[index].filter(~repeats) if repeats.any() else sheet.columns[index]
-        named = given.filter(pc.not_equal(given, ""))
+        given = sheet.columns[index]
+        if repeats.any():
+            given = given.filter(~repeats)
+        filled = given.filter(pc.not_equal(given, ""))
         # One empty id is still unique, and is most often a footer that will be skipped.
-        if len(pc.unique(named)) == len(named) >= max(1, len(given) - 1):
+        enough_filled = len(filled) >= max(1, len(given) - 1)
+        if enough_filled and len(pc.unique(filled)) == len(filled):
             return sheet.columns[index], []
         notes.append(
             f"{quote(sheet.names[index])} has repeated or empty values, so row numbers serve as ids."
         )
-    return pa.chunked_array([pa.array(np.cumsum(~repeats)).cast(pa.string())]), notes
+    row_numbers = pa.array(np.cumsum(~repeats)).cast(pa.string())
+    return pa.chunked_array([row_numbers]), notes
 
 
-def _class_names(sheet: Sheet, label: int, labels: Labels) -> dict[str, str]:
-    """Names from Parquet's metadata, or from a column such as `label_text` that pairs off with the label."""
-    if recorded := sheet.class_names.get(sheet.names[label]):
+def _class_names(sheet: Sheet, label_column: str, labels: Labels) -> dict[str, str]:
+    """Find the name of each class key, in Parquet's metadata or in a column such as `label_text`."""
+    recorded = sheet.class_names.get(label_column)
+    if recorded:
         return {str(index): name for index, name in enumerate(recorded)}
-    stem = names.plain(sheet.names[label])
-    for name, column in zip(sheet.names, sheet.columns, strict=True):
-        if names.plain(name) in (f"{stem}text", f"{stem}name"):
-            pairs = pa.table({"code": labels.codes, "name": column}).group_by(["code", "name"]).aggregate([])
-            found = {
-                (labels.key(p["code"]), p["name"]) for p in pairs.to_pylist() if not labels.missing[p["code"]]
-            }
-            if len(found) == len(dict(found)) == len({name for _, name in found if name}):
-                return dict(found)
+    stem = names.plain(label_column)
+    for column_name, column in zip(sheet.names, sheet.columns, strict=True):
+        if names.plain(column_name) not in (f"{stem}text", f"{stem}name"):
+            continue
+        distinct = pa.table({"code": labels.codes, "name": column}).group_by(["code", "name"]).aggregate([])
+        pairs = {
+            (labels.key(row["code"]), row["name"])
+            for row in distinct.to_pylist()
+            if not labels.missing[row["code"]]
+        }
+        name_of_key = dict(pairs)
+        different_names = {name for _, name in pairs if name}
+        # The column must give each class one name, and no two classes the same name.
+        if len(pairs) == len(name_of_key) == len(different_names):
+            return name_of_key
     return {}

@@ -1,4 +1,4 @@
-"""Where a task's data comes from, and the form in which it arrives."""
+"""Where a task's data comes from, and the loaded data that trainers receive."""
 
 import os
 from collections.abc import Mapping
@@ -10,43 +10,49 @@ from harness.errors import InputError
 from harness.metrics import Kind
 
 Caps = Mapping[str, Mapping[str, int]]
+"""The most rows to use, by data set and then by split."""
 
 
 @dataclass(frozen=True)
 class DataSource:
-    """A folder, the synthetic twins, or (with neither) the Hugging Face Hub."""
+    """Where catalog data comes from: a folder, the synthetic twins or, with neither, the Hugging Face Hub."""
 
     folder: Path | None
     synthetic: bool = False
 
     @property
     def label(self) -> str:
+        """A few words that name the source in a caption."""
         if self.synthetic:
             return "synthetic data"
-        return "local files" if self.folder else "Hugging Face Hub"
+        if self.folder:
+            return "local files"
+        return "Hugging Face Hub"
 
 
 @dataclass(frozen=True)
 class TaskData:
+    """A task's loaded splits, and what the labels mean."""
+
     kind: Kind
     classes: tuple[str, ...]
-    """The names that reports show. Empty for regression."""
+    """The class names that reports show. Empty for regression."""
     values: tuple[str, ...]
-    """Each class's label as the file writes it."""
+    """Each class's label, spelled as in the file."""
     label_range: tuple[float, float] | None
-    """The scale of a regression task."""
+    """The two ends of a regression task's scale. None for classification."""
     splits: dict[str, Examples]
-    """`train`, and `dev` and `test` where they exist."""
+    """The examples by split: always `train`, and `dev` and `test` if the task has those splits."""
     max_length: int | None
-    """The tokens per sequence that the data calls for, if more than usual."""
+    """The tokens per sequence that long texts such as reviews call for. None leaves the length to the recipe."""
     source: str
-    """A few words for a caption."""
+    """A few words that name the data's source in a caption."""
     notes: tuple[str, ...]
-    """What the user should know: what was inferred, skipped or stood in for."""
+    """Notes for the user on what was inferred, skipped or replaced by other data."""
 
 
 def find_data_folder(flag: Path | None) -> Path | None:
-    """The folder that `--data` or `HARNESS_DATA` names, else `./data` if there is one."""
+    """Return the folder that `--data` or `HARNESS_DATA` names, else `./data`, else None, which means the Hub."""
     for origin, named in (("--data", flag), ("HARNESS_DATA", os.environ.get("HARNESS_DATA"))):
         if named:
             folder = Path(named).expanduser()
@@ -56,4 +62,6 @@ def find_data_folder(flag: Path | None) -> Path | None:
                     "Give the folder that holds the data files, such as ids-sst-train.csv."
                 )
             return folder.resolve()
-    return Path("data").resolve() if Path("data").is_dir() else None
+    if Path("data").is_dir():
+        return Path("data").resolve()
+    return None

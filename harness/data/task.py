@@ -1,4 +1,4 @@
-"""A task: where its data comes from, how it is encoded and how it is scored."""
+"""A task's settings: where the data comes from, how texts are encoded and how predictions are scored."""
 
 from typing import Annotated, Literal, Self
 
@@ -13,7 +13,7 @@ Divergence = Literal["kl", "symmetric_kl", "mse"]
 
 
 class FileFormat(Settings):
-    """Settles how a file is read, where it is ambiguous. What is left out is detected."""
+    """How to read a file that is ambiguous. Whatever these keys leave out is detected."""
 
     type: Literal["csv", "json", "jsonl", "parquet", "excel", "fasttext"] | None = None
     """The file's type. `csv` covers every separator."""
@@ -24,26 +24,26 @@ class FileFormat(Settings):
     charset: str | None = None
     """The text encoding, such as `utf-8` or `cp1252`."""
     header: bool | None = None
-    """Whether a row names the columns. Without one they are called 1, 2, 3..."""
+    """Whether a row names the columns. Without a header, the columns are called 1, 2, 3..."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of numeric labels."""
     sheet: Text | None = None
-    """The Excel sheet."""
+    """The name of the Excel sheet to read."""
 
 
 class Limit(Settings):
     """Use only the first rows of a split."""
 
     train: PositiveCount | None = None
-    """Training rows, before any `extra` data is added."""
+    """How many training rows to use, before any `extra` data is added."""
     dev: PositiveCount | None = None
-    """Dev rows."""
+    """How many dev rows to use."""
     test: PositiveCount | None = None
-    """Test rows."""
+    """How many test rows to use."""
 
 
 class Task(Settings):
-    """Either a `dataset` from the catalog, or your own `train` file."""
+    """One task to train and score, on either a `dataset` from the catalog or your own `train` file."""
 
     dataset: Dataset | None = None
     """A data set from the catalog."""
@@ -52,15 +52,15 @@ class Task(Settings):
     dev: str | None = None
     """Your dev file. Without one, a seeded, stratified `dev_fraction` of `train` is set aside."""
     test: str | None = None
-    """Your test file. It is predicted once, and scored if it has labels."""
+    """Your test file, which is predicted once, and scored if the file has labels."""
     text: Annotated[tuple[Text, ...], Field(min_length=1, max_length=2), ONE_OR_MANY] | None = None
     """One text column, or two for pairs. Inferred where that is unambiguous."""
     label: Text | None = None
     """The label column. Inferred where that is unambiguous."""
     kind: Literal["classification", "regression"] | None = None
-    """Inferred from the labels where that is unambiguous."""
+    """Whether the labels are classes or amounts. Inferred from the labels where that is unambiguous."""
     classes: dict[str, Text] | None = None
-    """Label -> the name that reports show, in the order given."""
+    """The name that reports show for each label. The classes keep the order given here."""
     format: FileFormat = FileFormat()
     """How to read the files."""
     dev_fraction: Annotated[Fraction, Field(gt=0)] = 0.1
@@ -70,11 +70,12 @@ class Task(Settings):
     limit: Limit = Limit()
     """Use only the first rows of a split."""
     encoding: Encoding = "cross"
-    """For pairs: read together (`cross`), apart and concatenated (`bi`), or apart and compared (`cosine`)."""
+    """How the two texts of a pair are read: together (`cross`), apart and concatenated (`bi`), or apart and
+    compared (`cosine`)."""
     max_length: Annotated[PositiveCount, Field(ge=8)] | None = None
     """Tokens per sequence. The default is the recipe's, or 512 for review data."""
     metric: Literal["accuracy", "macro_f1", "mcc", "auc", "f1", "pearson", "spearman", "rmse"] | None = None
-    """The metric in the total. The default is accuracy, or Pearson for regression."""
+    """The task's metric in the total score. The default is accuracy, or Pearson for regression."""
     positive_class: Text | None = None
     """The class, by label or name, whose F1 is `f1`. With the labels 0 and 1 the default is 1. Naming one also
     adds `auc` and `f1` to the results."""
@@ -82,7 +83,7 @@ class Task(Settings):
     """Multiplies each example's loss, by its label or class name. A class that is left out has weight 1.
     `balanced` gives every class the same total weight."""
     weight: NonNegative = 1.0
-    """The task's weight in the total score. At 0 it is trained but not counted."""
+    """The task's weight in the total score. A task with weight 0 is trained but not counted."""
     loss_weight: NonNegative = 1.0
     """Multiplies the task's loss."""
     divergence: Divergence | None = None
@@ -92,7 +93,10 @@ class Task(Settings):
     def _one_source(self) -> Self:
         if (self.dataset is None) == (self.train is None):
             raise ValueError("give either 'dataset' (from the catalog) or 'train' (your own file)")
-        own = ("dev", "test", "text", "label", "kind", "classes", "format", "dev_fraction")
-        if self.dataset and (stray := [key for key in own if key in self.identity()]):
-            raise ValueError(f"'{stray[0]}' describes your own files; use it with 'train', not 'dataset'")
+        if not self.dataset:
+            return self
+        changed = self.identity()
+        for key in ("dev", "test", "text", "label", "kind", "classes", "format", "dev_fraction"):
+            if key in changed:
+                raise ValueError(f"'{key}' describes your own files; use it with 'train', not 'dataset'")
         return self

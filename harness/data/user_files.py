@@ -1,9 +1,9 @@
-"""Make a task from the user's own files: its kind, its classes and its splits."""
+"""Load a task from the user's own files: infer the kind of task, collect the classes and make the splits."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,120 +30,152 @@ from harness.wording import count, first_few, quote, setting
 
 @dataclass
 class Classes:
-    """The classes met so far, in order: key -> name, and key -> the label as the file writes it."""
+    """The classes of a task, in order. Each file that is added can bring new classes."""
 
     names: dict[str, str] = field(default_factory=dict)
+    """The name that reports show, by class key."""
     values: dict[str, str] = field(default_factory=dict)
-    apart: frozenset[str] = frozenset()
-    """The keys, such as `1.1`, under which the user has listed several classes. There each spelling is a key."""
+    """The label as the file spells it, by class key."""
+    split_keys: frozenset[str] = frozenset()
+    """The class keys that the user has split into several classes, as with `1.1` and `1.10`. For labels with
+    such a key, the spelling serves as the key."""
 
     def key(self, labels: Labels, code: int) -> str:
-        return labels.spellings[code] if labels.key(code) in self.apart else labels.key(code)
+        """Return the key of the class that one of a file's labels belongs to."""
+        key = labels.key(code)
+        if key in self.split_keys:
+            return labels.spellings[code]
+        return key
 
     def add(self, reading: Reading) -> list[str]:
-        """Give each label of a file a class, and return the keys of the new ones."""
-        labels, new = reading.labels, []
+        """Give each label of a file a class, and return the keys of the classes that are new."""
+        labels = reading.labels
         rows = np.bincount(labels.codes)
 
         def order(code: int) -> tuple[bool, float, str, int]:
-            """Numbers by value, then words; of a class's spellings, the commonest first."""
+            """Sort numbers by value, then words. Within a class, the commonest spelling comes first."""
             number = labels.numbers[code]
             return number is None, number or 0.0, labels.key(code), -rows[code]
 
+        new_keys = []
         for code in sorted(labels.used, key=order):
             key, spelling = self.key(labels, code), labels.spellings[code]
             self.values.setdefault(key, spelling)
             if key not in self.names:
-                self.names[key] = reading.class_names.get(
-                    key, spelling if labels.numbers[code] is None else key
-                )
-                new.append(key)
-        return new
+                default_name = spelling if labels.numbers[code] is None else key
+                self.names[key] = reading.class_names.get(key, default_name)
+                new_keys.append(key)
+        return new_keys
 
     def indices(self, reading: Reading) -> NDArray[np.float64]:
-        order = {key: index for index, key in enumerate(self.names)}
-        return reading.labels.per_row(lambda code: order[self.key(reading.labels, code)])
+        """Return the class index of each row of a file, or NaN for a row with no label."""
+        index_of_key = {key: index for index, key in enumerate(self.names)}
+        return reading.labels.per_row(lambda code: index_of_key[self.key(reading.labels, code)])
 
 
 def label_notes(reading: Reading, classes: Classes | None) -> list[str]:
-    """Point out every label that may not mean what it is read as. `classes` is None for regression."""
-    labels, notes = reading.labels, []
-
-    def shown(codes: list[int]) -> str:
-        return first_few(quote(labels.spellings[code]) for code in codes)
-
-    groups: dict[str, list[int]] = {}
-    for code in labels.used:
-        groups.setdefault(labels.key(code).rstrip(".,;:!"), []).append(code)
-    merged_numbers = []
-    for codes in groups.values():
-        merged = len({classes.key(labels, code) if classes else "" for code in codes}) == 1
-        if labels.numbers[codes[0]] is None:
-            if len(codes) > 1:
-                notes.append(
-                    f"the labels {shown(codes)} are read as {'one class' if merged else 'different classes'}."
-                )
-        elif merged and len({re.sub(r"[.,]0*$", "", labels.spellings[code]) for code in codes}) > 1:
-            merged_numbers.append(codes)
-    if merged_numbers:
-        others = f" (and {count(len(merged_numbers) - 1, 'more such case')})" * (len(merged_numbers) > 1)
+    """Point out the labels that may have been read otherwise than meant. `classes` is None for regression."""
+    labels = reading.labels
+    notes = _similar_spelling_notes(labels, classes)
+    lists = lists_among(labels)
+    if lists:
+        read_as = "one class each" if classes else "numbers with a decimal comma"
         notes.append(
-            f"the labels {shown(merged_numbers[0])} are read as one number{others}. If they are different "
-            "classes, list each under the task's 'classes'."
+            f"labels such as {_show(labels, lists[:3])} are read as {read_as}, but may be lists. {MULTI_LABEL}"
         )
-    if lists := lists_among(labels):
-        read = "one class each" if classes else "numbers with a decimal comma"
-        notes.append(f"labels such as {shown(lists[:3])} are read as {read}, but may be lists. {MULTI_LABEL}")
+    # Among 0, 1, 2..., -1 often means no label. Beside only 0 and 1, or beside -2, it is part of the scale.
     if classes and -1 in labels.numbers and 2 in labels.numbers and -2 not in labels.numbers:
         notes.append("-1 is read as a class. If it means no label, empty those cells.")
     return [f"{reading.path.name}: {note}" for note in notes]
 
 
-def training_classes(train: Reading, named: Mapping[str, str] | None) -> Classes:
-    if not named:
-        classes = Classes()
-        classes.add(train)
-        return classes
-    keys = {label: class_key(label, to_number(label)) for label in named}
-    # Two spellings with one name are meant as one class.
-    names = Counter(key for key, _ in {(keys[label], name) for label, name in named.items()})
-    apart = frozenset(key for key, times in names.items() if times > 1)
-    classes = Classes(
-        {label if key in apart else key: named[label] for label, key in keys.items()}, apart=apart
-    )
-    listed = list(classes.names)
-    if unlisted := classes.add(train):
-        label = classes.values[unlisted[0]]
+def _show(labels: Labels, codes: list[int]) -> str:
+    """List the spellings of labels for a message."""
+    return first_few(quote(labels.spellings[code]) for code in codes)
+
+
+def _similar_spelling_notes(labels: Labels, classes: Classes | None) -> list[str]:
+    """Say how labels with similar spellings are read, such as `Yes`, `yes` and `yes.`, or `1.1` and `1.10`."""
+    groups: dict[str, list[int]] = {}
+    for code in labels.used:
+        groups.setdefault(labels.key(code).rstrip(".,;:!"), []).append(code)
+    notes, merged_numbers = [], []
+    for codes in groups.values():
+        if len(codes) == 1:
+            continue
+        merged = classes is None or len({classes.key(labels, code) for code in codes}) == 1
+        if labels.numbers[codes[0]] is None:
+            read_as = "one class" if merged else "different classes"
+            notes.append(f"the labels {_show(labels, codes)} are read as {read_as}.")
+            continue
+        # That `1` and `1.0` are one number needs no note.
+        spellings = {re.sub(r"[.,]0*$", "", labels.spellings[code]) for code in codes}
+        if merged and len(spellings) > 1:
+            merged_numbers.append(codes)
+    if merged_numbers:
+        first, *others = merged_numbers
+        note = f"the labels {_show(labels, first)} are read as one number"
+        if others:
+            note += f" (and {count(len(others), 'more such case')})"
+        notes.append(f"{note}. If they are different classes, list each under the task's 'classes'.")
+    return notes
+
+
+def training_classes(train: Reading, listed: Mapping[str, str] | None) -> Classes:
+    """Collect the classes of a training file. If the task lists `classes`, every label must be listed."""
+    classes = _listed_classes(listed or {})
+    listed_keys = list(classes.names)
+    new_keys = classes.add(train)
+    if listed and new_keys:
+        label = classes.values[new_keys[0]]
         row = train.labels.first_row(train.labels.spellings.index(label))
         raise InputError(
             f"{train.locate(row)}: the label {quote(label)} is not among the task's 'classes'. "
-            f"Add it there or correct the row. {suggest(label, listed)}"
+            f"Add it there or correct the row. {suggest(label, listed_keys)}"
         )
     return classes
 
 
+def _listed_classes(listed: Mapping[str, str]) -> Classes:
+    """Make the classes that a task's `classes` key lists. `listed` maps each label to a name."""
+    keys = {label: class_key(label, to_number(label)) for label in listed}
+    # Two spellings with one name are meant as one class.
+    named_keys = {(keys[label], name) for label, name in listed.items()}
+    names_per_key = Counter(key for key, _ in named_keys)
+    classes = Classes(split_keys=frozenset(key for key, names in names_per_key.items() if names > 1))
+    for label, key in keys.items():
+        if key in classes.split_keys:
+            classes.names[label] = listed[label]
+        else:
+            classes.names[key] = listed[label]
+    return classes
+
+
 def kind_of(reading: Reading) -> Kind:
+    """Infer the kind of task from a file's labels. A file with class names is for classification."""
     if reading.class_names:
         return "classification"
     return infer_kind(reading.labels, reading.label_column or "", reading.path, reading.locate)
 
 
 def values_of(reading: Reading) -> NDArray[np.float64]:
+    """Return each row's label as a number, or NaN for no label. Raise an InputError if a label is a word."""
     require_numbers(reading.labels, reading.locate)
     return reading.labels.per_row(reading.labels.numbers.__getitem__)
 
 
 def load_user_files(task: Task) -> TaskData:
+    """Load a task's `train`, `dev` and `test` files. With no dev file, part of the training rows is set aside."""
     readings = _read_files(task)
     train = readings["train"]
-    kind = task.kind or ("classification" if task.classes else kind_of(train))
-    if kind == "regression" and task.classes:
-        raise InputError(f"{train.path}: a regression task has no 'classes'. Remove them or 'kind'.")
+    kind = _kind(task, train)
     notes = _inference_notes(task, train, kind)
-    classes = training_classes(train, task.classes) if kind == "classification" else None
+    classes = None
+    if kind == "classification":
+        classes = training_classes(train, task.classes)
     splits: dict[str, Examples] = {}
     for split, reading in readings.items():
-        if split == "test" and _hidden(reading, train):
+        if split == "test" and _has_hidden_labels(reading, train):
             labels = np.full(len(reading.lines), np.nan)
         elif classes:
             classes.add(reading)
@@ -152,8 +184,8 @@ def load_user_files(task: Task) -> TaskData:
             labels = values_of(reading)
         if not np.isnan(labels).all():
             notes += label_notes(reading, classes)
-        splits[split], remarks = reading.examples(labels, keep_all=split == "test")
-        notes += remarks
+        splits[split], row_notes = reading.examples(labels, keep_all=split == "test")
+        notes += row_notes
     if len(np.unique(splits["train"].labels)) < 2:
         raise InputError(
             f"{train.path}: every row has the same {quote(train.label_column or '')}, so there is nothing "
@@ -165,12 +197,19 @@ def load_user_files(task: Task) -> TaskData:
         notes.append(
             f"{train.path.name}: with no dev file, set aside {count(len(splits['dev']), 'row')} as dev."
         )
-    scale = splits["train"].labels
+    class_names: tuple[str, ...] = ()
+    class_values: tuple[str, ...] = ()
+    label_range = None
+    if classes:
+        class_names = tuple(classes.names.values())
+        class_values = tuple(classes.values.get(key, key) for key in classes.names)
+    else:
+        label_range = (float(splits["train"].labels.min()), float(splits["train"].labels.max()))
     return TaskData(
         kind=kind,
-        classes=tuple(classes.names.values()) if classes else (),
-        values=tuple(classes.values.get(key, key) for key in classes.names) if classes else (),
-        label_range=None if classes else (float(scale.min()), float(scale.max())),
+        classes=class_names,
+        values=class_values,
+        label_range=label_range,
         splits=splits,
         max_length=None,
         source=train.path.name,
@@ -178,67 +217,83 @@ def load_user_files(task: Task) -> TaskData:
     )
 
 
+def _kind(task: Task, train: Reading) -> Kind:
+    """Return the kind of task that the settings give or imply, or else infer the kind from the labels."""
+    if not task.classes:
+        return task.kind or kind_of(train)
+    if task.kind == "regression":
+        raise InputError(f"{train.path}: a regression task has no 'classes'. Remove them or 'kind'.")
+    return "classification"
+
+
 def _read_files(task: Task) -> dict[str, Reading]:
+    """Read a task's files, by split. The dev and test files prefer the columns that the training file used."""
     assert task.train is not None
     train = read_file(local_path(task.train), Wanted(task.text, task.label), task.format)
-    readings = {"train": _with_labels(train)}
-    for split, location in (("dev", task.dev), ("test", task.test)):
-        if location:
-            wanted = Wanted(
-                task.text,
-                task.label,
-                texts=len(train.texts),
-                labels="infer" if split == "dev" else "if_named",
-                usual_text=train.text_columns,
-                usual_label=train.label_column or "",
-            )
-            reading = read_file(local_path(location), wanted, task.format)
-            readings[split] = _with_labels(reading) if split == "dev" else reading
+    _require_labels(train)
+    readings = {"train": train}
+    wanted = Wanted(
+        task.text,
+        task.label,
+        texts=len(train.texts),
+        training_text=train.text_columns,
+        training_label=train.label_column or "",
+    )
+    if task.dev:
+        readings["dev"] = read_file(local_path(task.dev), wanted, task.format)
+        _require_labels(readings["dev"])
+    if task.test:
+        readings["test"] = read_file(local_path(task.test), replace(wanted, labels="if_named"), task.format)
     return readings
 
 
-def _with_labels(reading: Reading) -> Reading:
+def _require_labels(reading: Reading) -> None:
     if not reading.labels.used:
         raise InputError(
             f"{reading.path}: found no labels in the columns {first_few(map(quote, reading.all_columns))}. "
             f"Name the column with {setting('label')}; a file with no labels can only be the 'test' file."
         )
-    return reading
 
 
-def _hidden(test: Reading, train: Reading) -> bool:
-    """Whether a test file has -1 for every label, as those from the Hub do."""
-    return (
-        set(test.labels.numbers) <= {-1, None}
-        and -1 in test.labels.numbers
-        and -1 not in train.labels.numbers
-    )
+def _has_hidden_labels(test: Reading, train: Reading) -> bool:
+    """Whether a test file has -1 in place of every label, as test files from the Hub do."""
+    test_numbers = set(test.labels.numbers) - {None}
+    return test_numbers == {-1} and -1 not in train.labels.numbers
 
 
 def _inference_notes(task: Task, train: Reading, kind: Kind) -> list[str]:
-    inferred = {
-        f"text {' + '.join(map(quote, train.text_columns))}": task.text,
-        f"label {quote(train.label_column or '')}": task.label,
-        f"kind {kind}": task.kind or task.classes,
-    }
-    found = [phrase for phrase, given in inferred.items() if not given]
-    return [f"{train.path.name}: inferred {', '.join(found)}."] if found else []
+    """Tell the user which of the text columns, the label column and the kind were inferred."""
+    inferred = []
+    if not task.text:
+        inferred.append(f"text {' + '.join(map(quote, train.text_columns))}")
+    if not task.label:
+        inferred.append(f"label {quote(train.label_column or '')}")
+    if not task.kind and not task.classes:
+        inferred.append(f"kind {kind}")
+    if not inferred:
+        return []
+    return [f"{train.path.name}: inferred {', '.join(inferred)}."]
 
 
 def _split_notes(
     splits: Mapping[str, Examples], readings: Mapping[str, Reading], classes: Classes | None
 ) -> list[str]:
+    """Warn of a split that is only partly labelled, and of classes that training never sees."""
     notes = []
     for split, examples in splits.items():
-        name, known = readings[split].path.name, examples.labels[~np.isnan(examples.labels)]
+        file_name = readings[split].path.name
+        known = examples.labels[~np.isnan(examples.labels)]
         if 0 < len(known) < len(examples):
             notes.append(
-                f"{name}: {count(len(examples) - len(known), 'row')} with no label, so it is not scored."
+                f"{file_name}: {count(len(examples) - len(known), 'row')} with no label, so it is not scored."
             )
-        if classes and len(unseen := np.setdiff1d(known, splits["train"].labels)):
-            shown = list(classes.names.values())
+        if not classes:
+            continue
+        class_names = list(classes.names.values())
+        unseen = [class_names[int(index)] for index in np.setdiff1d(known, splits["train"].labels)]
+        if unseen:
             notes.append(
-                f"{name}: {count(len(unseen), 'label')} never seen in training "
-                f"({first_few(quote(shown[int(index)]) for index in unseen)}); each gets a class of its own."
+                f"{file_name}: {count(len(unseen), 'label')} never seen in training "
+                f"({first_few(map(quote, unseen))}); each gets a class of its own."
             )
     return notes

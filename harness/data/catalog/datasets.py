@@ -1,4 +1,4 @@
-"""The data sets that a task can name: the files that hold them, and how the course takes their predictions."""
+"""The data sets that a task can name, the files of each, and the course's format for submitted predictions."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,36 +16,45 @@ class Layout:
     """One way to make up a data set's splits from files."""
 
     splits: Mapping[str, tuple[str | HubFile, ...]]
-    """A local name may list alternatives with `|`. A local test file may be absent."""
+    """The files of each split. A local name may list alternatives with `|`. A local test file may be absent."""
     note: str = ""
+    """What to tell the user when this layout is used."""
     rows: Mapping[str, int] = field(default_factory=dict)
-    """Splits to cut down, by a fixed sample, to the size of what they stand in for."""
+    """How many rows to sample, by split, when the files stand in for a smaller data set."""
 
 
 @dataclass(frozen=True)
 class CatalogEntry:
+    """One data set of the catalog: where the files are, and what the labels mean."""
+
     local: tuple[Layout, ...]
-    """In order of preference."""
+    """The layouts that a data folder may have, in order of preference."""
     hub: Layout
+    """The layout on the Hugging Face Hub."""
     texts: int = 1
+    """How many texts an example has: 1, or 2 for pairs."""
     classes: tuple[str, ...] = ()
-    """Empty for a similarity score from 0 to 5."""
+    """The names of the classes. Empty if the label is a similarity score from 0 to 5."""
     values: tuple[str, ...] = ()
+    """Each class's label, spelled as in the files."""
     lowest: float = 0
     """The lowest score in the files."""
     papers_rows: Mapping[str, int] = field(default_factory=dict)
     """The size of each split in the papers."""
     max_length: int | None = None
+    """The tokens per sequence that long texts call for. None leaves the length to the recipe."""
     as_extra: tuple[int, ...] = ()
     """For `extra` data, each class's place among the five sentiments."""
 
 
 def _course(stem: str) -> Layout:
+    """Return the layout of the course's three files whose names start with `stem`."""
     splits = {"train": "train", "dev": "dev", "test": "test-student"}
     return Layout({split: (f"{stem}-{name}.csv",) for split, name in splits.items()})
 
 
 def _parquet(repo: tuple[str, str], stem: str) -> HubFile:
+    """Name a split's single Parquet file on the Hub. `repo` is a repository and a revision."""
     return HubFile(*repo, f"{stem}-00000-of-00001.parquet")
 
 
@@ -163,16 +172,20 @@ MERGED = {"cfimdb_all": "cfimdb"}
 
 
 class Submission(NamedTuple):
+    """How the course wants the predictions for one data set to be written."""
+
     stem: str
+    """The start of the file's name."""
     heading: str
+    """The name of the column of predictions."""
     number: Callable[[float], float]
-    """How a prediction is written."""
+    """Converts a prediction to the type that is written: `int` or `float`."""
 
     def file(self, split: str) -> str:
         return f"{self.stem}-{split}-output.csv"
 
 
-# As the course's grader expects them, its misspelling included.
+# The course's grader expects exactly these names, including the misspelt one.
 SUBMISSIONS = {
     "sst": Submission("sst", "Predicted_Sentiment", int),
     "qqp": Submission("para", "Predicted_Is_Paraphrase", float),

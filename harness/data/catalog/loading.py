@@ -1,4 +1,4 @@
-"""Loads a catalog data set from a folder, from the Hub or from its synthetic twin."""
+"""Load a catalog data set from a folder or from the Hub, or generate the data set's synthetic twin."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,33 +23,50 @@ Splits = dict[str, Examples]
 
 
 def load_dataset(name: str, source: DataSource, sizes: Mapping[str, int]) -> tuple[Splits, list[str]]:
-    """A data set's splits, and notes on them. `sizes` applies only to generated data."""
+    """Load a data set of the catalog.
+
+    Args:
+        name: The data set's name in the catalog.
+        source: Where the data comes from.
+        sizes: How many rows to generate, by split. Ignored for real data.
+
+    Returns:
+        The examples by split, and notes for the user.
+    """
     if source.synthetic:
         return synthetic.generate(name, sizes), []
     entry = CATALOG[name]
     layout = _local_layout(name, source.folder) if source.folder else entry.hub
-    splits, notes = {}, [f"{name}: {layout.note}"] if layout.note else []
+    splits, notes = {}, []
+    if layout.note:
+        notes.append(f"{name}: {layout.note}")
     for split, files in layout.splits.items():
         parts = []
         for file in files:
-            if found := _find(file, source.folder):
-                examples, remarks = _read(name, found, split)
-                # Each file counts its rows from the start.
-                parts.append(examples.with_id_prefix(_corpus(found)) if len(files) > 1 else examples)
-                notes += remarks
+            found = _find(file, source.folder)
+            if not found:
+                continue
+            examples, file_notes = _read(name, found, split)
+            if len(files) > 1:
+                # Each file numbers its rows from the start, so ids would repeat.
+                examples = examples.with_id_prefix(_corpus(found))
+            parts.append(examples)
+            notes += file_notes
         if parts:
             splits[split] = sample(join(parts), layout.rows.get(split), name, split, "stand-in")
-    rows, papers = len(splits["train"]), entry.papers_rows.get("train", 0)
-    if rows < papers and not layout.note:
-        notes.append(f"{name}: the files hold {rows:,} training rows; the papers had {papers:,}.")
+    rows = len(splits["train"])
+    papers_rows = entry.papers_rows.get("train", 0)
+    if rows < papers_rows and not layout.note:
+        notes.append(f"{name}: the files hold {rows:,} training rows; the papers had {papers_rows:,}.")
     return splits, notes
 
 
 def hub_serves_data() -> bool:
-    """Whether the three main data sets are in the Hub's cache, or can be fetched."""
+    """Whether SST, QQP and STS are in the Hub's local cache, or can be fetched."""
     files = [
         file for name in ("sst", "qqp", "sts") for part in CATALOG[name].hub.splits.values() for file in part
     ]
+    # One file of each repository is enough to ask about.
     missing = {file.repo: file for file in files if isinstance(file, HubFile) and not file.cached()}
     try:
         for file in missing.values():
@@ -60,12 +77,16 @@ def hub_serves_data() -> bool:
 
 
 def _corpus(file: Path | HubFile) -> str:
+    """Name the corpus that a file belongs to, such as `snli` or `mnli`."""
     if isinstance(file, Path):
         return file.parent.name
-    return "mnli" if file.name.startswith("mnli") else file.repo.partition("/")[2]
+    if file.name.startswith("mnli"):
+        return "mnli"
+    return file.repo.partition("/")[2]
 
 
 def _find(file: str | HubFile, folder: Path | None) -> Path | HubFile | None:
+    """Find a layout's local file in the data folder, or None if absent. A Hub file is returned unchecked."""
     if isinstance(file, HubFile):
         return file
     assert folder is not None
@@ -74,6 +95,7 @@ def _find(file: str | HubFile, folder: Path | None) -> Path | HubFile | None:
 
 
 def _local_layout(name: str, folder: Path) -> Layout:
+    """Return the data set's first layout whose train and dev files are all in the folder."""
     for layout in CATALOG[name].local:
         needed = [file for split, files in layout.splits.items() if split != "test" for file in files]
         missing = [str(file).replace("|", " or ") for file in needed if not _find(file, folder)]
@@ -87,9 +109,11 @@ def _local_layout(name: str, folder: Path) -> Layout:
 
 
 def _read(name: str, file: Path | HubFile, split: str) -> tuple[Examples, list[str]]:
+    """Read one file of a catalog data set. Return the examples, and notes for the user."""
     if name in FILTERS:
         return read_reviews(name, file)
-    entry, is_test = CATALOG[name], split == "test"
+    entry = CATALOG[name]
+    is_test = split == "test"
     path = file.download() if isinstance(file, HubFile) else file
     try:
         reading = read_file(path, Wanted(texts=entry.texts, labels="if_named"))
@@ -102,13 +126,15 @@ def _read(name: str, file: Path | HubFile, split: str) -> tuple[Examples, list[s
             f"{path} has no label column among {first_few(map(quote, reading.all_columns))}. Call it 'label'."
         )
     labels = _labels(entry, reading)
-    # A labelled test split, like SNLI's, is there to be scored.
+    # A test split without labels keeps every row, to be predicted. One with labels, like SNLI's, is scored.
     return reading.examples(labels, keep_all=is_test and bool(np.isnan(labels).all()))
 
 
 def _labels(entry: CatalogEntry, reading: Reading) -> NDArray[np.float64]:
+    """Return each row's class index, or score on the scale from 0 to 5. A row with no label gets NaN."""
     labels = reading.labels
-    indices = {
+    # A file may give a class by index or by name.
+    class_indices = {
         key: index for index, name in enumerate(entry.classes) for key in (str(index), class_key(name, None))
     }
 
@@ -116,13 +142,14 @@ def _labels(entry: CatalogEntry, reading: Reading) -> NDArray[np.float64]:
         number = labels.numbers[code]
         if number == -1:  # The Hub's mark for no label.
             return None
-        if labels.key(code) in indices:
-            return indices[labels.key(code)]
-        if not entry.classes and number is not None and entry.lowest <= number <= TOP_SCORE:
-            return (number - entry.lowest) * (TOP_SCORE / (TOP_SCORE - entry.lowest))
-        expected = (
-            f"one of {first_few(entry.values)}" if entry.classes else f"from {entry.lowest} to {TOP_SCORE:g}"
-        )
+        if entry.classes:
+            if labels.key(code) in class_indices:
+                return class_indices[labels.key(code)]
+            expected = f"one of {first_few(entry.values)}"
+        else:
+            if number is not None and entry.lowest <= number <= TOP_SCORE:
+                return (number - entry.lowest) * (TOP_SCORE / (TOP_SCORE - entry.lowest))
+            expected = f"from {entry.lowest} to {TOP_SCORE:g}"
         raise InputError(
             f"{reading.locate(labels.first_row(code))}: the label {quote(labels.spellings[code])} should be "
             f"{expected}. Correct it, or name the file as 'train' in place of 'dataset'."

@@ -1,11 +1,11 @@
-"""Class-balanced samples of the Yelp and Amazon reviews, read only as far as is needed."""
+"""Take class-balanced samples of the Yelp and Amazon reviews, reading each file only as far as needed."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,27 +26,27 @@ STARS = 5
 # WordPiece splits about one word in ten, so this many words and marks come to about 512 tokens.
 MAX_YELP_PIECES = 460
 PIECE = re.compile(r"\w+|[^\w\s]")
+# For each data set, the test of whether a review has an acceptable length.
 FILTERS: dict[str, Callable[[str], bool]] = {
     "yelp": lambda text: len(text) <= MAX_YELP_PIECES or len(PIECE.findall(text)) <= MAX_YELP_PIECES,
     "amazon": lambda text: 20 <= len(text) <= 512,
 }
 TEXT_KEYS = ("text", "reviewText")
-# Key -> its value for one star.
+# The keys that may hold a rating, each with the value that means one star.
 RATING_KEYS = {"stars": 1, "overall": 1, "rating": 1, "label": 0}
 
 
 def read_reviews(name: str, file: Path | HubFile) -> tuple[Examples, list[str]]:
+    """Read the balanced sample of `yelp` or `amazon`. Return the examples, and notes for the user."""
     if isinstance(file, HubFile) and file.name.endswith(".jsonl"):
         examples, notes = _streamed(name, file)
     else:
         path = file.download() if isinstance(file, HubFile) else file
         examples, notes = _from_file(name, path, fingerprint(path))
+    notes = list(notes)  # The cache holds the original.
     if len(examples) < REVIEW_ROWS:
-        notes = [
-            *notes,
-            f"{name}: {len(examples):,} reviews after balancing; the papers had {REVIEW_ROWS:,}.",
-        ]
-    return examples, list(notes)
+        notes.append(f"{name}: {len(examples):,} reviews after balancing; the papers had {REVIEW_ROWS:,}.")
+    return examples, notes
 
 
 @lru_cache(maxsize=4)
@@ -61,48 +61,66 @@ def _from_file(name: str, path: Path, _fingerprint: tuple[int, ...]) -> tuple[Ex
 
 
 def _streamed(name: str, file: HubFile) -> tuple[Examples, list[str]]:
-    """The sample is kept beside the Hub's cache, so that later and offline runs have it."""
+    """Stream a sample from the Hub, and save the sample beside the Hub's cache for later and offline runs."""
     from huggingface_hub import cached_assets_path
 
-    kept = cached_assets_path("ablation-harness") / f"{name}-{digest(str(file), REVIEW_ROWS)}.parquet"
-    if kept.exists():
-        return Examples(pq.ParquetFile(kept).read()), []
+    saved = cached_assets_path("ablation-harness") / f"{name}-{digest(str(file), REVIEW_ROWS)}.parquet"
+    if saved.exists():
+        return Examples(pq.ParquetFile(saved).read()), []
     with file.lines() as lines:
         examples, notes = _balanced(name, json_lines(lines, file), file)
-    with atomic(kept) as temporary:
+    with atomic(saved) as temporary:
         pq.write_table(examples.table, temporary)
     return examples, notes
 
 
-def _text_and_class(record: Any, where: str) -> tuple[str, int | None]:
-    key = next((key for key in RATING_KEYS if key in record), None) if isinstance(record, dict) else None
-    if key is None:
-        raise InputError(f"{where}: expected a review with one of the keys {first_few(RATING_KEYS)}.")
-    text, rating = next((record[key] for key in TEXT_KEYS if record.get(key)), ""), record[key]
-    ratings = range(RATING_KEYS[key], RATING_KEYS[key] + STARS)
-    return str(text).strip(), ratings.index(rating) if rating in ratings else None
+def _text_and_class(record: Any, place: str) -> tuple[str, int | None]:
+    """Return a review's text and class from 0 to 4. The class is None if the rating is not a valid one."""
+    if not isinstance(record, dict) or record.keys().isdisjoint(RATING_KEYS):
+        raise InputError(f"{place}: expected a review with one of the keys {first_few(RATING_KEYS)}.")
+    text = str(next((record[key] for key in TEXT_KEYS if record.get(key)), "")).strip()
+    rating_key = next(key for key in RATING_KEYS if key in record)
+    one_star = RATING_KEYS[rating_key]
+    ratings = range(one_star, one_star + STARS)
+    if record[rating_key] not in ratings:
+        return text, None
+    return text, ratings.index(record[rating_key])
 
 
-def _balanced(name: str, records: Iterable[Record], where: Path | HubFile) -> tuple[Examples, list[str]]:
-    """The first different reviews of each rating that pass the filter, cut to the rarest rating's count."""
-    share, counts = REVIEW_ROWS // STARS, Counter[int]()
-    found: dict[str, tuple[int, int, int]] = {}
-    unusable = []
+class _Review(NamedTuple):
+    line: int
+    label: int
+    rank: int
+    """How many reviews with the same rating were taken before this one."""
+
+
+def _balanced(name: str, records: Iterable[Record], source: Path | HubFile) -> tuple[Examples, list[str]]:
+    """Take the first different reviews of each rating that pass the filter, and equally many of each rating."""
+    per_rating = REVIEW_ROWS // STARS
+    counts = Counter[int]()
+    reviews: dict[str, _Review] = {}
+    unusable_lines = []
     for line, record in records:
-        text, label = _text_and_class(record, f"{where}, line {line}")
+        text, label = _text_and_class(record, f"{source}, line {line}")
         if not text or label is None:
-            unusable.append(line)
-        elif counts[label] < share and text not in found and FILTERS[name](text):
-            found[text] = (line, label, counts[label])
+            unusable_lines.append(line)
+        elif counts[label] < per_rating and text not in reviews and FILTERS[name](text):
+            reviews[text] = _Review(line, label, rank=counts[label])
             counts[label] += 1
-            if len(found) == share * STARS:
+            if len(reviews) == per_rating * STARS:
                 break
     rarest = min(range(STARS), key=lambda label: counts[label])
     if not counts[rarest]:
         raise InputError(
-            f"{where} has no usable {rarest + 1}-star review to balance with. Use more of the data."
+            f"{source} has no usable {rarest + 1}-star review to balance with. Use more of the data."
         )
-    rows = [(str(line), text, label) for text, (line, label, rank) in found.items() if rank < counts[rarest]]
-    ids, texts, labels = zip(*rows, strict=True)
-    note = f"{name}: skipped {count(len(unusable), 'review')} with no text or rating (line {first_few(unusable)})."
-    return make_examples(ids, [strings(texts)], labels), [note] if unusable else []
+    kept = {text: review for text, review in reviews.items() if review.rank < counts[rarest]}
+    ids = [str(review.line) for review in kept.values()]
+    labels = [review.label for review in kept.values()]
+    notes = []
+    if unusable_lines:
+        notes.append(
+            f"{name}: skipped {count(len(unusable_lines), 'review')} with no text or rating "
+            f"(line {first_few(unusable_lines)})."
+        )
+    return make_examples(ids, [strings(list(kept))], labels), notes

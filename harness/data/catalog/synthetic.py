@@ -9,12 +9,14 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from random import Random
 
-from harness.data.examples import Examples, bare, make_examples
+from harness.data.examples import Examples, make_examples, overlap_key
 from harness.streams import stream_seed
 
 DEFAULT_ROWS = {"train": 2000, "dev": 400}
 NOISE = 0.12
+"""The share of examples whose texts are written for a class next to their label."""
 SCORE_NOISE = 0.4
+"""The standard deviation of the noise on similarity scores."""
 # A text's hash decides which split may hold it, so no two splits overlap, in one data set or across them.
 SPLIT_OF_HASH = ("train", "train", "dev", "test")
 
@@ -49,7 +51,7 @@ REVIEWS = (
     "{2} {0} and {3} {1} .",
     "we found the {0} {2} and the {1} {3} .",
 )
-# Who, does what, to which kind of what, and where.
+# A scene takes one word from each slot: a person, a verb, an adjective, an object and a place.
 SLOTS = (
     _words("man woman boy girl teacher doctor farmer student soldier driver nurse singer"),
     _words("buy sell paint clean carry find build hide open move repair draw"),
@@ -76,6 +78,7 @@ def _scene(random: Random) -> list[str]:
 
 
 def _changed(random: Random, scene: list[str], changes: int) -> list[str]:
+    """Copy a scene, with another word in `changes` of the slots."""
     other = list(scene)
     for slot in random.sample(range(len(SLOTS)), changes):
         other[slot] = random.choice([word for word in SLOTS[slot] if word != scene[slot]])
@@ -83,33 +86,39 @@ def _changed(random: Random, scene: list[str], changes: int) -> list[str]:
 
 
 def _review(topics: list[str], levels: tuple[int, ...], random: Random, label: int) -> Texts:
+    """Write a review of two topics. `levels[label]` is the row of `OPINIONS` that the opinions come from."""
     words = (*random.sample(topics, 2), *random.sample(OPINIONS[levels[label]], 2))
     return (random.choice(OPENINGS) + random.choice(REVIEWS).format(*words),)
 
 
 def _questions(random: Random, label: int) -> Texts:
+    """Write two questions: on one scene for label 1, and on clearly different scenes for label 0."""
     scene = _scene(random)
     other = scene if label else _changed(random, scene, random.randint(3, 5))
     return random.choice(QUESTIONS).format(*scene), random.choice(QUESTIONS).format(*other)
 
 
 def _statements(random: Random, shared: int) -> Texts:
+    """Write two statements whose scenes have the same word in `shared` of the five slots."""
     scene = _scene(random)
     other = _changed(random, scene, len(SLOTS) - shared)
     return random.choice(STATEMENTS).format(*scene), random.choice(STATEMENTS).format(*other)
 
 
 def _inference(random: Random, label: int) -> Texts:
+    """Write a premise and a hypothesis, for entailment (label 0), neutral (1) or contradiction (2)."""
     scene = _scene(random)
     # The same scene follows, another scene is left open, and the same scene denied is a contradiction.
     claim = _changed(random, scene, len(SLOTS)) if label == 1 else scene
     denied = label == 2 or (label == 1 and random.random() < 0.5)
-    hypothesis = f"{'no' if denied else 'some'} {claim[0]} can {claim[1]} a {claim[2]} {claim[3]} ."
+    quantifier = "no" if denied else "some"
+    person, verb, adjective, thing, _ = claim
+    hypothesis = f"{quantifier} {person} can {verb} a {adjective} {thing} ."
     return random.choice(STATEMENTS).format(*scene), hypothesis
 
 
 FIVE = (0, 1, 2, 3, 4)
-# Data set -> how many levels its label has, and what writes the texts for a level.
+# For each data set: how many levels the label has, and the function that writes the texts for a level.
 WRITERS: dict[str, tuple[int, Callable[[Random, int], Texts]]] = {
     "sst": (5, partial(_review, FILM, FIVE)),
     "cfimdb": (2, partial(_review, FILM, (0, 4))),
@@ -123,6 +132,12 @@ WRITERS: dict[str, tuple[int, Callable[[Random, int], Texts]]] = {
 
 
 def generate(name: str, sizes: Mapping[str, int]) -> dict[str, Examples]:
+    """Generate the train, dev and test splits of a data set's twin. The same arguments give the same examples.
+
+    Args:
+        name: The data set's name in the catalog.
+        sizes: How many rows to generate, by split. The default for test is the size of dev.
+    """
     rows = {**DEFAULT_ROWS, **sizes}
     rows.setdefault("test", rows["dev"])
     return {split: _split(name, split, rows[split]) for split in ("train", "dev", "test")}
@@ -137,19 +152,23 @@ def _split(name: str, split: str, size: int) -> Examples:
     while len(rows) < size:
         # Each round deals every level once, so that even four rows hold different labels.
         for level in random.sample(range(levels), levels)[: size - len(rows)]:
+            label: float = level
+            text_level = level
             if write is _statements:
-                shown, label = level, round(min(5.0, max(0.0, random.gauss(level, SCORE_NOISE))), 2)
-            else:
+                label = round(min(5.0, max(0.0, random.gauss(level, SCORE_NOISE))), 2)
+            elif random.random() < NOISE:
                 neighbours = [other for other in (level - 1, level + 1) if 0 <= other < levels]
-                shown, label = random.choice(neighbours) if random.random() < NOISE else level, level
-            texts = write(random, shown)
-            while _home(texts) != split:
-                texts = write(random, shown)
+                text_level = random.choice(neighbours)
+            texts = write(random, text_level)
+            while _allowed_split(texts) != split:
+                texts = write(random, text_level)
             rows.append(texts)
             labels.append(label)
     ids = [f"synthetic-{split}-{number + 1}" for number in range(size)]
     return make_examples(ids, list(zip(*rows, strict=True)), labels)
 
 
-def _home(texts: Texts) -> str:
-    return SPLIT_OF_HASH[zlib.crc32(b" ".join(sorted(map(bare, texts)))) % len(SPLIT_OF_HASH)]
+def _allowed_split(texts: Texts) -> str:
+    """Return the only split that may hold an example with these texts."""
+    checksum = zlib.crc32(b" ".join(overlap_key(texts)))
+    return SPLIT_OF_HASH[checksum % len(SPLIT_OF_HASH)]

@@ -1,1 +1,1 @@
-"""File readers: a file of any supported type in, a sheet of named text columns out."""
+"""File readers, which turn a file of any supported type into a sheet of named text columns."""

@@ -1,13 +1,17 @@
-"""CSV and its kin. A quoting style is accepted only if the whole file fits it.
+"""Read CSV, TSV and other delimited text. A quoting style is accepted only if the whole file fits it.
 
 A lenient reader takes a literal quote for the start of a field and swallows the rows that follow.
+
+The dialect is not left to a library. `csv.Sniffer` takes the apostrophes in film reviews for quotes, and
+CleverCSV finds no dialect for the course's STS training file. Neither refuses a file that fits two readings.
 """
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -19,9 +23,9 @@ from harness.data.readers.header import (
     Misfits,
     RowError,
     find_header,
+    most_frequent,
     named_header,
     read_table,
-    usual,
 )
 from harness.data.readers.sheet import Row, Sheet
 from harness.data.readers.text import MAX_FIELD_CHARACTERS, TextFile
@@ -29,50 +33,89 @@ from harness.data.task import FileFormat
 from harness.errors import InputError
 from harness.wording import count, setting
 
-# Of two that fit equally well the earlier wins: it is the less likely to occur in text or in a number.
+# Of two separators that fit equally well the earlier wins: it is less likely to occur in a text or a number.
 SEPARATORS = ("\t", ";", "|", ",")
 ONE_COLUMN = "\x1f"
+"""A separator that texts do not hold, so that each line is one field."""
 SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "none": ONE_COLUMN}
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """How a file separates and quotes fields."""
+
     separator: str
     quote: str | None = '"'
+    """The character that encloses a field, or None if quotes are plain text."""
     escape: str | None = None
+    """The character before a quote inside a field, or None if such quotes are doubled."""
+
+
+class _DialectReading(NamedTuple):
+    """The result of reading the whole file with one dialect."""
+
+    dialect: Dialect
+    sheet: Sheet
+    misfits: Misfits
+
+
+class _SeparatorFit(NamedTuple):
+    """How well a separator splits the start of a file. The greater tuple is the better fit."""
+
+    reveals_header: bool
+    even_rows: float
+    """The share of rows that have the table's width."""
+
+
+ONE_COLUMN_FIT = _SeparatorFit(reveals_header=False, even_rows=0.7)
+"""The fit that a separator must beat. Otherwise the file is one column."""
 
 
 def read_delimited(file: TextFile, format: FileFormat, hints: Sequence[str]) -> Sheet:
+    """Read a delimited file, detecting whatever `format` leaves open. `hints` are likely column names."""
     start = list(islice(file.lines(), SAMPLE_ROWS))
     separator = _named_separator(format.separator) or _find_separator(file, start, hints)
-    failures: list[RowError] = []
-    readings: list[tuple[Sheet, Misfits, Dialect]] = []
-    for dialect in _dialects(separator, start, format.quoting):
-        fallback = dialect.quote is None and format.quoting is None
-        try:
-            sheet, misfits = _read(file, dialect, format.header, hints)
-        except RowError as error:
-            # Plain-text quotes are common only with tabs. Elsewhere the quoted reading's error is the cause.
-            if not fallback or separator == "\t":
-                failures.append(error)
-            continue
-        if fallback and (_was_quoted(sheet) or (misfits and separator != "\t")):
-            continue
-        readings.append((sheet, misfits, dialect))
-        if not misfits:
-            break
-    if not readings:
-        raise max(failures, key=lambda error: error.line)
-    sheet, _, dialect = min(readings, key=lambda reading: len(reading[1]))
-    if format.quoting is None and dialect.quote:
+    dialect, sheet, _ = _best_reading(file, _dialects(separator, start, format.quoting), format, hints)
+    if format.quoting is not None:
+        return sheet
+    if dialect.quote:
         _refuse_swallowed_rows(file, dialect, sheet)
-    elif format.quoting is None:
+    else:
         sheet.notes.append("quotes are read as plain text; 'format.quoting' overrides that.")
     return sheet
 
 
+def _best_reading(
+    file: TextFile, dialects: Sequence[Dialect], format: FileFormat, hints: Sequence[str]
+) -> _DialectReading:
+    """Try the dialects in order, and return the reading with the fewest rows of the wrong width.
+
+    If no dialect fits the file, raise the error of the dialect that got furthest.
+    """
+    failures: list[RowError] = []
+    readings: list[_DialectReading] = []
+    for dialect in dialects:
+        guesses_plain_quotes = dialect.quote is None and format.quoting is None
+        # Plain-text quotes are common only with tabs. Elsewhere the quoted reading's error is the cause.
+        unlikely = guesses_plain_quotes and dialect.separator != "\t"
+        try:
+            sheet, misfits = _read(file, dialect, format.header, hints)
+        except RowError as error:
+            if not unlikely:
+                failures.append(error)
+            continue
+        if (unlikely and misfits) or (guesses_plain_quotes and _was_quoted(sheet)):
+            continue
+        readings.append(_DialectReading(dialect, sheet, misfits))
+        if not misfits:
+            break
+    if not readings:
+        raise max(failures, key=lambda error: error.line)
+    return min(readings, key=lambda reading: len(reading.misfits))
+
+
 def _rows(file: TextFile, lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
-    """The rows that hold something, each with the line on which it starts."""
+    """Yield the rows that are not blank, each with the number of the line where the row starts."""
     csv.field_size_limit(MAX_FIELD_CHARACTERS)
     reader = csv.reader(
         lines,
@@ -90,28 +133,32 @@ def _rows(file: TextFile, lines: Iterable[str], dialect: Dialect) -> Iterator[Ro
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        problem = (
-            f"a field is past the limit of {MAX_FIELD_CHARACTERS:,} characters. Shorten or close it"
-            if "field limit" in str(error)
-            else "a quoted field does not end where it should. Close the quote and double any quote inside it"
-        )
         fix = f"if quotes are plain text in this file, set {setting('format.quoting')} to false"
-        raise RowError(f"{file.path}, line {line}: {problem}; {fix}.", line) from None
+        raise RowError(f"{file.path}, line {line}: {_explain(error)}; {fix}.", line) from None
+
+
+def _explain(error: csv.Error) -> str:
+    if "field limit" in str(error):
+        return f"a field is past the limit of {MAX_FIELD_CHARACTERS:,} characters. Shorten or close it"
+    return "a quoted field does not end where it should. Close the quote and double any quote inside it"
 
 
 def _read(
-    file: TextFile, dialect: Dialect, header: bool | None, hints: Sequence[str]
+    file: TextFile, dialect: Dialect, has_header: bool | None, hints: Sequence[str]
 ) -> tuple[Sheet, Misfits]:
     sample = list(islice(_rows(file, file.lines(), dialect), SAMPLE_ROWS))
-    found = find_header(file.path, sample, header, hints)
-    # Other separators occur in texts and numbers, where a field too many is the rest of one.
+    header = find_header(file.path, sample, has_header, hints)
+    # Other separators occur in texts and numbers, where an extra field is the rest of a text or a number.
     ragged = dialect.separator == "\t"
-    return read_table(file.path, found, _rows(file, file.lines(), dialect), "line", ragged)
+    return read_table(file.path, header, _rows(file, file.lines(), dialect), "line", ragged)
 
 
 def _named_separator(named: str | None) -> str | None:
-    separator = SEPARATOR_WORDS.get(named or "", named)
-    if separator is not None and (len(separator) != 1 or separator in "\"'\\\r\n"):
+    """Return the character that the user's `format.separator` stands for, or None if that key is not set."""
+    if named is None:
+        return None
+    separator = SEPARATOR_WORDS.get(named, named)
+    if len(separator) != 1 or separator in "\"'\\\r\n":
         raise InputError(
             f"{setting('format.separator')} is {named!r}. Give one character, such as ';', "
             "or one of the words tab, space and none."
@@ -120,81 +167,101 @@ def _named_separator(named: str | None) -> str | None:
 
 
 def _find_separator(file: TextFile, start: Sequence[str], hints: Sequence[str]) -> str:
-    """The separator that reveals a familiar header, or else gives the most rows the same width."""
-    if _heads_one_column(start, hints):
+    """Find the separator that reveals a familiar header, or else gives the most rows the same width."""
+    if _has_one_column_header(start, hints):
         return ONE_COLUMN
-    best, best_score = ONE_COLUMN, (False, 0.7)
+    best, best_fit = ONE_COLUMN, ONE_COLUMN_FIT
     for separator in SEPARATORS:
         for dialect in (Dialect(separator), Dialect(separator, quote=None)):
             sample: list[Row] = []
+            # The rows before an error still count.
             with suppress(RowError):
                 sample.extend(_rows(file, start, dialect))
-            score = _fit(sample, hints) if sample else (False, 0.0)
-            if score > best_score:
-                best, best_score = separator, score
+            if not sample:
+                continue
+            fit = _fit(sample, hints)
+            if fit > best_fit:
+                best, best_fit = separator, fit
     return best
 
 
-def _heads_one_column(start: Sequence[str], hints: Sequence[str]) -> bool:
+def _has_one_column_header(start: Sequence[str], hints: Sequence[str]) -> bool:
     """Whether the first line is just a text column's name, and not a title above a wider header."""
-    first, *rest = [line.strip(' "\n') for line in start[:MAX_TITLE_ROWS] if line.strip()] or [""]
-    if not first.isalnum() or names.plain(first) not in {*names.TEXT_NAMES, *map(names.plain, hints)}:
+    lines = [line.strip(' "\n') for line in start[:MAX_TITLE_ROWS] if line.strip()]
+    if not lines:
+        return False
+    first, *rest = lines
+    text_names = {*names.TEXT_NAMES, *map(names.plain, hints)}
+    if not first.isalnum() or names.plain(first) not in text_names:
         return False
     rows = (line.split(separator) for line in rest for separator in SEPARATORS)
     return all(len(names.KNOWN.intersection(map(names.plain, cells))) < 2 for cells in rows)
 
 
-def _fit(sample: Sequence[Row], hints: Sequence[str]) -> tuple[bool, float]:
-    index = named_header(sample, hints)
-    named = index is not None and len(sample[index][1]) > 1
+def _fit(sample: Sequence[Row], hints: Sequence[str]) -> _SeparatorFit:
     widths = [len(cells) for _, cells in sample]
-    width = widths[index or 0] if named else usual(widths)
-    return named, widths.count(width) / len(widths) if width > 1 else 0.0
+    header = named_header(sample, hints)
+    if header is not None and widths[header] > 1:
+        return _SeparatorFit(True, widths.count(widths[header]) / len(widths))
+    width = most_frequent(widths)
+    if width > 1:
+        return _SeparatorFit(False, widths.count(width) / len(widths))
+    return _SeparatorFit(False, 0.0)
 
 
 def _dialects(separator: str, start: Sequence[str], quoting: bool | None) -> list[Dialect]:
-    standard = Dialect(separator)
-    quoted = [standard]
-    if any('\\"' in line for line in start):
-        quoted.append(replace(standard, escape="\\"))
+    """List the dialects to try, the likeliest first. `quoting` is the user's `format.quoting`."""
+    plain_quotes = Dialect(separator, quote=None)
+    if quoting is False:
+        return [plain_quotes]
+    dialects = []
     lines = [line.strip() for line in start if line.strip()]
     if lines and all(line.startswith("'") or f"{separator}'" in line for line in lines[:5]):
-        quoted.insert(0, replace(standard, quote="'"))
-    literal = [replace(standard, quote=None)]
-    return {None: quoted + literal, True: quoted, False: literal}[quoting]
+        dialects.append(Dialect(separator, quote="'"))
+    dialects.append(Dialect(separator))
+    if any('\\"' in line for line in start):
+        dialects.append(Dialect(separator, escape="\\"))
+    if quoting is None:
+        dialects.append(plain_quotes)
+    return dialects
 
 
-def _was_quoted(literal: Sheet) -> bool:
-    """Whether a reading with plain-text quotes shows the marks of a writer that encloses fields."""
-
-    def enclosed(text: str) -> bool:
-        return len(text) > 1 and text[0] == text[-1] == '"'
-
-    for name, column in zip(literal.names, literal.columns, strict=True):
+def _was_quoted(sheet: Sheet) -> bool:
+    """Whether a sheet that was read with plain-text quotes shows signs that the file's writer enclosed fields."""
+    for name, column in zip(sheet.names, sheet.columns, strict=True):
         cells = column[:SAMPLE_ROWS].to_pylist()
-        if enclosed(name) or 2 * sum(map(enclosed, cells)) > len(cells) > 2:
+        enclosed = list(filter(_is_enclosed, cells))
+        mostly_enclosed = len(cells) > 2 and 2 * len(enclosed) > len(cells)
+        if _is_enclosed(name) or mostly_enclosed:
             return True
-        if any(
-            enclosed(text) and '""' in text[1:-1] and '"' not in text[1:-1].replace('""', "")
-            for text in cells
-        ):
+        if any(_has_only_doubled_quotes(text[1:-1]) for text in enclosed):
             return True
     return False
 
 
+def _is_enclosed(text: str) -> bool:
+    return len(text) > 1 and text[0] == text[-1] == '"'
+
+
+def _has_only_doubled_quotes(text: str) -> bool:
+    return '""' in text and '"' not in text.replace('""', "")
+
+
 def _refuse_swallowed_rows(file: TextFile, dialect: Dialect, sheet: Sheet) -> None:
-    """Stop if a quoted field spans lines that would each be a whole row with plain-text quotes."""
-    spans = np.any([pc.match_substring(column, "\n").to_numpy() for column in sheet.columns], axis=0)
+    """Raise an InputError if a quoted field spans lines that would each be a row with plain-text quotes."""
+    spans_lines = np.any([pc.match_substring(column, "\n").to_numpy() for column in sheet.columns], axis=0)
     # One column under a header is a CSV file. With no header it may be plain lines of text.
-    if not spans.any() or (len(sheet.names) == 1 and sheet.names != ["1"]):
+    one_named_column = len(sheet.names) == 1 and sheet.names != ["1"]
+    if not spans_lines.any() or one_named_column:
         return
-    whole = 0
+    plain_rows = 0
     for line in islice(file.lines(), int(sheet.lines[0]) - 1, None):
-        if line.replace(dialect.separator, "").strip():
-            if line.count(dialect.separator) != len(sheet.names) - 1:
-                return
-            whole += 1
+        if not line.replace(dialect.separator, "").strip():
+            continue
+        if line.count(dialect.separator) != len(sheet.names) - 1:
+            return
+        plain_rows += 1
     raise InputError(
-        f"{file.path}, line {sheet.lines[spans][0]}: the file has {count(len(spans), 'row')} if quotes "
-        f"enclose fields, and {whole:,} if they do not. Set {setting('format.quoting')} to true or false."
+        f"{file.path}, line {sheet.lines[spans_lines][0]}: the file has {count(len(spans_lines), 'row')} if quotes "
+        f"enclose fields, and {plain_rows:,} if they do not. Set {setting('format.quoting')} to true or false."
     )

@@ -1,4 +1,7 @@
-"""Finds the table in a grid of cells: the title above it, its header and its width."""
+"""Find the table in a grid of cells: any title above the table, the header and the width.
+
+A `sample` is the first rows of a file that are not blank, and an `index` is a position in the sample.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,10 +18,11 @@ from harness.wording import count, first_few, quote, setting
 SAMPLE_ROWS = 500
 MAX_TITLE_ROWS = 30
 MAX_COLUMNS = 10_000
+RowTest = Callable[[Sequence[str]], bool]
 
 
 class RowError(InputError):
-    """A row that does not fit the table, which another quoting style may explain."""
+    """A row that does not fit the table. Another quoting style may explain the row."""
 
     def __init__(self, message: str, line: int) -> None:
         super().__init__(message)
@@ -27,125 +31,182 @@ class RowError(InputError):
 
 @dataclass(frozen=True)
 class Header:
+    """A table's column names, and what lies above the names in the file."""
+
     names: list[str]
     line: int
-    """0 when the file has none."""
-    titles: list[int]
-    """The lines above it that hold something, and are not examples."""
-    above: list[int]
-    """The lines above it that are examples, as after a sort or a shuffle that took the header along."""
-    fits: Callable[[Sequence[str]], bool]
-    """Whether a row's cells are like those that their columns hold."""
+    """The header's line, or 0 if the file has no header."""
+    title_lines: list[int]
+    """The lines above the header that are neither blank nor examples."""
+    example_lines: list[int]
+    """The lines above the header that are examples, as after a sort or a shuffle that moved the header too."""
+    fits: RowTest
+    """Tests whether a row's cells are like the other cells of their columns."""
 
 
-def usual(values: Iterable[int]) -> int:
-    """The most frequent value; of several, the largest."""
-    return max(Counter(values).items(), key=lambda item: item[::-1])[0]
+def most_frequent(values: Iterable[int]) -> int:
+    """Return the most frequent value. The largest value wins a tie."""
+    counts = Counter(values)
+    return max(counts, key=lambda value: (counts[value], value))
 
 
-def filled(cells: Sequence[str]) -> int:
+def count_filled(cells: Sequence[str]) -> int:
+    """Count the cells that are not blank."""
     return sum(bool(cell.strip()) for cell in cells)
 
 
 def named_header(sample: Sequence[Row], hints: Iterable[str]) -> int | None:
-    """The index of the row that holds the most familiar column names, if any does."""
+    """Return the index of the row with the most familiar column names, or None if no row is such a header."""
     known = names.KNOWN | {names.plain(hint) for hint in hints if not hint.isdecimal()}
-    least = min(2, usual(filled(cells) for _, cells in sample))
-    scores = {}
+    known.discard("")
+    least_filled = min(2, most_frequent(count_filled(cells) for _, cells in sample))
+    familiar_names = {}
     for index, (_, cells) in enumerate(sample[:MAX_TITLE_ROWS]):
-        matches = sum(len(cell) < 200 and names.plain(cell) in known - {""} for cell in cells)
-        if matches and filled(cells) >= least and (matches > 1 or not _is_data(sample, index)):
-            scores[index] = matches
-    best = max(scores, key=lambda index: scores[index], default=None)
+        matches = sum(len(cell) < 200 and names.plain(cell) in known for cell in cells)
+        if not matches or count_filled(cells) < least_filled:
+            continue
+        if matches > 1 or not _is_data(sample, index):
+            familiar_names[index] = matches
+    if not familiar_names:
+        return None
+    best = max(familiar_names, key=lambda index: familiar_names[index])
+    header_filled = count_filled(sample[best][1])
+    full_row_above = any(count_filled(cells) >= header_filled for _, cells in sample[:best])
+    if familiar_names[best] > 1 or not full_row_above:
+        return best
     # Below rows of data, one familiar word is a text or a label that happens to match.
-    if best and scores[best] == 1 and any(filled(row) >= filled(sample[best][1]) for _, row in sample[:best]):
-        return best if not any(_is_data(sample, index) for index in range(best)) and least > 1 else None
+    if least_filled <= 1 or any(_is_data(sample, index) for index in range(best)):
+        return None
     return best
 
 
-def find_header(path: Path, sample: Sequence[Row], wanted: bool | None, hints: Iterable[str]) -> Header:
+def find_header(path: Path, sample: Sequence[Row], has_header: bool | None, hints: Iterable[str]) -> Header:
+    """Find a table's header, or number the columns if the table has none.
+
+    Args:
+        path: The file, for messages.
+        sample: The file's first rows that are not blank.
+        has_header: The user's `format.header`, or None to detect whether there is a header.
+        hints: Column names that the file is likely to have, besides the familiar ones.
+    """
     if not sample:
         raise InputError(f"{path} is empty. It needs one row for each example.")
-    width = usual(len(cells) for _, cells in sample)
+    width = most_frequent(len(cells) for _, cells in sample)
     if width > MAX_COLUMNS:
         raise InputError(f"{path} is past the limit of {MAX_COLUMNS:,} columns. Put each example in a row.")
-    index = None if wanted is False else named_header(sample, hints)
+    index = _header_index(path, sample, has_header, hints)
     if index is None:
-        index = _first_table_row(sample)
-        if not (_is_header(path, sample, index) if wanted is None else wanted):
-            return Header([str(number + 1) for number in range(width)], 0, [], [], _likeness(sample, width))
-    line, cells = sample[index]
-    fits = _likeness(sample[index + 1 :], len(cells))
-    above = [line for line, row in sample[:index] if len(row) == len(cells) and filled(row) > 1 and fits(row)]
-    titles = [line for line, _ in sample[:index] if line not in above]
-    return Header([cell.strip() for cell in cells], line, titles, above, fits)
+        numbers = [str(number + 1) for number in range(width)]
+        return Header(numbers, line=0, title_lines=[], example_lines=[], fits=_row_test(sample, width))
+    header_line, header_cells = sample[index]
+    fits = _row_test(sample[index + 1 :], len(header_cells))
+    title_lines, example_lines = [], []
+    for line, cells in sample[:index]:
+        if len(cells) == len(header_cells) and count_filled(cells) > 1 and fits(cells):
+            example_lines.append(line)
+        else:
+            title_lines.append(line)
+    return Header([cell.strip() for cell in header_cells], header_line, title_lines, example_lines, fits)
 
 
-def _likeness(rows: Sequence[Row], width: int) -> Callable[[Sequence[str]], bool]:
-    """A test for a row: columns of few values must have one of them, and other columns of numbers a number.
+def _header_index(
+    path: Path, sample: Sequence[Row], has_header: bool | None, hints: Iterable[str]
+) -> int | None:
+    """Return the index of the header row, or None if the table has no header."""
+    if has_header is False:
+        return None
+    index = named_header(sample, hints)
+    if index is not None:
+        return index
+    index = _first_table_row(sample)
+    if has_header or _is_header(path, sample, index):
+        return index
+    return None
 
+
+def _row_test(rows: Sequence[Row], width: int) -> RowTest:
+    """Make a test of whether a row is like these rows.
+
+    In a column of few values the row must have one of those values, and in a column of numbers a number.
     No row passes if the table has neither kind of column, since then nothing tells a row from a title.
     """
-    tests: dict[int, Callable[[str], bool]] = {}
-    for index, column in enumerate(zip(*(cells for _, cells in rows if len(cells) == width), strict=True)):
+    whole_rows = [cells for _, cells in rows if len(cells) == width]
+    cell_tests: dict[int, Callable[[str], bool]] = {}
+    for position, column in enumerate(zip(*whole_rows, strict=True)):
         values = {cell.strip() for cell in column}
         if len(values) <= min(MAX_OBVIOUS_CLASSES, len(column) / 2) and values != {""}:
-            tests[index] = values.__contains__
+            cell_tests[position] = values.__contains__
         elif 2 * sum(map(looks_numeric, column)) > len(column):
-            tests[index] = looks_numeric
-    return lambda cells: bool(tests) and all(test(cells[index].strip()) for index, test in tests.items())
+            cell_tests[position] = looks_numeric
+
+    def fits(cells: Sequence[str]) -> bool:
+        if not cell_tests:
+            return False
+        return all(test(cells[position].strip()) for position, test in cell_tests.items())
+
+    return fits
 
 
 def _first_table_row(sample: Sequence[Row]) -> int:
-    full = usual(filled(cells) for _, cells in sample)
+    """Return the index of the first row below any title."""
+    usual_filled = most_frequent(count_filled(cells) for _, cells in sample)
     # A header may leave an index column unnamed.
-    wide = [index for index, (_, cells) in enumerate(sample) if filled(cells) >= max(min(2, full), full - 1)]
-    # A title can be as wide as the table. Then the gap below it gives it away.
+    least_filled = max(min(2, usual_filled), usual_filled - 1)
+    wide_rows = [index for index, (_, cells) in enumerate(sample) if count_filled(cells) >= least_filled]
+    # A title can be as wide as the table. Then the blank line below the title gives it away.
     lines = [line for line, _ in sample]
-    for index in wide[1:MAX_TITLE_ROWS]:
-        if _recurs(sample, index - 1):
+    for index in wide_rows[1:MAX_TITLE_ROWS]:
+        if _has_recurring_value(sample, index - 1):
             break
-        after_gap = lines[index - 1] + 1 < lines[index] and lines[index] + 1 in lines
-        if after_gap and full > 1 and _like_names(sample[index][1]) and not _is_data(sample, index):
+        gap_above = lines[index - 1] + 1 < lines[index]
+        gap_below = lines[index] + 1 not in lines
+        starts_table = gap_above and not gap_below and usual_filled > 1
+        if starts_table and _look_like_names(sample[index][1]) and not _is_data(sample, index):
             return index
-    return wide[0]
+    return wide_rows[0]
 
 
-def _like_names(cells: Sequence[str]) -> bool:
+def _look_like_names(cells: Sequence[str]) -> bool:
+    """Whether all cells could name columns: each has at most three words, and is not a sentence."""
     return all(len(cell.split()) <= 3 and not cell.rstrip().endswith((".", "!", "?")) for cell in cells)
 
 
-def _below(sample: Sequence[Row], index: int, column: int) -> list[str]:
+def _cells_below(sample: Sequence[Row], index: int, column: int) -> list[str]:
+    """Return a column's filled cells below a row. Copies of that row, such as a repeated header, do not count."""
     own = sample[index][1]
     cells = (row[column].strip() for _, row in sample[index + 1 :] if len(row) > column and row != own)
     return [cell for cell in cells if cell]
 
 
-def _recurs(sample: Sequence[Row], index: int) -> bool:
-    """Whether a row holds a value that comes again further down its column, as labels do."""
+def _has_recurring_value(sample: Sequence[Row], index: int) -> bool:
+    """Whether a row holds a value that comes again further down the same column, as labels do."""
     cells = sample[index][1][:50]
-    return any(cell.strip() in _below(sample, index, column) for column, cell in enumerate(cells))
+    return any(cell.strip() in _cells_below(sample, index, column) for column, cell in enumerate(cells))
 
 
 def _is_data(sample: Sequence[Row], index: int) -> bool:
-    return any(map(looks_numeric, sample[index][1])) or _recurs(sample, index)
+    """Whether a row shows a sign of being an example: a number, or a value that recurs."""
+    return any(map(looks_numeric, sample[index][1])) or _has_recurring_value(sample, index)
 
 
 def _is_header(path: Path, sample: Sequence[Row], index: int) -> bool:
+    """Whether a first row without familiar names is a header. Raise an InputError if nothing tells."""
     line, row = sample[index]
     cells = [cell.strip() for cell in row]
+    filled = [cell for cell in cells if cell]
     # pandas numbers the columns that have no name.
-    if len(cells) > 1 and [cell for cell in cells if cell] == [str(i) for i in range(filled(cells))]:
+    if len(cells) > 1 and filled == [str(number) for number in range(len(filled))]:
         return True
     if _is_data(sample, index):
         return False
-    columns = [_below(sample, index, column) for column, cell in enumerate(cells) if cell not in ("", "-")]
-    if any(column and all(map(looks_numeric, column)) for column in columns):
+    columns = [_cells_below(sample, index, at) for at, cell in enumerate(cells) if cell not in ("", "-")]
+    columns = [column for column in columns if column]
+    if any(all(map(looks_numeric, column)) for column in columns):
         return True
     if len(cells) == 1 and len(cells[0].split()) > 1:
         return False
     # With labels that are words, a header shows only in that the rest of its column repeats itself.
-    if _like_names(cells) and any(2 * len(set(column)) <= len(column) != 0 for column in columns):
+    if _look_like_names(cells) and any(2 * len(set(column)) <= len(column) for column in columns):
         return True
     raise InputError(
         f"{path}, line {line}: cannot tell whether {first_few(map(quote, cells))} names the columns "
@@ -155,7 +216,7 @@ def _is_header(path: Path, sample: Sequence[Row], index: int) -> bool:
 
 @dataclass
 class Misfits:
-    """The lines whose rows were read although they have too few fields, or too many."""
+    """The lines whose rows were read although the number of fields was wrong."""
 
     short: list[int] = field(default_factory=list)
     long: list[int] = field(default_factory=list)
@@ -167,17 +228,25 @@ class Misfits:
 def read_table(
     path: Path, header: Header, rows: Iterable[Row], unit: str, ragged: bool = False
 ) -> tuple[Sheet, Misfits]:
-    """With `ragged`, a row may have more fields than the table has columns, if the first ones fit those."""
+    """Collect a table's rows into a sheet, with a note on anything unusual.
+
+    Args:
+        path: The file, for messages.
+        header: What `find_header` found.
+        rows: All rows of the file that are not blank, the titles and the header included.
+        unit: What a row's number counts: `line` or `row`.
+        ragged: Whether a row may have extra fields, provided that its first fields fit the columns.
+    """
     misfits = Misfits()
-    sheet = sheet_of_rows(header.names, _fitted(path, header, rows, ragged, misfits), unit)
-    if header.titles:
+    sheet = sheet_of_rows(header.names, _example_rows(path, header, rows, ragged, misfits), unit)
+    if header.title_lines:
         sheet.notes.append(
-            f"the header is on {unit} {header.line}; {count(len(header.titles), unit)} above it not read."
+            f"the header is on {unit} {header.line}; {count(len(header.title_lines), unit)} above it not read."
         )
-    if header.above:
+    if header.example_lines:
         sheet.notes.append(
-            f"the header is on {unit} {header.line}; {count(len(header.above), 'example')} above it kept "
-            f"({unit} {first_few(header.above)})."
+            f"the header is on {unit} {header.line}; {count(len(header.example_lines), 'example')} above it kept "
+            f"({unit} {first_few(header.example_lines)})."
         )
     if not header.line:
         sheet.notes.append("there is no header, so the columns are called 1, 2, 3...")
@@ -194,15 +263,18 @@ def read_table(
     return sheet, misfits
 
 
-def _fitted(path: Path, header: Header, rows: Iterable[Row], ragged: bool, misfits: Misfits) -> Iterator[Row]:
+def _example_rows(
+    path: Path, header: Header, rows: Iterable[Row], ragged: bool, misfits: Misfits
+) -> Iterator[Row]:
+    """Yield the examples, padded to the table's width, and record the rows of the wrong width in `misfits`."""
     width = len(header.names)
     for line, cells in rows:
-        if line <= header.line and line not in header.above:
+        if line <= header.line and line not in header.example_lines:
             continue
         if len(cells) < width:
             misfits.short.append(line)
             cells = cells + [""] * (width - len(cells))
-        elif len(cells) > width and filled(cells[width:]):
+        elif len(cells) > width and count_filled(cells[width:]):
             if not (ragged and header.fits(cells)):
                 raise RowError(
                     f"{path}, line {line}: the row has {len(cells)} fields, but the table has {width} columns. "

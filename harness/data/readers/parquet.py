@@ -1,4 +1,4 @@
-"""Parquet files, with the class names that the Hub records in them."""
+"""Read Parquet files, with the class names that Hugging Face records in the metadata."""
 
 import json
 from pathlib import Path
@@ -35,6 +35,7 @@ def read_parquet(path: Path) -> Sheet:
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """Return the class names in Hugging Face's metadata, by column. Other metadata is ignored."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         return {

@@ -29,7 +29,7 @@ NAME_THE_CHARSET = (
 
 
 def open_bytes(path: Path) -> IO[bytes]:
-    """Open a file for reading bytes. A gzipped file is unzipped, whatever its name."""
+    """Open a file for reading bytes. A gzipped file is unzipped, even without `.gz` in the name."""
     with path.open("rb") as file:
         zipped = file.read(len(GZIP_SIGNATURE)) == GZIP_SIGNATURE
     if zipped:
@@ -53,7 +53,7 @@ class TextFile:
             ) from None
 
     def lines(self) -> Iterator[str]:
-        """Yield each line with its line end, and without any byte-order mark."""
+        """Yield the file's lines, with line ends and without byte-order marks."""
         with self.open() as file:
             read_line = partial(file.readline, MAX_LINE_CHARACTERS)
             for number, line in enumerate(iter(read_line, ""), 1):
@@ -67,7 +67,7 @@ class TextFile:
 
 
 def text_file(path: Path, charset: str | None) -> tuple[TextFile, list[str]]:
-    """Pair a file with its text encoding.
+    """Prepare a file for reading as text, in the named or the detected encoding.
 
     Args:
         path: The file, which may be gzipped.
