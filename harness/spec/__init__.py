@@ -1,1 +1,1 @@
-"""Study files: YAML in, validated and frozen settings out."""
+"""Read study files, and turn their YAML into validated, frozen settings."""

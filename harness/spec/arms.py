@@ -14,20 +14,41 @@ from harness.spec.study_file import MAX_ARMS
 
 
 class WrittenArm(NamedTuple):
-    """An arm before its recipe is resolved."""
+    """An arm as written in the study file, before the overrides are applied to a recipe."""
 
     settings: dict[str, Any]
-    """Its overrides, and its own keys such as `versus`."""
+    """The arm's dotted overrides, together with the arm's own keys such as `versus`."""
     factors: dict[str, Any] = {}
+    """The arm's level of each factor of the grid or, with `leave_one_out`, whether the arm has each component."""
     method: str = ""
+    """With `across`, the arm's name without the level of that factor."""
     dataset: str = ""
+    """With `across`, the arm's level of that factor."""
+
+
+class _FactorLevel(NamedTuple):
+    """One level of a factor of the grid."""
+
+    label: str
+    """The level's part of an arm's name, such as `lr=0.1`."""
+    value: Any
+    overrides: dict[str, Any]
 
 
 Arms = dict[str, WrittenArm]
 
 
 def expand_arms(document: dict[str, Any], recipe: dict[str, Any]) -> Arms:
-    """Every arm of a validated study document, in the table's order."""
+    """Return every arm of a study by name, in the table's order.
+
+    Args:
+        document: A study document that has been validated.
+        recipe: The study's recipe, from which `leave_one_out` removes components.
+
+    Example:
+        >>> list(expand_arms({"grid": {"optimizer.lr": [0.1, 0.2]}}, {}))
+        ['lr=0.1', 'lr=0.2']
+    """
     if document.get("across"):
         return _across(document, recipe)
     arms = {name: WrittenArm(arm or {}) for name, arm in (document.get("arms") or {}).items()}
@@ -38,133 +59,171 @@ def expand_arms(document: dict[str, Any], recipe: dict[str, Any]) -> Arms:
         arms[name] = arm
     if len(arms) > MAX_ARMS:
         raise InputError(f"{where(own_key(document, 'arms'))}a study may have at most {MAX_ARMS:,} arms.")
-    return arms or ({} if document.get("search") else {"default": WrittenArm({})})
+    if not arms and not document.get("search"):
+        return {"default": WrittenArm({})}
+    return arms
 
 
 def _across(document: dict[str, Any], recipe: dict[str, Any]) -> Arms:
-    """The other arms, once for each level of the `across` factor."""
-    key, grid, named = own_key(document, "across"), document.get("grid") or {}, document["across"]
-    found = [factor for factor in grid if factor == named] or [f for f in grid if f.endswith(f".{named}")]
-    if len(found) != 1:
-        raise InputError(
-            f"{where(key)}across: list the values of '{named}' under 'grid'. {suggest(named, grid)}"
-        )
-    factor, others = found[0], {name: levels for name, levels in grid.items() if name != found[0]}
-    methods = expand_arms(document | {"across": None, "grid": others, "search": None}, recipe)
+    """Expand the study's arms without the `across` factor, and repeat those arms at each level of the factor."""
+    place = where(own_key(document, "across"))
+    grid = document.get("grid") or {}
+    factor = _across_factor(document["across"], grid, place)
+    other_factors = {name: levels for name, levels in grid.items() if name != factor}
+    methods = expand_arms(document | {"across": None, "grid": other_factors, "search": None}, recipe)
     if len(methods) * len(grid[factor]) > MAX_ARMS:
-        raise InputError(
-            f"{where(key)}across: a study may have at most {MAX_ARMS:,} arms over all data sets."
-        )
+        raise InputError(f"{place}across: a study may have at most {MAX_ARMS:,} arms over all data sets.")
     arms: Arms = {}
-    for part, _, overrides in _levels(factor, factor.rpartition(".")[2], grid[factor]):
+    for level in _levels(factor, _last_part(factor), grid[factor]):
+        dataset = level.label.partition("=")[2]
         for method, arm in methods.items():
-            settings = dict(arm.settings)
-            if clash := next(
-                (key for key in flatten(settings) for name in flatten(overrides) if _overrides(name, key)),
-                None,
-            ):
-                raise InputError(
-                    f"{where(method)}arms.{method}: '{clash}' is set by 'across'. Remove it here."
-                )
-            if settings.get("versus"):
-                settings["versus"] = f"{settings['versus']}, {part}"
-            if members := settings.get("ensemble"):
-                settings["ensemble"] = [f"{member}, {part}" for member in members]
-            elif (name := f"{method}, {part}") in arms:
-                raise InputError(f"{where(key)}two arms would be named '{name}'. Rename or remove one.")
-            arms[key_like(f"{method}, {part}", method)] = WrittenArm(
-                settings if members else settings | overrides,
-                arm.factors,
-                str(method),
-                part.partition("=")[2],
-            )
+            name = f"{method}, {level.label}"
+            settings = _settings_at_level(method, arm.settings, level)
+            if name in arms and not settings.get("ensemble"):
+                raise InputError(f"{place}two arms would be named '{name}'. Rename or remove one.")
+            arms[key_like(name, method)] = WrittenArm(settings, arm.factors, str(method), dataset)
     return arms
+
+
+def _across_factor(name: str, grid: Mapping[str, Any], place: str) -> str:
+    """Find the factor of the grid that `across` names, by the whole dotted key or by the end of the key."""
+    exact = [factor for factor in grid if factor == name]
+    found = exact or [factor for factor in grid if factor.endswith(f".{name}")]
+    if len(found) != 1:
+        raise InputError(f"{place}across: list the values of '{name}' under 'grid'. {suggest(name, grid)}")
+    return found[0]
+
+
+def _settings_at_level(method: str, settings: Mapping[str, Any], level: _FactorLevel) -> dict[str, Any]:
+    """Return an arm's settings at one level of the `across` factor, where the arm refers to that level's arms."""
+    for key, level_key in itertools.product(flatten(settings), flatten(level.overrides)):
+        if _undoes(level_key, key):
+            raise InputError(f"{where(method)}arms.{method}: '{key}' is set by 'across'. Remove it here.")
+    at_level = dict(settings)
+    if settings.get("versus"):
+        at_level["versus"] = f"{settings['versus']}, {level.label}"
+    if settings.get("ensemble"):
+        # An ensemble trains nothing, so it takes no overrides.
+        at_level["ensemble"] = [f"{member}, {level.label}" for member in settings["ensemble"]]
+        return at_level
+    return at_level | level.overrides
 
 
 def _grid(document: dict[str, Any]) -> list[tuple[str, WrittenArm]]:
-    grid, key = document.get("grid") or {}, own_key(document, "grid")
-    if (size := math.prod(len(levels) for levels in grid.values())) > MAX_ARMS:
+    """Return the name and the arm for each combination of the levels of the grid's factors."""
+    grid = document.get("grid")
+    if not grid:
+        return []
+    key = own_key(document, "grid")
+    size = math.prod(len(levels) for levels in grid.values())
+    if size > MAX_ARMS:
         raise InputError(f"{where(key)}grid: {size:,} arms; the limit is {MAX_ARMS:,}. Use a search.")
     short = short_names(list(grid))
-    factors = [_levels(factor, short[factor], levels) for factor, levels in grid.items()]
-    _refuse_overlap(dict(zip(grid, factors, strict=True)))
+    factors = {factor: _levels(factor, short[factor], levels) for factor, levels in grid.items()}
+    _refuse_overlap(factors)
     arms = []
-    for cell in itertools.product(*factors) if grid else ():
-        labels, values, overrides = zip(*cell, strict=True)
-        settings = {name: value for level in overrides for name, value in level.items()}
-        arms.append(
-            (
-                key_like(", ".join(labels), key),
-                WrittenArm(settings, plain(dict(zip(grid, values, strict=True)))),
-            )
-        )
+    for cell in itertools.product(*factors.values()):
+        name = ", ".join(level.label for level in cell)
+        settings = {dotted: value for level in cell for dotted, value in level.overrides.items()}
+        values = {factor: level.value for factor, level in zip(grid, cell, strict=True)}
+        arms.append((key_like(name, key), WrittenArm(settings, plain(values))))
     return arms
 
 
-def _refuse_overlap(factors: Mapping[str, list[tuple[str, Any, dict[str, Any]]]]) -> None:
-    """Where two factors set one key, the later would win, and the row would show a level that it never had."""
-    setters: dict[str, str] = {}
+def _refuse_overlap(factors: Mapping[str, list[_FactorLevel]]) -> None:
+    """Raise an InputError if two factors set one key.
+
+    The later factor would win, and the table would show a level that the arm never had.
+    """
+    factor_of_key: dict[str, str] = {}
     for factor, levels in factors.items():
-        keys = {key for _, _, overrides in levels for key in flatten(overrides)}
-        for key, (earlier, other) in itertools.product(sorted(keys), setters.items()):
-            if _overrides(key, earlier):
+        keys = {key for level in levels for key in flatten(level.overrides)}
+        for key, (earlier, other) in itertools.product(sorted(keys), factor_of_key.items()):
+            if _undoes(key, earlier):
                 raise InputError(
                     f"{where(factor)}grid: '{other}' and '{factor}' both set '{earlier}', so one would override the "
                     "other. Set it in only one of them, or list the combinations under 'arms'."
                 )
-        setters |= dict.fromkeys(keys, factor)
+        factor_of_key |= dict.fromkeys(keys, factor)
 
 
-def _overrides(later: str, earlier: str) -> bool:
-    """Whether setting one dotted key undoes the setting of another. A key within a block only refines it."""
+def _undoes(later: str, earlier: str) -> bool:
+    """Whether setting the later dotted key undoes the earlier one. A key within a block only refines the block."""
     return later == earlier or earlier.startswith(f"{later}.")
 
 
+def _last_part(dotted: str) -> str:
+    return dotted.rpartition(".")[2]
+
+
 def short_names(keys: Sequence[str]) -> dict[str, str]:
-    """Each dotted key's last part, where that tells it from the others."""
-    endings = Counter(key.rpartition(".")[2] for key in keys)
-    return {key: end if endings[end := key.rpartition(".")[2]] == 1 else key for key in keys}
+    """Map each dotted key to its last part, or to the whole key if another key has the same last part.
+
+    Example:
+        >>> short_names(["optimizer.lr", "smart.weight", "tasks.sst.weight"])
+        {'optimizer.lr': 'lr', 'smart.weight': 'smart.weight', 'tasks.sst.weight': 'tasks.sst.weight'}
+    """
+    endings = Counter(map(_last_part, keys))
+    return {key: _last_part(key) if endings[_last_part(key)] == 1 else key for key in keys}
 
 
 def level_text(value: Any) -> str:
-    """A factor's level, as arms' names and CSV files spell it."""
-    return value if isinstance(value, str) else json.dumps(value)
+    """Spell a factor's level as arms' names and CSV files do: a text as is, and any other value as JSON."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value)
 
 
-def _levels(factor: str, label: str, levels: Any) -> list[tuple[str, Any, dict[str, Any]]]:
-    """Each level of a factor: its part of an arm's name, its value and its overrides."""
+def _levels(factor: str, short_name: str, levels: Any) -> list[_FactorLevel]:
+    """Read a factor's levels, written as a list of values or as a mapping from names to overrides."""
     if isinstance(levels, list):
-        return [(f"{label}={level_text(plain(value))}", value, {factor: value}) for value in levels]
+        return [
+            _FactorLevel(f"{short_name}={level_text(plain(value))}", value, {factor: value})
+            for value in levels
+        ]
+    named = []
     for name, overrides in levels.items():
         if not isinstance(overrides or {}, dict):
             raise InputError(f"{where(name)}grid.{factor}.{name}: expected overrides such as {{key: value}}.")
-    return [(f"{label}={name}", str(name), overrides or {}) for name, overrides in levels.items()]
+        named.append(_FactorLevel(f"{short_name}={name}", str(name), overrides or {}))
+    return named
 
 
 def _leave_one_out(
     document: dict[str, Any], recipe: dict[str, Any], with_whole: bool
 ) -> list[tuple[str, WrittenArm]]:
-    components, key = document.get("leave_one_out") or {}, own_key(document, "leave_one_out")
+    """Return a name and an arm without each component. `with_whole` puts an arm `all`, which lacks none, first."""
+    components = document.get("leave_one_out")
+    if not components:
+        return []
+    key = own_key(document, "leave_one_out")
     if isinstance(components, list):
-        components = {name: {key_like(name, key): _removed(recipe, name, key)} for name in components}
+        components = {name: {key_like(name, key): _value_when_off(recipe, name, key)} for name in components}
     whole = dict.fromkeys(map(str, components), True)
-    arms = [
-        (key_like(f"without {name}", key), WrittenArm(overrides, whole | {str(name): False}))
-        for name, overrides in components.items()
-    ]
-    return [(key_like("all", key), WrittenArm({}, whole)), *arms] if arms and with_whole else arms
+    arms = []
+    if with_whole:
+        arms.append((key_like("all", key), WrittenArm({}, whole)))
+    for name, overrides in components.items():
+        arms.append((key_like(f"without {name}", key), WrittenArm(overrides, whole | {str(name): False})))
+    return arms
 
 
 def removed_keys(document: dict[str, Any], factors: Mapping[str, Any]) -> list[str]:
-    """The keys that `leave_one_out` takes from the recipe of an arm with these factors."""
+    """List the dotted keys that `leave_one_out` takes from the recipe of an arm with these factors."""
     components = document.get("leave_one_out")
-    return [key for key in components if factors.get(key) is False] if isinstance(components, list) else []
+    if not isinstance(components, list):
+        return []
+    return [key for key in components if factors.get(key) is False]
 
 
-def _removed(recipe: dict[str, Any], dotted: str, key: str) -> bool | None:
+def _value_when_off(recipe: dict[str, Any], dotted: str, key: str) -> bool | None:
+    """Return the override that leaves out a component: False for a switch that is on, and otherwise null."""
     try:
-        return False if lookup(recipe, dotted) is True else None
+        value = lookup(recipe, dotted)
     except KeyError:
         raise InputError(
             f"{where(key)}leave_one_out: the recipe does not set '{dotted}'. {suggest(dotted, flatten(recipe))}"
         ) from None
+    if value is True:
+        return False
+    return None

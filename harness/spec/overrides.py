@@ -9,26 +9,32 @@ from harness.spec.document import MAX_DEPTH, Key, key_like, own_key, parse, wher
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Mappings merge, anything else replaces, and null stands for "back to the default".
+    """Return `base` with `changes` applied. Mappings merge, and any other value replaces the old value.
 
-    A changed key keeps its place, since stages run in order, and takes on the origin of the change.
+    A None stays in the result, where it stands for "back to the default". A changed key keeps its position,
+    since stages run in order, but takes on the origin of the change.
     """
     keys = {str(key): key for key in (*base, *changes)}
-    # A dotted key cannot say that a part of it is a number, so there the base's word stands.
-    keys |= {
-        str(key): key
-        for key in base
-        if getattr(key, "typed", None) and getattr(keys[key], "typed", None) is None
-    }
+    # A part of a dotted key cannot say whether it is a number, so there the base's key is kept.
+    for key in base:
+        if getattr(key, "typed", None) and getattr(keys[key], "typed", None) is None:
+            keys[key] = key
     merged: dict[str, Any] = {key: base.get(name) for name, key in keys.items()}
     for name, value in changes.items():
-        both = isinstance(value, dict) and isinstance(merged[name], dict)
-        merged[name] = merge(merged[name], value) if both else value
+        if isinstance(value, dict) and isinstance(merged[name], dict):
+            merged[name] = merge(merged[name], value)
+        else:
+            merged[name] = value
     return merged
 
 
 def override(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Apply `{"a.b.c": value}` overrides, in order."""
+    """Return `base` with the overrides of dotted keys applied in order.
+
+    Example:
+        >>> override({"optimizer": {"name": "adamw", "lr": 1}}, {"optimizer.lr": 2})
+        {'optimizer': {'name': 'adamw', 'lr': 2}}
+    """
     result = dict(base)
     for dotted, value in overrides.items():
         names = dotted.split(".")
@@ -41,13 +47,14 @@ def override(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str,
 
 
 def without_nulls(value: Any) -> Any:
+    """Copy nested mappings without the keys whose value is None."""
     if not isinstance(value, dict):
         return value
     return {key: without_nulls(item) for key, item in value.items() if item is not None}
 
 
 def lookup(document: Any, dotted: str) -> Any:
-    """The value at a dotted key; KeyError if there is none."""
+    """Return the value at a dotted key. Raise a KeyError if the document has no such key."""
     for name in dotted.split("."):
         if not isinstance(document, dict):
             raise KeyError(dotted)
@@ -56,6 +63,12 @@ def lookup(document: Any, dotted: str) -> Any:
 
 
 def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn nested mappings into one mapping with dotted keys. An empty mapping counts as a value.
+
+    Example:
+        >>> flatten({"optimizer": {"lr": 2}, "smart": {}})
+        {'optimizer.lr': 2, 'smart': {}}
+    """
     flat: dict[str, Any] = {}
     for key, value in document.items():
         if isinstance(value, dict) and value:
@@ -66,14 +79,14 @@ def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def varied_keys(recipes: Iterable[Mapping[str, Any]]) -> list[str]:
-    """The dotted keys whose value is not the same in all of these recipes. A missing key counts as null."""
+    """List the dotted keys whose value is not the same in all recipes. A missing key counts as null."""
     flat = list(map(flatten, recipes))
     keys = dict.fromkeys(key for recipe in flat for key in recipe)
     return [key for key in keys if any(recipe.get(key) != flat[0].get(key) for recipe in flat)]
 
 
 def parse_assignments(assignments: list[str]) -> dict[str, Any]:
-    """Read `--set key=value` flags. A value is YAML, and its paths are relative to the current folder."""
+    """Read `--set key=value` flags as overrides. Values are YAML, with paths relative to the current folder."""
     overrides: dict[str, Any] = {}
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
@@ -81,6 +94,7 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
             raise InputError(f"--set {assignment}: write key=value, as in --set optimizer.lr=2e-5.")
         place = f"--set {name}"
         key = Key.at(name.strip(), place, Path.cwd())
+        # A repeated key moves to the end, so that it is applied last.
         overrides.pop(own_key(overrides, key), None)
         overrides[key] = parse(text, place, Path.cwd(), lines=False)
     return overrides
@@ -89,7 +103,10 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
 def differences(
     old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
 ) -> dict[str, tuple[Any, Any]]:
-    """Dotted key -> (old, new). A block that only one side has is one difference."""
+    """Map each dotted key whose value differs to the old and the new value. A missing value is None.
+
+    A block that only one side has counts as one difference.
+    """
     found: dict[str, tuple[Any, Any]] = {}
     for key in dict.fromkeys((*old, *new)):
         before, after = old.get(key), new.get(key)

@@ -1,4 +1,4 @@
-"""Profiles: the scales at which a study can run. Each trainer applies them in its own way."""
+"""Profiles: the scales at which a study can run. Each trainer applies a profile in its own way."""
 
 from pathlib import Path
 
@@ -12,9 +12,9 @@ class Profile(Settings):
     """A scale at which any study can run."""
 
     about: str = ""
-    """A few words for the first line printed."""
+    """A few words that describe the profile in the first line that a study prints."""
     encoder: str | None = None
-    """Replaces the recipe's encoder, unless the arms compare encoders. `micro` is a tiny random one."""
+    """The encoder to use in place of the recipe's, unless the arms compare encoders. `micro` is a tiny random one."""
     lr: Positive = 1.0
     """Multiplies learning rates where the encoder was replaced."""
     steps: Positive = 1.0
@@ -22,13 +22,13 @@ class Profile(Settings):
     synthetic: bool = False
     """Use generated data in place of the catalog's."""
     rows: dict[str, dict[str, PositiveCount]] = {}
-    """The most rows, by data set (`own` for your files) and split."""
+    """The most rows to use, by data set (`own` for your files) and split."""
     train_sample: PositiveCount | None = None
     """The most rows on which train metrics are measured."""
 
 
 def load_profile(name: str) -> Profile:
-    """A packaged profile by name, or a profile file."""
+    """Load a packaged profile by name, or a profile file by path."""
     packaged = {path.stem: path for path in sorted((PACKAGED / "profiles").glob("*.yaml"))}
     path = packaged.get(name, Path(name))
     if not path.is_file():

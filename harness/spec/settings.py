@@ -1,9 +1,10 @@
-"""The base of all settings, and their validation.
+"""The base class of all settings, the types of common values, and validation.
 
-Settings are strict and frozen. A failure is worded with its file, line, key, cause and fix.
+Settings are strict and frozen. The message for a bad setting gives the file, line, key, cause and fix.
 """
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -18,7 +19,7 @@ class Settings(BaseModel):
     )
 
     def identity(self) -> dict[str, Any]:
-        """What a content key hashes. Defaults are left out, so a new option changes no old key."""
+        """Return the values that a content key hashes. Defaults are left out, so a new option changes no old key."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
 
@@ -29,28 +30,46 @@ def _not_boolean(value: object) -> object:
 
 
 def _number_as_text(value: object) -> object:
-    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return str(value)
+    return value
 
 
 def _one_or_many(value: object) -> object:
-    return [value] if isinstance(value, str | int) else value
+    if isinstance(value, str | int):
+        return [value]
+    return value
+
+
+_DURATION_PART = re.compile(
+    r"(\d+\.?\d*|\.\d+)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?|$)"
+)
+_SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
+"""The seconds in each unit of time, by the unit's first letter. A number with no unit counts seconds."""
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, from a number of them or from a text such as `90s`, `30m` or `1h30m`."""
+    """Convert a length of time to seconds. Raise a ValueError if the value is not a time above zero.
+
+    Example:
+        >>> parse_duration(90), parse_duration("30m"), parse_duration("1h30m")
+        (90.0, 1800.0, 5400.0)
+    """
     text = str(value).lower()
-    parts = re.findall(
-        r"(\d+\.?\d*|\.\d+)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?|$)", text
-    )
-    seconds = sum(float(number) * {"d": 86400, "h": 3600, "m": 60}.get(unit[:1], 1) for number, unit in parts)
-    unitless = len(parts) > 1 and not parts[-1][1]
-    if "".join(map("".join, parts)) != "".join(text.split()) or unitless or not seconds:
+    parts = _DURATION_PART.findall(text)
+    seconds = sum(float(number) * _SECONDS_IN[unit[:1]] for number, unit in parts)
+    all_read = "".join(number + unit for number, unit in parts) == "".join(text.split())
+    # In `1h30`, the 30 could be minutes or seconds.
+    lacks_last_unit = len(parts) > 1 and not parts[-1][1]
+    if not all_read or lacks_last_unit or not seconds:
         raise ValueError("expected a time such as 90s, 30m or 1h30m")
     return seconds
 
 
 NUMBER = BeforeValidator(_not_boolean)
+"""Marks a numeric field, so that `true` is refused and not read as 1."""
 ONE_OR_MANY = BeforeValidator(_one_or_many)
+"""Marks a list field in which a single item may be written without brackets."""
 
 Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=str | float)]
 Text = Annotated[str, BeforeValidator(_number_as_text)]
@@ -62,41 +81,68 @@ Fraction = Annotated[float, Field(ge=0, lt=1), NUMBER]
 
 
 Model = TypeVar("Model", bound=BaseModel)
-SHOWN = 5
+SHOWN_ERRORS = 5
 
 
 def validate(model: type[Model], document: dict[str, Any], origin: str, context: str = "") -> Model:
-    """`origin` places an error that no key can; `context` ends every message."""
+    """Build settings from a document, or raise an InputError with a line for each of the first few bad keys.
+
+    Args:
+        model: The class of the settings.
+        document: The values, whose keys may remember where they were written.
+        origin: The place to name for an error that no key has a place for, such as the file.
+        context: Words to add at the end of every line, such as the arm that the settings belong to.
+    """
     try:
         return model.model_validate(plain(document))
     except ValidationError as failure:
-        by_key: dict[str, str] = {}
+        messages: dict[str, str] = {}
         # A union fails once for each of its forms: the most specific complaint is the useful one.
-        for error in sorted(
-            failure.errors(), key=lambda error: (-len(error["loc"]), "_type" in error["type"])
-        ):
-            place, names = _locate(document, error["loc"], missing=error["type"] == "missing")
+        for error in sorted(failure.errors(), key=_most_specific_first):
+            place, names = _locate_error(document, error)
             dotted = ".".join(names)
-            # A check across keys has no location of its own, and starts its message with the key to blame.
-            if not names and (blamed := re.match(r"Value error, ([^:]+):", error["msg"])):
-                place = _locate(document, tuple(blamed[1].split(".")), missing=False)[0]
-            if not any(key == dotted or key.startswith(f"{dotted}.") for key in by_key):
-                cause = _cause(model, error, names)
-                by_key[dotted] = f"{place or f'{origin}: '}{f'{dotted}: ' if dotted else ''}{cause}{context}"
-        raise InputError("\n".join(list(by_key.values())[:SHOWN])) from None
+            if any(key == dotted or key.startswith(f"{dotted}.") for key in messages):
+                continue
+            start = place or f"{origin}: "
+            if dotted:
+                start += f"{dotted}: "
+            messages[dotted] = f"{start}{_cause(model, error, names)}{context}"
+        raise InputError("\n".join(list(messages.values())[:SHOWN_ERRORS])) from None
 
 
-def _locate(document: Any, location: tuple[Any, ...], missing: bool) -> tuple[str, list[str]]:
+def _most_specific_first(error: Any) -> tuple[int, bool]:
+    """Sort pydantic's errors: deeper keys first, and at one depth, a wrong type last."""
+    return -len(error["loc"]), "_type" in error["type"]
+
+
+def _locate_error(document: dict[str, Any], error: Any) -> tuple[str, list[str]]:
+    """Return the place that starts an error's message (empty if unknown), and the keys that lead to the error."""
+    place, names = _follow(document, error["loc"])
+    if error["type"] == "missing":
+        names.append(str(error["loc"][-1]))
+    # A check across keys has no location of its own, and starts its message with the key to blame.
+    blamed = re.match(r"Value error, ([^:]+):", error["msg"])
+    if blamed and not names:
+        place, _ = _follow(document, blamed[1].split("."))
+    return place, names
+
+
+def _follow(document: Any, location: Iterable[Any]) -> tuple[str, list[str]]:
+    """Follow a location through a document. Return the place of the deepest key found, and all keys found.
+
+    Parts that are not keys are skipped, such as pydantic's names for the forms of a union.
+    """
     place, names = "", []
     for part in location:
         if isinstance(document, dict) and part in document:
             place = where(own_key(document, part)) or place
             names.append(str(part))
             document = document[part]
-    return place, [*names, str(location[-1])] if missing else names
+    return place, names
 
 
 def _cause(model: type[BaseModel], error: Any, names: list[str]) -> str:
+    """Reword one of pydantic's errors for the user. `names` are the keys that lead to the error."""
     if error["type"] == "extra_forbidden":
         return f"unknown key. {suggest(names[-1], _known_keys(model, names[:-1]))}"
     if error["type"] == "missing":
@@ -106,10 +152,13 @@ def _cause(model: type[BaseModel], error: Any, names: list[str]) -> str:
     message = error["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
     if not isinstance(error["input"], dict):
         return f"{message}, not {error['input']!r:.60}."
-    return message if message.endswith((".", "?")) else f"{message}."
+    if message.endswith((".", "?")):
+        return message
+    return f"{message}."
 
 
 def _known_keys(model: type[BaseModel], names: list[str]) -> list[str]:
+    """List the keys that are allowed in the block that `names` lead to."""
     for name in names:
         # A name that is no field is the user's own, such as a task's.
         if name in model.model_fields:
@@ -118,6 +167,7 @@ def _known_keys(model: type[BaseModel], names: list[str]) -> list[str]:
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:
+    """Find the first settings class in a type such as `dict[str, Task] | None`. None if there is no such class."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -13,10 +13,11 @@ from harness.spec.study_file import Range
 
 
 class Dimension(NamedTuple):
-    """One thing to draw: a choice, as JSON text, or a number from a range."""
+    """One value that a search draws for a point."""
 
     name: str
     values: Range | list[str]
+    """A range of numbers, or the choices, each as JSON text."""
 
 
 def _is_range(value: Any) -> bool:
@@ -24,6 +25,7 @@ def _is_range(value: Any) -> bool:
 
 
 def _ranges(value: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the dotted path and the settings of each range within a value, whose own path is `path`."""
     if _is_range(value):
         yield path, value
     elif isinstance(value, dict):
@@ -32,7 +34,7 @@ def _ranges(value: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _filled(value: Any, path: str, numbers: Mapping[str, Any]) -> Any:
-    """A choice with a number in place of each range. A range that has none is left out."""
+    """Copy a choice, replacing each range with `numbers[path]`. An inner range with no number is left out."""
     if _is_range(value):
         return numbers.get(path, value)
     if not isinstance(value, dict):
@@ -43,77 +45,102 @@ def _filled(value: Any, path: str, numbers: Mapping[str, Any]) -> Any:
 
 @dataclass(frozen=True)
 class Space:
-    """A draw maps each dimension's name to its value. Choices are JSON text there, since Optuna stores True as 1."""
+    """The space of a search.
+
+    A *draw* maps each dimension's name to the value that was drawn. A choice is JSON text there, since Optuna
+    stores True as 1.
+    """
 
     written: dict[str, Any]
+    """The study's `search.space`: a list of choices or a range for each dotted key."""
 
     def _range(self, key: str, value: dict[str, Any]) -> Range:
         return validate(Range, value, where(key).removesuffix(": "), f" (in search.space.{key})")
 
     def _choices(self, key: str) -> dict[str, Any]:
+        """Return the choices for a key, indexed by JSON text."""
         choices = {json.dumps(plain(value)): value for value in self.written[key]}
         if len(choices) < len(self.written[key]):
             raise InputError(f"{where(key)}search.space: '{key}' lists a choice twice. Keep only one.")
         return choices
 
-    def dimensions(self) -> list[Dimension]:
-        """Those that every point has."""
-        return [
-            Dimension(
-                str(key), list(self._choices(key)) if isinstance(values, list) else self._range(key, values)
-            )
-            for key, values in self.written.items()
-        ]
+    def _chosen(self, key: str, draw: Mapping[str, Any]) -> Any:
+        """Return the choice that was drawn for a key, with any ranges still in the choice."""
+        return self._choices(key)[draw[key]]
 
-    def _within(self, key: str, draw: Mapping[str, Any]) -> dict[str, Dimension]:
-        """By dotted path, the ranges in the choice that was drawn for a key."""
+    def dimensions(self) -> list[Dimension]:
+        """List the dimensions that every point has: one for each key of the space."""
+        dimensions = []
+        for key, values in self.written.items():
+            if isinstance(values, list):
+                dimensions.append(Dimension(str(key), list(self._choices(key))))
+            else:
+                dimensions.append(Dimension(str(key), self._range(key, values)))
+        return dimensions
+
+    def _inner_dimensions(self, key: str, draw: Mapping[str, Any]) -> dict[str, Dimension]:
+        """Return a dimension for each range in the choice that was drawn for a key, by dotted path."""
         if not isinstance(self.written[key], list):
             return {}
-        ranges = _ranges(self._choices(key)[draw[key]], key)
         return {
             path: Dimension(f"{path} in {digest(draw[key])[:6]}", self._range(key, value))
-            for path, value in ranges
+            for path, value in _ranges(self._chosen(key, draw), key)
         }
 
+    def _inner_numbers(self, key: str, draw: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the number that was drawn for each range in a key's choice, by dotted path."""
+        return {path: draw[dimension.name] for path, dimension in self._inner_dimensions(key, draw).items()}
+
     def conditional(self, draw: Mapping[str, Any]) -> list[Dimension]:
-        """The ranges within the choices of a draw."""
-        return [dimension for key in self.written for dimension in self._within(key, draw).values()]
+        """List the dimensions that a draw's choices add: one for each range within those choices."""
+        return [dimension for key in self.written for dimension in self._inner_dimensions(key, draw).values()]
 
     def overrides(self, draw: Mapping[str, Any]) -> dict[str, Any]:
-        """What a draw changes in the recipe."""
-        found = {}
+        """Return the dotted overrides of the recipe that a draw stands for. Keys that were not drawn are left out."""
+        overrides = {}
         for key, values in self.written.items():
-            if key in draw and isinstance(values, list):
-                numbers = {path: draw[dimension.name] for path, dimension in self._within(key, draw).items()}
-                found[key] = _filled(self._choices(key)[draw[key]], key, numbers)
-            elif key in draw:
-                found[key] = draw[key]
-        return found
+            if key not in draw:
+                continue
+            if isinstance(values, list):
+                overrides[key] = _filled(self._chosen(key, draw), key, self._inner_numbers(key, draw))
+            else:
+                overrides[key] = draw[key]
+        return overrides
 
     def settings(self, draw: Mapping[str, Any]) -> dict[str, Any]:
-        """A draw as reports show it: a range within a choice is a setting of its own."""
-        found = {}
+        """Return a draw's values for reports, where a range within a choice is a separate setting."""
+        settings = {}
         for key, values in self.written.items():
-            found[key] = (
-                _filled(self._choices(key)[draw[key]], key, {}) if isinstance(values, list) else draw[key]
-            )
-            found |= {path: draw[dimension.name] for path, dimension in self._within(key, draw).items()}
-        return plain(found)
+            if isinstance(values, list):
+                settings[key] = _filled(self._chosen(key, draw), key, {})
+                settings |= self._inner_numbers(key, draw)
+            else:
+                settings[key] = draw[key]
+        return plain(settings)
 
     def summary(self) -> dict[str, Any]:
-        """The space in the terms of `settings`."""
-        found: dict[str, Any] = {}
+        """Return the choices or the range for every key that `settings` can return."""
+        summary: dict[str, Any] = {}
         for key, values in self.written.items():
-            choices = values if isinstance(values, list) else []
-            found |= {path: value for choice in choices for path, value in _ranges(choice, key)}
-            found[key] = [_filled(choice, key, {}) for choice in choices] or values
-        return plain(found)
+            if isinstance(values, list):
+                for choice in values:
+                    summary.update(_ranges(choice, key))
+                summary[key] = [_filled(choice, key, {}) for choice in values]
+            else:
+                summary[key] = values
+        return plain(summary)
 
     def extremes(self) -> Iterator[dict[str, Any]]:
-        """Overrides for each choice, and for each end of a range, one key at a time."""
+        """Yield overrides for each choice and for each end of a range, one key at a time, to check recipes with."""
         for key, (name, values) in zip(self.written, self.dimensions(), strict=True):
-            for value in (values.low, values.high) if isinstance(values, Range) else values:
-                draw = {name: value}
-                within = {item.name: item.values for item in self._within(key, draw).values()}
-                for end in ("low", "high") if within else ("low",):
-                    yield self.overrides(draw | {name: getattr(found, end) for name, found in within.items()})
+            if isinstance(values, Range):
+                yield self.overrides({name: values.low})
+                yield self.overrides({name: values.high})
+                continue
+            for choice in values:
+                draw = {name: choice}
+                ranges = dict(self._inner_dimensions(key, draw).values())
+                ends = ("low", "high") if ranges else ("low",)
+                for end in ends:
+                    numbers = {inner: getattr(limits, end) for inner, limits in ranges.items()}
+                    yield self.overrides(draw | numbers)

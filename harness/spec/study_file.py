@@ -23,7 +23,8 @@ RESERVED_KEYS = frozenset(
     }
     | {"trainer", "workdir", "objective", "direction", "paper", "columns"}
 )
-"""For these, `--set KEY=...` always means the study. For its other keys it means the recipe, if that has the key."""
+"""The keys for which `--set KEY=...` always changes the study. Any other key of the study goes to the recipe
+instead, if the recipe has a key of that name."""
 
 
 class ArmKeys(Settings):
@@ -32,21 +33,21 @@ class ArmKeys(Settings):
     model_config = ConfigDict(extra="allow")
 
     versus: Text | None = None
-    """The arm to compare it with, in place of the baseline."""
+    """The arm to compare this arm with, in place of the baseline."""
     recipe: str | None = None
     """A recipe file to start from, in place of the study's."""
     ensemble: Annotated[tuple[Text, ...], Field(min_length=2)] | None = None
-    """Arms whose predictions are combined, seed by seed. It is compared with its best member."""
+    """Arms whose predictions are combined, seed by seed. The ensemble is compared with its best member."""
     combine: Literal["vote", "median", "mean"] = "vote"
     """How an ensemble combines classes. Regression is always averaged."""
     note: Text = ""
-    """A footnote in the table."""
+    """A footnote on this arm in the table."""
     published: Text | None = None
-    """The row of the study's `paper` table that it rebuilds."""
+    """The row of the study's `paper` table that this arm rebuilds."""
 
 
 class Range(Settings):
-    """A range to search. It holds whole numbers if its ends and its step are whole."""
+    """A range to search. Only whole numbers are drawn if `low`, `high` and any `step` are written as whole numbers."""
 
     low: Annotated[int | float, NUMBER]
     """The smallest value."""
@@ -55,10 +56,11 @@ class Range(Settings):
     log: bool = False
     """Draw on a log scale."""
     step: Annotated[int | float, Field(gt=0), NUMBER] | None = None
-    """Draw only `low` plus a multiple of this."""
+    """Draw only `low` plus a multiple of this step."""
 
     @property
     def is_whole(self) -> bool:
+        """Whether the range holds only whole numbers."""
         return not any(isinstance(number, float) for number in (self.low, self.high, self.step))
 
     @model_validator(mode="after")
@@ -76,30 +78,30 @@ class Search(Settings):
     """An Optuna search (TPE) over dotted keys of the recipe."""
 
     trials: Annotated[PositiveCount, Field(le=MAX_TRIALS)]
-    """Points to try: a total, not a number per invocation."""
+    """How many points to try in total, counting those of earlier invocations."""
     space: Annotated[dict[str, Range | Annotated[list[Any], Field(min_length=1)]], Field(min_length=1)]
-    """Dotted key -> a list of choices, or a range. A choice may hold ranges of its own."""
+    """For each dotted key, a list of choices or a range. A choice may hold ranges of its own."""
     objective: str = "score"
-    """`score`, a task's name, or `task/metric`, measured on dev."""
+    """What to optimise, measured on dev: `score`, a task's name, or `task/metric`."""
     seeds: Annotated[PositiveCount, Field(le=1000)] = 1
-    """Seeds averaged at each point."""
+    """How many seeds are averaged at each point."""
     prune: bool = True
     """Stop a point that falls below the median, epoch by epoch once all scored tasks have been trained."""
     confirm: Count = 3
-    """Top points to run again on fresh seeds, as many as the study's `seeds`."""
+    """How many of the best points to run again. Each gets as many fresh seeds as the study's `seeds`."""
 
 
 class Paper(Settings):
     """A published table to show beside the measured one."""
 
     name: Literal["unbertlievable", "mastering-minbert"]
-    """The paper."""
+    """The paper that the table is from."""
     table: PositiveCount
-    """The table's number."""
+    """The table's number in the paper."""
 
 
 class TableStyle(Settings):
-    """How tables look. Changing it trains nothing, and CSV files keep the score's own units."""
+    """How tables look. Changing the style trains nothing, and CSV files keep the score's own units."""
 
     columns: tuple[Text, ...] = ()
     """The columns to show after the arm's, in order: `n`, a task, a metric, `score`, `difference`, `verdict`."""
@@ -108,21 +110,21 @@ class TableStyle(Settings):
     order: tuple[Text, ...] | Literal["score"] = ()
     """The arms or data sets to put first, or `score` for the best first."""
     digits: Annotated[Count, Field(le=10)] | None = None
-    """Digits after the point."""
+    """How many digits to show after the decimal point."""
     percent: bool = False
     """Show scores from 0 to 1 as percentages."""
     caption: Text = ""
     """The main table's caption."""
     label: Annotated[str, Field(pattern=r"^[A-Za-z0-9:._-]*$")] = ""
-    """The main table's LaTeX label. The others add `-effects` and so on."""
+    """The main table's LaTeX label. The labels of the other tables add `-effects` and so on."""
     verdicts: Literal["words", "stars", "none"] = "words"
-    """How verdicts show."""
+    """How verdicts are shown."""
     notes: bool | Text | tuple[Text, ...] = True
     """Notes to add under the main table, or `false` to keep all notes out of LaTeX and Markdown."""
 
 
 class StudyFile(Settings):
-    """A recipe, and the arms or the search that vary it."""
+    """A study: a recipe, and the arms or the search that vary the recipe."""
 
     title: Text = ""
     """The report's title. The default is the file's name."""
@@ -135,13 +137,13 @@ class StudyFile(Settings):
     ) = 3
     """How many seeds each arm runs, counted from 0, or a list of seeds."""
     max_seeds: Annotated[PositiveCount, Field(ge=2, le=1000)] | None = None
-    """Add seeds to the comparisons that are still open, at planned looks, up to this many."""
+    """Add seeds to the comparisons that are still open, at planned looks, up to this many seeds."""
     margin: Positive | None = None
-    """A smaller difference counts as none, in the score's units. It adds the verdict `equivalent`."""
+    """The smallest difference that matters, in the score's units. Setting a margin adds the verdict `equivalent`."""
     profile: str = "full"
-    """`full`, `quick`, `demo`, `smoke`, `auto`, or the path of a profile file."""
+    """The scale to run at: `full`, `quick`, `demo`, `smoke`, `auto`, or the path of a profile file."""
     arms: dict[str, ArmKeys | None] = {}
-    """Named sets of dotted overrides."""
+    """The arms by name. Each arm is a set of dotted overrides of the recipe."""
     baseline: Text | None = None
     """The arm that others are compared with. The default is the first."""
     grid: dict[
@@ -151,11 +153,11 @@ class StudyFile(Settings):
     leave_one_out: list[str] | dict[str, dict[str, Any]] = []
     """Components to drop, one per arm: dotted keys to remove, or names with the overrides that drop them."""
     across: str | None = None
-    """A factor of the grid, such as the data set, in each level of which the other arms are compared."""
+    """A factor of the grid, such as the data set. The arms are compared separately at each level of this factor."""
     report_on: Literal["dev", "test"] = "dev"
     """The split of the main table and its verdicts, `dev` or `test`. Epochs and settings are always chosen on dev."""
     search: Search | None = None
-    """A search."""
+    """A search for the best settings of the recipe."""
     paper: Paper | None = None
     """A published table to show beside the measured one."""
     columns: tuple[Literal["train", "minutes_per_epoch"], ...] = ()
@@ -167,9 +169,8 @@ class StudyFile(Settings):
     def _consistent_seeds(self) -> Self:
         if isinstance(self.seeds, tuple) and len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: a seed is listed twice. Keep only one")
-        if self.max_seeds and self.max_seeds < (
-            count := self.seeds if isinstance(self.seeds, int) else len(self.seeds)
-        ):
+        count = self.seeds if isinstance(self.seeds, int) else len(self.seeds)
+        if self.max_seeds and self.max_seeds < count:
             raise ValueError(
                 f"max_seeds: {self.max_seeds} is under the {count} seeds that the study starts with. Raise it"
             )
