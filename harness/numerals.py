@@ -102,7 +102,7 @@ _FRACTION = re.compile(r"(\d+(?:\.\d+)?)\s*/\s*([1-9]\d*)[,;.]?")
 
 
 def read_number(text: str, decimal_comma: bool = False) -> float | None:
-    """Read a number as a script prints it, NaN and infinity included. Return None for any other text.
+    """Read a number in a script's output, NaN and infinity included. Return None for any other text.
 
     Args:
         text: A number such as `0.5`, `1,234`, `91%`, `99/100`, `[25.]` or `tensor(0.5)`.
@@ -136,7 +136,7 @@ def shows_decimal_comma(text: str) -> bool:
 
 
 def rounding(value: float) -> float:
-    """Return the largest error that rounding may have put into a printed value, going by its digits."""
+    """Return the largest error that rounding may have put into a printed value, going by the digits shown."""
     digits, _, exponent = repr(value).partition("e")
     decimals = len(digits.partition(".")[2].rstrip("0")) - int(exponent or 0)
     # 0.5 was more likely printed as 0.50 than rounded to one digit. Single precision holds seven digits.

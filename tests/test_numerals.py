@@ -23,7 +23,7 @@ def test_every_reader_takes_a_plain_number_alike(text):
     assert looks_numeric(text)
 
 
-@pytest.mark.parametrize("text", ["", "-", ".", "e5", "1.2.3", "12s", "0x1F", "1,23,456", "one"])
+@pytest.mark.parametrize("text", ["", "-", ".", "e5", "1.2.3", "12s", "0x1F", "1,23,456", "one", "\u0130nf"])
 def test_no_reader_takes_other_text(text):
     assert plain_number(text) is None
     assert to_number(text) is None

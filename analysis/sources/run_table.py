@@ -111,7 +111,7 @@ def _looks_measured(values: Sequence[str]) -> bool:
 
 @dataclass
 class RunTable:
-    """A table of runs from a file, a data frame or a tracker. Filtering and reshaping change it in place."""
+    """A table of runs from a file, a data frame or a tracker. The methods change the table in place."""
 
     origin: str
     """What messages call the table's source."""
@@ -183,12 +183,12 @@ class RunTable:
         return next((column for column in self.rows if column.lower() in names), None)
 
     def levels(self, column: str) -> pd.Series:
-        """Return a column's values in their `canonical` spelling."""
+        """Return a column's values in `canonical` spelling."""
         values = self.rows[column]
         return values.map({text: canonical(text) for text in values.unique()})
 
     def drop(self, rows: pd.Series, reason: str) -> None:
-        """Leave out the rows that a boolean mask marks, and count them under `reason`."""
+        """Leave out the rows that a boolean mask marks, and add the count under `reason`."""
         if rows.any():
             self.left_out[reason] = self.left_out.get(reason, 0) + int(rows.sum())
             self.rows = self.rows[~rows]
@@ -220,7 +220,7 @@ class RunTable:
             self._metric_rows_to_columns(metric_column, value_column)
 
     def _seed_columns_to_rows(self, seeds: Mapping[str, str]) -> None:
-        """Turn a column per seed into the columns `seed` and `value`. `seeds` maps each column to its seed."""
+        """Turn a column per seed into the columns `seed` and `value`. `seeds` gives each column's seed."""
         dropped = {*seeds, "seed", "value"}
         others = [column for column in self.rows if column not in dropped and not SUMMARY.fullmatch(column)]
         wide = self.rows[[*others, *seeds]].rename(columns=seeds)
@@ -312,7 +312,7 @@ class RunTable:
         return texts.map(values).astype(float)
 
     def _decimal_mark(self, column: str, digits: Mapping[str, str]) -> str:
-        """Infer a column's decimal mark. `digits` maps each cell to the number in it, without any % sign."""
+        """Infer a column's decimal mark. `digits` gives each cell's text without any % sign."""
         with_comma = [text for text in digits if "," in text]
         marks = decimal_marks(digits.values())
         if len(marks) == 1:
@@ -349,7 +349,7 @@ class RunTable:
         return roles
 
     def _role(self, column: str, values: Sequence[str]) -> str | None:
-        """Guess a column's role from its name and its distinct values. Return None if the column has no role."""
+        """Guess a column's role from the name and the distinct values. Return None if the column has no role."""
         if METRIC_PREFIX.match(column):
             return "metric"
         if SEED.fullmatch(bare(column)):
@@ -376,7 +376,7 @@ class RunTable:
         return None
 
     def _is_metric(self, column: str, values: Sequence[str]) -> bool:
-        """Whether a numeric column is a metric, going by its name and then by its distinct values."""
+        """Whether a numeric column is a metric, going by the name and then by the distinct values."""
         if METRIC.search(column):
             return True
         if HYPERPARAMETER.search(column):

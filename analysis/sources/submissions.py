@@ -89,7 +89,7 @@ def read_submission(path: Path, ids: Sequence[str], classes: int) -> list[float]
 
 
 def _dev_set(dataset: str, data: Path) -> tuple[TaskInfo, pd.DataFrame]:
-    """Load a data set's description, and its dev examples as a table that lacks only the predictions."""
+    """Load a data set's description, and the dev examples as a table that lacks only the predictions."""
     loaded = load_task(Task(dataset=dataset), DataSource(data))
     frame = loaded.splits["dev"].table.to_pandas().reindex(columns=["id", "text_a", "text_b", "label"])
     info = TaskInfo(

@@ -34,7 +34,8 @@ def test_json(path, capsys):
 def test_text(path, capsys):
     assert main([path, *FLAGS]) == 0
     output = capsys.readouterr().out
-    assert "'Win' + 'Cash for you' -> yes" in output and "(line 4)" in output
+    assert "'Win' + 'Cash for you' -> yes" in output
+    assert "(line 4)" in output
 
 
 @pytest.mark.parametrize(
@@ -60,4 +61,5 @@ def test_help_imports_nothing_slow():
     command = [sys.executable, "-X", "importtime", "-m", "harness.data", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--label" in result.stdout
-    assert "pyarrow" not in result.stderr and "pydantic" not in result.stderr
+    assert "pyarrow" not in result.stderr
+    assert "pydantic" not in result.stderr

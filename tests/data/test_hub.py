@@ -123,7 +123,8 @@ def test_a_hub_that_refuses_is_asked_once_and_a_failing_one_for_a_while(hub, sta
 def test_a_busy_or_slow_hub_is_asked_again(hub, hiccup, monkeypatch):
     monkeypatch.setattr("harness.data.hub.PROBE_SECONDS", 1)
     hub.hiccups = iter([hiccup])
-    assert hub_serves_data() and hub.requests[0] == hub.requests[1]
+    assert hub_serves_data()
+    assert hub.requests[0] == hub.requests[1]
 
 
 def test_a_folder_never_falls_back_to_the_hub(hub, tmp_path):

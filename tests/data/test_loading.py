@@ -55,7 +55,8 @@ def test_the_courses_files(folder):
     assert data.splits["dev"].table.slice(3, 1).to_pylist() == [
         {"id": "dev3", "text_a": "dev text 3", "label": 3}
     ]
-    assert column(data.splits["test"], "id") == ["abc"] and np.isnan(data.splits["test"].labels).all()
+    assert column(data.splits["test"], "id") == ["abc"]
+    assert np.isnan(data.splits["test"].labels).all()
     assert data.notes == ("sst: the files hold 50 training rows; the papers had 8,544.",)
 
 
@@ -78,7 +79,8 @@ def test_a_limit_takes_the_first_rows_of_the_capped_sample(folder):
 
     assert ids(3, {}) == ["train0", "train1", "train2"]
     capped = ids(None, {"train": 20})
-    assert len(set(capped)) == 20 and set(capped) != set(ids(20, {}))
+    assert len(set(capped)) == 20
+    assert set(capped) != set(ids(20, {}))
     assert ids(5, {"train": 20}) == capped[:5]
 
 
@@ -120,7 +122,8 @@ def test_nli_uses_the_stand_in_until_the_train_files_are_there(folder, write):
     data = load_task(Task(dataset="nli"), folder)
     assert column(data.splits["train"], "id") == ["snli:1", "mnli:1"]
     assert data.splits["train"].labels.tolist() == [0, 2]
-    assert "stand in" in data.notes[0] and "test" not in data.splits
+    assert "stand in" in data.notes[0]
+    assert "test" not in data.splits
 
     for name in ("snli/snli_1.0_train.jsonl", "mnli/train.jsonl"):
         write(name, None, [{"sentence1": "train", "sentence2": "b", "gold_label": "neutral"}])
@@ -159,7 +162,9 @@ def test_a_synthetic_twin_works_with_four_rows(name):
     data = load_task(Task(dataset=name), SYNTHETIC, {name: {"train": 4, "dev": 4}})
     assert "synthetic" in data.source
     for examples in data.splits.values():
-        assert len(examples) == 4 and np.isfinite(examples.labels).all() and len(set(examples.labels)) > 1
+        assert len(examples) == 4
+        assert np.isfinite(examples.labels).all()
+        assert len(set(examples.labels)) > 1
 
 
 @pytest.mark.parametrize(
@@ -215,7 +220,8 @@ def test_named_classes_set_the_order(write):
 def test_a_test_file_may_hide_its_labels(write, header, row):
     train = write("t.tsv", "text,label", [("one", 0), ("two", 1)])
     data = own(train=train, dev=train, test=write("test.tsv", header, [row]), label="label")
-    assert np.isnan(data.splits["test"].labels).tolist() == [True] and data.classes == ("0", "1")
+    assert np.isnan(data.splits["test"].labels).tolist() == [True]
+    assert data.classes == ("0", "1")
 
 
 @pytest.mark.parametrize(

@@ -51,14 +51,16 @@ def test_a_refusal_of_such_labels_names_them_too(load, labels):
 )
 def test_ordinary_labels_get_no_such_note(load, labels):
     data = load(labelled(labels))
-    assert not noted(data, "Multi-label") and not noted(data, "one number")
+    assert not noted(data, "Multi-label")
+    assert not noted(data, "one number")
 
 
 @pytest.mark.parametrize("labels", [["1.1", "1.10", "1.2", "2.1"], ["01", "001", "010", "10"]])
 def test_codes_that_are_one_number_get_a_note_and_classes_keeps_them_apart(load, labels):
     assert noted(load(labelled(labels)), f"'{labels[0]}', '{labels[1]}' are read as one number")
     data = load(labelled(labels), classes=dict(zip(labels, "abcd", strict=True)))
-    assert (data.classes, data.values) == (tuple("abcd"), tuple(labels)) and not noted(data, "one number")
+    assert (data.classes, data.values) == (tuple("abcd"), tuple(labels))
+    assert not noted(data, "one number")
     assert data.splits["train"].labels.tolist() == [0, 1, 2, 3] * 10
 
 
@@ -85,7 +87,8 @@ def test_extra_fields_after_tabs_are_left_out_with_a_note(load):
     rows = [f"news\t{row % 5}.5\tA driver parks van {row}.\tSomeone leaves car {row}." for row in range(20)]
     clean = load(rows)
     data = load([row + "\tone\ttwo" * (number > 15) for number, row in enumerate(rows)])
-    assert data.splits["train"].digest == clean.splits["train"].digest and len(data.splits["train"]) == 20
+    assert data.splits["train"].digest == clean.splits["train"].digest
+    assert len(data.splits["train"]) == 20
     assert noted(data, "4 rows with too many fields (line 17")
 
 
@@ -139,4 +142,5 @@ def test_a_dev_split_with_hardly_any_of_a_class_gets_a_note(load):
 )
 def test_the_reported_files(real_data, name, rows, note):
     data = load_task(Task(train=str(real_data.parent / "cases/files" / name)), DataSource(None))
-    assert sum(map(len, data.splits.values())) == rows and noted(data, note)
+    assert sum(map(len, data.splits.values())) == rows
+    assert noted(data, note)

@@ -43,7 +43,8 @@ def test_numbers_are_numbers_and_names_stay_text(load):
         BASE
         + "arms: {on: {}, off: {stages.joint.pcgrad: off}, no: , 1e-5: {}, true: {}, 007: {}}\nbaseline: no"
     )
-    assert list(study.arms) == ["on", "off", "no", "1e-5", "true", "007"] and study.baseline == "no"
+    assert list(study.arms) == ["on", "off", "no", "1e-5", "true", "007"]
+    assert study.baseline == "no"
     assert study.arms["on"].recipe.optimizer.lr == 0.00001
     assert study.arms["off"].recipe.stages["joint"].pcgrad is False
 
@@ -145,7 +146,8 @@ def test_set_changes_the_study_or_the_recipe_and_an_arm_still_wins(load):
         "arms.a.dropout.head=0",
     )
     assert [arm.recipe.optimizer.lr for arm in study.arms.values()] == [2e-5, 3e-5]
-    assert study.file.search.trials == 2 and list(study.space) == ["batch_size", "optimizer.lr"]
+    assert study.file.search.trials == 2
+    assert list(study.space) == ["batch_size", "optimizer.lr"]
     assert study.arms["a"].recipe.dropout.head == 0
     assert "encoder" in load(text, "encoder=x/y").assigned - study.assigned
     with pytest.raises(InputError, match=r"--set batch_sise: batch_sise: unknown key"):
@@ -225,8 +227,10 @@ def test_an_override_sets_its_key_and_touches_nothing_else(document, path, value
     before, dotted = json.dumps(document), ".".join(path)
     changed = override(document, {dotted: value})
     (difference,) = differences(document, changed)
-    assert lookup(changed, dotted) == value and dotted.startswith(difference)
-    assert json.dumps(document) == before and override(changed, {dotted: value}) == changed
+    assert lookup(changed, dotted) == value
+    assert dotted.startswith(difference)
+    assert json.dumps(document) == before
+    assert override(changed, {dotted: value}) == changed
 
 
 @seeded

@@ -331,7 +331,8 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(save, form, place, 
 def test_a_guessed_encoding_shows_words_so_that_a_wrong_guess_is_seen(save):
     assert "read as cp1252: 'café'" in show(save(delimited().encode("cp1252")))["notes"][0]
     path = save(delimited([HEADER, ["фильм", 1]]).encode("cp1251"))
-    assert "'ôèëüì'" in show(path)["notes"][0] and "format.charset" in show(path)["notes"][0]
+    assert "'ôèëüì'" in show(path)["notes"][0]
+    assert "format.charset" in show(path)["notes"][0]
     assert (show(path, charset="cp1251")["head"][0]["text_a"], show(path, charset="cp1251")["notes"]) == (
         "фильм",
         [],
