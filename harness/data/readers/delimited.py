@@ -14,7 +14,6 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
 from harness.data import names
 from harness.data.readers.header import (
@@ -57,6 +56,8 @@ class _DialectReading(NamedTuple):
     dialect: Dialect
     sheet: Sheet
     misfits: Misfits
+    multiline_rows: list[int]
+    """The first line of each row that takes up several lines."""
 
 
 class _SeparatorFit(NamedTuple):
@@ -75,14 +76,14 @@ def read_delimited(file: TextFile, format: FileFormat, hints: Sequence[str]) -> 
     """Read a delimited file, detecting whatever `format` leaves open. `hints` are likely column names."""
     start = list(islice(file.lines(), SAMPLE_ROWS))
     separator = _named_separator(format.separator) or _find_separator(file, start, hints)
-    dialect, sheet, _ = _best_reading(file, _dialects(separator, start, format.quoting), format, hints)
+    reading = _best_reading(file, _dialects(separator, start, format.quoting), format, hints)
     if format.quoting is not None:
-        return sheet
-    if dialect.quote:
-        _refuse_swallowed_rows(file, dialect, sheet)
+        return reading.sheet
+    if reading.dialect.quote:
+        _refuse_swallowed_rows(file, reading)
     else:
-        sheet.notes.append("quotes are read as plain text; 'format.quoting' overrides that.")
-    return sheet
+        reading.sheet.notes.append("quotes are read as plain text; 'format.quoting' overrides that.")
+    return reading.sheet
 
 
 def _best_reading(
@@ -99,23 +100,28 @@ def _best_reading(
         # Plain-text quotes are common only with tabs. Elsewhere the quoted reading's error is the cause.
         unlikely = guesses_plain_quotes and dialect.separator != "\t"
         try:
-            sheet, misfits = _read(file, dialect, format.header, hints)
+            reading = _read(file, dialect, format.header, hints)
         except RowError as error:
             if not unlikely:
                 failures.append(error)
             continue
-        if (unlikely and misfits) or (guesses_plain_quotes and _was_quoted(sheet)):
+        if (unlikely and reading.misfits) or (guesses_plain_quotes and _was_quoted(reading.sheet)):
             continue
-        readings.append(_DialectReading(dialect, sheet, misfits))
-        if not misfits:
+        readings.append(reading)
+        if not reading.misfits:
             break
     if not readings:
         raise max(failures, key=lambda error: error.line)
     return min(readings, key=lambda reading: len(reading.misfits))
 
 
-def _rows(file: TextFile, lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
-    """Yield the rows that are not blank, each with the number of the line where the row starts."""
+def _rows(
+    file: TextFile, lines: Iterable[str], dialect: Dialect, multiline_rows: list[int] | None = None
+) -> Iterator[Row]:
+    """Yield the rows that are not blank, each with the number of the line where the row starts.
+
+    The number of each row that takes up several lines is also added to `multiline_rows`, if that is given.
+    """
     csv.field_size_limit(MAX_FIELD_CHARACTERS)
     reader = csv.reader(
         lines,
@@ -130,6 +136,8 @@ def _rows(file: TextFile, lines: Iterable[str], dialect: Dialect) -> Iterator[Ro
     try:
         for cells in reader:
             if any(map(str.strip, cells)):
+                if reader.line_num > line and multiline_rows is not None:
+                    multiline_rows.append(line)
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -143,14 +151,15 @@ def _explain(error: csv.Error) -> str:
     return "a quoted field does not end where it should. Close the quote and double any quote inside it"
 
 
-def _read(
-    file: TextFile, dialect: Dialect, has_header: bool | None, hints: Sequence[str]
-) -> tuple[Sheet, Misfits]:
+def _read(file: TextFile, dialect: Dialect, has_header: bool | None, hints: Sequence[str]) -> _DialectReading:
     sample = list(islice(_rows(file, file.lines(), dialect), SAMPLE_ROWS))
     header = find_header(file.path, sample, has_header, hints)
     # Other separators occur in texts and numbers, where an extra field is the rest of a text or a number.
     ragged = dialect.separator == "\t"
-    return read_table(file.path, header, _rows(file, file.lines(), dialect), "line", ragged)
+    multiline_rows: list[int] = []
+    rows = _rows(file, file.lines(), dialect, multiline_rows)
+    sheet, misfits = read_table(file.path, header, rows, "line", ragged)
+    return _DialectReading(dialect, sheet, misfits, multiline_rows)
 
 
 def _named_separator(named: str | None) -> str | None:
@@ -247,12 +256,14 @@ def _has_only_doubled_quotes(text: str) -> bool:
     return '""' in text and '"' not in text.replace('""', "")
 
 
-def _refuse_swallowed_rows(file: TextFile, dialect: Dialect, sheet: Sheet) -> None:
+def _refuse_swallowed_rows(file: TextFile, reading: _DialectReading) -> None:
     """Raise an InputError if a quoted field spans lines that would each be a row with plain-text quotes."""
-    spans_lines = np.any([pc.match_substring(column, "\n").to_numpy() for column in sheet.columns], axis=0)
+    dialect, sheet = reading.dialect, reading.sheet
+    # Titles and the header may take up several lines too.
+    multiline_examples = np.intersect1d(sheet.lines, reading.multiline_rows).astype(int)
     # One column under a header is a CSV file. With no header it may be plain lines of text.
     one_named_column = len(sheet.names) == 1 and sheet.names != ["1"]
-    if not spans_lines.any() or one_named_column:
+    if not len(multiline_examples) or one_named_column:
         return
     plain_rows = 0
     for line in islice(file.lines(), int(sheet.lines[0]) - 1, None):
@@ -262,6 +273,6 @@ def _refuse_swallowed_rows(file: TextFile, dialect: Dialect, sheet: Sheet) -> No
             return
         plain_rows += 1
     raise InputError(
-        f"{file.path}, line {sheet.lines[spans_lines][0]}: the file has {count(len(spans_lines), 'row')} if quotes "
+        f"{file.path}, line {multiline_examples[0]}: the file has {count(len(sheet.lines), 'row')} if quotes "
         f"enclose fields, and {plain_rows:,} if they do not. Set {setting('format.quoting')} to true or false."
     )

@@ -138,6 +138,7 @@ REFUSALS = {
     "bare comma": ("text,label\ngood,1\nbad, very bad,0\nfine,1\n", "line 3: the row has 3 fields"),
     "open quote": ('text,label\n"a, b",1\n"c, d,0\n"e, f",1\n', "line 3: a quoted field"),
     "quotes either way": ('text\tlabel\n"So it goes\t1\nhe said"\t0\nfine\t1\n', "line 2.*format.quoting"),
+    "a lone closing quote": ('text\tlabel\n"So it goes\t1\n"\t0\nfine\t1\n', "line 2.*format.quoting"),
     "thousands or decimals": ("text;label\ngood;1,250\nbad;2,500\n", "line 2.*format.decimal"),
     "both marks": ("text;label\ngood;1.5\nbad;2,5\n", "line 3.*format.decimal"),
     "word among numbers": ("text,label\na,1\nb,2\nc,tree\nd,3\n", "line 4: the label 'tree'"),
