@@ -128,6 +128,7 @@ REFUSALS = {
     "empty": ("", "is empty"),
     "header only": ("text,label\n", "no examples"),
     "binary": (b"\x89PNG\0\0\0\0\0\0", "not a text"),
+    "cut inside a character": ("text,label\ncafé,1\ncafé".encode()[:-1], "not valid text.*format.charset"),
     "cut gzip": (gzip.compress(delimited().encode())[:-12], "damaged gzip"),
     "cut parquet": (parquet(pa.table(COLUMNS))[:-20], "not a whole Parquet"),
     "cut workbook": (workbook(data=ROWS)[:-200], "workbook"),
@@ -137,6 +138,7 @@ REFUSALS = {
     "bare comma": ("text,label\ngood,1\nbad, very bad,0\nfine,1\n", "line 3: the row has 3 fields"),
     "open quote": ('text,label\n"a, b",1\n"c, d,0\n"e, f",1\n', "line 3: a quoted field"),
     "quotes either way": ('text\tlabel\n"So it goes\t1\nhe said"\t0\nfine\t1\n', "line 2.*format.quoting"),
+    "a lone closing quote": ('text\tlabel\n"So it goes\t1\n"\t0\nfine\t1\n', "line 2.*format.quoting"),
     "thousands or decimals": ("text;label\ngood;1,250\nbad;2,500\n", "line 2.*format.decimal"),
     "both marks": ("text;label\ngood;1.5\nbad;2,5\n", "line 3.*format.decimal"),
     "word among numbers": ("text,label\na,1\nb,2\nc,tree\nd,3\n", "line 4: the label 'tree'"),
@@ -330,7 +332,8 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(save, form, place, 
 def test_a_guessed_encoding_shows_words_so_that_a_wrong_guess_is_seen(save):
     assert "read as cp1252: 'café'" in show(save(delimited().encode("cp1252")))["notes"][0]
     path = save(delimited([HEADER, ["фильм", 1]]).encode("cp1251"))
-    assert "'ôèëüì'" in show(path)["notes"][0] and "format.charset" in show(path)["notes"][0]
+    assert "'ôèëüì'" in show(path)["notes"][0]
+    assert "format.charset" in show(path)["notes"][0]
     assert (show(path, charset="cp1251")["head"][0]["text_a"], show(path, charset="cp1251")["notes"]) == (
         "фильм",
         [],
@@ -342,6 +345,16 @@ def test_a_guessed_encoding_shows_words_so_that_a_wrong_guess_is_seen(save):
 def test_valid_utf8_is_never_taken_for_cp1252(save, texts):
     path = save(delimited([HEADER, *([text, index % 2] for index, text in enumerate(texts))]))
     assert whole(path).table["text_a"].to_pylist() == texts
+
+
+@pytest.mark.parametrize("charset", ["utf-8", "cp1252"])
+def test_the_whole_file_decides_the_encoding(save, charset):
+    rows = [HEADER, *(["plain words " * 50, index % 2] for index in range(1000)), ["a café", 1]]
+    assert whole(save(delimited(rows).encode(charset))).table["text_a"][-1].as_py() == "a café"
+
+
+def test_an_ascii_file_gets_no_note_on_its_encoding(save):
+    assert show(save("text,label\ngood,1\nbad,0\n"))["notes"] == []
 
 
 @pytest.mark.parametrize(
