@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from harness.data import names
 from harness.errors import InputError
 from harness.metrics import Kind
-from harness.numerals import comma_problem, decimal_marks, looks_numeric
-from harness.numerals import to_number as to_number
+from harness.numerals import comma_problem, decimal_marks, looks_numeric, to_number
 from harness.wording import first_few, quote, setting
 
 MAX_OBVIOUS_CLASSES = 20

@@ -163,7 +163,16 @@ class Study:
     @property
     def search_base(self) -> Arm | None:
         """The arm that the study's search starts from. None if the search starts from the study's recipe."""
-        return None
+        name = self.file.search.base if self.file.search else None
+        if name is None:
+            return None
+        trained = {name: arm for name, arm in self.arms.items() if not arm.keys.ensemble}
+        if name not in trained:
+            place = where(own_key(self.document["search"], "base"))
+            raise InputError(
+                f"{place}search.base: no arm that trains is named '{name}'. {suggest(name, trained)}"
+            )
+        return trained[name]
 
     def extremes(self) -> list[Arm]:
         """A point for each choice, and for each end of a range, in the study's search."""

@@ -81,6 +81,8 @@ class Search(Settings):
     """How many points to try in total, counting those of earlier invocations."""
     space: Annotated[dict[str, Range | Annotated[list[Any], Field(min_length=1)]], Field(min_length=1)]
     """For each dotted key, a list of choices or a range. A choice may hold ranges of its own."""
+    base: str | None = None
+    """The arm whose recipe the points vary. The default is the study's recipe."""
     objective: str = "score"
     """What to optimise, measured on dev: `score`, a task's name, or `task/metric`."""
     seeds: Annotated[PositiveCount, Field(le=1000)] = 1

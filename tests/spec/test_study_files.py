@@ -176,8 +176,8 @@ def test_leave_one_out_drops_each_component_in_turn(load):
     ).arms.values()
     assert no_stage.factors == whole.factors | {"stages.first": False} != whole.factors
     assert (whole.name, no_stage.name) == ("all", "without stages.first")
-    assert list(BertTrainer.changes(whole, no_stage)) == ["stages.first"]
-    assert BertTrainer.changes(whole, no_pcgrad) == {"stages.joint.pcgrad": (True, False)}
+    assert list(BertTrainer.recipe_rules.changes(whole, no_stage)) == ["stages.first"]
+    assert BertTrainer.recipe_rules.changes(whole, no_pcgrad) == {"stages.joint.pcgrad": (True, False)}
 
 
 def test_a_stage_inherits_key_by_key_and_keeps_its_place(load):

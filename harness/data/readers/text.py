@@ -20,6 +20,9 @@ MAX_LINE_CHARACTERS = 16 * MAX_FIELD_CHARACTERS
 GZIP_SIGNATURE = b"\x1f\x8b"
 CHARSETS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
 """The encodings that are detected. With more code pages to choose from, chardet misreads cp1252 files."""
+CONTROLS_AS_TABS = bytes.maketrans(bytes(range(1, 32)), b"\t" * 31)
+"""chardet takes a file with many control characters for binary, but logs have colour codes, and some tables have
+such separators. Zero bytes still show that a file is binary."""
 NON_ASCII_WORD = re.compile(r"\w{0,20}[^\0-\x7f][^\s,;]{0,20}")
 SHOWN_WORDS = 3
 NAME_THE_CHARSET = (
@@ -82,7 +85,7 @@ def text_file(path: Path, charset: str | None) -> tuple[TextFile, list[str]]:
     with open_bytes(path) as file:
         content = file.read()
     detected = chardet.detect(
-        content,
+        content.translate(CONTROLS_AS_TABS),
         max_bytes=len(content) + 1,
         include_encodings=CHARSETS,
         no_match_encoding=None,

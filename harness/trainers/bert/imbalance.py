@@ -5,10 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from harness.data.examples import Examples
-from harness.data.labels import class_key, to_number
+from harness.data.labels import class_key
 from harness.data.source import TaskData
 from harness.data.task import Task
 from harness.errors import InputError, suggest
+from harness.numerals import to_number
 
 
 def class_index(given: str, data: TaskData, key: str) -> int:

@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from harness.data.loading import load_task, read_unlabelled
-from harness.data.readers.text import MAX_FIELD_CHARACTERS
+from harness.data.readers.text import MAX_FIELD_CHARACTERS, text_file
 from harness.data.source import DataSource
 from harness.data.summary import summarise
 from harness.data.task import FileFormat, Task
@@ -363,3 +363,10 @@ def test_an_ascii_file_gets_no_note_on_its_encoding(save):
 def test_a_named_encoding_that_does_not_fit_is_refused(save, charset, message):
     with pytest.raises(InputError, match=message):
         show(save(delimited().encode("cp1252")), charset=charset)
+
+
+@pytest.mark.parametrize("charset", ["utf-8", "utf-16", "utf-32"])
+@pytest.mark.parametrize("text", ["\x1b[32mgood\x1b[0m", "a\x01b", "50%\b\b\b", "\x1f😀"])
+def test_control_characters_do_not_make_a_file_binary(save, text, charset):
+    path = save(f"{text}\n{text}\n".encode(charset))
+    assert list(text_file(path, None)[0].lines()) == [f"{text}\n"] * 2
