@@ -19,26 +19,34 @@ from harness.numerals import read_number
 from harness.wording import printable
 
 MAX_LINE = 100_000
+"""Only the last so many characters of a line are kept."""
 MAX_HEADING = 300
+"""A line of this many characters is too long to be a heading."""
 MAX_PROSE = 5000
-"""Of a longer line that is no mapping, only the end is read."""
+"""Only the last so many characters of a line are read, unless the line is a mapping."""
 SKIMMED_FROM = 64_000_000
-"""Past so many characters, only some of the lines of chatter that differ in nothing but their digits are read."""
+"""After this many characters of output, chatter is sampled: see `_is_chatter`."""
 DIGITS = b"0123456789"
 TABLE_GROUP = re.compile(r"\|\s*(\w+/)\s*\|\s*\|")
 """stable-baselines3 heads a table's rows with `| eval/ | |`."""
 NOT_A_HEADING = re.compile(
     r"finish|complete|done|load|sav|end|data|read|creat|build|download|[/\\=]\w", re.IGNORECASE
 )
+"""Words and paths that show that a line such as `Loading test data` does not begin a split's results."""
+RULES = re.compile(r"[|│┃\t]")
+
+Identity = tuple[str, str, tuple[str, ...], frozenset[str]]
+"""What tells one printed series from another: the name, the split, the variant and the marks."""
 
 
 class Lines:
-    """Cuts a stream of bytes into numbered lines. A progress bar's redraws share their line's number."""
+    """Cuts a stream of bytes into numbered lines. The redraws of a progress bar share one line number."""
 
     def __init__(self) -> None:
         self._rest, self._number = b"", 1
 
     def feed(self, data: bytes) -> Iterator[tuple[int, str]]:
+        """Yield the number and the text of each line that `data` completes."""
         data = self._rest + data
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         self._rest = data[end:][-MAX_LINE:]
@@ -51,7 +59,15 @@ class Lines:
 
 
 class Console:
-    """Reads one stream's lines in order."""
+    """Finds every named number in the lines of one stream, which must be read in order.
+
+    Example:
+        >>> console = Console("stdout")
+        >>> console.read(1, "epoch 1: val loss 0.9")
+        >>> console.read(2, "epoch 2: val loss 0.7")
+        >>> [(series.name, series.split, series.last) for series in console.series]
+        [('val_loss', 'dev', 0.7)]
+    """
 
     def __init__(self, source: str) -> None:
         self.source = source
@@ -61,17 +77,20 @@ class Console:
         self._heading = ""
         """The split that a line such as `Testing...` announced."""
         self._group = ""
+        """The group of a stable-baselines3 table that the next rows belong to, such as `eval/`."""
         self.unread = ""
         """The last line that names metrics and gives no number, as a table's header does."""
         self._characters = 0
         self._skimmed: dict[bytes, tuple[int, str]] = {}
-        """The latest line of chatter of each kind, with its number."""
+        """The latest unread line of chatter, with the line number, by the line's text without digits."""
         self._columns: list[str] = []
-        """Those of the table that is being printed, if its rows are epochs or steps."""
+        """The column names of the table that is being printed, if each row is an epoch or a step."""
+        # These are line numbers, and 0 until such a line is seen.
         self._first_epoch_at = self._training_began_at = self._last_fraction_at = 0
 
     @property
     def series(self) -> list[Series]:
+        """The series that have been read so far, in the order in which they began."""
         self._read_skimmed()
         found = []
         for series in (*self._series.values(), *self._mappings.series):
@@ -82,20 +101,25 @@ class Console:
         return sorted(found, key=lambda series: series.points[0].place)
 
     def _is_early(self, series: Series) -> bool:
-        """A whole number of an unknown name, such as `Nodes: 2708`, is early if any fraction comes later."""
+        """Whether a series of one point was printed before the work began.
+
+        A whole number of an unknown name, such as `Nodes: 2708`, is early too if any fraction comes later.
+        """
         place = series.points[0].place
         may_be_a_size = series.is_count and not is_quality(series.name) and marks.PLAIN not in series.marks
         return place < self._training_began_at or (may_be_a_size and place < self._last_fraction_at)
 
     def read(self, number: int, line: str) -> None:
+        """Take in the next line. `number` is the line's number in the stream."""
         self._characters += len(line)
-        is_skimming = self._characters > SKIMMED_FROM and not self._columns
-        if not is_skimming or not _is_chatter(kind := line.encode().translate(None, DIGITS)):
-            self._read_line(number, line)
-            return
-        self._skimmed[kind] = number, line
-        if len(self._skimmed) > MAX_SERIES:
-            self._read_skimmed()
+        if self._characters > SKIMMED_FROM and not self._columns:
+            without_digits = line.encode().translate(None, DIGITS)
+            if _is_chatter(without_digits):
+                self._skimmed[without_digits] = number, line
+                if len(self._skimmed) > MAX_SERIES:
+                    self._read_skimmed()
+                return
+        self._read_line(number, line)
 
     def _read_skimmed(self) -> None:
         for number, line in sorted(self._skimmed.values()):
@@ -115,8 +139,7 @@ class Console:
         layout, numbers = layout_of(pieces), pieces[1::2]
         if layout.has_fraction:
             self._last_fraction_at = number
-        epoch = None if layout.epoch is None else read_number(numbers[layout.epoch])
-        step = None if layout.step is None else read_number(numbers[layout.step])
+        epoch, step = layout.clock(numbers)
         if epoch is not None and epoch != self._epoch:
             self._start_epoch(number, epoch)
         if not layout.slots:
@@ -124,15 +147,17 @@ class Console:
         seen = set()
         for slot in layout.slots:
             identity = self._identity(slot, numbers, line, has_clock=epoch is not None or step is not None)
-            spelt_any_way = (words(identity[0]), *identity[1:3])
-            if spelt_any_way in seen:
-                identity = (*identity[:2], (*identity[2], "again"), identity[3] | {marks.SECOND})
-            seen.add(spelt_any_way)
-            if series := self._series_for(identity, slot):
+            name, split, variant, own_marks = identity
+            in_any_spelling = words(name), split, variant
+            if in_any_spelling in seen:
+                identity = name, split, (*variant, "again"), own_marks | {marks.SECOND}
+            seen.add(in_any_spelling)
+            series = self._series_for(identity, slot)
+            if series:
                 self._add(series, slot, numbers, SeriesPoint(0, number, self._epoch, step), line)
 
     def _start_epoch(self, number: int, epoch: float) -> None:
-        """An epoch that no later one follows may be a setting."""
+        """Note a new epoch. Training has begun only once a later epoch follows: a lone one may be a setting."""
         if self._epoch is None or epoch < self._epoch:
             self._first_epoch_at = number
         elif not self._training_began_at:
@@ -140,13 +165,17 @@ class Console:
         self._epoch, self._heading = epoch, ""
 
     def _read_header(self, number: int, line: str) -> None:
+        """Start to follow a table, if the first column is an epoch or a step."""
         columns = _cells(line)
-        self._columns = columns if is_clock(columns[0]) else []
-        if self._columns and not self._training_began_at:
+        if not is_clock(columns[0]):
+            self._columns = []
+            return
+        self._columns = columns
+        if not self._training_began_at:
             self._training_began_at = number
 
     def _read_row(self, number: int, line: str) -> bool:
-        """Returns whether the line is a row of the table that is being printed."""
+        """Read a row of the table that is being printed. Returns False if the line is no such row."""
         cells = _cells(line)
         if len(cells) != len(self._columns) or not cells[0].isdecimal():
             return False
@@ -155,45 +184,49 @@ class Console:
         self.unread = ""
         return True
 
-    def _identity(
-        self, slot: Slot, numbers: list[str], line: str, has_clock: bool
-    ) -> tuple[str, str, tuple[str, ...], frozenset[str]]:
+    def _identity(self, slot: Slot, numbers: list[str], line: str, has_clock: bool) -> Identity:
+        """Which series a number belongs to, given the headings and the epochs of earlier lines."""
         name, split, variant = slot.name, slot.split, slot.variant
         if self._group and line.startswith("|"):
-            name, split = self._group + name, split or SPLITS.get(self._group[:-1], "")
+            name = self._group + name
+            split = split or SPLITS.get(self._group[:-1], "")
         if slot.parts:
             variant += tuple(f"#{numbers[index]}" for index in slot.parts)
         if self._heading and not split:
             variant += (f"under {self._heading}",)
-        given = slot.marks if has_clock or self._epoch is None else slot.marks | {marks.INHERITED}
-        return name, split, variant, given
+        if has_clock or self._epoch is None:
+            return name, split, variant, slot.marks
+        return name, split, variant, slot.marks | {marks.INHERITED}
 
-    def _series_for(
-        self, identity: tuple[str, str, tuple[str, ...], frozenset[str]], slot: Slot
-    ) -> Series | None:
+    def _series_for(self, identity: Identity, slot: Slot) -> Series | None:
+        """The series of this identity, which is started if new. None if there is no room for another."""
         if identity not in self._series:
-            name, split, variant, given = identity
-            if not self._has_room(name, given):
+            name, split, variant, own_marks = identity
+            if not self._has_room(name, own_marks):
                 return None
             key = " ".join(slot.phrase.split())
-            self._series[identity] = Series(name, self.source, "printed", split, variant, given, key=key)
+            self._series[identity] = Series(name, self.source, "printed", split, variant, own_marks, key=key)
         return self._series[identity]
 
-    def _has_room(self, name: str, given: frozenset[str]) -> bool:
-        """Prose has endless words before numbers, and must not crowd out a metric."""
+    def _has_room(self, name: str, own_marks: frozenset[str]) -> bool:
+        """Whether a new series may be started. If a metric's is refused, the others of that name are put in doubt.
+
+        Prose has endless words before numbers, and must not crowd out a metric. So a likelier name gets more room.
+        """
+        started = len(self._series)
         if not is_quality(name):
-            return len(self._series) < (MAX_SERIES if marks.LOOSE in given else 2 * MAX_SERIES)
-        if len(self._series) < 4 * MAX_SERIES:
+            limit = MAX_SERIES if marks.LOOSE in own_marks else 2 * MAX_SERIES
+            return started < limit
+        if started < 4 * MAX_SERIES:
             return True
-        for other in self._series.values():
-            if other.name == name:
-                other.doubt = "it is printed on too many kinds of lines to follow"
-        return len(self._series) < 5 * MAX_SERIES and all(
-            other.name != name for other in self._series.values()
-        )
+        namesakes = [other for other in self._series.values() if other.name == name]
+        for other in namesakes:
+            other.doubt = "it is printed on too many kinds of lines to follow"
+        return started < 5 * MAX_SERIES and not namesakes
 
     @staticmethod
     def _add(series: Series, slot: Slot, numbers: list[str], when: SeriesPoint, line: str) -> None:
+        """Add the number in `slot` to a series. `when` is the new point, but for the value."""
         value = read_number(numbers[slot.index])
         series.line, series.slot, series.doubt = line, slot.index, ""
         if value is None:
@@ -204,52 +237,59 @@ class Console:
         add_printed(series, when._replace(value=value))
 
     def _read_heading(self, number: int, line: str) -> None:
+        """Read a line with no named number, which may head a table or announce a split."""
         if len(line) >= MAX_HEADING:
             return
-        if group := TABLE_GROUP.fullmatch(line.strip()):
+        group = TABLE_GROUP.fullmatch(line.strip())
+        if group:
             self._group = group[1]
         elif is_header(line):
             self.unread = line
             self._read_header(number, line)
-        elif (split := _announced_split(line)) is not None:
-            self._heading = split
+        else:
+            self._heading = _split_after(line, self._heading)
 
     def _read_mapping(self, number: int, line: str) -> bool:
-        """Read a line that ends in a JSON or Python mapping. Returns whether it is one."""
+        """Read a line that ends in a JSON or Python mapping. Returns False if the line does not."""
         start = line.index("{")
-        if (mapping := _mapping(line[start:].strip())) is None:
+        mapping = _mapping(line[start:].strip())
+        if mapping is None:
             return False
-        lead, pieces = line[:start], cut(line[:start])
-        layout = layout_of(pieces)
+        lead = line[:start]
+        pieces = cut(lead)
+        layout, numbers = layout_of(pieces), pieces[1::2]
         if layout.slots or layout.epoch is not None:
             self._read_line(number, lead)
         clocks = {"epoch": layout.epoch, "step": layout.step}
-        record = {name: read_number(pieces[1 + 2 * at]) for name, at in clocks.items() if at is not None}
-        # The words before the mapping say of its numbers what they would say of one that followed them.
-        (stand_in,) = layout_of(cut(f"{lead[-300:]} | x=0.5")).slots[-1:]
-        variant = (*stand_in.variant, *(f"#{pieces[1 + 2 * index]}" for index in stand_in.parts))
-        given = stand_in.marks & {marks.ASIDE, marks.WARNING, marks.BATCH}
+        record = {name: read_number(numbers[index]) for name, index in clocks.items() if index is not None}
+        # The words before a mapping describe each of its numbers. To learn how, read them before a stand-in.
+        stand_in = layout_of(cut(f"{lead[-300:]} | x=0.5")).slots[-1]
+        variant = (*stand_in.variant, *(f"#{numbers[index]}" for index in stand_in.parts))
+        line_marks = stand_in.marks & {marks.ASIDE, marks.WARNING, marks.BATCH}
         if lists_settings(line):
-            given |= {marks.SETTINGS}
+            line_marks |= {marks.SETTINGS}
         prefix = stand_in.name.removesuffix("x")
-        self._mappings.add(record | record_of(mapping), number, line, prefix, variant, given, stand_in.split)
+        record |= record_of(mapping)
+        self._mappings.add(record, number, line, prefix, variant, line_marks, stand_in.split)
         return True
 
 
 def add_printed(series: Series, point: SeriesPoint) -> None:
-    """A bar's redraw replaces the value that it draws over, and a line that is logged twice counts once."""
-    if series.points and (last := series.points[-1]).clock == point.clock:
-        has_clock = point.clock != (None, None)
-        is_redraw = marks.BAR in series.marks and (has_clock or last.value == point.value)
-        if is_redraw or (has_clock and marks.INHERITED not in series.marks and last.value == point.value):
+    """Add a printed point. A bar's redraw replaces the previous point, and a line logged twice counts once."""
+    if series.points and series.points[-1].clock == point.clock:
+        has_clock = point.has_clock
+        is_same_value = series.points[-1].value == point.value
+        is_redraw = marks.BAR in series.marks and (has_clock or is_same_value)
+        is_repeat = has_clock and is_same_value and marks.INHERITED not in series.marks
+        if is_redraw or is_repeat:
             series.points.pop()
     series.add(point)
 
 
 @lru_cache(maxsize=256)
-def _is_chatter(kind: bytes) -> bool:
+def _is_chatter(without_digits: bytes) -> bool:
     """Whether a line has no `=` or `:`, and names no metric, split or epoch."""
-    line = kind.decode()
+    line = without_digits.decode()
     if "=" in line or ":" in line:
         return False
     return not any(
@@ -258,30 +298,41 @@ def _is_chatter(kind: bytes) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _announced_split(line: str) -> str | None:
-    """The split that a short line such as `Testing...` begins. Empty if it ends one, and None if it does neither."""
+def _split_after(line: str, current: str) -> str:
+    """The split that the numbers after a line belong to, or empty for none.
+
+    A short line such as `Testing...` begins a split, and `Testing done` ends one. Others leave `current` as it is.
+    """
     splits = {SPLITS[word] for word in words(line) if word in SPLITS}
     if not splits or len(telling_words(line)) >= 4:
-        return None
-    return "" if len(splits) > 1 or NOT_A_HEADING.search(line) else splits.pop()
+        return current
+    if len(splits) > 1 or NOT_A_HEADING.search(line):
+        return ""
+    return splits.pop()
 
 
 def _cells(line: str) -> list[str]:
-    """Parted by rules or tabs where there are any, since a heading may hold a space."""
+    """Split a table's row at rules or tabs, since a heading may hold a space. Without any, split at spaces."""
     text = line.strip(" |│┃")
-    return [cell.strip() for cell in re.split(r"[|│┃\t]" if re.search(r"[|│┃\t]", text) else r"\s+", text)]
+    cells = RULES.split(text)
+    if len(cells) == 1:
+        cells = re.split(r"\s+", text)
+    return [cell.strip() for cell in cells]
 
 
 def _mapping(text: str) -> dict[Any, Any] | None:
+    """Parse a JSON or Python mapping, taking `tensor(0.5)` for 0.5. None if the text is no mapping."""
     if not text.endswith("}"):
         return None
     text = re.sub(r"(?:tensor|array|np\.\w+)\(([^(),]*)[^()]*\)", r"\1", text)
     for parse in (json.loads, _python_mapping):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            if isinstance(mapping := parse(text), dict):
+            mapping = parse(text)
+            if isinstance(mapping, dict):
                 return mapping
     return None
 
 
 def _python_mapping(text: str) -> Any:
+    """Parse a Python literal. A bare `nan` or `inf` is no literal, so it is quoted first."""
     return ast.literal_eval(re.sub(r"(?<=: )(-?inf|nan)\b", r"'\1'", text))

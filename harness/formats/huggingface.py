@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 CHECKPOINT = re.compile(r"checkpoint-\d+")
+"""The name of a checkpoint's folder."""
 
 
 def is_trainer_state(document: Mapping[str, Any]) -> bool:
@@ -12,7 +13,7 @@ def is_trainer_state(document: Mapping[str, Any]) -> bool:
 
 
 def log_history(state: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """What the trainer logged, the oldest entry first."""
+    """The entries that the trainer logged, the oldest first."""
     return [entry for entry in state.get("log_history", ()) if isinstance(entry, dict)]
 
 

@@ -1,4 +1,4 @@
-"""Tell from a number's name what it is: a measure of quality or not, and of which split."""
+"""Tell from a number's name whether the number measures quality, and on which split."""
 
 import re
 from functools import lru_cache
@@ -9,6 +9,7 @@ def word_set(text: str) -> frozenset[str]:
 
 
 EPOCH_CLOCKS = frozenset({"epoch"})
+"""A clock is a number that says how far training has come: an epoch or a step."""
 STEP_CLOCKS = frozenset(
     {"step", "global_step", "iteration", "iter", "episode", "round", "timesteps", "num_timesteps"}
     | {"total_timesteps", "num_updates", "_step", "training_iteration"}
@@ -19,6 +20,7 @@ SPLITS = {
     **dict.fromkeys(("eval", "evaluate", "evaluation", "evaluating", "holdout", "vali"), "dev"),
     **dict.fromkeys(("test", "testing", "tst"), "test"),
 }
+"""The split that each word stands for."""
 LOSS = re.compile(r"\w*loss(es)?|nll|xent|cost")
 QUALITY = re.compile(
     r"(acc|accu|accuracy|prec|precision|recall|top|hits?|hr|ndcg|mrr|map|ap|rouge|bleu|f)\d*"
@@ -27,6 +29,7 @@ QUALITY = re.compile(
     r"|meteor|cider|chrf|sacrebleu|em|exact|[wcte]er|ppl|perplexity|bp[bcd]|fid|ece|brier|elbo|likelihood"
     r"|rewards?|rew|returns?|score|success|win|sensitivity|specificity|[ul]as|nmi|ari"
 )
+"""Matches one word that names a known kind of quality metric."""
 NOT_QUALITY = word_set(
     """weight weights scale scaler threshold thresh thres thr coef coeff coefficient lambda lam alpha beta gamma
     freq frequency interval every time patience type fn func function num n count size steps iters std stdev sd
@@ -43,40 +46,54 @@ ABOUT_THE_RUN = word_set(
     iters iteration iterations episodes mode modules norm gnorm alpha beta gamma eps epsilon patience warmup fold
     folds id index idx line code estimators scale ratio frac fraction split interval period every freq"""
 )
-"""Words of speeds, sizes and settings."""
+"""Words in the names of speeds, sizes and settings."""
 
 
 @lru_cache(maxsize=2**14)
 def words(name: str) -> tuple[str, ...]:
-    """A name's words in lower case: `valAcc`, `val/acc` and `Val acc` have the same."""
+    """Split a name into lower-case words.
+
+    Example:
+        >>> words("valAcc"), words("val/acc")
+        (('val', 'acc'), ('val', 'acc'))
+    """
     parted = re.sub(r"(?<=[a-z]{2})(?=[A-Z][A-Za-z])", " ", name)
     return tuple(re.findall(r"[^\W_]+", parted.lower()))
 
 
 def split_of(name: str) -> str:
-    """`train`, `dev` or `test`, if a word of the name says so."""
-    found = [SPLITS[word] for word in words(name) if word in SPLITS]
+    """The split that a word of the name stands for: `train`, `dev`, `test`, or empty if no word does.
+
+    Example:
+        >>> split_of("val_loss"), split_of("eval_train_acc"), split_of("loss")
+        ('dev', 'train', '')
+    """
+    split_words = [word for word in words(name) if word in SPLITS]
+    if not split_words:
+        return ""
     # In `train/val_loss` the first word is only a heading, and `eval_train_acc` is measured on the training set.
-    specific = [SPLITS[word] for word in words(name) if word in SPLITS and not word.startswith("eval")]
-    return (specific or found or [""])[-1]
+    specific = [word for word in split_words if not word.startswith("eval")]
+    return SPLITS[(specific or split_words)[-1]]
 
 
 def without_split(name: str) -> str:
-    """`test_acc`, `Test/acc` and `acc_test` are all `acc`."""
-    either = "|".join(SPLITS)
-    for pattern in (rf"^({either})[\W_]+", rf"[\W_]+({either})$"):
-        if (rest := re.sub(pattern, "", name, flags=re.IGNORECASE)) != name:
+    """Remove the split from the start or the end of a name: `test_acc`, `Test/acc` and `acc_test` give `acc`."""
+    any_split = "|".join(SPLITS)
+    for pattern in (rf"^({any_split})[\W_]+", rf"[\W_]+({any_split})$"):
+        rest = re.sub(pattern, "", name, flags=re.IGNORECASE)
+        if rest != name:
             return rest or name
     return name
 
 
 @lru_cache(maxsize=2**14)
 def stem(name: str) -> tuple[str, ...]:
-    """What a metric's names on two splits have in common."""
-    spelt = ("acc" if word == "accuracy" else word for word in words(name))
-    kept = tuple(word for word in spelt if word not in SPLITS)
-    # Lightning adds this word to a metric's mean over an epoch.
-    return kept[:-1] if kept[-1:] == ("epoch",) and split_of(name) else kept
+    """The words that a metric's names on all splits share: `val_accuracy` and `test/acc` give `("acc",)`."""
+    shortened = ("acc" if word == "accuracy" else word for word in words(name))
+    kept = tuple(word for word in shortened if word not in SPLITS)
+    if kept[-1:] == ("epoch",) and split_of(name):
+        return kept[:-1]  # Lightning adds this word to a metric's mean over an epoch.
+    return kept
 
 
 @lru_cache(maxsize=2**14)

@@ -2,24 +2,27 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 
 from harness.formats import marks
 from harness.formats.console import add_printed
 from harness.formats.printed_line import BAR, BAR_ART, PART, TOKEN, cut, layout_of
+from harness.formats.records import BLANK_WORDS
 from harness.formats.series import Series, SeriesPoint, excerpt
 from harness.numerals import read_number
 
 CLOCK_GROUPS = ("epoch", "step")
-BLANKS = ("none", "null", "n/a")
 VALUE = r"([-+.,\w]+)"
 FRACTION = r"(\d+ ?/ ?\d+)"
 NEAREST = 3
+"""How many lines `nearest_lines` returns."""
+CHUNK_PATTERNS = {"▮": ".*", "'": "."}
+"""The expressions for a progress bar, and for a quotation mark, which YAML would have to escape."""
 
 
 def value_group(pattern: str) -> int:
-    """Which group of a pattern holds the value. ValueError says what is wrong with the pattern."""
+    """The number of the group that holds a pattern's value. Raises `ValueError` if the pattern is unusable."""
     try:
         compiled = re.compile(pattern)
     except (re.error, RecursionError, OverflowError) as error:
@@ -38,7 +41,7 @@ def value_group(pattern: str) -> int:
 
 
 class Matches:
-    """Reads one stream's lines in order, as `Console` does."""
+    """Reads one series from a stream's lines by a user's pattern. The interface is that of `Console`."""
 
     unread = ""
 
@@ -62,63 +65,72 @@ class Matches:
         series.line, series.doubt = line, ""
         if len(texts) > 1:
             series.doubt = f"the pattern matches {' and '.join(texts[:2])} on one line"
-        elif value is None and texts[0].lower().strip(",;") not in BLANKS:
+        elif value is None and not _is_blank(texts[0]):
             series.doubt = f"the pattern's group holds '{texts[0]}', which is not one number"
         if BAR.search(BAR_ART.sub("▮", line)):
             series.marks |= {marks.BAR}
-        add_printed(
-            series, SeriesPoint(math.nan if value is None else value, number, *_clock(matches[-1], line))
-        )
+        if value is None:
+            value = math.nan
+        add_printed(series, SeriesPoint(value, number, *_clock(matches[-1], line)))
 
 
 def _is_value(text: str) -> bool:
-    """`val loss improved` is prose, and no value of `val loss`."""
-    return bool(TOKEN.search(text)) or text.lower().strip(",;") in BLANKS
+    """Whether a matched text is a number or a blank. `val loss improved` is prose, and no value of `val loss`."""
+    return bool(TOKEN.search(text)) or _is_blank(text)
+
+
+def _is_blank(text: str) -> bool:
+    """Whether a matched text says that there is no value. An empty group says nothing, unlike an empty cell."""
+    return text.lower().strip(",;") in BLANK_WORDS
 
 
 def _clock(match: re.Match[str], line: str) -> tuple[float | None, float | None]:
-    """From the pattern's own groups, or else as the line gives it."""
-    given = match.groupdict()
-    if given.keys() & CLOCK_GROUPS:
-        epoch, step = (read_number((given.get(name) or "").rstrip(":")) for name in CLOCK_GROUPS)
+    """The epoch and the step of a match: from the pattern's named groups, or else as the line gives them."""
+    groups = match.groupdict()
+    if groups.keys() & CLOCK_GROUPS:
+        epoch, step = (read_number((groups.get(name) or "").rstrip(":")) for name in CLOCK_GROUPS)
         return epoch, step
     pieces = cut(line)
-    layout = layout_of(pieces)
-    epoch, step = (
-        None if at is None else read_number(pieces[1 + 2 * at]) for at in (layout.epoch, layout.step)
-    )
-    return epoch, step
+    return layout_of(pieces).clock(pieces[1::2])
 
 
 def pattern_for(series: Series, others: Iterable[Series]) -> str:
-    """A short pattern that reads this printed series and none of the others. Empty if there is none."""
+    """Write a short pattern that reads a printed series and none of `others`. Empty if there is no such pattern."""
     pieces = cut(series.line)
-    slot = _slot_in_mapping(series, pieces) if series.slot is None else series.slot
+    slot = series.slot
+    if slot is None:
+        slot = _slot_in_mapping(series, pieces)
     if slot is None:
         return ""
     at = 1 + 2 * slot
     is_fraction = pieces[at + 1].strip() == "/" and read_number(pieces[at]) != series.last
-    before = [part for index in range(at) for part in _parts(pieces, index)]
-    rivals = {other.line for other in others if other.line not in ("", series.line)}
-    shortest = max(
-        (place for place, part in enumerate(before) if re.search(r"(?<!\\)[^\W\d]{2}", part)), default=0
-    )
-    for start in (*range(shortest, -1, -1), None):
-        lead = "^" + "".join(before) if start is None else "".join(before[start:])
-        pattern = re.sub(r"^(?=\w)", r"\\b", lead) + (FRACTION if is_fraction else VALUE)
+    group = FRACTION if is_fraction else VALUE
+    rival_lines = {other.line for other in others if other.line not in ("", series.line)}
+    for lead in _leads(pieces, at):
+        pattern = re.sub(r"^(?=\w)", r"\\b", lead) + group
         found = [read_number(text) for text in re.findall(pattern, series.line)]
-        reads_it = len(found) == 1 and repr(found[0]) == repr(series.last)
-        if (
-            reads_it
-            and not lead.startswith((r"\s", r"\S"))
-            and not any(re.search(pattern, line) for line in rivals)
-        ):
+        reads_series = len(found) == 1 and repr(found[0]) == repr(series.last)
+        if reads_series and not any(re.search(pattern, line) for line in rival_lines):
             return pattern
     return ""
 
 
+def _leads(pieces: Sequence[str], at: int) -> Iterator[str]:
+    """Yield ever longer expressions for the text before `pieces[at]`, from the last word to the whole line."""
+    parts = [part for index in range(at) for part in _expressions(pieces, index)]
+    word_places = [place for place, part in enumerate(parts) if re.search(r"(?<!\\)[^\W\d]{2}", part)]
+    for start in range(max(word_places, default=0), -1, -1):
+        lead = "".join(parts[start:])
+        if not lead.startswith((r"\s", r"\S")):
+            yield lead
+    yield "^" + "".join(parts)
+
+
 def _slot_in_mapping(series: Series, pieces: Sequence[str]) -> int | None:
-    """Which of a printed mapping's numbers a series is. Its key may have gained the name of its split."""
+    """The index of a series' value among the numbers of a printed mapping. None unless exactly one fits.
+
+    The series' key may have gained the name of a split, so the key is also sought without its first word.
+    """
     name = series.key.rpartition(".")[2]
     for key in (name, name.partition("_")[2]):
         before = re.compile(rf"""['"]{re.escape(key)}['"]\s*:[^:,]*$""")
@@ -132,31 +144,35 @@ def _slot_in_mapping(series: Series, pieces: Sequence[str]) -> int | None:
     return None
 
 
-def _parts(pieces: Sequence[str], index: int) -> list[str]:
-    """The expressions for one text or number of a line. A number that names a part, as a rank does, is kept."""
-    piece = pieces[index]
-    if index % 2:
-        return [piece if PART.search(pieces[index - 1]) else r"\S+?"]
-    spelt = {" ": r"\s*", "▮": ".*", "'": "."}
-    chunks = re.findall(r"\s+|[\w@/-]+|.", piece)
-    return [
-        spelt.get(" " if chunk.isspace() else chunk) or re.escape(chunk).replace(r"\-", "-")
-        for chunk in chunks
-    ]
+def _expressions(pieces: Sequence[str], index: int) -> list[str]:
+    """The expressions that match one piece of a line. A number may vary, unless it names a part such as a rank."""
+    piece, is_number = pieces[index], index % 2 == 1
+    if is_number and PART.search(pieces[index - 1]):
+        return [piece]
+    if is_number:
+        return [r"\S+?"]
+    return [_expression(chunk) for chunk in re.findall(r"\s+|[\w@/-]+|.", piece)]
+
+
+def _expression(chunk: str) -> str:
+    if chunk.isspace():
+        return r"\s*"
+    return CHUNK_PATTERNS.get(chunk) or re.escape(chunk).replace(r"\-", "-")
 
 
 def nearest_lines(wanted: str, lines: Iterable[str]) -> list[str]:
-    """The lines with a number that are most like a name, or like the plain text of a pattern."""
-    text = " ".join(re.findall(r"[^\W\d_]+", re.sub(r"\\\w|\(\?P<\w+>|\[[^]]*\]", " ", wanted))).lower()
-    by_layout = {tuple(pieces[::2]): line for line in lines if len(pieces := cut(line[-500:])) > 1}
+    """The few lines with a number that are most like `wanted`, which is a metric's name or a pattern."""
+    without_syntax = re.sub(r"\\\w|\(\?P<\w+>|\[[^]]*\]", " ", wanted)
+    text = " ".join(re.findall(r"[^\W\d_]+", without_syntax)).lower()
+    last_by_layout = {}
+    for line in lines:
+        pieces = cut(line[-500:])
+        if len(pieces) > 1:
+            last_by_layout[tuple(pieces[::2])] = line
 
     def likeness(line: str) -> int:
-        blocks = SequenceMatcher(
-            None, text, line[-500:].lower().replace("_", " "), autojunk=False
-        ).get_matching_blocks()
-        return sum(block.size**2 for block in blocks)
+        matcher = SequenceMatcher(None, text, line[-500:].lower().replace("_", " "), autojunk=False)
+        return sum(block.size**2 for block in matcher.get_matching_blocks())
 
-    return [
-        excerpt(line)
-        for line in sorted(list(by_layout.values())[-500:], key=likeness, reverse=True)[:NEAREST]
-    ]
+    ranked = sorted(list(last_by_layout.values())[-500:], key=likeness, reverse=True)
+    return [excerpt(line) for line in ranked[:NEAREST]]

@@ -13,22 +13,27 @@ from harness.formats.series import MAX_SERIES, Kind, Series, SeriesPoint, clock_
 from harness.numerals import read_number
 
 Record = dict[str, float | None]
-"""None stands for an empty cell or a `null`."""
+"""The numbers of one row or mapping, by name. None stands for an empty cell or a `null`."""
 LONGEST_LIST = 20
-"""A longer list of numbers is data, not metrics."""
-BLANKS = ("", "na", "n/a", "none", "null")
+"""A list of more numbers than this is data, not metrics."""
+BLANK_WORDS = frozenset({"na", "n/a", "none", "null"})
+"""The words, in lower case, that programs write in the place of a missing number."""
 SPLIT_KEYS = ("split", "phase", "mode", "stage", "set")
+"""The keys whose value may name a record's split, as in `split: val`."""
 TRAINERS_LOG = {"loss", "learning_rate", "epoch"}
-"""With `grad_norm` and `step` at most, these are what Hugging Face's Trainer logs of its training loss."""
+"""The keys that Hugging Face's Trainer logs with the training loss. It may add `grad_norm` or `step`."""
 
 
 def flat_values(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """A mapping's values, with dotted names for those in nested mappings and short lists."""
+    """Flatten a mapping. Values in nested mappings and short lists get dotted names."""
     found: dict[str, Any] = {}
     for key, value in values.items():
         name = " ".join(f"{prefix}{key}".split())[:200]
         if getattr(value, "ndim", 0) and len(value) <= LONGEST_LIST:
-            value = value.tolist()[0] if tuple(value.shape) == (1,) else value.tolist()
+            is_single = tuple(value.shape) == (1,)
+            value = value.tolist()
+            if is_single:
+                value = value[0]
         if isinstance(value, list | tuple) and len(value) <= LONGEST_LIST:
             value = dict(enumerate(value))
         if isinstance(value, Mapping):
@@ -39,7 +44,7 @@ def flat_values(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def numbers(values: Mapping[Any, Any]) -> dict[str, float]:
-    """Every number in a mapping. Whatever else it holds is left out."""
+    """Every number in a mapping, by dotted name. Values that are no numbers are left out."""
     found = {}
     for name, value in flat_values(values).items():
         with suppress(TypeError, ValueError, RuntimeError, OverflowError):
@@ -48,41 +53,63 @@ def numbers(values: Mapping[Any, Any]) -> dict[str, float]:
 
 
 def record_of(mapping: Mapping[Any, Any], decimal_comma: bool = False) -> Record:
-    """A mapping's numbers and blanks. An entry such as `split: val` puts them in that split."""
-    given = (str(mapping.get(key, "")).lower() for key in SPLIT_KEYS)
-    split = next((name for name in given if name in SPLITS), "")
-    if mapping.keys() >= TRAINERS_LOG and (
-        "grad_norm" in mapping or mapping.keys() <= {*TRAINERS_LOG, "step"}
-    ):
-        split = split or "train"
+    """Pick out a mapping's numbers and blanks. An entry such as `split: val` puts the split in each name.
+
+    Args:
+        mapping: One row or document. It may be nested, and numbers may be written as texts.
+        decimal_comma: Whether a comma in such a text is the decimal mark.
+
+    Example:
+        >>> record_of({"epoch": "2", "split": "val", "acc": 0.5, "loss": "", "note": "fine"})
+        {'epoch': 2.0, 'val_acc': 0.5, 'val_loss': None}
+    """
+    split = _split_of_mapping(mapping)
     record: Record = {}
     for name, value in flat_values(mapping).items():
-        name = name if not split or is_clock(name) or split_of(name) else f"{split}_{name}"
-        if value is None or (isinstance(value, str) and value.lower() in BLANKS):
+        if split and not is_clock(name) and not split_of(name):
+            name = f"{split}_{name}"
+        if value is None or (isinstance(value, str) and (not value or value.lower() in BLANK_WORDS)):
             record[name] = None
         elif isinstance(value, str):
-            record |= {} if (number := read_number(value, decimal_comma)) is None else {name: number}
+            number = read_number(value, decimal_comma)
+            if number is not None:
+                record[name] = number
         elif isinstance(value, int | float) and not isinstance(value, bool):
             record |= numbers({name: value})
     return record
 
 
+def _split_of_mapping(mapping: Mapping[Any, Any]) -> str:
+    """The word for the split that all of a mapping's numbers belong to, or empty if the mapping gives none."""
+    for key in SPLIT_KEYS:
+        word = str(mapping.get(key, "")).lower()
+        if word in SPLITS:
+            return word
+    keys = mapping.keys()
+    if keys >= TRAINERS_LOG and ("grad_norm" in keys or keys <= {*TRAINERS_LOG, "step"}):
+        return "train"
+    return ""
+
+
 @dataclass
 class _Blanks:
-    """How often a series has been blank in records like those that hold it."""
+    """Counts how often a series is blank in the kind of record that usually holds a value of the series."""
 
     beside: frozenset[str]
-    """The names that have a value in the record that last held it."""
+    """The names that had a value in the last record in which the series had one."""
     longest_run: int = 0
+    """The most blanks in a row that a value has followed."""
     run: int = 0
+    """How many blanks have followed the last value."""
     last: SeriesPoint | None = None
+    """The last of those blanks, as a point whose value is NaN."""
 
 
 class SeriesCollector:
     """Collects the series of one source, record by record."""
 
     def __init__(self, source: str, kind: Kind, split: str = "") -> None:
-        """`split` is that of the numbers whose names give none."""
+        """`source` and `kind` are as in `Series`. `split` is the split of the numbers whose names give none."""
         self.source, self.kind, self.split = source, kind, split
         self._series: dict[object, Series] = {}
         self._blanks: dict[object, _Blanks] = {}
@@ -94,41 +121,65 @@ class SeriesCollector:
         line: str = "",
         prefix: str = "",
         variant: tuple[str, ...] = (),
-        given: frozenset[str] = frozenset(),
+        record_marks: frozenset[str] = frozenset(),
         split: str = "",
     ) -> None:
+        """Add each number of a record to the series of that name. An epoch or a step is the clock of the others.
+
+        Args:
+            record: The numbers, by name.
+            place: The number of the record or the line in the source.
+            line: The printed line that held the record, if one did.
+            prefix: Goes before each name that gives no split, as `val_` does.
+            variant: The words that tell these series from others of the same names.
+            record_marks: The marks that all of the record's numbers get.
+            split: The split of the numbers whose names give none, if it differs from the collector's.
+        """
         when = SeriesPoint(math.nan, place, *clock_of(record))
         filled = frozenset(name for name, value in record.items() if value is not None)
         for key, value in record.items():
-            identity = prefix, key, variant, given, split
+            identity = prefix, key, variant, record_marks, split
             if is_clock(key) or not self._open(identity):
                 continue
-            series, blanks = self._series[identity], self._blanks.setdefault(identity, _Blanks(filled))
+            series = self._series[identity]
+            blanks = self._blanks.setdefault(identity, _Blanks(filled))
             if value is not None:
                 series.add(when._replace(value=value))
                 series.line = line
                 self._blanks[identity] = _Blanks(filled, max(blanks.longest_run, blanks.run))
             elif filled <= blanks.beside and not _at_same_time(series, when):
-                blanks.run, blanks.last = blanks.run + 1, when
+                blanks.run += 1
+                blanks.last = when
 
     def _open(self, identity: tuple[str, str, tuple[str, ...], frozenset[str], str]) -> bool:
-        """Start a series if it is new. Returns whether there is room for it."""
-        prefix, key, variant, given, split = identity
-        if identity not in self._series and len(self._series) < MAX_SERIES * (1 + is_quality(key)):
-            name = re.sub(r"^(train|test)\.", r"\1_", key) if split_of(key) else prefix + key
-            aside = {marks.ASIDE} if re.search(r"(?<![a-z])best(?![a-z])", key, re.IGNORECASE) else set()
-            given = given | aside | {marks.PLAIN, marks.LISTED}
-            split = split_of(name) or split or self.split
-            self._series[identity] = Series(name, self.source, self.kind, split, variant, given, key=key)
-        return identity in self._series
+        """Start the series of this identity, if new. Returns False if there is no room for another series."""
+        if identity in self._series:
+            return True
+        prefix, key, variant, own_marks, split = identity
+        limit = 2 * MAX_SERIES if is_quality(key) else MAX_SERIES
+        if len(self._series) >= limit:
+            return False
+        name = prefix + key
+        if split_of(key):
+            name = re.sub(r"^(train|test)\.", r"\1_", key)
+        own_marks |= {marks.PLAIN, marks.LISTED}
+        if re.search(r"(?<![a-z])best(?![a-z])", key, re.IGNORECASE):
+            own_marks |= {marks.ASIDE}
+        split = split_of(name) or split or self.split
+        self._series[identity] = Series(name, self.source, self.kind, split, variant, own_marks, key=key)
+        return True
 
     @property
     def series(self) -> list[Series]:
-        """pandas and JSON write NaN as a blank. So a series that falls blank for longer than ever has diverged."""
+        """The series so far. One that ends in more blanks than ever before has diverged, and ends in NaN.
+
+        That is because pandas and JSON write NaN as a blank.
+        """
         found = []
         for identity, series in self._series.items():
             blanks = self._blanks[identity]
-            if blanks.last and blanks.run > blanks.longest_run and (series.points or is_quality(series.name)):
+            has_diverged = blanks.run > blanks.longest_run and (series.points or is_quality(series.name))
+            if has_diverged and blanks.last:
                 found.append(replace(series, points=[*series.points, blanks.last]))
             elif series.points:
                 found.append(series)
@@ -136,4 +187,5 @@ class SeriesCollector:
 
 
 def _at_same_time(series: Series, when: SeriesPoint) -> bool:
-    return bool(series.points) and series.points[-1].clock == when.clock != (None, None)
+    """Whether a series already has a value at the epoch and step of `when`."""
+    return bool(series.points) and when.has_clock and series.points[-1].clock == when.clock

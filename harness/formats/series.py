@@ -1,4 +1,4 @@
-"""The values that one source gives under one name, in the order in which it gave them."""
+"""`Series`: the values that one source gives under one name, in the order in which they were given."""
 
 import math
 from collections.abc import Mapping
@@ -8,47 +8,62 @@ from typing import Literal, NamedTuple
 from harness.formats.names import EPOCH_CLOCKS, STEP_CLOCKS
 
 MAX_POINTS = 5000
-"""A longer series is thinned."""
+"""A series with more points than this is thinned."""
 WHOLE_END = 1000
 """How many of a series' last points are never thinned."""
 MAX_SERIES = 300
-"""From one source. Known kinds of metrics may be twice as many."""
+"""How many series one source may give. There is room for more if the names are of known kinds of metrics."""
 Kind = Literal["file", "printed", "mlflow", "tensorboard"]
+"""The kinds of sources that a series can come from."""
 
 
 class SeriesPoint(NamedTuple):
+    """One value of a series, with where and when the value was given."""
+
     value: float
     place: int
-    """Its line, or its record's number, in the source."""
+    """The number of the line or the record that holds the value, counted from 1."""
     epoch: float | None = None
     step: float | None = None
 
     @property
     def clock(self) -> tuple[float | None, float | None]:
+        """The epoch and the step. Either is None if the source does not give it."""
         return self.epoch, self.step
+
+    @property
+    def has_clock(self) -> bool:
+        return self.epoch is not None or self.step is not None
+
+    @property
+    def progress(self) -> tuple[float, float]:
+        """The epoch and the step with 0 for a missing one, so that points can be ordered."""
+        return self.epoch or 0, self.step or 0
 
 
 @dataclass
 class Series:
+    """The values that one source gives under one name. Every format is read into these."""
+
     name: str
     source: str
     """A file's name, `stdout`, `stderr`, `MLflow` or `TensorBoard`."""
     kind: Kind
     split: str = ""
-    """`train`, `dev` or `test`, where the name or what surrounds it says so."""
+    """`train`, `dev` or `test`, where the name or the words around the name say so. Otherwise empty."""
     variant: tuple[str, ...] = ()
-    """The words that tell it from other series of the same name: `top`, `5`, or `rank`, `1`."""
+    """The words that tell this series from others of the same name: `("top", "5")` or `("rank", "#1")`."""
     marks: frozenset[str] = frozenset()
-    """How it was given, in the words of `harness.formats.marks`."""
+    """How the values were given, as constants of `harness.formats.marks`."""
     points: list[SeriesPoint] = field(default_factory=list)
     key: str = ""
-    """Its key or tag in the source. For a printed series, the words before its number."""
+    """The column, key or tag in the source. For a printed series, the words before the number."""
     line: str = ""
-    """The last printed line that held it."""
+    """The printed line that held the last value. Empty for other kinds of sources."""
     slot: int | None = None
-    """Which of that line's numbers it was."""
+    """The index of the last value among the numbers of `line`. None unless the line was read as text."""
     doubt: str = ""
-    """Why its last value cannot be taken for a result, whatever the study says."""
+    """Why the last value cannot be taken for a result, whatever the study says. Empty if it can."""
 
     @property
     def last(self) -> float:
@@ -56,33 +71,38 @@ class Series:
 
     @property
     def is_curve(self) -> bool:
-        """A setting that is printed twice is none."""
+        """Whether the value ever changes. A setting that is printed twice is no curve."""
         return len({repr(point.value) for point in self.points}) > 1
 
     @property
     def is_count(self) -> bool:
+        """Whether every value is a whole number."""
         return all(point.value.is_integer() for point in self.points)
 
     @property
     def origin(self) -> str:
-        """Where its last value is to be found."""
+        """Where a user can find the last value: the source, with the line or the key."""
         if self.line:
             return f"{self.source}, line {self.points[-1].place}: {excerpt(self.line)}"
         return f"{self.source}, key {self.key or self.name}"
 
     def add(self, point: SeriesPoint) -> None:
+        """Append a point, and thin the series if it has grown past `MAX_POINTS`."""
         self.points.append(point)
         if len(self.points) > MAX_POINTS:
             self.points = _thinned(self.points)
 
 
 def excerpt(line: str, width: int = 200) -> str:
+    """A line with single spaces, and without the middle if the line is longer than `width`."""
     text = " ".join(line.split())
-    return text if len(text) <= width else f"{text[: width // 4]} … {text[-3 * width // 4 :]}"
+    if len(text) <= width:
+        return text
+    return f"{text[: width // 4]} … {text[-3 * width // 4 :]}"
 
 
 def _thinned(points: list[SeriesPoint]) -> list[SeriesPoint]:
-    """Points at even distances in the source, with the extremes and the whole end."""
+    """Keep points at even distances in the source, the lowest and the highest, and the last `WHOLE_END`."""
     early = points[:-WHOLE_END]
     finite = [point for point in early if not math.isnan(point.value)]
     distance = (early[-1].place - early[0].place) // (MAX_POINTS // 2) + 1
@@ -92,24 +112,28 @@ def _thinned(points: list[SeriesPoint]) -> list[SeriesPoint]:
 
 
 def clock_of(record: Mapping[str, float | None]) -> tuple[float | None, float | None]:
-    """The epoch and the step that a record holds."""
+    """The epoch and the step that a record holds, with None for one that is missing."""
     epochs = (value for name, value in record.items() if name.lower() in EPOCH_CLOCKS)
     steps = (value for name, value in record.items() if name.lower() in STEP_CLOCKS)
     return next(epochs, None), next(steps, None)
 
 
 def is_clock(name: str) -> bool:
+    """Whether a name is that of an epoch or a step."""
     return name.lower() in EPOCH_CLOCKS or name.lower() in STEP_CLOCKS
 
 
 def continued(earlier: list[SeriesPoint], later: list[SeriesPoint]) -> list[SeriesPoint]:
-    """One curve from the points of a run that was cut short, and those of the run that went on from it."""
+    """Join the points of a run that was cut short and the points of the resumed run into one curve.
+
+    Where the resumed run repeats an epoch or a step, its point replaces the earlier one.
+    """
     if not earlier or not later:
         return earlier or later
-    same_start = [(point.value, point.clock) for point in later[: len(earlier)]]
-    if same_start == [(point.value, point.clock) for point in earlier]:
+    later_start = [(point.value, point.clock) for point in later[: len(earlier)]]
+    if later_start == [(point.value, point.clock) for point in earlier]:
         later = later[len(earlier) :]
-    if later and later[0].clock != (None, None):
-        resumed_at = [value or 0 for value in later[0].clock]
-        earlier = [point for point in earlier if [value or 0 for value in point.clock] < resumed_at]
+    if later and later[0].has_clock:
+        resumed_at = later[0].progress
+        earlier = [point for point in earlier if point.progress < resumed_at]
     return earlier + later

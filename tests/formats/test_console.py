@@ -86,13 +86,26 @@ def test_a_long_curve_is_thinned_but_keeps_its_extremes_and_its_whole_end():
         "\n".join(f"step={step} loss={-1 if step == 777 else step}" for step in range(20_000))
     )
     values = [point.value for point in loss.points]
-    assert len(values) <= MAX_POINTS and min(values) == -1
+    assert len(values) <= MAX_POINTS
+    assert min(values) == -1
     assert values[-WHOLE_END:] == list(range(20_000 - WHOLE_END, 20_000))
 
 
 def test_a_pattern_has_named_groups_for_its_clock():
     (series,) = series_in("at 10 got 0.5\nnoise\nat 30 got 0.75", r"at (?P<step>\d+) got (?P<value>\S+)")
     assert [(point.step, point.value) for point in series.points] == [(10, 0.5), (30, 0.75)]
+
+
+@pytest.mark.parametrize("blank", ["NA", "n/a", "None", "null,"])
+def test_a_pattern_takes_the_same_words_for_a_blank_as_a_file_does(blank):
+    (series,) = series_in(f"val loss 0.5\nval loss {blank}", r"val loss (\S+)")
+    assert math.isnan(series.last)
+    assert not series.doubt
+
+
+def test_a_pattern_passes_over_a_line_where_its_group_is_empty():
+    (series,) = series_in("val loss 0.5\nval loss improved", r"val loss ([\d.]*)")
+    assert series.last == 0.5
 
 
 @pytest.mark.parametrize(
