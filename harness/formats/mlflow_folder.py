@@ -1,4 +1,7 @@
-"""Read a run in MLflow's file format, with no import of MLflow. A run that is still being made lacks some parts."""
+"""Read a run in MLflow's file format, without importing MLflow.
+
+A run that is still being made, or is being deleted, lacks some parts. Those are passed over.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -6,10 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.errors import InputError
+from harness.files import files_under
 
 
 class Logged(NamedTuple):
-    """One value of a metric. The greatest is the one that MLflow shows."""
+    """One logged value of a metric. Of a metric's values, MLflow shows the one that sorts last."""
 
     step: int
     milliseconds: int
@@ -18,30 +22,38 @@ class Logged(NamedTuple):
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one MLflow run."""
+
     path: Path
 
     def files(self, kind: str) -> dict[str, Path]:
-        """The files of its `params`, `tags`, `metrics` or `artifacts`, by name."""
+        """The files of the run's `params`, `tags`, `metrics` or `artifacts`, by name. Hidden files are left out."""
         folder = self.path / kind
-        found = filter(Path.is_file, sorted(folder.rglob("[!.]*")))
-        return {path.relative_to(folder).as_posix(): path for path in found}
+        found = (path for path in sorted(files_under(folder)) if not path.name.startswith("."))
+        return {path.relative_to(folder).as_posix(): path for path in found if path.is_file()}
 
     def texts(self, kind: str) -> dict[str, str]:
-        """Its `params` or its `tags`."""
-        return {name: path.read_text("utf-8", errors="replace") for name, path in self.files(kind).items()}
+        """The text of each of the run's `params`, `tags` or `metrics`, by name."""
+        texts = {}
+        for name, path in self.files(kind).items():
+            with suppress(FileNotFoundError):
+                texts[name] = path.read_text("utf-8", errors="replace")
+        return texts
 
     def metrics(self) -> dict[str, list[Logged]]:
         """Each metric's values in the order in which they were logged."""
-        return {name: _history(path) for name, path in self.files("metrics").items()}
+        return {
+            name: _history(text, self.path / "metrics" / name) for name, text in self.texts("metrics").items()
+        }
 
     @property
     def is_nested(self) -> bool:
         return (self.path / "tags" / "mlflow.parentRunId").exists()
 
 
-def _history(path: Path) -> list[Logged]:
-    """Each line is a time, a value and, since MLflow 1.0, a step."""
-    *whole, unended = path.read_text("utf-8", errors="replace").split("\n")
+def _history(text: str, path: Path) -> list[Logged]:
+    """Parse the text of a metric's file. Each line is a time, a value and, since MLflow 1.0, a step."""
+    *whole, unended = text.split("\n")
     try:
         history = [_logged(line) for line in whole if line.strip()]
     except ValueError:

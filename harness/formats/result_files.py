@@ -1,147 +1,74 @@
-"""Read a file of results: JSON, JSON Lines or CSV."""
+"""Recognise a file of results by its name, and read it in its format. `result_format.py` says how to add a format."""
 
-import itertools
-import json
-import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
-from tempfile import TemporaryDirectory
-from typing import Any
 
-from harness.data.readers.formats import read_sheet
-from harness.data.readers.text import text_file
-from harness.data.task import FileFormat
 from harness.errors import InputError
-from harness.formats import huggingface
-from harness.formats.names import split_of, word_set, words
-from harness.formats.records import SPLIT_KEYS, SeriesCollector, record_of
-from harness.formats.series import Series, is_clock
-from harness.numerals import read_number, shows_decimal_comma
+from harness.formats import json_and_csv
+from harness.formats.result_format import ResultFormat
+from harness.formats.series import Series
 
-Row = dict[str, Any]
-SETTINGS = ("config", "args", "params", "hparams", "hyperparameters")
-ROW_NAMES = word_set(
-    """id idx uid qid example sample doc question prompt text sentence input target label prediction answer
-    fold class category task dataset model name run seed"""
-)
-"""Words of a column whose values say what each row is about."""
-FEWEST_EXAMPLES = 10
+FORMATS: list[ResultFormat] = [
+    json_and_csv.FORMAT,
+]
+"""Every kind of result file. Of two files that are otherwise alike, the one of the earlier format is read first."""
+
+
+def known_endings() -> dict[str, ResultFormat]:
+    """The format of each ending of a file's name, in the order of `FORMATS`."""
+    return {ending: result_format for result_format in FORMATS for ending in result_format.endings}
+
+
+def ending_of(name: str) -> str:
+    """The longest known ending of a file's name, or empty if no format recognises the file."""
+    file_name = Path(name).name.removeprefix(".")
+    return max(filter(file_name.endswith, known_endings()), key=len, default="")
 
 
 def read_results(path: Path, name: str, before: Path | None = None) -> list[Series]:
-    """The series in a file, which is called `name` in messages.
+    """Read the series in a file of results. Raises `InputError` if the file cannot be read.
 
-    `before` is the file as an earlier run left it. What was there already is left out.
+    Args:
+        path: The file, or a copy of it.
+        name: The file's name as the user knows it, which decides the format. A file that no format recognises
+            is tried as JSON or CSV.
+        before: A copy of the file as an earlier run left it. What was there already is left out.
     """
-    rows, decimal_comma = _rows(path, name)
-    if before:
-        with suppress(InputError):
-            rows = _without(rows, _rows(before, name)[0])
-    split = split_of(Path(name).stem)
-    collector = SeriesCollector(name, "file", "" if split == "train" else split)
-    for place, row in enumerate(rows, 1):
-        collector.add(record_of(row, decimal_comma), place)
-    found = collector.series
-    for series in found:
-        series.doubt = _not_a_curve(series, [rows[point.place - 1] for point in series.points])
-    return found
-
-
-def _not_a_curve(series: Series, rows: Sequence[Row]) -> str:
-    """Why the rows that hold a series are not steps of training, if they are not."""
-    if len(rows) < 2 or any(map(is_clock, rows[-1])):
-        return ""
-    varying = (
-        key
-        for key in rows[-1]
-        if not ROW_NAMES.isdisjoint(words(key)[-1:]) and key not in (series.key, *SPLIT_KEYS)
-        if len({str(row.get(key)) for row in rows}) > 1
-    )
-    right_or_wrong = len(rows) >= FEWEST_EXAMPLES and {point.value for point in series.points} == {0, 1}
-    if not (column := next(varying, "")) and not right_or_wrong:
-        return ""
-    mean = fmean(point.value for point in series.points)
-    return (
-        f"{series.source} has a row for each {f'{column!r}' if column else 'example'}, and is no curve. Its last row "
-        f"has {series.last:.6g}, and the mean is {mean:.6g}. Have the script write the figure for the whole run"
-    )
-
-
-def _without(rows: list[Row], old: list[Row]) -> list[Row]:
-    """The rows that a run added, or the entries that it added to a single mapping."""
-
-    def values(row: Row) -> object:
-        # A table that is read and written again may gain columns, and spell its numbers anew.
-        return {name: f"{value:.9g}" for name, value in record_of(row).items() if value is not None}
-
-    if old and len(rows) > len(old) and list(map(values, rows[: len(old)])) == list(map(values, old)):
-        return rows[len(old) :]
-    if len(rows) == len(old) == 1 and any(isinstance(value, dict) for value in old[0].values()):
-        return [{key: value for key, value in rows[0].items() if old[0].get(key) != value}]
-    if len(old) > 1 or len(rows) > 1:
-        kept = list(map(values, old))
-        if len(rows) >= len(old) and 0 < sum(values(row) not in kept for row in rows) < len(rows):
-            return [row for row in rows if values(row) not in kept]
-    return rows
-
-
-def _rows(path: Path, name: str) -> tuple[list[Row], bool]:
-    """A file's rows, and whether a comma in its numbers is the decimal mark."""
+    result_format = known_endings().get(ending_of(name), json_and_csv.FORMAT)
     try:
-        lines = list(text_file(path, None)[0].lines())
-        # stable-baselines3 starts a CSV file with a comment.
-        body = list(itertools.dropwhile(lambda line: re.match(r"#[\s{]|\s*$", line), lines))
-        if not body:
-            return [], False
-        if body[0].lstrip().startswith(("{", "[")):
-            return _json_rows(body, name), False
-        return _table_rows(body)
-    except (InputError, UnicodeError) as error:
-        raise InputError(
-            re.sub(r"\S+/table\.csv", lambda _: name, str(error).replace(str(path), name))
-        ) from None
-
-
-def _json_rows(lines: list[str], name: str) -> list[Row]:
-    with suppress(ValueError):
-        return _document_rows(json.loads("".join(lines)))
-    # A last line that has no end may still be being written.
-    whole = lines if "".join(lines[-2:]).rstrip().endswith("}") else lines[:-1]
-    try:
-        return [row for line in whole if line.strip() for row in _document_rows(json.loads(line))]
+        if before is None:
+            found = result_format.read(path, name)
+        elif result_format.read_added:
+            found = result_format.read_added(path, name, before)
+        else:
+            found = _read_added(result_format, path, name, before)
     except ValueError as error:
-        raise InputError(f"{name} is neither JSON nor JSON Lines ({error}).") from None
+        raise InputError(f"{name} cannot be read ({error}).") from None
+    return [series for series in found if series.points]
 
 
-def _document_rows(document: Any) -> list[Row]:
-    if isinstance(document, list):
-        return [item for item in document if isinstance(item, dict)]
-    if not isinstance(document, Mapping):
-        return []
-    if huggingface.is_trainer_state(document):
-        return huggingface.log_history(document)
-    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
-    nested = [key for key, value in lists.items() if isinstance(value[0], dict)]
-    # Keras writes its history as one list for each metric.
-    if lists and not nested and len(lists) == len(document):
-        longest = range(max(map(len, lists.values())))
-        return [{key: values[at] for key, values in lists.items() if at < len(values)} for at in longest]
-    rest = {key: value for key, value in document.items() if key not in (*nested, *SETTINGS)}
-    return [*(row for key in nested for row in _document_rows(document[key])), *filter(None, [rest])]
+def _read_added(result_format: ResultFormat, path: Path, name: str, before: Path) -> list[Series]:
+    """The points that a run appended to a file, or all points if the run wrote the file anew."""
+    found = result_format.read(path, name)
+    try:
+        earlier = _points_as_text(result_format.read(before, name))
+    except (InputError, ValueError):
+        return found
+    current = _points_as_text(found)
+    is_kept = all(current.get(key, [])[: len(points)] == points for key, points in earlier.items())
+    if not is_kept or current == earlier:
+        return found
+    return [
+        replace(series, points=series.points[len(earlier.get(_identity(series), [])) :]) for series in found
+    ]
 
 
-def _table_rows(lines: list[str]) -> tuple[list[Row], bool]:
-    with TemporaryDirectory() as folder:
-        table = Path(folder, "table.csv")
-        table.write_text("".join(lines), "utf-8")
-        sheet = read_sheet(table, FileFormat(type="csv", header=True, charset="utf-8"))
-    rows = list(zip(*(column.to_pylist() for column in sheet.columns), strict=True))
-    cells = [cell for row in rows for cell in row]
-    has_points = any("." in cell and read_number(cell) is not None for cell in cells)
-    decimal_comma = any(map(shows_decimal_comma, cells)) or (";" in lines[0] and not has_points)
-    by_name = len(sheet.names) == 2 and sheet.names[0].lower() in ("metric", "name", "key", "")
-    if by_name and not all(name.isdecimal() for name, _ in rows):
-        return [{name: value} for name, value in rows], decimal_comma
-    return [dict(zip(sheet.names, row, strict=True)) for row in rows], decimal_comma
+def _identity(series: Series) -> object:
+    return series.name, series.split, series.variant
+
+
+def _points_as_text(found: list[Series]) -> dict[object, list[str]]:
+    """Each series' points as texts, which are equal even where a value is NaN."""
+    return {
+        _identity(series): [repr((point.value, point.clock)) for point in series.points] for series in found
+    }

@@ -1,7 +1,7 @@
-"""Find a function's source files without running it.
+"""Find a function's source files without running the function.
 
-They are checked before any training, and they make the key of a recipe's first result. That key is also how a
-result that has no record of its inputs is known to be current.
+The files are checked before any training, and they make the key of a recipe's first result. That key is also how
+a result with no record of inputs is known to be current.
 """
 
 import ast
@@ -16,7 +16,15 @@ from harness.trainers.user.trace import named_files
 
 
 def source_files(function: str, folder: Path) -> dict[str, Path]:
-    """The function's module, and every module beside it that it imports, at any depth, by name."""
+    """Find a function's module, and all of the user's modules that it imports, directly or not.
+
+    Args:
+        function: The study's `trainer` key, as `module:function`.
+        folder: The folder that the function runs in.
+
+    Returns:
+        Each module's file, by the module's name.
+    """
     module, name = function.split(":")
     found = _locate(module, [str(folder), *sys.path])
     if not found:
@@ -24,34 +32,47 @@ def source_files(function: str, folder: Path) -> dict[str, Path]:
             f"trainer: there is no module '{module}' in {folder} or among the installed packages. "
             "Put it beside the study file."
         )
-    roots = [str(folder), str(_root(found))]
+    root = str(_root(found))
     sources: dict[str, Path] = {}
-    waiting = [module]
-    while waiting:
-        for current, path in _locate(waiting.pop(), roots if sources else [str(folder), *sys.path]).items():
+    waiting: list[str] = []
+
+    def take(modules: dict[str, Path]) -> None:
+        for current, path in modules.items():
             if current not in sources:
                 sources[current] = path
-                waiting += [
-                    item for item in _imports(current, path) if _is_ours(item, module, folder, roots[1])
-                ]
-    if name not in (text := found[module].read_text("utf-8", "replace")) and "import *" not in text:
+                waiting.extend(
+                    item for item in _imports(current, path) if _is_users(item, module, folder, root)
+                )
+
+    take(found)
+    while waiting:
+        take(_locate(waiting.pop(), [str(folder), root]))
+    text = found[module].read_text("utf-8", "replace")
+    if name not in text and "import *" not in text:
         raise InputError(f"trainer: {found[module]} defines no '{name}'. Write it as module:function.")
     return sources
 
 
 def _root(found: dict[str, Path]) -> Path:
+    """The folder on the module search path in which `_locate` found a module."""
     name, path = list(found.items())[-1]
-    return path.parents[name.count(".") + (path.stem == "__init__")]
+    depth = name.count(".")
+    if path.stem == "__init__":
+        depth += 1
+    return path.parents[depth]
 
 
-def _is_ours(name: str, module: str, folder: Path, root: str) -> bool:
-    """An installed trainer's neighbours are other people's libraries, unless they are in its own package."""
+def _is_users(name: str, module: str, folder: Path, root: str) -> bool:
+    """Whether the imported module `name` may be the user's code, given the function's `module` and its `root`.
+
+    An installed function's neighbours are other people's libraries, unless they are in the same package.
+    """
     top = name.split(".")[0]
     return top == module.split(".")[0] or "site-packages" not in root or bool(_locate(top, [str(folder)]))
 
 
 def _locate(module: str, roots: list[str]) -> dict[str, Path]:
-    """The source files of a module and of the packages above it. Empty if it is not there."""
+    """The source files of a module and of the packages above it, by name. Empty if `roots` lack the module."""
     found, parts = {}, module.split(".")
     for depth, part in enumerate(parts, 1):
         importlib.invalidate_caches()
@@ -65,26 +86,32 @@ def _locate(module: str, roots: list[str]) -> dict[str, Path]:
 
 
 def _imports(module: str, path: Path) -> Iterator[str]:
+    """Yield every absolute name that a module imports. A name after `from ... import` may be no module."""
     try:
         tree = ast.parse(path.read_bytes(), str(path))
     except SyntaxError as error:
         raise InputError(f"{path}:{error.lineno}: {error.msg}.") from None
-    package = module.split(".") if path.stem == "__init__" else module.split(".")[:-1]
+    package = module.split(".")
+    if path.stem != "__init__":
+        package.pop()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            above = package[: len(package) + 1 - node.level] if node.level else []
-            base = [*above, *filter(None, [node.module])]
-            yield from filter(
-                None, [".".join(base), *(".".join([*base, alias.name]) for alias in node.names)]
-            )
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            if node.module:
+                base.append(node.module)
+            if base:
+                yield ".".join(base)
+            yield from (".".join([*base, alias.name]) for alias in node.names)
 
 
 def keyed_files(config: Any, folder: Path) -> Iterator[Path]:
-    """The files that a config names, as the first key counts them: it leaves out those with very long names."""
-    if isinstance(config, dict | list):
-        for value in config.values() if isinstance(config, dict) else config:
+    """Yield the files that a recipe names and that enter the first key: those with names under 256 bytes."""
+    if isinstance(config, dict):
+        config = list(config.values())
+    if isinstance(config, list):
+        for value in config:
             yield from keyed_files(value, folder)
     elif isinstance(config, str) and len(config.encode()) < 256:
         yield from named_files(config, folder)

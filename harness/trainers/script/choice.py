@@ -10,58 +10,72 @@ from harness.numerals import agree
 from harness.trainers.script.merging import HELD_OUT_HEADINGS, Doubt, Metric
 
 NUMBERED_SET = re.compile(r"(validation|valid|val|eval|test)_\d+\W", re.IGNORECASE)
+"""The start of a name such as XGBoost's `validation_0-auc`."""
+HELD_OUT = ("dev", "test")
+
+Pool = Mapping[Metric, Series]
+"""The candidates for the score in one source. Each metric maps to the series that stands for it there."""
 
 
 def named(objective: str, metrics: Sequence[Metric]) -> Metric | None:
-    """The metric that a user calls `objective`. Its letter case and a prefix such as `val_` may be left out."""
+    """Find the metric that a user calls `objective`. Letter case and a prefix such as `val_` may be left out.
+
+    Returns None if the name fits no metric. Raises `Doubt` if the name fits several that differ.
+    """
     wanted, split = stem(objective), split_of(objective)
 
     def in_split(series: Series) -> bool:
-        return series.split == split if split else series.split != "train"
+        if split:
+            return series.split == split
+        return series.split != "train"
 
     def is_in_phrase(series: Series) -> bool:
         phrase = stem(series.name) + stem(series.key)
         return in_split(series) and stem(series.name)[-1:] == wanted[-1:] and set(wanted) <= set(phrase)
 
-    tests: list[Callable[[Series], bool]] = [
+    strictest_first: list[Callable[[Series], bool]] = [
         lambda series: objective in (series.name, series.key) and marks.LOOSE not in series.marks,
         lambda series: sorted(words(series.name)) == sorted(words(objective)),
-        lambda series: in_split(series) and _spelt_alike(series.name, objective),
-        is_in_phrase,
+        lambda series: in_split(series) and _alike_but_for_split(series.name, objective),
     ]
-    for test in tests:
-        found = [[series for series in metric.series if test(series)] for metric in metrics]
-        whole = [metric for metric, passed in zip(metrics, found, strict=True) if passed]
-        if test is is_in_phrase:
-            whole = [Metric(passed) for passed in found if passed]
-        if whole:
-            return _sole(objective, whole, metrics)
+    for fits in strictest_first:
+        found = [metric for metric in metrics if any(map(fits, metric.series))]
+        if found:
+            return _only_meaning(objective, found, metrics)
+    # A phrase such as `top 5 accuracy` picks out some of a metric's series.
+    in_phrase = [list(filter(is_in_phrase, metric.series)) for metric in metrics]
+    found = [Metric(series) for series in in_phrase if series]
+    if found:
+        return _only_meaning(objective, found, metrics)
     return None
 
 
-def _spelt_alike(name: str, objective: str) -> bool:
+def _alike_but_for_split(name: str, objective: str) -> bool:
     own, wanted = ([word for word in words(text) if word not in SPLITS] for text in (name, objective))
     return own == wanted
 
 
-def _sole(objective: str, found: Sequence[Metric], metrics: Sequence[Metric]) -> Metric:
-    first = found[0]
+def _only_meaning(objective: str, found: Sequence[Metric], metrics: Sequence[Metric]) -> Metric:
+    """Make one metric of all that `objective` fits. Raises `Doubt` if the values differ, or may be one batch's."""
+    chosen = found[0]
     sources = [source for metric in found for source in metric.by_source]
-    if len(found) > 1 and len(set(sources)) == len(sources) and len({m.split for m in found} - {""}) < 2:
-        first = Metric([series for metric in found for series in metric.series])
-    elif not all(agree(metric.final.last, first.final.last) for metric in found[1:]):
+    splits = {metric.split for metric in found} - {""}
+    if len(found) > 1 and len(set(sources)) == len(sources) and len(splits) < 2:
+        # Each source has its own name for the one metric.
+        chosen = Metric([series for metric in found for series in metric.series])
+    elif not all(agree(metric.final.last, chosen.final.last) for metric in found[1:]):
         raise Doubt(f"'{objective}' may mean several metrics", (metric.final for metric in found))
-    final = first.final
+    final = chosen.final
     if marks.BATCH in final.marks and marks.STATED not in final.marks:
         twins = [
             metric.within()
             for metric in metrics
-            if metric.split in ("dev", "test") and stem(metric.name) == stem(final.name)
+            if metric.split in HELD_OUT and stem(metric.name) == stem(final.name)
             if metric.within().line != final.line
         ]
-        if twins or final.split in ("dev", "test"):
+        if twins or final.split in HELD_OUT:
             raise Doubt(f"'{final.name}' follows a count of batches, and may be one batch's", [final, *twins])
-    return first
+    return chosen
 
 
 def is_candidate(series: Series) -> bool:
@@ -78,71 +92,94 @@ def is_candidate(series: Series) -> bool:
 
 
 def evident(metrics: Sequence[Metric], unread: str) -> Metric:
-    """The score, where no objective is named. `unread` is a line that names metrics and was not understood."""
-    sources = dict.fromkeys(source for metric in metrics for source in metric.by_source)
-    picks: list[tuple[Metric, Series]] = []
-    doubts = []
-    for source in sources:
-        present = {m: m.within(source) for m in metrics if source in m.by_source}
-        pool = {metric: series for metric, series in present.items() if is_candidate(series)}
-        try:
-            if metric := _evident_in(pool, unread):
-                picks.append((metric, pool[metric]))
-        except Doubt as doubt:
-            if not picks:
-                doubts.append(doubt)
+    """Choose the score for a study that names no objective. Raises `Doubt` if no metric is evidently the score.
+
+    Args:
+        metrics: All that the trial gave, with the likeliest sources first.
+        unread: A printed line that names metrics and was not understood, or empty.
+    """
+    picks, doubt = _pick_in_each_source(metrics, unread)
+    if not picks:
+        raise doubt or Doubt("none of its numbers is evidently a measure of quality")
+    first_metric, first_series = picks[0]
     held_out = [metric for metric, series in picks if _is_held_out(series)]
     on_dev = [metric for metric, series in picks if metric in held_out and series.split == "dev"]
-    if on_dev and picks[0][1].split == "test" and marks.LOOSE in picks[0][1].marks:
+    if on_dev and first_series.split == "test" and marks.LOOSE in first_series.marks:
         return on_dev[0]
-    if held_out and (doubts or _may_be_training(picks[0][1])):
+    if held_out and (doubt or _may_be_training(first_series)):
         return held_out[0]
-    if doubts:
-        raise doubts[0]
-    known = [metric for metric, series in picks if is_quality(series.name) and series.split != "train"]
-    usable = [metric for metric, series in picks if series.split != "train" and _is_sure(series)]
-    if not picks:
-        raise Doubt("none of its numbers is evidently a measure of quality")
-    first, *_ = [*(metric for metric, _ in picks if metric in known or metric in usable), picks[0][0]]
-    if not known and not usable and len(picks) > 1:
+    if doubt:
+        raise doubt
+    usable = {
+        metric
+        for metric, series in picks
+        if series.split != "train" and (is_quality(series.name) or _is_plain(series))
+    }
+    if usable:
+        return next(metric for metric, _ in picks if metric in usable)
+    if len(picks) > 1:
         raise Doubt("none of its numbers is evidently the score")
-    return first
+    return first_metric
+
+
+def _pick_in_each_source(
+    metrics: Sequence[Metric], unread: str
+) -> tuple[list[tuple[Metric, Series]], Doubt | None]:
+    """Each source's evident score, and the first doubt that a source raised before any source gave a score."""
+    picks: list[tuple[Metric, Series]] = []
+    first_doubt = None
+    for source in dict.fromkeys(source for metric in metrics for source in metric.by_source):
+        present = {metric: metric.within(source) for metric in metrics if source in metric.by_source}
+        pool = {metric: series for metric, series in present.items() if is_candidate(series)}
+        try:
+            score = _evident_in(pool, unread)
+        except Doubt as doubt:
+            if not picks and first_doubt is None:
+                first_doubt = doubt
+            continue
+        if score:
+            picks.append((score, pool[score]))
+    return picks, first_doubt
 
 
 def _is_held_out(series: Series) -> bool:
-    return series.split in ("dev", "test") and (is_quality(series.name) or marks.LISTED in series.marks)
+    """Whether a series is of the dev or the test split, and is a known metric or listed like one."""
+    return series.split in HELD_OUT and (is_quality(series.name) or marks.LISTED in series.marks)
 
 
 def _may_be_training(series: Series) -> bool:
-    """Whether a held-out metric of another source is the better score."""
+    """Whether a series may be of the training set, so that another source's held-out metric is the better score."""
     if _is_held_out(series):
         return False
     is_final = len(series.points) == 1 and series.split != "train" and not is_loss(series.name)
     return not (is_final and (is_quality(series.name) or series.kind == "file"))
 
 
-def _is_sure(series: Series) -> bool:
+def _is_plain(series: Series) -> bool:
     return marks.PLAIN in series.marks
 
 
-def _evident_in(pool: Mapping[Metric, Series], unread: str) -> Metric | None:
-    """The evident score among one source's candidates, if it has any."""
+def _evident_in(pool: Pool, unread: str) -> Metric | None:
+    """The evident score among one source's candidates. None if the source has none but banners."""
     held_out = [metric for metric, series in pool.items() if _is_held_out(series) and is_quality(metric.name)]
     pool = _without_banners(pool)
     score = _likeliest(pool, unread)
-    if score and not _is_held_out(pool[score]) and (early := [m for m in held_out if m not in pool]):
+    if score is None:
+        return None
+    early = [metric for metric in held_out if metric not in pool]
+    if early and not _is_held_out(pool[score]):
         raise Doubt(
             f"'{early[0].name}' was given only at the start, and '{score.name}' may be the training set's"
         )
-    if score and not is_quality(score.name) and pool[score].is_count:
+    if not is_quality(score.name) and pool[score].is_count:
         for rival, series in pool.items():
             if is_quality(rival.name) and not (series.is_count and series.line == pool[score].line):
                 raise Doubt(f"'{score.name}' may be a count, and '{rival.name}' looks more like a metric")
     return score
 
 
-def _without_banners(pool: Mapping[Metric, Series]) -> dict[Metric, Series]:
-    """Without what was given only before training, or before any curve began."""
+def _without_banners(pool: Pool) -> dict[Metric, Series]:
+    """Drop the metrics that were given only before training, or before any curve began."""
     curves = [series for series in pool.values() if series.is_curve]
     curves = [series for series in curves if is_quality(series.name)] or curves
     began = min((series.points[0].place for series in curves), default=0)
@@ -157,79 +194,103 @@ def _without_banners(pool: Mapping[Metric, Series]) -> dict[Metric, Series]:
     }
 
 
-def _likeliest(pool: Mapping[Metric, Series], unread: str) -> Metric | None:
-    """A dev metric, else the first of a plain line or a file, else a test metric, else a known or a sole one."""
+def _likeliest(pool: Pool, unread: str) -> Metric | None:
+    """Apply the order of preference to one source's candidates. None if there are no candidates.
 
-    def among(test: Callable[[Series], bool]) -> list[Metric]:
-        passed = [metric for metric, series in pool.items() if test(series)]
-        return sorted(passed, key=lambda metric: _drawbacks(pool[metric]))
-
-    def whole(split: str) -> list[Metric]:
-        found = among(lambda s: s.split == split and _is_held_out(s) and marks.BATCH not in s.marks)
-        if known := [metric for metric in found if is_quality(metric.name) or _is_sure(pool[metric])]:
-            _refuse_numbered_sets(known)
-            return known
-        return _of_unknown_kind(found, pool)
-
-    if dev := whole("dev"):
+    The order is: a dev metric, the first number of a file or a plain line, a test metric, a known kind of metric
+    that names no split, and the only candidate.
+    """
+    dev = _of_whole_split(pool, "dev")
+    if dev:
         return dev[0]
-    test = whole("test")
-    if batches := among(lambda s: _is_held_out(s) and marks.BATCH in s.marks):
-        if test:
-            return test[0]
-        raise Doubt(f"'{batches[0].name}' follows a count of batches, and may be one batch's")
-    unsplit = among(lambda s: not s.split and (is_quality(s.name) or _is_sure(s)))
-    if unsplit and _is_sure(pool[unsplit[0]]):
+    test = _of_whole_split(pool, "test")
+    of_batches = _ranked(pool, lambda series: _is_held_out(series) and marks.BATCH in series.marks)
+    if of_batches and test:
+        return test[0]
+    if of_batches:
+        raise Doubt(f"'{of_batches[0].name}' follows a count of batches, and may be one batch's")
+    unsplit = _ranked(
+        pool, lambda series: not series.split and (is_quality(series.name) or _is_plain(series))
+    )
+    if unsplit and _is_plain(pool[unsplit[0]]):
         return _first_of_plain(unsplit, pool, test)
     known = [
         metric for metric in unsplit if is_quality(metric.name) and marks.BATCH not in pool[metric].marks
     ]
     if test:
-        rivals = [m for m in known if not is_loss(m.name) and not agree(pool[m].last, pool[test[0]].last)]
-        if rivals:
-            raise Doubt(f"'{rivals[0].name}' does not say which split it is of, and there is a test metric")
+        for rival in known:
+            if not is_loss(rival.name) and not agree(pool[rival].last, pool[test[0]].last):
+                raise Doubt(f"'{rival.name}' does not say which split it is of, and there is a test metric")
         return test[0]
     if known:
         return _first_of_known(known, pool, unread)
     return _only_candidate(pool, unread)
 
 
+def _ranked(pool: Pool, fits: Callable[[Series], bool]) -> list[Metric]:
+    """The metrics whose series fit, sorted by `_drawbacks`."""
+    fitting = [metric for metric, series in pool.items() if fits(series)]
+    return sorted(fitting, key=lambda metric: _drawbacks(pool[metric]))
+
+
+def _of_whole_split(pool: Pool, split: str) -> list[Metric]:
+    """The possible scores that were measured on all of a held-out split and not on one batch, the best first."""
+    found = _ranked(
+        pool,
+        lambda series: series.split == split and _is_held_out(series) and marks.BATCH not in series.marks,
+    )
+    known = [metric for metric in found if is_quality(metric.name) or _is_plain(pool[metric])]
+    if known:
+        _refuse_numbered_sets(known)
+        return known
+    if found:
+        _refuse_unknown_name(found[0], pool)
+    return found
+
+
 def _drawbacks(series: Series) -> tuple[bool, ...]:
-    """Being one step's value, as Lightning's `val_loss_step` is; being the best so far; being named loosely."""
-    return words(series.name)[-1:] == ("step",), marks.ASIDE in series.marks, marks.LOOSE in series.marks
+    """What speaks against a series as the score, the gravest first."""
+    is_of_one_step = words(series.name)[-1:] == ("step",)  # As Lightning's `val_loss_step` is.
+    return is_of_one_step, marks.ASIDE in series.marks, marks.LOOSE in series.marks
 
 
 def _refuse_numbered_sets(found: Sequence[Metric]) -> None:
-    """XGBoost calls its sets `validation_0` and `validation_1`, and the first is often the training set."""
+    """Raise `Doubt` if the first metric is of one of several numbered sets.
+
+    XGBoost calls the sets `validation_0` and `validation_1`, and the first is often the training set.
+    """
     numbered = [metric for metric in found if NUMBERED_SET.match(metric.name)]
     if found[0] in numbered and len({words(metric.name)[1] for metric in numbered}) > 1:
         raise Doubt(f"it measures several sets, and '{found[0].name}' may be the training set's")
 
 
-def _of_unknown_kind(held_out: list[Metric], pool: Mapping[Metric, Series]) -> list[Metric]:
-    """A held-out metric of an unknown name is the score if it is a curve, or if only a loss rivals it."""
-    if not held_out:
-        return []
-    first = held_out[0]
-    rivals = [metric for metric in pool if metric is not first]
-    if stem(first.name):
-        rivals = [m for m in rivals if not is_loss(m.name) and m.split in ("", first.split)]
-    if rivals and not (stem(first.name) and pool[first].is_curve):
-        raise Doubt(f"the name '{first.name}' does not say what it measures")
-    return held_out
+def _refuse_unknown_name(held_out: Metric, pool: Pool) -> None:
+    """Raise `Doubt` about a held-out metric of an unknown name, unless it is a curve or only a loss rivals it.
+
+    A name that is nothing but a split, such as `Val`, may have no rival at all.
+    """
+    rivals = [metric for metric in pool if metric is not held_out]
+    if stem(held_out.name):
+        if pool[held_out].is_curve:
+            return
+        rivals = [
+            rival for rival in rivals if not is_loss(rival.name) and rival.split in ("", held_out.split)
+        ]
+    if rivals:
+        raise Doubt(f"the name '{held_out.name}' does not say what it measures")
 
 
-def _first_of_plain(unsplit: list[Metric], pool: Mapping[Metric, Series], test: list[Metric]) -> Metric:
-    """A file, or a line of nothing but `name=value` pairs, puts its score first."""
+def _first_of_plain(unsplit: list[Metric], pool: Pool, test: list[Metric]) -> Metric:
+    """Take the first number of a file or of a line of only `name=value` pairs, unless a rival looks better."""
     first, series = unsplit[0], pool[unsplit[0]]
-    elsewhere = [m for m in unsplit if pool[m].points[-1].place != series.points[-1].place]
+    elsewhere = [metric for metric in unsplit if pool[metric].points[-1].place != series.points[-1].place]
     if is_quality(first.name):
+        rivals = [metric for metric in elsewhere if is_quality(metric.name)]
         # Printed mappings are often of two kinds, one for training and one for evaluation.
-        is_mapping = series.kind == "printed" and series.slot is None and is_loss(first.name)
-        plain = [] if is_mapping else [metric for metric in elsewhere if _is_sure(pool[metric])]
-        return _first_of_known(
-            [first, *(m for m in elsewhere if m not in plain and is_quality(m.name))], pool, ""
-        )
+        is_loss_in_mapping = series.kind == "printed" and series.slot is None and is_loss(first.name)
+        if not is_loss_in_mapping:
+            rivals = [rival for rival in rivals if not _is_plain(pool[rival])]
+        return _first_of_known([first, *rivals], pool, "")
     for rival in (*unsplit[1:], *test):
         looks_better = is_quality(rival.name) or (series.is_count and not pool[rival].is_count)
         if looks_better and (rival in elsewhere or rival in test):
@@ -237,40 +298,41 @@ def _first_of_plain(unsplit: list[Metric], pool: Mapping[Metric, Series], test: 
     return first
 
 
-def _first_of_known(known: list[Metric], pool: Mapping[Metric, Series], unread: str) -> Metric:
-    """Among metrics of no split, the first, unless it may be the training set's and another the result."""
+def _first_of_known(known: list[Metric], pool: Pool, unread: str) -> Metric:
+    """Take the first known metric of no split, unless that may be the training set's and another the result."""
     first, series = known[0], pool[known[0]]
     if words(first.name) == ("score",) and marks.ASIDE in series.marks:
         raise Doubt("'best score' does not say which metric it is of, nor which way that is better")
-    announced = [m for m in known if all(HELD_OUT_HEADINGS & set(given.variant) for given in m.series)]
+    announced = [
+        metric for metric in known if all(HELD_OUT_HEADINGS & set(own.variant) for own in metric.series)
+    ]
     if announced and is_loss(first.name) and not is_loss(announced[0].name):
         return announced[0]
-    if len(series.points) > 1:
-        if unread:
-            raise Doubt(
-                f"'{first.name}' may be the training set's, and a table was not read: {unread.strip()}"
-            )
-        for rival in known[1:]:
-            other = pool[rival]
-            is_tracked = any(marks.ASIDE in given.marks for given in rival.series)
-            if is_tracked and is_loss(first.name) and not is_loss(rival.name):
-                raise Doubt(f"'{first.name}' comes first, and the script keeps the best of another metric")
-            is_apart = other.line != series.line and not agree(other.last, series.last)
-            is_result = len(other.points) < len(series.points) or is_loss(first.name)
-            if is_apart and is_result and marks.ASIDE not in other.marks:
-                raise Doubt(f"neither '{first.name}' nor '{rival.name}' says which split it is of")
+    if len(series.points) <= 1:
+        return first
+    if unread:
+        raise Doubt(f"'{first.name}' may be the training set's, and a table was not read: {unread.strip()}")
+    for rival in known[1:]:
+        other = pool[rival]
+        has_best_so_far = any(marks.ASIDE in own.marks for own in rival.series)
+        if has_best_so_far and is_loss(first.name) and not is_loss(rival.name):
+            raise Doubt(f"'{first.name}' comes first, and the script keeps the best of another metric")
+        is_apart = other.line != series.line and not agree(other.last, series.last)
+        may_be_result = len(other.points) < len(series.points) or is_loss(first.name)
+        if is_apart and may_be_result and marks.ASIDE not in other.marks:
+            raise Doubt(f"neither '{first.name}' nor '{rival.name}' says which split it is of")
     return first
 
 
-def _only_candidate(pool: Mapping[Metric, Series], unread: str) -> Metric | None:
+def _only_candidate(pool: Pool, unread: str) -> Metric | None:
+    """Take the only candidate, or the first if all are plain train metrics. None if the pool is empty."""
     if not pool:
         return None
     first, series = next(iter(pool.items()))
-    if all(other.split == "train" and _is_sure(other) for other in pool.values()):
+    if all(other.split == "train" and _is_plain(other) for other in pool.values()):
         return first
-    if series.split == "train" or (
-        marks.BATCH in series.marks and (is_loss(first.name) or marks.BAR not in series.marks)
-    ):
+    is_of_a_batch = marks.BATCH in series.marks and (is_loss(first.name) or marks.BAR not in series.marks)
+    if series.split == "train" or is_of_a_batch:
         raise Doubt("no metric is evidently of held-out data")
     is_stray = marks.LISTED not in series.marks and len(series.points) == 1 and series.last.is_integer()
     if len(pool) > 1 or unread or is_stray:

@@ -23,18 +23,19 @@ class Templates(Settings):
     """How each setting of `{args}` is spelt. A template is split into words, as a shell would split it."""
 
     value: str = "--{key} {value}"
-    """For a number, a text or a list. A list gives a word for each item, where `{value}` is a word of its own."""
+    """The template for a number, a text or a list. Where `{value}` is a whole word, each item of a list is a word."""
     on: str = "--{key}"
-    """For `true`."""
+    """The template for a setting that is `true`."""
     off: str = ""
-    """For `false`."""
+    """The template for a setting that is `false`."""
 
     @model_validator(mode="after")
     def _well_formed(self) -> Self:
         for name in ("value", "on", "off"):
             template = getattr(self, name)
             shlex.split(template)
-            if unknown := set(TEMPLATE_FIELD.findall(template)) - {"key", "value"}:
+            unknown = set(TEMPLATE_FIELD.findall(template)) - {"key", "value"}
+            if unknown:
                 raise ValueError(
                     f"'{name}' holds {{{min(unknown)}}}. A template may hold {{key}} and {{value}}"
                 )
@@ -46,7 +47,7 @@ class Templates(Settings):
 
 
 def _with_switch_names(given: object) -> object:
-    """YAML 1.1 reads the keys `on` and `off` as booleans."""
+    """Restore the keys `on` and `off`, which YAML 1.1 reads as booleans."""
     if not isinstance(given, dict):
         return given
     names = {"true": "on", "false": "off"}
@@ -62,12 +63,19 @@ class Sent(NamedTuple):
     key: str
     value: Any
     option: str
-    """What the script's parser is expected to call it."""
+    """The name that the script's parser is expected to have for the setting."""
     words: list[str]
+    """The arguments that stand for the setting. Empty if the setting is given by leaving it out."""
 
 
 def spelt(recipe: Mapping[str, Any], style: Style | Templates, named: Collection[str]) -> list[Sent]:
-    """`{args}`: the whole recipe, less the keys that the command has `named` itself."""
+    """Spell each setting that `{args}` stands for.
+
+    Args:
+        recipe: The trial's settings, which may be nested.
+        style: The study's `args` key.
+        named: The keys that the command names itself, as `{lr}` does. They are left out.
+    """
     if isinstance(style, Templates):
         spell = partial(_from_template, style)
     else:
@@ -80,6 +88,12 @@ def spelt(recipe: Mapping[str, Any], style: Style | Templates, named: Collection
 
 
 def arguments(recipe: Mapping[str, Any], style: Style | Templates, named: Collection[str]) -> list[str]:
+    """The words that replace `{args}`. The parameters are as in `spelt`.
+
+    Example:
+        >>> arguments({"lr": 0.1, "augment": True, "seed": 1}, "flags", named={"seed"})
+        ['--lr', '0.1', '--augment']
+    """
     return [word for sent in spelt(recipe, style, named) for word in sent.words]
 
 
@@ -87,26 +101,35 @@ def named_options(command: Sequence[str], recipe: Mapping[str, Any]) -> list[Sen
     """The settings that the command itself gives to an option, as `--rate {lr}` and `--rate={lr}` do."""
     settings, found = flatten(recipe), []
     for before, word in itertools.pairwise(command):
-        option, joined, rest = word.partition("=") if word.startswith("--") else (before, "", word)
-        key = match[1] if (match := LONE_PLACEHOLDER.fullmatch(rest)) else ""
-        if (
-            re.fullmatch(r"--[\w.-]+", option)
-            and key not in ("seed", "dir", "config")
-            and settings.get(key) is not None
-        ):
-            text = as_text(settings[key])
-            found.append(Sent(key, settings[key], option, [f"{option}={text}"] if joined else [option, text]))
+        option, equals, value = before, "", word
+        if word.startswith("--"):
+            option, equals, value = word.partition("=")
+        placeholder = LONE_PLACEHOLDER.fullmatch(value)
+        if not placeholder or not re.fullmatch(r"--[\w.-]+", option):
+            continue
+        key = placeholder[1]
+        if key in ("seed", "dir", "config") or settings.get(key) is None:
+            continue
+        text = as_text(settings[key])
+        words = [f"{option}={text}"] if equals else [option, text]
+        found.append(Sent(key, settings[key], option, words))
     return found
 
 
 def is_named(key: str, named: Collection[str]) -> bool:
+    """Whether `named` holds a dotted key, or a mapping that the key is in."""
     return any(key == name or key.startswith(f"{name}.") for name in named)
 
 
 def _from_template(templates: Templates, key: str, value: Any) -> list[str]:
     if value is None or value == {}:
         return []
-    template = templates.on if value is True else templates.off if value is False else templates.value
+    if value is True:
+        template = templates.on
+    elif value is False:
+        template = templates.off
+    else:
+        template = templates.value
     fields = {"key": key, "value": as_text(value)}
     words: list[str] = []
     for word in shlex.split(template):
@@ -120,15 +143,20 @@ def _from_template(templates: Templates, key: str, value: Any) -> list[str]:
 def _flags(key: str, value: Any) -> list[str]:
     if value is None or value is False or value == {}:
         return []
-    if value is True or isinstance(value, list):
-        return [f"--{key}", *map(as_text, [] if value is True else value)]
+    if value is True:
+        return [f"--{key}"]
+    if isinstance(value, list):
+        return [f"--{key}", *map(as_text, value)]
     text = as_text(value)
-    # argparse would take -1e-05 or -x for another flag.
-    return [f"--{key}={text}"] if re.match(r"-(?!\d*\.?\d+$).", text) else [f"--{key}", text]
+    if re.match(r"-(?!\d*\.?\d+$).", text):  # argparse would take -1e-05 or -x for another flag.
+        return [f"--{key}={text}"]
+    return [f"--{key}", text]
 
 
 def _equals(key: str, value: Any) -> list[str]:
-    return [] if value is None else [f"--{key}={as_text(value)}"]
+    if value is None:
+        return []
+    return [f"--{key}={as_text(value)}"]
 
 
 def _hydra(key: str, value: Any) -> list[str]:
@@ -136,17 +164,16 @@ def _hydra(key: str, value: Any) -> list[str]:
 
 
 def _hydra_value(value: Any) -> str:
-    """In Hydra's own grammar, in which a text needs quotes if it holds punctuation or looks like a number."""
+    """Write a value in Hydra's grammar, where a text needs quotes if it holds punctuation or looks like a number."""
     if isinstance(value, list):
         return f"[{','.join(map(_hydra_value, value))}]"
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{_hydra_value(item)}" for key, item in value.items()) + "}"
     if not isinstance(value, str):
         return as_text(value)
-    if (
-        re.fullmatch(r"[A-Za-z_/.][\w/.\-]*", value, re.ASCII)
-        and scalar(value) == value
-        and value.lower() not in ("inf", "nan")
-    ):
+    is_one_word = re.fullmatch(r"[A-Za-z_/.][\w/.\-]*", value, re.ASCII)
+    if is_one_word and scalar(value) == value and value.lower() not in ("inf", "nan"):
         return value
-    return "'" + re.sub(r"(\\*)('|\Z)", lambda match: 2 * match[1] + ("\\'" if match[2] else ""), value) + "'"
+    # A backslash is doubled only before a quotation mark, which may be the closing one.
+    escaped = re.sub(r"(\\+)(?='|\Z)", r"\1\1", value).replace("'", "\\'")
+    return f"'{escaped}'"

@@ -1,4 +1,4 @@
-"""What a script's trial gave, as the store keeps it: its output, its files and its logged scalars.
+"""The evidence of a script's trial, as the store keeps it: the output, the files and the logged scalars.
 
 Each attempt has a numbered folder beside the trial's result. Nothing here depends on how the study is scored.
 """
@@ -16,32 +16,38 @@ from typing import Any
 from pydantic import ConfigDict
 
 from harness import formats
-from harness.files import atomic, digest, digest_file, write_text
+from harness.files import atomic, digest, digest_file, matches, write_text
 from harness.formats.console import Console, Lines
 from harness.formats.patterns import Matches
-from harness.formats.series import Series, continued
+from harness.formats.series import Series, SeriesPoint, continued
 from harness.records import Record
 from harness.store.ledger import read_record
 from harness.trainers.script.sources import EVERY_NAME
 
 STREAMS = ("stdout", "stderr")
 MAX_OUTPUT_BYTES = 64_000_000
-"""Of a longer stream, only what was read from it is kept."""
+"""A stream that grows past this size is not kept. Only the series that were read from it are."""
 CACHED_FROM_BYTES = 50_000
-"""A shorter stream is read again in a few milliseconds."""
+"""The series of a stream are stored from this size on. A shorter stream is read again in a few milliseconds."""
 
 
 class WithNan(Record):
+    """A record whose JSON keeps NaN and infinity, as texts."""
+
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
 
 class KeptFile(Record):
+    """A file that a script wrote, of which the attempt's folder has a copy."""
+
     name: str
-    """`{dir}/results.json`, or its path from the script's folder."""
+    """`{dir}/results.json`, or the path from the folder that the script ran in."""
     copy_name: str
+    """The name of the copy in the attempt's folder."""
     before: str = ""
-    """The copy of what an earlier run had left in it."""
+    """The name of a copy of the file as an earlier run had left it. Empty if there is no such copy."""
     has_series: bool = True
+    """Whether the file gave any series, or is named like results. Other files are read only if `metrics` names them."""
 
 
 class Timing(Record):
@@ -49,74 +55,93 @@ class Timing(Record):
 
     trained_by: str = ""
     stamps: list[tuple[float, float]] = []
-    """For each point, when it was finished and the seconds that it took."""
+    """For each point, the time at which the point was finished and the seconds that it took."""
     is_running: bool = False
     since: float = 0.0
+    """The time at which the attempt began."""
 
-    def of(self, points: int) -> list[tuple[float, float]]:
-        """Points that arrive together share the time. So do those of a curve that is read anew."""
-        if self.is_running and (new := points - len(self.stamps)) > 0:
-            latest = max([self.since, *(finished for finished, _ in self.stamps[-1:])])
-            each = (time.time() - latest) / new
-            self.stamps.extend((latest + each * number, each) for number in range(1, new + 1))
+    def stamps_for(self, points: int) -> list[tuple[float, float]]:
+        """The `stamps` of a curve of so many points. While the trial runs, this also stamps the new points.
+
+        Points that arrive together share the time evenly. So do all points of a curve that has another length
+        than it had while the trial ran.
+        """
+        if self.is_running:
+            self._stamp_new(points - len(self.stamps))
         if self.is_running or points == len(self.stamps):
             return self.stamps[:points]
         each = sum(seconds for _, seconds in self.stamps) / max(points, 1)
         return [(self.since + each * number, each) for number in range(1, points + 1)]
 
+    def _stamp_new(self, new_points: int) -> None:
+        if new_points <= 0:
+            return
+        latest = max([self.since, *(finished for finished, _ in self.stamps[-1:])])
+        each = (time.time() - latest) / new_points
+        self.stamps.extend((latest + each * number, each) for number in range(1, new_points + 1))
+
 
 class Kept(WithNan):
-    """What one attempt left, apart from its output."""
+    """All the evidence of one attempt, apart from the output."""
 
     files: list[KeptFile] = []
     logged: list[Series] = []
-    """Its scalars in MLflow and TensorBoard."""
+    """The scalars that the script logged to MLflow and TensorBoard."""
     sought: list[str] = []
     """The paths that `metrics` named."""
     stale: list[str] = []
-    """Those files of them that it left as an earlier run had."""
+    """The files that `metrics` named, and that the script left as an earlier run had written them."""
     unkept: list[str] = []
-    """The other files that it wrote."""
+    """The files that the script wrote, and of which there is no copy."""
     parsed: dict[str, Any] = {}
-    """What its parser made of each setting. `settings.py` reads it."""
+    """What the script's parser made of each setting. `settings.py` reads this."""
     timing: Timing = Timing()
     crash: str = ""
-    """The last line of a traceback that it printed."""
+    """The last line of a traceback that the script printed, or empty."""
 
 
 class Printed(WithNan):
-    """One reading of one stream."""
+    """The series that were read from one stream, by one pattern or by none."""
 
     series: list[Series] = []
     unread: str = ""
+    """The last line that names metrics and was not understood, or empty."""
     reader: str = ""
-    """The version of the code that read it."""
+    """The `reader_version` of the code that read the stream."""
 
 
 @cache
 def reader_version() -> str:
+    """A digest of the code in `harness.formats`, so that a change to that code outdates stored readings."""
     return digest([digest_file(path) for path in sorted(Path(formats.__file__).parent.glob("*.py"))])
 
 
 class StreamReader:
-    """Reads a stream as it arrives, in each of the ways that a study asks for."""
+    r"""Reads one stream as it arrives, by each of several patterns. `EVERY_NAME` stands for no pattern.
+
+    Example:
+        >>> reader = StreamReader("stdout", [EVERY_NAME, r"reached (\S+)"])
+        >>> reader.feed(b"acc=0.5, and it reached 7\n")
+        >>> [reading.series[0].last for reading in reader.printed.values()]
+        [0.5, 7.0]
+    """
 
     def __init__(self, source: str, patterns: list[str]) -> None:
         self._lines = Lines()
-        self._readers = {
-            pattern: Console(source) if pattern == EVERY_NAME else Matches(pattern, source)
-            for pattern in patterns
-        }
+        self._readers = {pattern: _line_reader(pattern, source) for pattern in patterns}
 
     def feed(self, data: bytes) -> None:
+        """Take in the next bytes, which may end in the middle of a line."""
+        if not self._readers:
+            return
         readers = [reader.read for reader in self._readers.values()]
-        for number, line in self._lines.feed(data) if readers else ():
+        for number, line in self._lines.feed(data):
             for read in readers:
                 read(number, line)
 
     @property
     def printed(self) -> dict[str, Printed]:
-        """By pattern."""
+        """What has been read so far, by pattern."""
         return {
             pattern: Printed.model_construct(
                 series=reader.series, unread=reader.unread, reader=reader_version()
@@ -125,12 +150,21 @@ class StreamReader:
         }
 
 
+def _line_reader(pattern: str, source: str) -> Console | Matches:
+    if pattern == EVERY_NAME:
+        return Console(source)
+    return Matches(pattern, source)
+
+
 @dataclass(frozen=True)
 class AttemptFolder:
+    """The folder in the store that holds one attempt's evidence."""
+
     path: Path
 
     @property
     def kept(self) -> Kept | None:
+        """The attempt's record. None while the attempt runs, or if its worker was killed."""
         return read_record(Kept, self.path / "kept.json")
 
     def keep(self, kept: Kept) -> None:
@@ -138,16 +172,19 @@ class AttemptFolder:
 
     @property
     def found_files(self) -> Path:
-        """A marker: the trial's folder held files when this attempt began, so it may have resumed from them."""
+        """A marker file, which says that the attempt found files in `{dir}` and may have resumed from them."""
         return self.path / "found-files"
 
     def _cut_marker(self, stream: str) -> Path:
+        """A marker file, which says that a stream outgrew `MAX_OUTPUT_BYTES`."""
         return self.path / f"{stream}.cut"
 
     def _cache(self, stream: str, pattern: str) -> Path:
+        """The file that stores what a pattern read from a stream."""
         return self.path / f"{stream}-{digest(pattern)}.json"
 
     def append(self, stream: str, data: bytes) -> None:
+        """Add bytes to the copy of a stream, unless the stream has outgrown the limit."""
         if not self._cut_marker(stream).exists():
             with (self.path / stream).open("ab") as file:
                 file.write(data)
@@ -155,7 +192,7 @@ class AttemptFolder:
                     self._cut_marker(stream).touch()
 
     def close(self, stream: str, printed: dict[str, Printed]) -> None:
-        """Store the readings of a stream that has ended, and compress it."""
+        """Store the readings of a long stream that has ended, and compress the stream, or delete it if it was cut."""
         raw = self.path / stream
         if not raw.exists() or raw.stat().st_size < CACHED_FROM_BYTES:
             return
@@ -171,20 +208,24 @@ class AttemptFolder:
         raw.unlink()
 
     def chunks(self, stream: str) -> Iterator[bytes]:
-        """What is kept of a stream."""
+        """Yield the kept bytes of a stream in pieces, and then a line end."""
         for path, opener in ((self.path / f"{stream}.gz", gzip.open), (self.path / stream, open)):
-            if path.exists():
-                with opener(path, "rb") as file:
-                    yield from iter(partial(file.read, 2**20), b"")
+            with suppress(FileNotFoundError), opener(path, "rb") as file:
+                yield from iter(partial(file.read, 2**20), b"")
                 break
         yield b"\n"
 
     def can_read(self, pattern: str) -> bool:
-        """An attempt that was killed has no `kept.json`, and is only the start of a curve."""
+        """Whether a pattern can be read: a stream that was cut needs a stored reading by that pattern.
+
+        An attempt that was killed still has the start of such a stream. That will do, since the attempt gives only
+        the start of a curve.
+        """
         cut = [stream for stream in STREAMS if self._cut_marker(stream).exists()]
         return all(self._cache(stream, pattern).exists() or (self.path / stream).exists() for stream in cut)
 
     def printed(self, stream: str, pattern: str) -> Printed:
+        """What a pattern reads from a stream. A stored reading is used if it is current, or if the stream was cut."""
         cached = read_record(Printed, self._cache(stream, pattern))
         if cached and (cached.reader == reader_version() or self._cut_marker(stream).exists()):
             return cached
@@ -199,32 +240,46 @@ class AttemptFolder:
 
 
 def attempt_folders(evidence: Path) -> list[AttemptFolder]:
-    numbered = (path for path in evidence.glob("*") if path.name.isdecimal())
+    """The folders of a trial's attempts, the oldest first."""
+    numbered = (path for path in matches(evidence, "*") if path.name.isdecimal())
     return [AttemptFolder(path) for path in sorted(numbered, key=lambda path: int(path.name))]
 
 
 def joined(earlier: list[Series], later: list[Series], may_resume: bool) -> list[Series]:
-    """The series of a trial, from those of its earlier attempts and those of the next."""
+    """Join the series of a trial's earlier attempts with the series of the next attempt.
+
+    Args:
+        earlier: The series of all earlier attempts, already joined.
+        later: The series of the next attempt.
+        may_resume: Whether that attempt may have gone on from a checkpoint. If not, earlier points are kept only
+            where an epoch or a step shows that they come first.
+    """
 
     def identity(series: Series) -> object:
         return series.source, series.name, series.variant, series.marks, series.split
 
-    offsets: dict[str, int] = {}
+    last_places: dict[str, int] = {}
     for series in earlier:
-        offsets[series.source] = max(offsets.get(series.source, 0), series.points[-1].place)
+        last_places[series.source] = max(last_places.get(series.source, 0), series.points[-1].place)
     before = {identity(series): series for series in earlier}
     found = dict(before) if may_resume else {}
     for series in later:
-        old = before[identity(series)].points if identity(series) in before else []
-        offset = offsets.get(series.source, 0)
-        points = (
-            [point._replace(place=point.place + offset) for point in series.points]
-            if offset
-            else series.points
-        )
-        if old and points[0].clock == (None, None):
-            is_rewritten = series.kind == "file" and len(old) == len(points) == 1
-            starts_over = points[0].value == old[0].value
-            old = [] if is_rewritten or starts_over or not may_resume else old
-        found[identity(series)] = replace(series, points=continued(old, points))
+        points = series.points
+        offset = last_places.get(series.source, 0)
+        if offset:
+            points = [point._replace(place=point.place + offset) for point in points]
+        old = before.get(identity(series))
+        if old and _may_continue(old.points, series, may_resume):
+            points = continued(old.points, points)
+        found[identity(series)] = replace(series, points=points)
     return list(found.values())
+
+
+def _may_continue(old: list[SeriesPoint], series: Series, may_resume: bool) -> bool:
+    """Whether a series may go on from an earlier attempt's points, and does not replace them."""
+    first = series.points[0]
+    if first.has_clock:
+        return True
+    is_rewritten = series.kind == "file" and len(old) == len(series.points) == 1
+    starts_over = first.value == old[0].value
+    return may_resume and not is_rewritten and not starts_over

@@ -8,10 +8,11 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.files import matches
 from harness.formats.mlflow_folder import RunFolder
 from harness.formats.names import split_of
 from harness.formats.records import SeriesCollector
@@ -23,11 +24,16 @@ from harness.trainers.script.evidence import joined
 
 @dataclass(frozen=True)
 class PrivateMlflow:
+    """The folder that one trial's script uses as its MLflow tracking store."""
+
     folder: Path
 
     @contextmanager
     def environment(self) -> Iterator[dict[str, str]]:
-        """MLflow refuses a run below any folder named `artifacts`, so there it gets a link from elsewhere."""
+        """Yield the environment variables that make a script log to this folder.
+
+        MLflow refuses a run below any folder named `artifacts`. Such a folder is reached by a temporary link.
+        """
         if "artifacts" not in self.folder.parts:
             yield _variables(self.folder)
             return
@@ -38,39 +44,26 @@ class PrivateMlflow:
             yield _variables(Path(scratch, "trial", self.folder.name))
 
     def _runs(self) -> list[RunFolder]:
-        """The oldest first. Where there are nested runs, such as a search's own, only the outer ones count."""
-        found = (path for path in self.folder.glob("*/*/metrics") if path.parent.parent.name != "models")
-        runs = [RunFolder(path.parent) for path in found]
+        """The script's runs, the oldest first. Nested runs, as in a search, count only if no outer run has metrics."""
+        folders = (path.parent for path in matches(self.folder, "*/*/metrics"))
+        runs = [RunFolder(folder) for folder in folders if folder.parent.name != "models"]
         outer = [run for run in runs if not run.is_nested and run.files("metrics")]
         return sorted(outer or runs, key=_first_logged)
 
     def series(self, resumed: bool) -> list[Series]:
-        """A trial that `resumed` goes on in a new run. Any other trial's runs are told apart by number."""
+        """The metrics of all the script's runs.
+
+        If the trial `resumed`, a later run continues an earlier one. Otherwise runs are told apart by number.
+        """
+        runs = self._runs()
         found: list[Series] = []
-        for number, run in enumerate(runs := self._runs(), 1):
-            collector, paths, metrics = (
-                SeriesCollector("MLflow", "mlflow"),
-                run.files("metrics"),
-                run.metrics(),
-            )
-            logged = [
-                (item.milliseconds, item.step, paths[name].stat().st_mtime_ns, name, item.value)
-                for name, history in metrics.items()
-                for item in history
-                if name in paths
-            ]
-            has_steps = {name for name, history in metrics.items() if any(item.step for item in history)}
+        for number, run in enumerate(runs, 1):
             variant = () if resumed or len(runs) == 1 else (f"run {number}",)
-            seen = set()
-            for place, (_, step, _, name, value) in enumerate(sorted(logged, key=lambda item: item[:3]), 1):
-                # A value that was logged with no step is at step 0, however late it came.
-                is_timed = name in has_steps and (step > 0 or name not in seen)
-                collector.add({"step": step if is_timed else None, name: value}, place, variant=variant)
-                seen.add(name)
-            found = joined(found, collector.series, may_resume=True)
+            found = joined(found, _series_of_run(run, variant), may_resume=True)
         return found
 
     def attachments(self) -> Attachments:
+        """The params, tags, artifacts and models that the script logged, for the trial's own MLflow run."""
         params: dict[str, str] = {}
         tags: dict[str, str] = {}
         files: dict[str, Path] = {}
@@ -78,12 +71,34 @@ class PrivateMlflow:
             params |= run.texts("params")
             tags |= {name: text for name, text in run.texts("tags").items() if not name.startswith("mlflow.")}
             files |= run.files("artifacts")
-        for model in self.folder.glob("*/models/*/"):
+        for model in matches(self.folder, "*/models/*/"):
             files |= {
                 f"models/{model.name}/{name}": path
                 for name, path in RunFolder(model).files("artifacts").items()
             }
         return Attachments(params, tags, files)
+
+
+def _series_of_run(run: RunFolder, variant: tuple[str, ...]) -> list[Series]:
+    """One MLflow run's metrics as series. Points are numbered across all metrics, in the order of logging."""
+    paths, metrics = run.files("metrics"), run.metrics()
+    logged = []
+    for name in paths:
+        with suppress(FileNotFoundError):
+            # The time of a metric's file orders the values that were logged within one millisecond.
+            written = paths[name].stat().st_mtime_ns
+            logged += [
+                (item.milliseconds, item.step, written, name, item.value) for item in metrics.get(name, ())
+            ]
+    logged.sort(key=lambda item: item[:3])
+    has_steps = {name for name, history in metrics.items() if any(item.step for item in history)}
+    collector, seen = SeriesCollector("MLflow", "mlflow"), set()
+    for place, (_, step, _, name, value) in enumerate(logged, 1):
+        # A value that was logged with no step is at step 0, however late it came.
+        is_timed = name in has_steps and (step > 0 or name not in seen)
+        collector.add({"step": step if is_timed else None, name: value}, place, variant=variant)
+        seen.add(name)
+    return collector.series
 
 
 def _variables(folder: Path) -> dict[str, str]:
@@ -102,6 +117,7 @@ class TensorBoards:
         self._count = 0
 
     def series(self, paths: Iterable[Path]) -> list[Series]:
+        """The scalars in these event files so far. Each call reads only what was added since the last."""
         runs: dict[Path, list[Series]] = defaultdict(list)
         for path in sorted(paths):
             if path not in self._files:
@@ -116,14 +132,14 @@ class TensorBoards:
             return [series for found in runs.values() for series in found]
         common = os.path.commonpath(list(runs))
         return [
-            _of_run(series, os.path.relpath(folder, common))
+            _named_after_run(series, os.path.relpath(folder, common))
             for folder, found in runs.items()
             for series in found
         ]
 
 
-def _of_run(series: Series, run: str) -> Series:
-    """Keras logs one tag to the runs `train` and `validation`."""
+def _named_after_run(series: Series, run: str) -> Series:
+    """Put a TensorBoard run's folder in a series' name or variant. Keras logs one tag to `train` and `validation`."""
     if run == ".":
         return series
     series = replace(series, key=f"{run}/{series.key}")

@@ -19,7 +19,7 @@ HELD_OUT_HEADINGS = frozenset({"under dev", "under test"})
 
 
 class Doubt(Exception):
-    """The evidence does not settle which number is meant."""
+    """The evidence does not settle which number is meant. `between` holds the series that may be meant."""
 
     def __init__(self, why: str, between: Iterable[Series] = ()) -> None:
         super().__init__(why)
@@ -34,7 +34,7 @@ class Metric:
 
     @cached_property
     def by_source(self) -> dict[str, list[Series]]:
-        """Without a warning's values, a banner's or the best so far, where there are others."""
+        """The series, by source. Values of warnings, settings and the best so far count only if there are no others."""
         found = self.series
         for mark in (marks.WARNING, marks.SETTINGS, marks.ASIDE):
             found = [series for series in found if mark not in series.marks] or found
@@ -44,7 +44,7 @@ class Metric:
         return grouped
 
     def within(self, source: str | None = None) -> Series:
-        """The series that stands for it in a source, by default its first."""
+        """The series that stands for this metric in one source, by default the first. This never raises `Doubt`."""
         found = self.by_source[source or next(iter(self.by_source))]
         return min(found, key=lambda series: (marks.BATCH in series.marks, marks.LOOSE in series.marks))
 
@@ -58,16 +58,16 @@ class Metric:
 
     @cached_property
     def readings(self) -> list[Series]:
-        """One series for each source."""
+        """One merged series for each source. Raises `Doubt` if a source gives conflicting values."""
         return [_one_series(found) for found in self.by_source.values()]
 
     @cached_property
     def final(self) -> Series:
-        """The series whose last value is the result."""
+        """The series whose last value is the result. Raises `Doubt` if the sources conflict."""
         whole = [series for series in self.readings if marks.BATCH not in series.marks] or self.readings
         if all(_same_quantity(whole[0].last, series.last) for series in whole):
             alike = [series for series in whole if agree(whole[0].last, series.last)]
-            return max(alike, key=lambda series: min(len(f"{series.last:.7g}"), 7))
+            return max(alike, key=_digits_shown)
         for series in whole:
             if all(_has_last_word(series, other) for other in whole):
                 return series
@@ -75,32 +75,46 @@ class Metric:
 
     @cached_property
     def curve(self) -> Series:
-        """The series that holds its curve: that of the result, unless that has a single point."""
+        """The series that holds the metric's curve: `final`, or another source's if `final` has a single point."""
         final = self.final
         if len(final.points) > 1:
             return final
         curves = (series for series in self.readings if len(series.points) > 1)
-        in_its_units = (series for series in curves if not _in_other_units(series, final))
-        return next(in_its_units, final)
+        in_same_units = (series for series in curves if not _in_other_units(series, final))
+        return next(in_same_units, final)
 
     @property
     def is_settled(self) -> bool:
+        """Whether the metric's result is beyond doubt."""
         try:
             return bool(self.final)
         except Doubt:
             return False
 
 
+def _digits_shown(series: Series) -> int:
+    """How many characters the last value takes, up to 7. The least rounded value has the most."""
+    return min(len(f"{series.last:.7g}"), 7)
+
+
 def metrics_of(found: Iterable[Series], settings: Mapping[str, Any]) -> list[Metric]:
-    """Group series by name. `settings` are what the script was given, which scripts often print."""
-    grouped = defaultdict(list)
+    """Group series into metrics by split and name, whatever the order and the case of the name's words.
+
+    Args:
+        found: The series of all sources, the likeliest sources first.
+        settings: What the script was given, by dotted key. Scripts often print these, and they are no results.
+    """
+    grouped: dict[object, list[Series]] = defaultdict(list)
     for series in _without_echoes(list(found), settings):
-        name = series.name if marks.STATED in series.marks else tuple(sorted(words(series.name)))
-        grouped[name, series.split].append(series)
+        if marks.STATED in series.marks:
+            grouped[series.name, series.split].append(series)
+        else:
+            grouped[tuple(sorted(words(series.name))), series.split].append(series)
     return list(map(Metric, grouped.values()))
 
 
 def _without_echoes(found: list[Series], settings: Mapping[str, Any]) -> list[Series]:
+    """Drop the series that only repeat a setting. One with a metric's name stays if there is no other metric."""
     given = defaultdict(list)
     for key, value in settings.items():
         for name in (key, key.rpartition(".")[2]):
@@ -111,7 +125,7 @@ def _without_echoes(found: list[Series], settings: Mapping[str, Any]) -> list[Se
         if marks.STATED in series.marks or not all(point.value in values for point in series.points):
             return False
         # A metric may reach the value that a setting of its name holds.
-        is_timed = series.points[-1].clock != (None, None) and marks.INHERITED not in series.marks
+        is_timed = series.points[-1].has_clock and marks.INHERITED not in series.marks
         return not (is_quality(series.name) and is_timed)
 
     kept = [series for series in found if not is_echo(series)]
@@ -121,12 +135,11 @@ def _without_echoes(found: list[Series], settings: Mapping[str, Any]) -> list[Se
 
 
 def _one_series(found: Sequence[Series]) -> Series:
-    """One source's reading of a name."""
+    """Merge one source's series of one name. Raises `Doubt` if no series evidently ends in the result."""
     kinds = defaultdict(list)
     for series in found:
-        if any(_restates(series, other) for other in found):
-            continue
-        kinds[series.variant, series.marks & OWN_SERIES].append(series)
+        if not any(_restates(series, other) for other in found):
+            kinds[series.variant, series.marks & OWN_SERIES].append(series)
     for parts in kinds.values():
         _refuse_two_at_one_step(parts, found)
     variants = sorted(map(_joined, kinds.values()), key=lambda series: series.points[-1].place)
@@ -139,21 +152,26 @@ def _one_series(found: Sequence[Series]) -> Series:
     if all(agree(series.last, last.last) for series in others):
         return max(variants, key=lambda series: len(series.points))
     if not all(_sums_up(last, series) for series in others):
-        on_one_line = last.line and any(series.line == last.line for series in others)
-        raise Doubt(f"'{last.name}' has several values{' on one line' * bool(on_one_line)}", variants)
-    is_epilogue = len(others) == len(last.points) == 1 and marks.BATCH not in others[0].marks
-    return _joined([others[0], last]) if is_epilogue and len(others[0].points) > 1 else last
+        why = f"'{last.name}' has several values"
+        if last.line and any(series.line == last.line for series in others):
+            why += " on one line"
+        raise Doubt(why, variants)
+    if len(others) == len(last.points) == 1:
+        (curve,) = others
+        if len(curve.points) > 1 and marks.BATCH not in curve.marks:
+            return _joined([curve, last])  # A closing value is the curve's last point.
+    return last
 
 
 def _restates(second: Series, first: Series) -> bool:
-    """Whether a series only repeats another as a percentage, as in `0.7019 (70.19%)`."""
+    """Whether `second` only repeats `first` as a percentage, as in `0.7019 (70.19%)`."""
     if marks.SECOND not in second.marks or marks.SECOND in first.marks or first.line != second.line:
         return False
     return _same_quantity(first.last, second.last) and not agree(first.last, second.last)
 
 
 def _sums_up(last: Series, other: Series) -> bool:
-    """Whether a series is the final word on another: it comes later, and no word sets it apart."""
+    """Whether the later series `last` is the final word on `other`: printed, with no word that sets the two apart."""
     if marks.SECOND in last.marks | other.marks or marks.BATCH in last.marks or last.line == other.line:
         return False
     apart = set(last.variant) - set(other.variant)
@@ -162,34 +180,46 @@ def _sums_up(last: Series, other: Series) -> bool:
 
 
 def _joined(parts: Sequence[Series]) -> Series:
+    """One series with the points of all `parts`, and the other fields of the part that ends last."""
     last = max(parts, key=lambda series: series.points[-1].place)
     points = sorted((point for series in parts for point in series.points), key=lambda point: point.place)
     return replace(last, points=points)
 
 
 def _refuse_two_at_one_step(parts: Sequence[Series], rivals: Sequence[Series]) -> None:
-    """`parts` are the series of one variant. They differ only in how their lines are laid out."""
+    """Raise `Doubt` between `rivals` if `parts` give two values at one epoch or step.
+
+    `parts` are the series of one variant. They differ only in how their lines are laid out.
+    """
     if parts[0].marks & {marks.STATED, marks.BATCH, marks.BAR}:
         return
+    pair = _repeated_step(parts) or _repeated_under_epochs(parts)
+    if pair is None:
+        return
+    first, second = pair
+    when = f"epoch {second.epoch:g}" if second.step is None else f"step {second.step:g}"
+    raise Doubt(f"'{parts[0].name}' has two values at {when}: {first.value:g} and {second.value:g}", rivals)
+
+
+def _repeated_under_epochs(parts: Sequence[Series]) -> tuple[SeriesPoint, SeriesPoint] | None:
+    """The last pair of successive points with one clock and two values. None unless several clocks have such a pair."""
+    points = [point for point in _joined(parts).points if point.epoch is not None]
+    pairs = [
+        (first, second)
+        for first, second in pairwise(points)
+        if first.clock == second.clock and not agree(first.value, second.value)
+    ]
+    if len({first.clock for first, _ in pairs}) > 1:
+        return pairs[-1]
+    return None
+
+
+def _repeated_step(parts: Sequence[Series]) -> tuple[SeriesPoint, SeriesPoint] | None:
+    """Two points whose own lines give the same epoch and step, if that leaves the last value in doubt."""
     timed = [series for series in parts if marks.INHERITED not in series.marks]
-    points = [point for point in _joined(timed).points if point.clock != (None, None)] if timed else []
-    pair = _repeated_step(points)
-    if not pair:
-        under_epochs = [point for point in _joined(parts).points if point.epoch is not None]
-        twice = [
-            (a, b) for a, b in pairwise(under_epochs) if a.clock == b.clock and not agree(a.value, b.value)
-        ]
-        pair = twice[-1] if len({first.clock for first, _ in twice}) > 1 else None
-    if pair:
-        first, second = pair
-        when = f"step {second.step:g}" if second.step is not None else f"epoch {second.epoch:g}"
-        raise Doubt(
-            f"'{parts[0].name}' has two values at {when}: {first.value:g} and {second.value:g}", rivals
-        )
-
-
-def _repeated_step(points: Sequence[SeriesPoint]) -> tuple[SeriesPoint, SeriesPoint] | None:
-    """Two points at one step, where that leaves the last value in doubt."""
+    if not timed:
+        return None
+    points = [point for point in _joined(timed).points if point.has_clock]
     if len(points) < 2:
         return None
     *earlier, last = points
@@ -199,7 +229,7 @@ def _repeated_step(points: Sequence[SeriesPoint]) -> tuple[SeriesPoint, SeriesPo
     if is_one_curve and any(agree(last.value, point.value) for point in earlier):
         return None  # The best model was loaded, and measured again.
     first_at = {point.clock: point for point in reversed(points)}
-    rewound = [b for a, b in pairwise(points) if [x or 0 for x in b.clock] < [x or 0 for x in a.clock]]
+    rewound = [point for previous, point in pairwise(points) if point.progress < previous.progress]
     for point in (last, *rewound):
         if not agree(first_at[point.clock].value, point.value):
             return first_at[point.clock], point
@@ -213,14 +243,18 @@ def _same_quantity(first: float, second: float) -> bool:
 
 
 def _in_other_units(curve: Series, final: Series) -> bool:
+    """Whether a curve is in percent and the result a fraction, or the other way round."""
     values = [point.value for point in curve.points]
-    return not any(agree(value, final.last) for value in values) and any(
-        _same_quantity(value, final.last) for value in values
-    )
+    if any(agree(value, final.last) for value in values):
+        return False
+    return any(_same_quantity(value, final.last) for value in values)
 
 
 def _has_last_word(series: Series, other: Series) -> bool:
-    """Whether one source's last value supersedes another's."""
+    """Whether the last value of `series` supersedes that of `other`, which is from another source.
+
+    A file's single value supersedes a curve. A curve supersedes another that it passes through and goes beyond.
+    """
     if agree(series.last, other.last):
         return True
     if len(series.points) == 1:

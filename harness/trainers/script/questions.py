@@ -14,36 +14,44 @@ from harness.trainers.script.choice import is_candidate, named
 from harness.trainers.script.merging import Doubt, Metric
 
 MOST_CANDIDATES = 12
+SPLIT_PREFIXES = {"dev": "val_", "test": "test_", "train": "train_"}
 
 
 def candidates(
     metrics: Sequence[Metric], first: Iterable[Series] = (), can_name: bool = True
 ) -> list[Candidate]:
-    """The series in `first`, and then the likeliest others.
+    """List the numbers that a user may mean as the score, the likeliest first.
 
-    With `can_name`, these metrics are what the study reads as it is, so that `objective` alone can choose one.
+    Args:
+        metrics: All that the trial gave.
+        first: Series to put at the head of the list, such as those that a `Doubt` is between.
+        can_name: Whether the study reads `metrics` as it is, so that `objective` alone can choose one.
     """
     everything = [series for metric in metrics for series in metric.series]
-    others = [series for metric in metrics for series in _shown(metric)]
-    likely = [series for series in others if is_candidate(series) or is_quality(series.name)]
-    if any(is_quality(series.name) and series.split != "train" for series in likely):
-        likely = [
-            series for series in likely if is_quality(series.name) or series.is_curve or not series.is_count
-        ]
-    listed = likely or [series for series in others if marks.LOOSE not in series.marks] or others
     found: dict[object, Series] = {}
-    for series in (*first, *sorted(listed, key=_unlikeliness)):
+    for series in (*first, *sorted(_worth_listing(metrics), key=_unlikeliness)):
         found.setdefault((series.origin, series.slot, series.name), series)
+    nameable = metrics if can_name else []
     return [
-        Candidate(
-            series.name, series.last, series.origin, _yaml(series, metrics if can_name else [], everything)
-        )
+        Candidate(series.name, series.last, series.origin, _yaml(series, nameable, everything))
         for series in list(found.values())[:MOST_CANDIDATES]
     ]
 
 
-def _shown(metric: Metric) -> list[Series]:
-    return [metric.final] if metric.is_settled else metric.series
+def _worth_listing(metrics: Sequence[Metric]) -> list[Series]:
+    """The series that could be a score. If there are none, the clearly named series, or else all series."""
+    results = []
+    for metric in metrics:
+        if metric.is_settled:
+            results.append(metric.final)
+        else:
+            results += metric.series
+    likely = [series for series in results if is_candidate(series) or is_quality(series.name)]
+    if any(is_quality(series.name) and series.split != "train" for series in likely):
+        likely = [
+            series for series in likely if is_quality(series.name) or series.is_curve or not series.is_count
+        ]
+    return likely or [series for series in results if marks.LOOSE not in series.marks] or results
 
 
 def _unlikeliness(series: Series) -> tuple[object, ...]:
@@ -52,28 +60,38 @@ def _unlikeliness(series: Series) -> tuple[object, ...]:
 
 
 def _yaml(series: Series, metrics: Sequence[Metric], everything: Sequence[Series]) -> str:
+    """The lines of a study file that make a series the score. Empty if no lines can."""
     with suppress(Doubt):
         metric = named(series.name, metrics)
         if metric and (metric.final.origin, metric.final.slot) == (series.origin, series.slot):
             return f"objective: {quoted(series.name)}"
     if series.doubt or marks.STATED in series.marks:
         return ""
+    place = _place_as_yaml(series, everything)
+    if not place:
+        return ""
+    name = series.name
+    if not split_of(name):
+        name = SPLIT_PREFIXES.get(series.split, "") + name
+    return f"metrics: {{{quoted(name)}: {place}}}\nobjective: {quoted(name)}"
+
+
+def _place_as_yaml(series: Series, everything: Sequence[Series]) -> str:
+    """The value under `metrics` that reads a series and no other. Empty if there is none."""
     if series.kind == "printed":
         pattern = pattern_for(series, (other for other in everything if other.kind == "printed"))
-        place = pattern and quoted(pattern)
-    elif series.kind == "file":
-        place = f"{{file: {quoted(series.source)}, key: {quoted(series.key)}}}"
-    else:
-        place = (
-            "" if series.kind == "mlflow" and series.variant else f"{{{series.kind}: {quoted(series.key)}}}"
-        )
-    prefix = {"dev": "val_", "test": "test_", "train": "train_"}.get(series.split, "")
-    name = series.name if split_of(series.name) else prefix + series.name
-    return place and f"metrics: {{{quoted(name)}: {place}}}\nobjective: {quoted(name)}"
+        return quoted(pattern) if pattern else ""
+    if series.kind == "file":
+        return f"{{file: {quoted(series.source)}, key: {quoted(series.key)}}}"
+    if series.kind == "mlflow" and series.variant:
+        return ""  # A key cannot choose among several runs.
+    return f"{{{series.kind}: {quoted(series.key)}}}"
 
 
 def quoted(text: str) -> str:
-    """A text as YAML."""
+    """Write a text as a YAML scalar, in quotation marks only if needed."""
     if re.fullmatch(r"[A-Za-z_][\w/.@-]*", text, re.ASCII) and text.lower() not in ("true", "false", "null"):
         return text
-    return "'" + text.replace("'", "''") + "'" if text.isprintable() else json.dumps(text)
+    if not text.isprintable():
+        return json.dumps(text)
+    return "'" + text.replace("'", "''") + "'"

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from harness.errors import InputError
 from harness.formats import marks
-from harness.formats.names import is_quality, split_of
+from harness.formats.names import split_of
 from harness.formats.result_files import read_results
 from harness.formats.series import Series
 from harness.trainers.script import files
@@ -27,37 +27,45 @@ from harness.trainers.script.sources import (
 
 @dataclass
 class EvidenceReading:
+    """The series that were read from a trial's evidence, and what could not be read."""
+
     series: list[Series] = field(default_factory=list)
-    """The likeliest sources come first."""
+    """The series of all sources, the likeliest sources first."""
     unread: str = ""
     """A printed line that names metrics and was not understood."""
     problems: list[str] = field(default_factory=list)
     """Why files could not be read."""
 
     def then(self, later: "EvidenceReading", may_resume: bool) -> "EvidenceReading":
-        """With the reading of the next attempt."""
+        """Join this reading with that of the next attempt. `may_resume` is as in `evidence.joined`."""
         return replace(later, series=joined(self.series, later.series, may_resume))
 
 
 class Given(Protocol):
-    """What one attempt gave, whether it is running, stored, or from a release that kept less."""
+    """What one attempt gave, whether the attempt is running, stored, or from a release that kept less."""
 
     def file_names(self, named_only: bool) -> list[str]:
-        """With `named_only`, also the files that are read only when `metrics` names them."""
+        """The files that are read by default, or with `named_only` the files that a path in `metrics` may name."""
 
-    def file(self, name: str) -> list[Series]: ...
+    def file(self, name: str) -> list[Series]:
+        """The series in a file that `file_names` lists. Raises `InputError` if the file cannot be read."""
 
     def printed(self, pattern: str) -> list[Printed]:
-        """One reading for each stream."""
+        """What a pattern, or `EVERY_NAME`, reads from each stream."""
 
-    def logged(self) -> list[Series]: ...
+    def logged(self) -> list[Series]:
+        """The scalars that were logged to MLflow and TensorBoard."""
 
 
 class Stored:
-    """An attempt in the store. A file that was not kept is still read while the trial's own folder holds it."""
+    """The evidence of an attempt in the store. Implements `Given`.
+
+    A file that was not kept is still read while the trial's own folder holds it.
+    """
 
     def __init__(self, folder: AttemptFolder, folders: Folders) -> None:
-        self.folder, self.folders, self.kept = folder, folders, folder.kept or Kept()
+        self.folder, self.folders = folder, folders
+        self.kept = folder.kept or Kept()
         self._files = {file.name: file for file in self.kept.files}
 
     def file_names(self, named_only: bool) -> list[str]:
@@ -69,13 +77,16 @@ class Stored:
         return [*self._files, *(name for name in own if self.folders.path(name).is_file())]
 
     def path(self, name: str) -> Path:
-        return (
-            self.folder.path / self._files[name].copy_name if name in self._files else self.folders.path(name)
-        )
+        """The kept copy of a file, or the file itself if there is no copy."""
+        if name in self._files:
+            return self.folder.path / self._files[name].copy_name
+        return self.folders.path(name)
 
     def file(self, name: str) -> list[Series]:
-        before = self._files[name].before if name in self._files else ""
-        return read_results(self.path(name), name, self.folder.path / before if before else None)
+        kept = self._files.get(name)
+        if kept and kept.before:
+            return read_results(self.path(name), name, self.folder.path / kept.before)
+        return read_results(self.path(name), name)
 
     def printed(self, pattern: str) -> list[Printed]:
         return [self.folder.printed(stream, pattern) for stream in STREAMS]
@@ -85,69 +96,80 @@ class Stored:
 
 
 class Reader:
+    """Reads from an attempt's evidence the series that the study's `metrics` key asks for."""
+
     def __init__(self, wanted: Wanted, folders: Folders, glob_for: Callable[[str], str]) -> None:
-        """`glob_for` fills the placeholders of a path in `metrics`."""
+        """`wanted` is the `metrics` key. `glob_for` fills the placeholders of a path in that key."""
         self.wanted, self.folders, self.glob_for = wanted, folders, glob_for
 
     def read(self, given: Given) -> EvidenceReading:
         reading = EvidenceReading()
         if isinstance(self.wanted, Mapping):
             for name, place in self.wanted.items():
-                stated = {"name": name, "split": split_of(name)}
-                reading.series += [
-                    replace(series, **stated, marks=series.marks - {marks.ASIDE} | {marks.STATED})  # type: ignore[arg-type]
-                    for series in self._at(name, place, given, reading)
-                ]
+                found = self._read_place(name, place, given, reading)
+                reading.series += [_as_stated(series, name) for series in found]
         elif named_files(self.wanted):
-            reading.series = self._named(named_files(self.wanted)[0], given, reading)
+            reading.series = self._read_path(named_files(self.wanted)[0], given, reading)
         else:
             self._read_sources(given, reading)
         return reading
 
     def _read_sources(self, given: Given, reading: EvidenceReading) -> None:
+        """Fill `reading` from the one source that `metrics` names, or from all sources if it names none."""
         streams = given.printed(EVERY_NAME) if printed_patterns(self.wanted) else []
         reading.unread = next((stream.unread for stream in streams if stream.unread), "")
-        first, second = [*(stream.series for stream in streams), [], []][:2]
+        stdout = [series for stream in streams[:1] for series in stream.series]
+        stderr = [series for stream in streams[1:] for series in stream.series]
         logged = [series for series in given.logged() if self.wanted in (None, series.kind)]
-        likely: list[Series] = []
-        others: list[Series] = []
-        for name in files.in_order(given.file_names(named_only=False)) if self.wanted is None else ():
-            found = self._files([name], given, reading)
-            is_likely = files.is_named_like_results(name) or any(is_quality(series.name) for series in found)
-            # A file of examples or of data is no source of results, unless nothing else is.
-            (likely if is_likely and not any(series.doubt for series in found) else others).extend(found)
-        known = {series.name for series in (*likely, *first, *logged, *second)}
-        reading.series = [*likely, *first, *logged, *second, *(s for s in others if s.name not in known)]
+        in_results: list[Series] = []
+        in_other_files: list[Series] = []
+        if self.wanted is None:
+            for name in files.in_order(given.file_names(named_only=False)):
+                found = _read_files([name], given, reading)
+                if files.holds_results(name, found):
+                    in_results += found
+                else:
+                    in_other_files += found
+        reading.series = [*in_results, *stdout, *logged, *stderr]
+        # A file of examples or of data counts only for a name that no other source gives.
+        known = {series.name for series in reading.series}
+        reading.series += [series for series in in_other_files if series.name not in known]
 
-    def _at(self, name: str, place: Place, given: Given, reading: EvidenceReading) -> list[Series]:
+    def _read_place(self, name: str, place: Place, given: Given, reading: EvidenceReading) -> list[Series]:
+        """The series at the place that `metrics` gives for one name."""
         if isinstance(place, str):
             return [series for stream in given.printed(place) for series in stream.series]
         if isinstance(place, InFile):
-            found = self._named(place.file, given, reading)
+            found = self._read_path(place.file, given, reading)
             return [series for series in found if (place.key or name) in (series.key, series.name)]
-        kind, key = (
-            ("mlflow", place.mlflow) if isinstance(place, InMlflow) else ("tensorboard", place.tensorboard)
-        )
-        logged = [series for series in given.logged() if series.kind == kind]
-        exact = [series for series in logged if series.key == key]
-        in_runs = [
-            replace(s, variant=(s.key,))
-            for s in logged
-            if kind == "tensorboard" and s.key.endswith(f"/{key}")
-        ]
-        return exact or in_runs
+        if isinstance(place, InMlflow):
+            return [
+                series for series in given.logged() if (series.kind, series.key) == ("mlflow", place.mlflow)
+            ]
+        scalars = [series for series in given.logged() if series.kind == "tensorboard"]
+        exact = [series for series in scalars if series.key == place.tensorboard]
+        in_runs = [series for series in scalars if series.key.endswith(f"/{place.tensorboard}")]
+        return exact or [replace(series, variant=(series.key,)) for series in in_runs]
 
-    def _named(self, path: str, given: Given, reading: EvidenceReading) -> list[Series]:
+    def _read_path(self, path: str, given: Given, reading: EvidenceReading) -> list[Series]:
+        """The series in all files that match a path in `metrics`."""
         names = self.folders.matching(self.glob_for(path), given.file_names(named_only=True))
-        return self._files(files.in_order(names), given, reading)
+        return _read_files(files.in_order(names), given, reading)
 
-    @staticmethod
-    def _files(names: Iterable[str], given: Given, reading: EvidenceReading) -> list[Series]:
-        found = []
-        for name in names:
-            try:
-                with suppress(FileNotFoundError):
-                    found += given.file(name)
-            except InputError as error:
-                reading.problems.append(str(error))
-        return found
+
+def _as_stated(series: Series, name: str) -> Series:
+    """Rename a series as the study's `metrics` key asks, and mark the series as `STATED`."""
+    stated_marks = (series.marks - {marks.ASIDE}) | {marks.STATED}
+    return replace(series, name=name, split=split_of(name), marks=stated_marks)
+
+
+def _read_files(names: Iterable[str], given: Given, reading: EvidenceReading) -> list[Series]:
+    """The series in these files. A file that cannot be read adds to `reading.problems`."""
+    found = []
+    for name in names:
+        try:
+            with suppress(FileNotFoundError):
+                found += given.file(name)
+        except InputError as error:
+            reading.problems.append(str(error))
+    return found

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from typing import Literal
 
 from harness.formats import marks
 from harness.formats.names import is_about_the_run, is_quality, split_of, stem, without_split, words
@@ -18,27 +19,43 @@ from harness.trainers.script.merging import Metric
 ABOUT_TRAINING = frozenset({"runtime", "second", "flos", "norm", "rate", "lr", "preparation"})
 """Words of numbers about the run and not about the model. They are filed with the train metrics, out of the table."""
 PLACEHOLDER_METRIC = "hp_metric"
-"""Lightning logs this as -1."""
+"""A metric that Lightning logs as -1 when the script gives it no value."""
 
 
 def find_score(metrics: Sequence[Metric], objective: str | None, unread: str) -> Metric | None:
-    """None if the objective names nothing. Raises `Doubt` if the evidence allows two readings."""
+    """Find the metric that is the score.
+
+    Args:
+        metrics: All that the trial gave.
+        objective: The study's `objective`, or None to take the evident metric.
+        unread: A printed line that names metrics and was not understood, or empty.
+
+    Returns:
+        The metric, or None if `objective` names none.
+
+    Raises:
+        Doubt: The evidence allows two readings.
+    """
     if objective is not None:
         score = named(objective, metrics)
     elif metrics and marks.STATED in metrics[0].series[0].marks:
         score = min(metrics, key=lambda metric: ("dev", "", "test", "train").index(metric.split))
     else:
         score = evident(metrics, unread)
-    return score if score and score.final else None
+    if score and score.final:  # Reading `final` raises `Doubt` if the sources conflict.
+        return score
+    return None
 
 
 def score_label(score: Metric, objective: str | None) -> str:
-    """The script's own name for the score, unless the user's names only a part of it."""
-    is_part = objective and set(stem(objective)) != set(stem(score.name))
-    return str(objective) if is_part else score.name
+    """The name to show for the score: the script's own, unless `objective` has other words, as `top 5 acc` has."""
+    if objective and set(stem(objective)) != set(stem(score.name)):
+        return objective
+    return score.name
 
 
 def _key(metric: Metric, metrics: Sequence[Metric]) -> str:
+    """The key of a metric in a result: `train/...`, `dev/...` or `test/...`."""
     name, split = metric.name, metric.split
     if split == "train":
         return f"train/{ONLY_TASK}/{without_split(name)}"
@@ -47,7 +64,9 @@ def _key(metric: Metric, metrics: Sequence[Metric]) -> str:
     has_dev_twin = any(twin.split == "dev" for twin in _twins(metric, metrics))
     if is_about_training or (not split and has_dev_twin and marks.LOOSE in metric.final.marks):
         return f"train/{ONLY_TASK}/{name}"
-    return f"test/{ONLY_TASK}/{without_split(name)}" if split == "test" else dev_key(name)
+    if split == "test":
+        return f"test/{ONLY_TASK}/{without_split(name)}"
+    return dev_key(name)
 
 
 def _twins(metric: Metric, metrics: Sequence[Metric]) -> list[Metric]:
@@ -68,14 +87,14 @@ def _is_shown(metric: Metric, score: Metric | None) -> bool:
         return False
     if series.split in ("dev", "test") and marks.BATCH in series.marks:
         return False
-    home = score.final.source if score else ""
-    if score and home in metric.by_source and marks.LOOSE not in score.final.marks:
-        beside = metric.within(home)
+    score_source = score.final.source if score else ""
+    if score and score_source in metric.by_source and marks.LOOSE not in score.final.marks:
+        beside = metric.within(score_source)
         if marks.LISTED in beside.marks and marks.LOOSE not in beside.marks:
             return True
-    return is_quality(metric.name) and (
-        bool(metric.split) or marks.LOOSE not in series.marks or home == series.source
-    )
+    if not is_quality(metric.name):
+        return False
+    return bool(metric.split) or marks.LOOSE not in series.marks or score_source == series.source
 
 
 def _is_a_copy(metric: Metric, metrics: Sequence[Metric]) -> bool:
@@ -95,12 +114,16 @@ def _finite(value: float) -> float | None:
 
 
 def _curves(keyed: Mapping[str, Metric]) -> dict[str, Series]:
-    """The series that can share one curve. The first leads, and is the score's unless that has a single point."""
+    """By key, the series that can share one curve.
+
+    The first metric with more than one point leads. Another joins if the leader's source has that metric too, or
+    if each of its points is at one of the leader's epochs and steps.
+    """
     if not keyed:
         return {}
     own_curves = [metric.curve for metric in keyed.values()]
     leader = next((series for series in own_curves if len(series.points) > 1), own_curves[0])
-    places = {point.clock: point.place for point in leader.points if point.clock != (None, None)}
+    places = {point.clock: point.place for point in leader.points if point.has_clock}
     found = {}
     for key, metric in keyed.items():
         beside = [series for series in metric.readings if series.source == leader.source]
@@ -113,37 +136,51 @@ def _curves(keyed: Mapping[str, Metric]) -> dict[str, Series]:
     return found
 
 
+def _keyed(metrics: Sequence[Metric], score: Metric | None, label: str) -> dict[str, Metric]:
+    """The metrics that belong in the result, by key, with the score first."""
+    keyed: dict[str, Metric] = {}
+    score_series: set[int] = set()
+    if score:
+        keyed[dev_key(label)] = score
+        score_series.update(map(id, score.series))
+    # Where the score is computed from predictions, the first known metric shows which source holds results.
+    known = (metric for metric in metrics if is_quality(metric.name) and metric.is_settled)
+    anchor = score or next(known, None)
+    for metric in metrics:
+        is_other = score_series.isdisjoint(map(id, metric.series))
+        if not is_other or not _is_shown(metric, anchor) or _is_a_copy(metric, metrics):
+            continue
+        key = _key(metric, metrics)
+        holder = keyed.get(key)
+        if holder is None or (metric.split and not holder.split and holder is not score):
+            keyed[key] = metric
+    return keyed
+
+
 def unscored(
     metrics: Sequence[Metric], score: Metric | None, label: str, timing: Timing, from_curve: bool = False
 ) -> Result:
-    """A result that holds the score under `label`, and the other metrics that are beyond doubt.
+    """Build a result with the curve and the last value of each metric that is beyond doubt, but no total yet.
 
-    With `from_curve`, the study reports a point of the curve, or a mean of several, and not the last values.
+    Args:
+        metrics: All that the trial gave.
+        score: The metric that is the score. None if that is computed from predictions, or not yet known.
+        label: The name under which the result holds the score.
+        timing: When the curve's points arrived.
+        from_curve: Whether the study reports a point of the curve, or a mean of several, and not the last values.
     """
-    keyed = {dev_key(label): score} if score else {}
-    own = {id(series) for series in score.series} if score else set()
-    # Where the score is computed from predictions, the first known metric shows which source holds results.
-    anchor = score or next(
-        (metric for metric in metrics if is_quality(metric.name) and metric.is_settled), None
-    )
-    for metric in metrics:
-        is_other = own.isdisjoint(map(id, metric.series))
-        if is_other and _is_shown(metric, anchor) and not _is_a_copy(metric, metrics):
-            key = _key(metric, metrics)
-            if key not in keyed or (metric.split and not keyed[key].split and keyed[key] is not score):
-                keyed[key] = metric
+    keyed = _keyed(metrics, score, label)
     curves = _curves(keyed)
     if from_curve:
         # The last value of a curve that cannot be lined up with the score's is not that of the reported point.
-        keyed = {key: m for key, m in keyed.items() if key in curves or len(m.curve.points) < 2}
+        keyed = {
+            key: metric for key, metric in keyed.items() if key in curves or len(metric.curve.points) < 2
+        }
     epochs = _curve(curves, timing)
-    split = score.split if score and not split_of(label) else split_of(label)
-    task = TaskInfo(
-        kind=None,
-        metric=label,
-        source=score.final.source if score else PREDICTIONS["dev"],
-        measured_on=split.replace("dev", ""),
-    )
+    split, source = split_of(label), PREDICTIONS["dev"]
+    if score:
+        split, source = split or score.split, score.final.source
+    task = TaskInfo(kind=None, metric=label, source=source, measured_on=split.replace("dev", ""))
     return Result(
         tasks={ONLY_TASK: task},
         epochs=epochs,
@@ -156,49 +193,61 @@ def unscored(
 
 @dataclass
 class _Row:
+    """The values of several metrics at one point of the curve."""
+
     epoch: float | None = None
     step: float | None = None
     values: Metrics = field(default_factory=dict)
 
-    def takes(self, point: SeriesPoint, keys: Sequence[str]) -> bool:
-        """Values join the latest row until its clock moves on or a name repeats."""
+    def has_room_for(self, point: SeriesPoint, keys: Sequence[str]) -> bool:
+        """Whether values of these keys can join this row: the clock has not moved on, and no key repeats."""
         pairs = zip((self.epoch, self.step), point.clock, strict=True)
         same_time = all(None in (ours, theirs) or ours == theirs for ours, theirs in pairs)
         return same_time and self.values.keys().isdisjoint(keys)
 
+    def add(self, point: SeriesPoint, key: str) -> None:
+        if point.epoch is not None:
+            self.epoch = point.epoch
+        if point.step is not None:
+            self.step = point.step
+        self.values[key] = _finite(point.value)
+
 
 def _rows(curves: Mapping[str, Series]) -> list[_Row]:
+    """Gather the points of several series into rows, in the order of the source."""
     points = [(point, key) for key, series in curves.items() for point in series.points]
     points.sort(key=lambda item: item[0].place)
     rows: list[_Row] = []
     for _, group in groupby(points, key=lambda item: (item[0].place, item[0].clock)):
-        for point, key in (together := list(group)):
-            is_first = key == together[0][1] and point is together[0][0]
-            keys = [name for _, name in together] if is_first else [key]
-            if not rows or not rows[-1].takes(point, keys):
+        on_one_line = list(group)
+        # The values of one line stay together, so the first needs room for all of them.
+        needed = [key for _, key in on_one_line]
+        for index, (point, key) in enumerate(on_one_line):
+            if index:
+                needed = [key]
+            if not rows or not rows[-1].has_room_for(point, needed):
                 rows.append(_Row())
-            row = rows[-1]
-            row.epoch = row.epoch if point.epoch is None else point.epoch
-            row.step = row.step if point.step is None else point.step
-            row.values[key] = _finite(point.value)
+            rows[-1].add(point, key)
     return rows
 
 
 def _curve(curves: Mapping[str, Series], timing: Timing) -> tuple[EpochResult, ...]:
-    """The first series leads: all its points are kept, and its clock is the curve's."""
+    """Make one curve of several series. The first series keeps all points, and decides between epochs and steps."""
     if not curves:
         return ()
     key, leader = next(iter(curves.items()))
     rows = _rows(curves)
     stride = len(rows) // MAX_POINTS + 1
     rows = [row for place, row in enumerate(rows) if key in row.values or place % stride == 0]
-    epochs, steps = ({point.clock[at] for point in leader.points} - {None} for at in (0, 1))
-    by_step = len(steps) > len(epochs)
+    epochs = {point.epoch for point in leader.points} - {None}
+    steps = {point.step for point in leader.points} - {None}
+    clock: Literal["epoch", "step"] = "step" if len(steps) > len(epochs) else "epoch"
+    stamps = timing.stamps_for(len(rows))
     return tuple(
         EpochResult(
             number=number,
-            position=row.step if by_step else row.epoch,
-            clock="step" if by_step else "epoch",
+            position=getattr(row, clock),
+            clock=clock,
             stage="train",
             steps=1,
             seconds=seconds,
@@ -206,7 +255,5 @@ def _curve(curves: Mapping[str, Series], timing: Timing) -> tuple[EpochResult, .
             trained_by=timing.trained_by,
             metrics=row.values,
         )
-        for number, (row, (finished_at, seconds)) in enumerate(
-            zip(rows, timing.of(len(rows)), strict=True), 1
-        )
+        for number, (row, (finished_at, seconds)) in enumerate(zip(rows, stamps, strict=True), 1)
     )

@@ -1,4 +1,4 @@
-"""Compare what a script's parser made of its settings with the recipe. `parsers.py` observes that."""
+"""Compare the recipe with what a script's parser made of the settings, which `parsers.py` observes."""
 
 import json
 import shlex
@@ -11,16 +11,32 @@ from harness.trainers.script.command import Sent
 
 
 def expected(sent: Sequence[Sent], removed: Sequence[str], command: Sequence[str]) -> str:
-    """What the script's process is told. `removed` are the keys that `leave_one_out` takes away."""
+    """The JSON that tells `parsers.py`, inside the script's process, which settings to look for.
+
+    Args:
+        sent: The settings on the command line.
+        removed: The keys that `leave_one_out` takes away.
+        command: The command's words, by which the script is told from other processes that it starts.
+    """
     settings = [item._asdict() | {"is_removed": item.key in removed} for item in sent]
     return json.dumps({"settings": settings, "command": [word[-200:] for word in command]})
 
 
 def arrivals(sent: Sequence[Sent], removed: Sequence[str], parsed: Mapping[str, Any]) -> dict[str, Arrival]:
-    """How each setting reached the script, where that is known or in doubt. Raises `TrialError` if one did not."""
+    """How each setting reached the script, by key. A setting that was sent and not observed has no entry.
+
+    Args:
+        sent: The settings on the command line.
+        removed: The keys that `leave_one_out` takes away.
+        parsed: What `parsers.py` observed. Empty if it saw no parser.
+
+    Raises:
+        TrialError: A parsed value contradicts the recipe.
+    """
     found = {}
     for item in sent:
-        if seen := parsed.get("settings", {}).get(item.key):
+        seen = parsed.get("settings", {}).get(item.key)
+        if seen:
             is_left_on = item.key in removed and item.value is None and not seen["is_off"]
             if is_left_on or (seen["contradicts"] and item.value is not None):
                 raise TrialError(_contradiction(item, seen["took"]))
@@ -34,6 +50,7 @@ def arrivals(sent: Sequence[Sent], removed: Sequence[str], parsed: Mapping[str, 
 
 
 def _contradiction(item: Sent, took: Any) -> str:
+    """The message for a setting of which the parser made another value, `took`."""
     key, got = item.key, f"the script's parser made {item.key}={took!r}"
     if item.value is None:
         return (

@@ -25,7 +25,9 @@ from harness.store.predictions import prediction_table, write_predictions
 from harness.trainers.user.results import Scoring, score, with_test_metric
 
 Rows = dict[str, Array]
-"""The columns `split`, `id`, `text`, `label` and `prediction`."""
+"""Predictions as the columns `split`, `id`, `text`, `label` and `prediction`."""
+NUMERIC = frozenset("biuf")
+"""NumPy's `dtype.kind` of booleans, integers and floats."""
 OTHER_NAMES = {
     "accuracy": {"acc", "acc1", "top1"},
     "macro_f1": {"f1"},
@@ -34,11 +36,19 @@ OTHER_NAMES = {
     "spearman": {"spearman", "spearmanr", "corr", "correlation"},
     "rmse": {"rmse"},
 }
-"""The words by which a script may report a metric that predictions give."""
+"""For each metric that predictions give, the words by which a script may report that metric."""
 
 
 def given_rows(given: Mapping[str, Any]) -> Rows | None:
-    """From a dict of columns or a DataFrame for each split: `label` and `prediction`, and any of the others."""
+    """Check a user's predictions and join those of all splits. Raises `TrialError` if they are malformed.
+
+    Args:
+        given: By split, a dict of columns, a DataFrame or None. The columns `label` and `prediction` are
+            needed, and `id`, `text` and `split` are optional.
+
+    Returns:
+        The rows, or None if no split has predictions.
+    """
     parts = [_columns(columns, split) for split, columns in given.items() if columns is not None]
     if not parts:
         return None
@@ -51,6 +61,7 @@ def given_rows(given: Mapping[str, Any]) -> Rows | None:
 
 
 def _columns(given: Any, split: str) -> Rows:
+    """Check one table of predictions, and fill in the optional columns. `split` is the default for the rows."""
     try:
         labels, guesses = np.asarray(given["label"]), np.asarray(given["prediction"])
     except (KeyError, TypeError, IndexError):
@@ -60,14 +71,15 @@ def _columns(given: Any, split: str) -> Rows:
             f"'predictions' has labels of shape {labels.shape} and predictions of {guesses.shape}"
         )
     types = {labels.dtype.kind, guesses.dtype.kind}
-    if "f" in types and not types <= set("biuf"):
+    if "f" in types and not types <= NUMERIC:
         raise TrialError(
             "'predictions' has floats in one column, and something other than numbers in the other"
         )
-    if not types <= set("biuf"):
+    if not types <= NUMERIC:
         labels, guesses = labels.astype(str), guesses.astype(str)
     splits = [str(name).lower() for name in given.get("split", [split] * len(labels))]
-    if unknown := set(splits) - SPLITS.keys():
+    unknown = set(splits) - SPLITS.keys()
+    if unknown:
         raise TrialError(
             f"the 'split' column of 'predictions' holds '{min(unknown)}'. Write train, dev or test"
         )
@@ -78,14 +90,21 @@ def _columns(given: Any, split: str) -> Rows:
     }
     if any(len(column) != len(labels) for column in others.values()):
         raise TrialError("the columns of 'predictions' differ in length")
-    return {name: np.array(column, object) for name, column in others.items()} | {
-        "label": labels,
-        "prediction": guesses,
-    }
+    rows = {name: np.array(column, object) for name, column in others.items()}
+    return rows | {"label": labels, "prediction": guesses}
 
 
 def file_rows(paths: Mapping[str, Path], names: Mapping[str, str], notes: list[str]) -> Rows | None:
-    """From a CSV file for each split. `names` are what messages call them."""
+    """Read predictions from CSV files.
+
+    Args:
+        paths: The file of each split.
+        names: What messages call the file of each split.
+        notes: Gets a note for each file or set of rows that is left out.
+
+    Returns:
+        The rows, or None if no file has any that can be used.
+    """
     given = {}
     for split, path in paths.items():
         try:
@@ -102,30 +121,32 @@ def file_rows(paths: Mapping[str, Path], names: Mapping[str, str], notes: list[s
                 f"{Path(names[split]).name} is not used: it needs the columns 'label' and 'prediction'."
             )
     rows = given_rows(given)
-    return rows and rows | _as_numbers(rows["label"], rows["prediction"])
+    if rows is None:
+        return None
+    return rows | _as_numbers(rows["label"], rows["prediction"])
 
 
 def _labelled(columns: dict[str, list[str]], file_name: str, notes: list[str]) -> dict[str, list[str]] | None:
-    """A row with no label, as in a hidden test set, is no wrong answer."""
+    """Drop the rows with no label, as in a hidden test set: they are no wrong answers. None if no row is left."""
     has_label = [bool(label.strip()) for label in columns["label"]]
     if all(has_label):
         return columns
     notes.append(f"The rows of {file_name} that have no label are left out.")
-    return (
-        {name: list(compress(cells, has_label)) for name, cells in columns.items()}
-        if any(has_label)
-        else None
-    )
+    if not any(has_label):
+        return None
+    return {name: list(compress(cells, has_label)) for name, cells in columns.items()}
 
 
 def _as_numbers(labels: Array, guesses: Array) -> Rows:
-    """Texts that are all numbers become numbers, unless two labels would merge, as `01` and `001` would."""
+    """Convert both columns to numbers if all texts are numbers, unless labels such as `01` and `001` would merge."""
     with suppress(ValueError):
         both = np.array([labels, guesses]).astype(np.float64)
         is_whole = np.isfinite(both).all() and (both == both.round()).all()
         codes = {text for text in (*labels, *guesses) if text.isdecimal()}
         if len(codes) == len(set(map(float, codes))):
-            labels, guesses = both.astype(np.int64) if is_whole else both
+            if is_whole:
+                both = both.astype(np.int64)
+            labels, guesses = both
     return {"label": labels, "prediction": guesses}
 
 
@@ -134,22 +155,27 @@ def _returned_file(ledger: Ledger, key: str) -> Path:
 
 
 def keep_returned(ledger: Ledger, key: str, rows: Rows) -> None:
+    """Store the predictions that a function returned, as evidence of the trial with this key."""
     with atomic(_returned_file(ledger, key)) as temporary:
         pq.write_table(pa.table(rows), temporary, compression="zstd")
 
 
 def returned_rows(ledger: Ledger, key: str) -> Rows | None:
-    path = _returned_file(ledger, key)
-    return _arrays(pq.read_table(path)) if path.exists() else None
+    """The predictions that `keep_returned` stored for a trial, or None if there are none."""
+    try:
+        return _arrays(pq.read_table(_returned_file(ledger, key)))
+    except FileNotFoundError:
+        return None
 
 
 def released_rows(ledger: Ledger, key: str, result: Result) -> Rows:
-    """From a release that kept only the predictions as it read them."""
-    stored = _arrays(
+    """Recover the predictions as they were given, for a result from a release that stored only class indexes."""
+    rows = _arrays(
         pq.read_table(ledger.predictions(key), columns=["split", "id", "text_a", "label", "prediction"])
     )
-    rows = {"text" if name == "text_a" else name: column for name, column in stored.items()}
-    if classes := result.tasks[ONLY_TASK].classes:
+    rows["text"] = rows.pop("text_a")
+    classes = result.tasks[ONLY_TASK].classes
+    if classes:
         labels, guesses = (np.array(classes)[rows[name].astype(np.int64)] for name in ("label", "prediction"))
         typed = _as_numbers(labels, guesses)
         if any("." in name for name in classes) and typed["label"].dtype.kind == "i":
@@ -169,16 +195,28 @@ class TrialPredictions:
     kind: Kind
     classes: tuple[str, ...]
     rows: Rows
-    """With each class as its index."""
+    """The predictions, with each class as its index in `classes`."""
     metrics: Metrics
     notes: tuple[str, ...]
     origin: str
+    """Where the predictions came from, for the report."""
 
     @classmethod
     def read(cls, rows: Rows | None, objective: str | None, origin: str) -> Self | None:
+        """Decide whether predictions are classes or values, and compute their metrics.
+
+        Args:
+            rows: The predictions as they were given, or None.
+            objective: The name of the score, if known. A name such as `accuracy` settles the kind of task.
+            origin: Where the predictions came from, for the report.
+
+        Returns:
+            None if there are no dev or test rows.
+        """
         if rows is None:
             return None
-        notes, is_held_out = [], rows["split"] != "train"
+        notes = []
+        is_held_out = rows["split"] != "train"
         if not is_held_out.all():
             notes.append("The train rows of the predictions' 'split' column are left out.")
         rows = {name: column[is_held_out] for name, column in rows.items()}
@@ -187,10 +225,12 @@ class TrialPredictions:
             return None
         if "f" in (labels.dtype.kind, guesses.dtype.kind) and not np.isfinite([labels, guesses]).all():
             raise TrialError("it diverged: some of its predictions are not finite")
-        kind, classes = _kind(labels, guesses, objective or "", notes), tuple[str, ...]()
+        kind = _kind(labels, guesses, objective or "", notes)
+        classes: tuple[str, ...] = ()
         if kind == "classification":
             names, codes = np.unique(np.concatenate([labels, guesses]), return_inverse=True)
-            classes, labels, guesses = tuple(map(str, names)), codes[: len(labels)], codes[len(labels) :]
+            classes = tuple(map(str, names))
+            labels, guesses = codes[: len(labels)], codes[len(labels) :]
             splits = (rows["split"] == split for split in set(rows["split"]))
             if not all(np.isin(guesses[chosen], labels[chosen]).any() for chosen in splits):
                 notes.append(
@@ -199,12 +239,14 @@ class TrialPredictions:
         rows |= {"label": labels.astype(np.float64), "prediction": guesses.astype(np.float64)}
         metrics: Metrics = {}
         for split in ("dev", "test"):
-            if (chosen := rows["split"] == split).any():
+            chosen = rows["split"] == split
+            if chosen.any():
                 measured = measure(kind, rows["label"][chosen], rows["prediction"][chosen])
                 metrics |= {f"{split}/{ONLY_TASK}/{name}": value for name, value in measured.items()}
         return cls(kind, classes, rows, metrics, tuple(notes), origin)
 
     def write(self, path: Path) -> None:
+        """Write the predictions as the store's Parquet file, which reports read."""
         tables = []
         for split in ("dev", "test"):
             part = {name: column[self.rows["split"] == split] for name, column in self.rows.items()}
@@ -215,8 +257,8 @@ class TrialPredictions:
 
 
 def _kind(labels: Array, guesses: Array, objective: str, notes: list[str]) -> Kind:
-    """The objective's kind where the predictions can be of it, and else the one that their type suggests."""
-    if labels.dtype.kind not in "biuf":
+    """The kind of task: the objective's if the predictions allow that, or else the one that their type suggests."""
+    if labels.dtype.kind not in NUMERIC:
         return "classification"
     continuous = "f" in (labels.dtype.kind, guesses.dtype.kind)
     named = set(_computed_as(objective))
@@ -232,7 +274,7 @@ def _kind(labels: Array, guesses: Array, objective: str, notes: list[str]) -> Ki
 
 
 def _computed_as(name: str) -> list[str]:
-    """The metrics of predictions that a name may stand for."""
+    """The built-in metrics that a reported name such as `val_acc` may stand for."""
     return [metric for metric, others in OTHER_NAMES.items() if not others.isdisjoint(stem(name))]
 
 
@@ -244,20 +286,30 @@ def judged(
     ledger: Ledger,
     key: str,
 ) -> Result:
-    """A trial's metrics and predictions, scored on `metric`."""
+    """Add the metrics of a trial's predictions to its result, and score the result.
+
+    Args:
+        result: The metrics and the curve that the user's code gave.
+        metric: The name of the metric that is the score.
+        scoring: The study's keys that say how the score is taken.
+        predictions: The trial's predictions, or None if it gave none.
+        ledger: The store, which gets a file of the predictions if it has none that reads them this way.
+        key: The trial's key.
+    """
     if predictions:
         result = _with_predictions(result, predictions, ledger, key)
     result = with_test_metric(score(result, metric, scoring), scoring)
     if not predictions:
         return result
     # The predictions are the last model's, even where the curve's best point is what the study reports.
-    task, notes = _with_same_metrics(result, predictions)
+    task, notes = _link_reported_metrics(result, predictions)
     return result.model_copy(
         update={"tasks": {ONLY_TASK: task}, "notes": tuple(dict.fromkeys((*result.notes, *notes)))}
     )
 
 
 def _with_predictions(result: Result, predictions: TrialPredictions, ledger: Ledger, key: str) -> Result:
+    """Add the predictions' metrics to a result, in the place of any reported ones, and store the predictions."""
     notes = [*result.notes, *predictions.notes]
     for name, value in predictions.metrics.items():
         reported = result.metrics.get(name)
@@ -269,27 +321,38 @@ def _with_predictions(result: Result, predictions: TrialPredictions, ledger: Led
     task = result.tasks[ONLY_TASK].model_copy(
         update={"kind": predictions.kind, "classes": predictions.classes}
     )
-    reading = digest(predictions.kind, predictions.classes, predictions.metrics)
-    stored = None if ledger.evidence(key).exists() else ledger.result(key)
-    is_as_stored = stored and stored.has_predictions and stored.metrics.items() >= predictions.metrics.items()
-    is_as_stored = is_as_stored and stored and stored.tasks[ONLY_TASK].classes == predictions.classes
     result = result.model_copy(
         update={
             "tasks": {ONLY_TASK: task},
             "metrics": result.metrics | predictions.metrics,
             "origins": result.origins | dict.fromkeys(predictions.metrics, predictions.origin),
             "has_predictions": True,
-            "predictions_file": PREDICTIONS_FILE if is_as_stored else f"predictions-{reading[:8]}.parquet",
+            "predictions_file": _file_name(predictions, ledger, key),
             "notes": tuple(notes),
         }
     )
-    if not (path := ledger.predictions(key, result)).exists():
+    path = ledger.predictions(key, result)
+    if not path.exists():
         predictions.write(path)
     return result
 
 
-def _with_same_metrics(result: Result, predictions: TrialPredictions) -> tuple[TaskInfo, list[str]]:
-    """Link `val_acc` and `test_acc` to the accuracy of the predictions, where they equal it."""
+def _file_name(predictions: TrialPredictions, ledger: Ledger, key: str) -> str:
+    """The name of the file for this reading of the predictions. An earlier release's file serves if it agrees."""
+    released = None if ledger.evidence(key).exists() else ledger.result(key)
+    if released and released.has_predictions:
+        has_same_metrics = released.metrics.items() >= predictions.metrics.items()
+        if has_same_metrics and released.tasks[ONLY_TASK].classes == predictions.classes:
+            return PREDICTIONS_FILE
+    reading = digest(predictions.kind, predictions.classes, predictions.metrics)
+    return f"predictions-{reading[:8]}.parquet"
+
+
+def _link_reported_metrics(result: Result, predictions: TrialPredictions) -> tuple[TaskInfo, list[str]]:
+    """Link a reported metric such as `val_acc` to the metric of the predictions that has the same value.
+
+    Returns the task with these links, and a note for each reported metric that should have a link and has none.
+    """
     task, notes = result.tasks[ONLY_TASK], []
     links: dict[str, set[tuple[str, float] | None]] = {}
     for split, name in (("dev", task.metric), ("test", task.test_metric)):
@@ -302,17 +365,22 @@ def _with_same_metrics(result: Result, predictions: TrialPredictions) -> tuple[T
         if name in task.computed_metrics or not computed or reported is None or is_loss(name):
             continue
         alike = [metric for metric in _computed_as(name) if metric in computed]
-        equal = (
-            (metric, factor)
-            for metric in alike
-            for factor in (1.0, 100.0)
-            if (value := computed[metric]) is not None and agree(reported, value * factor + 1e-12)
-        )
-        links.setdefault(name, set()).add(link := next(equal, None))
+        link = _equal_metric(reported, {metric: computed[metric] for metric in alike})
+        links.setdefault(name, set()).add(link)
         if alike and not link:
             notes.append(
                 f"The reported {name} is not the {alike[0]} of the predictions, so the examples' own noise is not "
                 f"counted. To score the predictions, set 'objective: {alike[0]}'."
             )
+    # A name that both splits report needs the same link on both.
     computed_as = {name: link for name, (link, *others) in links.items() if link and not others}
     return task.model_copy(update={"computed_as": computed_as}), notes
+
+
+def _equal_metric(reported: float, computed: Metrics) -> tuple[str, float] | None:
+    """The first computed metric that equals a reported value, with the factor: 1, or 100 for a percentage."""
+    for metric, value in computed.items():
+        for factor in (1.0, 100.0):
+            if value is not None and agree(reported, value * factor + 1e-12):
+                return metric, factor
+    return None

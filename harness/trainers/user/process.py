@@ -1,4 +1,4 @@
-"""Run a user's code in a process group of its own, log its output, and leave nothing of it behind."""
+"""Run a user's code in a process group of its own, log the output, and leave no process behind."""
 
 import os
 import selectors
@@ -16,27 +16,29 @@ from harness.wording import printable
 
 TICK_SECONDS = 0.1
 GRACE_SECONDS = 5.0
-"""Between SIGTERM and SIGKILL."""
+"""How long a process has between SIGTERM and SIGKILL."""
 DRAIN_SECONDS = 1.0
-"""How long the children of a finished process may go on writing to its output."""
+"""How long the children of a finished process may go on writing to the output pipes."""
 MAX_LOG_BYTES = 8_000_000
 KEPT_LOG_BYTES = 1_000_000
-"""What a log that outgrows its limit keeps of its start, and of its end."""
+"""How much of its start, and of its end, a log keeps when it outgrows `MAX_LOG_BYTES`."""
 CUT = b"\n[... the middle of this output is left out ...]\n"
 SHOWN_LINES = 20
 WATCHDOG = "trap '' TERM; read _; kill -TERM 0; sleep 1; kill -KILL 0"
-"""It leads the group, and ends it when its standard input closes: that is, however the worker dies."""
+"""A shell script that leads the group, and kills the group when standard input closes: however the worker dies."""
 
 
 class Process(Protocol):
+    """A started process, such as a `subprocess.Popen`."""
+
     pid: int
 
     def poll(self) -> int | None:
-        """Its exit code, negative for a signal, or None while it runs."""
+        """The exit code, which is negative for a signal. None while the process runs."""
 
 
 class Log:
-    """A trial's output, over all its attempts."""
+    """The file that holds a trial's output, over all attempts."""
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,6 +46,7 @@ class Log:
         self._ends = {"stdout": b"", "stderr": b"", "both": b""}
 
     def write(self, stream: str, data: bytes) -> None:
+        """Append bytes of `stdout` or `stderr`. A log that grows too long loses its middle."""
         self._file.write(data)
         for name in (stream, "both"):
             self._ends[name] = (self._ends[name] + data)[-8000:]
@@ -54,7 +57,7 @@ class Log:
             self._file.write(CUT + end)
 
     def last_lines(self, stream: str = "both") -> list[str]:
-        """The end of this attempt's output, as a terminal would show it."""
+        """The last lines of this attempt's `stdout`, `stderr` or `both`, as a terminal would show them."""
         lines = (line.rstrip().rpartition("\r")[2] for line in readable(self._ends[stream]).split("\n"))
         return [line[:300] for line in lines if line.strip()][-SHOWN_LINES:]
 
@@ -63,13 +66,15 @@ class Log:
 
 
 def readable(output: bytes) -> str:
+    """Decode a program's output, without colours and other control codes."""
     return printable(output.decode(errors="replace"))
 
 
 class ProcessGroup:
-    """One process and all that it starts. Closing the group kills whatever is left of them."""
+    """One process and all of the processes below it. Closing the group kills any that are left."""
 
     def __init__(self, on_output: Callable[[str, bytes], None]) -> None:
+        """`on_output(stream, data)` is called with each piece of `stdout` and `stderr`."""
         self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", WATCHDOG],
             stdin=subprocess.PIPE,
@@ -82,7 +87,7 @@ class ProcessGroup:
         self._process: Process | None = None
 
     def start(self, launch: Callable[[int, int, int], Process]) -> None:
-        """`launch` gets the group's id, and the descriptors for standard output and standard error."""
+        """Start the process by `launch(group_id, stdout, stderr)`, where the last two are file descriptors."""
         ends = []
         for stream in ("stdout", "stderr"):
             ours, theirs = os.pipe()
@@ -95,11 +100,13 @@ class ProcessGroup:
                 os.close(end)
 
     def wait(self, seconds: float) -> int | None:
-        """Pass on its output for this long, or until the process ends. Returns its exit code if it has."""
+        """Pass on output for so many seconds, or until the process ends. Returns the exit code, or None until then."""
         assert self._process
         deadline = time.monotonic() + seconds
-        while (code := self._process.poll()) is None and time.monotonic() < deadline:
+        code = self._process.poll()
+        while code is None and time.monotonic() < deadline:
             self._read(min(TICK_SECONDS, seconds))
+            code = self._process.poll()
         if code is not None:
             deadline = time.monotonic() + DRAIN_SECONDS
             while self._pipes.get_map() and time.monotonic() < deadline:
@@ -107,15 +114,19 @@ class ProcessGroup:
         return code
 
     def _read(self, seconds: float) -> None:
-        # With both pipes closed, the process is most likely about to end.
-        for pipe, _ in self._pipes.select(seconds if self._pipes.get_map() else 0.002):
-            if data := os.read(pipe.fd, 2**20):
+        """Wait up to so many seconds for output, and pass on what has come."""
+        if not self._pipes.get_map():
+            seconds = 0.002  # With both pipes closed, the process is most likely about to end.
+        for pipe, _ in self._pipes.select(seconds):
+            data = os.read(pipe.fd, 2**20)
+            if data:
                 self._on_output(pipe.data, data)
             else:
                 self._pipes.unregister(pipe.fd)
                 os.close(pipe.fd)
 
     def close(self) -> None:
+        """End every process of the group: by SIGTERM, and by SIGKILL after `GRACE_SECONDS` at most."""
         # Launchers such as torchrun put their children in sessions of their own, out of the group's reach.
         family: list[psutil.Process] = []
         try:

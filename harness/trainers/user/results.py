@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from harness.errors import Candidate, Question, TrialError
 from harness.files import write_text
@@ -24,6 +24,7 @@ from harness.records import (
 )
 from harness.store.ledger import Ledger
 
+Value = TypeVar("Value")
 NEVER_THE_SCORE = {"epoch", "step", "global_step", "iteration", "iter", "lr", "learning_rate", "seed"}
 
 
@@ -33,29 +34,43 @@ class Scoring(NamedTuple):
     objective: str | None
     direction: Direction | None
     best: bool
+    """Whether the result is the best point of the curve."""
     mean_of_last: int
+    """How many of the curve's last points are averaged for the result, or 0 if none are."""
     report_on: str
+    """The split of the main table: `dev` or `test`."""
 
 
 def metric_key(name: str) -> str:
-    """`train_loss` is a train metric and `test/f1` a test one. All others count as dev."""
+    """The key of a user's metric in a result. Every name that does not start with `train` or `test` counts as dev.
+
+    Example:
+        >>> metric_key("train_loss"), metric_key("test/f1"), metric_key("val_acc")
+        ('train/main/loss', 'test/main/f1', 'dev/main/val_acc')
+    """
     match = re.fullmatch(r"(train|test)[_/](.+)", name)
-    return f"{match[1]}/{ONLY_TASK}/{match[2]}" if match else dev_key(name)
+    if match:
+        return f"{match[1]}/{ONLY_TASK}/{match[2]}"
+    return dev_key(name)
 
 
 def named_metrics(values: Mapping[str, float]) -> Metrics:
+    """A user's metrics under their keys in a result, with None for a value that is not finite."""
     return {metric_key(name): value if math.isfinite(value) else None for name, value in values.items()}
 
 
 def default_objective(metrics: Iterable[str]) -> str | None:
-    """The first dev metric, or failing that the first test metric, or the first train metric."""
+    """The name of the first dev metric among these keys, else of the first test or train metric, else None."""
     usable = [key for key in metrics if key.split("/", 2)[2].lower() not in NEVER_THE_SCORE]
     ranked = sorted(usable, key=lambda key: ("dev", "test", "train").index(key.partition("/")[0]))
     return metric_name(ranked[0]) if ranked else None
 
 
 def find_metric(name: str, metrics: Collection[str]) -> str | None:
-    """The metric that a user calls `name`. Its letter case and a prefix such as `val_` may be left out."""
+    """The name of the metric, among these keys, that a user calls `name`. None unless exactly one fits.
+
+    Letter case and a prefix such as `val_` may be left out.
+    """
     for key in (metric_key(name), dev_key(name)):
         if key in metrics:
             return metric_name(key)
@@ -65,6 +80,7 @@ def find_metric(name: str, metrics: Collection[str]) -> str | None:
 
 
 def scored_task(task: TaskInfo, metric: str, direction: Direction | None) -> TaskInfo:
+    """A task with `metric` as the score. With no `direction`, the metric's name decides which way is better."""
     lower = (direction or usual_direction(metric)) == "minimize"
     is_known = is_quality(metric) or metric in task.computed_metrics
     return task.model_copy(
@@ -78,144 +94,162 @@ def scored_task(task: TaskInfo, metric: str, direction: Direction | None) -> Tas
 
 
 def with_total(metrics: Metrics, task: TaskInfo) -> Metrics:
-    """With the score of this task. The metric that is scored counts as dev, whatever its name."""
+    """Add the task's dev score to `metrics`, if it can be computed. The scored metric is always filed under dev."""
     total, scored = score_name("dev"), dev_key(task.metric)
-    metrics = {
-        scored if key == metric_key(task.metric) else key: value
-        for key, value in metrics.items()
-        if key != total
-    }
+    metrics = _filed_under_dev(metrics, task.metric)
+    metrics.pop(total, None)
     if scored not in metrics or (task.kind is None and metrics[scored] is None):
         return metrics
     return metrics | {total: overall({ONLY_TASK: task}, metrics, "dev")}
 
 
+def _filed_under_dev(by_key: Mapping[str, Value], metric: str) -> dict[str, Value]:
+    """Copy a mapping, with the key of `metric` replaced by a dev key in the same position."""
+    moved = {metric_key(metric): dev_key(metric)}
+    return {moved.get(key, key): value for key, value in by_key.items()}
+
+
 def score(result: Result, metric: str, scoring: Scoring) -> Result:
-    """A result with `metric` as its score, at the point of its curve that the study reports."""
+    """Make `metric` the score of a result, at the point of the curve that the study reports.
+
+    Raises `TrialError` if the score is not finite.
+    """
     task = scored_task(result.tasks[ONLY_TASK], metric, scoring.direction)
     epochs = tuple(
         epoch.model_copy(update={"metrics": with_total(epoch.metrics, task)}) for epoch in result.epochs
     )
-    origins = {
-        dev_key(metric) if key == metric_key(metric) else key: origin
-        for key, origin in result.origins.items()
-    }
-    changes = {"tasks": {ONLY_TASK: task}, "epochs": epochs, "origins": origins}
-    result = result.model_copy(update=changes | {"metrics": with_total(result.metrics, task)})
+    result = result.model_copy(
+        update={
+            "tasks": {ONLY_TASK: task},
+            "epochs": epochs,
+            "origins": _filed_under_dev(result.origins, metric),
+            "metrics": with_total(result.metrics, task),
+        }
+    )
     if scoring.best or scoring.mean_of_last:
-        result = result.model_copy(update=_from_curve(result, scoring))
+        result = _from_curve(result, scoring)
     if score_name("dev") not in result.metrics:
         raise TrialError(f"it diverged: its '{metric}' is not finite")
     return result
 
 
-def _from_curve(result: Result, scoring: Scoring) -> dict[str, Any]:
-    """The fields of a result that reports the best point of its curve, or the mean of its end."""
+def _from_curve(result: Result, scoring: Scoring) -> Result:
+    """Report the best point of a result's curve, or the mean of the curve's end, in the place of the last values."""
     task, total = result.tasks[ONLY_TASK], score_name("dev")
-    key = dev_key(task.metric)
-    points = [epoch for epoch in result.epochs if key in epoch.metrics]
+    asked = "best" if scoring.best else "mean_of_last"
+    no_effect = f"'result: {asked}' has no effect where {task.metric}"
+    points = [epoch for epoch in result.epochs if dev_key(task.metric) in epoch.metrics]
     finite = [epoch for epoch in points if epoch.metrics.get(total) is not None]
-    if not finite or task.metric in task.computed_metrics:
-        why = "is computed from the predictions" if finite else "was not reported as a curve"
-        asked = "best" if scoring.best else "mean_of_last"
-        return {"notes": (*result.notes, f"'result: {asked}' has no effect where {task.metric} {why}.")}
-    # What was measured only once, such as a final test, has no other point to come from.
-    counts = Counter(key for epoch in result.epochs for key in epoch.metrics)
-    once = {key: value for key, value in result.metrics.items() if counts[key] <= 1 and key != total}
+    if not finite:
+        return _with_note(result, f"{no_effect} was not reported as a curve.")
+    if task.metric in task.computed_metrics:
+        return _with_note(result, f"{no_effect} is computed from the predictions.")
     if scoring.best:
         best = max(finite, key=lambda epoch: epoch.metrics[total] or 0.0)
-        chosen, where, fields = (
-            best.metrics,
-            f"the best point of a curve, at {_place(best)}",
-            {"selected_epoch": best.number},
-        )
-    else:
-        last = points[-scoring.mean_of_last :]
-        chosen, where, fields = (
-            _means(result.epochs, last),
-            f"the mean of a curve's last {len(last)} points",
-            {},
-        )
-        if len(last) < scoring.mean_of_last:
-            short = f"Some runs have fewer than {scoring.mean_of_last} points of {task.metric}, and all of those count."
-            fields = {"notes": (*result.notes, short)}  # type: ignore[dict-item]
-    metrics = once | chosen
-    origins = {
-        name: origin if name in once else f"{where}; its last point is in {origin}"
-        for name, origin in result.origins.items()
-        if name in metrics
+        result = result.model_copy(update={"selected_epoch": best.number})
+        return _reporting(result, best.metrics, f"the best point of a curve, at {_place(best)}")
+    last = points[-scoring.mean_of_last :]
+    if len(last) < scoring.mean_of_last:
+        note = f"Some runs have fewer than {scoring.mean_of_last} points of {task.metric}, and all of those count."
+        result = _with_note(result, note)
+    return _reporting(result, _means(result.epochs, last), f"the mean of a curve's last {len(last)} points")
+
+
+def _with_note(result: Result, note: str) -> Result:
+    return result.model_copy(update={"notes": (*result.notes, note)})
+
+
+def _reporting(result: Result, chosen: Metrics, where: str) -> Result:
+    """Replace a result's metrics by the `chosen` values from the curve. `where` describes the choice for origins."""
+    # What was measured only once, such as a final test, has no other point to come from.
+    counts = Counter(key for epoch in result.epochs for key in epoch.metrics)
+    once = {
+        key: value for key, value in result.metrics.items() if counts[key] <= 1 and key != score_name("dev")
     }
-    return {**fields, "metrics": metrics, "origins": origins}
+    origins = {}
+    for key, origin in result.origins.items():
+        if key in once:
+            origins[key] = origin
+        elif key in chosen:
+            origins[key] = f"{where}; its last point is in {origin}"
+    return result.model_copy(update={"metrics": once | chosen, "origins": origins})
 
 
 def _place(point: EpochResult) -> str:
-    return f"point {point.number}" if point.position is None else f"{point.clock} {point.position:.10g}"
+    if point.position is None:
+        return f"point {point.number}"
+    return f"{point.clock} {point.position:.10g}"
 
 
 def _means(epochs: Sequence[EpochResult], last: Sequence[EpochResult]) -> Metrics:
-    """Each metric's mean over the stretch of the curve that these points span."""
+    """Each metric's mean from the first point of `last` to the end. None for a metric that is ever not finite."""
     values: dict[str, list[float | None]] = {}
     for epoch in epochs:
-        for key, value in epoch.metrics.items() if epoch.number >= last[0].number else ():
-            values.setdefault(key, []).append(value)
-    means = {
-        key: None if None in found else fmean(v for v in found if v is not None)
-        for key, found in values.items()
-    }
+        if epoch.number >= last[0].number:
+            for key, value in epoch.metrics.items():
+                values.setdefault(key, []).append(value)
+    means: Metrics = dict.fromkeys(values)
+    for key, found in values.items():
+        if None not in found:
+            means[key] = fmean(value for value in found if value is not None)
     if len(values.get(score_name("dev"), ())) < len(last):
         means.pop(score_name("dev"), None)
     return means
 
 
 def with_test_metric(result: Result, scoring: Scoring) -> Result:
-    """With the test metric that stands for the score: its twin, or with `report_on: test` the only one."""
+    """Name the test metric that stands for a result's score, and add the test score if the study reports on test.
+
+    That metric is the score's twin, as `test_acc` is of `val_acc`. With `report_on: test` and no twin, the only
+    test metric will do, and `Question` is raised if there is not exactly one.
+    """
     task, is_reported = result.tasks[ONLY_TASK], scoring.report_on == "test"
-    tests = {key.split("/", 2)[2]: value for key, value in result.metrics.items() if key.startswith("test/")}
     if task.measured_on == "test":
         if is_reported and scoring.best:
-            raise _ask(
-                result, "dev", f"'{task.metric}' is a test metric, and the best point is chosen on dev"
-            )
+            why = f"'{task.metric}' is a test metric, and the best point is chosen on dev"
+            raise _question(result, "dev", why)
         return result
+    tests = {key.split("/", 2)[2]: value for key, value in result.metrics.items() if key.startswith("test/")}
     twins = [name for name in tests if name in (task.metric, without_split(task.metric))][:1]
     twins = twins or [name for name in tests if stem(name) == stem(task.metric)]
-    found = twins or [name for name in tests if is_reported and not is_about_the_run(name)]
-    if len(found) != 1:
-        if is_reported:
-            lack = "it gave no test metric at the point that is reported"
-            raise _ask(
-                result,
-                "test",
-                f"no one test metric is the twin of '{task.metric}'" if found else lack,
-                not found,
-            )
+    if not is_reported and len(twins) != 1:
         return result
+    found = twins or [name for name in tests if not is_about_the_run(name)]
+    if not found:
+        raise _question(result, "test", "it gave no test metric at the point that is reported", is_lack=True)
+    if len(found) > 1:
+        raise _question(result, "test", f"no one test metric is the twin of '{task.metric}'")
     (name,) = found
     if is_reported and tests[name] is None and task.kind is None:
         raise TrialError(f"it diverged: its 'test_{name}' is not finite")
-    sign = int(task.term[0]) if twins else -1 if usual_direction(name) == "minimize" else 1
+    if twins:
+        sign = int(task.term[0])
+    elif usual_direction(name) == "minimize":
+        sign = -1
+    else:
+        sign = 1
     task = task.model_copy(update={"test_metric": name, "test_sign": sign})
-    total = {score_name("test"): sign * (tests[name] or 0.0)} if is_reported else {}
-    return result.model_copy(update={"tasks": {ONLY_TASK: task}, "metrics": result.metrics | total})
+    metrics = dict(result.metrics)
+    if is_reported:
+        metrics[score_name("test")] = sign * (tests[name] or 0.0)
+    return result.model_copy(update={"tasks": {ONLY_TASK: task}, "metrics": metrics})
 
 
-def _ask(result: Result, split: str, why: str, is_lack: bool = False) -> Question:
-    dev = {
-        stem(metric_name(key)): metric_name(key)
-        for key in result.metrics
-        if key.startswith(f"dev/{ONLY_TASK}/")
-    }
-    dev = {own: name for own, name in dev.items() if split_of(name) != "test"}
-    candidates = [
-        Candidate(
-            metric_name(key),
-            math.nan if value is None else value,
-            result.origins.get(key, ""),
-            f"objective: {dev[own]}" if (own := stem(metric_name(key))) in dev else "",
+def _question(result: Result, split: str, why: str, is_lack: bool = False) -> Question:
+    """The question for a study that cannot report on test. The candidates are the result's metrics of `split`."""
+    dev_names = [metric_name(key) for key in result.metrics if key.startswith(f"dev/{ONLY_TASK}/")]
+    by_stem = {stem(name): name for name in dev_names}
+    by_stem = {own: name for own, name in by_stem.items() if split_of(name) != "test"}
+    candidates = []
+    for key, value in result.metrics.items():
+        name = metric_name(key)
+        if not key.startswith(f"{split}/{ONLY_TASK}/") or (split == "dev" and name not in by_stem.values()):
+            continue
+        twin = by_stem.get(stem(name))
+        yaml = f"objective: {twin}" if twin else ""
+        candidates.append(
+            Candidate(name, math.nan if value is None else value, result.origins.get(key, ""), yaml)
         )
-        for key, value in result.metrics.items()
-        if key.startswith(f"{split}/{ONLY_TASK}/") and (split == "test" or metric_name(key) in dev.values())
-    ]
     return Question(
         f"'report_on: test' needs a dev metric to choose on and a test metric to report, but {why}. "
         "Name them alike, as val_acc and test_acc are, in your code or under 'metrics'",
@@ -224,14 +258,21 @@ def _ask(result: Result, split: str, why: str, is_lack: bool = False) -> Questio
     )
 
 
+def _position(point: EpochResult) -> float:
+    """A point's epoch or step, or its number if the user's code gave neither."""
+    if point.position is None:
+        return point.number
+    return point.position
+
+
 class Curve:
-    """The points that an unfinished trial has reported, in a file that the driver reads as it grows."""
+    """The points that an unfinished trial has reported, in a growing file that the driver follows."""
 
     def __init__(self, ledger: Ledger, key: str) -> None:
         self.path = ledger.checkpoint(key, "curve.jsonl")
 
     def read(self) -> list[EpochResult]:
-        """A line that is still being written is left out."""
+        """The points so far, without a line that is still being written."""
         try:
             lines = self.path.read_bytes().split(b"\n")[:-1]
         except FileNotFoundError:
@@ -239,14 +280,13 @@ class Curve:
         return [EpochResult.model_validate_json(line) for line in lines]
 
     def before(self, position: float | None) -> list[EpochResult]:
-        """The points of earlier attempts that still stand when a new one starts at this position."""
+        """The points of earlier attempts that still stand when a new attempt starts at `position`.
+
+        An attempt that gives no position starts the curve anew.
+        """
         if position is None:
             return []
-        return [
-            point
-            for point in self.read()
-            if (point.number if point.position is None else point.position) < position
-        ]
+        return [point for point in self.read() if _position(point) < position]
 
     def write(self, points: Iterable[EpochResult]) -> None:
         write_text(self.path, "".join(f"{point.model_dump_json()}\n" for point in points))
