@@ -62,19 +62,23 @@ def test_evidence_that_was_not_kept_is_trained_for_and_a_line_says_so(lab, monke
     body = "print('.' * 99 + '\\n' * 100_000 + 'acc=0.5 and then 0.25')"
     lab.run(script(lab, body))
     output = lab.run(script(lab, body, metrics={"then": r"then (\S+)"}))
-    assert "the whole of their long output" in output and (lab.scores(), calls()) == ({"default": 0.25}, 2)
+    assert "the whole of their long output" in output
+    assert (lab.scores(), calls()) == ({"default": 0.25}, 2)
 
 
 def test_a_question_stops_the_study_and_its_yaml_settles_it_without_that_trial_again(lab):
     path = script(lab, TWO_READINGS, grid={"x": [1, 2, 3]})
     for _ in range(2):
         output = lab.run(path, "--workers", 1, code=2)
-        assert "line 2: Top-5 accuracy: 91.0" in output and calls() == 1
+        assert "line 2: Top-5 accuracy: 91.0" in output
+        assert calls() == 1
     (asked,) = printed_json(lab, study.main, path, "--no-figures", code=2)
-    assert [candidate["value"] for candidate in asked["candidates"]] == [61, 91] and "table" not in asked
+    assert [candidate["value"] for candidate in asked["candidates"]] == [61, 91]
+    assert "table" not in asked
     Path("answered.yaml").write_text(f"{path.read_text()}\n{asked['candidates'][0]['yaml']}")
     lab.run("answered.yaml")
-    assert lab.scores("answered") == {"x=1": 61, "x=2": 62, "x=3": 63} and calls() == 3
+    assert lab.scores("answered") == {"x=1": 61, "x=2": 62, "x=3": 63}
+    assert calls() == 3
 
 
 def test_json_holds_the_rows_of_the_csv_file_and_nothing_else(lab, no_figures):
@@ -82,13 +86,15 @@ def test_json_holds_the_rows_of_the_csv_file_and_nothing_else(lab, no_figures):
     (found,) = printed_json(lab, study.main, path)
     table = lab.table()
     assert found["table"] == table.astype(object).where(table.notna(), None).to_dict("records")
-    assert list(found["table"][0]) == list(table) and found["name"] == "study"
+    assert list(found["table"][0]) == list(table)
+    assert found["name"] == "study"
     assert printed_json(lab, report.main) == [found]
 
 
 @pytest.mark.parametrize(("pattern", "words"), [("acc (", "compiles"), (r"acc \S+", "with a group")])
 def test_a_bad_pattern_is_refused_before_training(lab, pattern, words):
-    assert words in lab.run(script(lab, "", metrics={"acc": pattern}), code=2) and not Path("calls").exists()
+    assert words in lab.run(script(lab, "", metrics={"acc": pattern}), code=2)
+    assert not Path("calls").exists()
 
 
 def test_a_pattern_that_never_matches_shows_the_nearest_lines(lab):
@@ -151,7 +157,8 @@ if not os.path.exists(out + "/checkpoint"):
 print("epoch=2 val_acc=0.5")
 """
     lab.run(script(lab, body, result="best"))
-    assert lab.scores() == {"default": 0.9} and calls() == 2
+    assert lab.scores() == {"default": 0.9}
+    assert calls() == 2
 
 
 def test_a_temporary_file_that_compiled_code_wrote_is_no_input(lab):
@@ -164,7 +171,8 @@ print("acc=0.5")
 """
     path = script(lab, body)
     lab.run(path)
-    assert "0 trial(s) to train" in lab.run(path) and calls() == 1
+    assert "0 trial(s) to train" in lab.run(path)
+    assert calls() == 1
 
 
 def test_torch_save_can_still_be_pickled(lab):
@@ -182,4 +190,5 @@ def test_a_hidden_test_set_is_not_scored_as_all_wrong(lab):
     body = "open(out + '/predictions.csv', 'w').write('label,prediction\\na,a\\nb,a\\n')\n"
     body += "open(out + '/test_predictions.csv', 'w').write('label,prediction\\n,a\\n,b\\n')"
     assert "that have no label are left out" in lab.run(script(lab, body))
-    assert set(lab.results().split) == {"dev"} and lab.scores() == {"default": 0.5}
+    assert set(lab.results().split) == {"dev"}
+    assert lab.scores() == {"default": 0.5}

@@ -73,7 +73,8 @@ DROPOUT = "parser.add_argument('--dropout', type=float, default=0.1)\nnorm = par
 
 def test_a_component_that_its_default_leaves_on_does_not_train(lab):
     output = lab.run(study(lab, DROPOUT, recipe={"dropout": 0.3}, leave_one_out=["dropout"]), code=1)
-    assert got() == [0.3] and "leaving 'dropout' out does not remove it" in output
+    assert got() == [0.3]
+    assert "leaving 'dropout' out does not remove it" in output
 
 
 def test_a_switch_with_no_spelling_for_off_does_not_train(lab):
@@ -81,7 +82,8 @@ def test_a_switch_with_no_spelling_for_off_does_not_train(lab):
         "parser.add_argument('--norm', action='store_true', default=True)\nnorm = parser.parse_args().norm"
     )
     output = lab.run(study(lab, parsing, grid={"norm": [True, False]}), code=1)
-    assert got() == [True] and "Say how the script switches it off" in " ".join(output.split())
+    assert got() == [True]
+    assert "Say how the script switches it off" in " ".join(output.split())
 
 
 NOISY = """
@@ -135,7 +137,8 @@ def test_a_dry_run_prints_each_arms_command_line(lab):
         "recipe: {bias: true}\nleave_one_out: [bias]\n"
     )
     output = lab.run("s.yaml", "--dry-run")
-    assert "all: python fit.py --bias=True" in output and "without bias: python fit.py --bias=False" in output
+    assert "all: python fit.py --bias=True" in output
+    assert "without bias: python fit.py --bias=False" in output
 
 
 def test_two_factors_that_set_one_key_are_refused(lab):
@@ -149,6 +152,9 @@ def test_check_runs_one_trial_that_counts_and_shows_what_it_got_and_gave(lab):
     )
     output = lab.run(path, "--check")
     assert "norm: the script took false, spelt as its parser asks: --no-norm" in output
-    assert "val_acc (dev) = 0.6, from stdout, line 1: val_acc=0.6" in output and "\n  fit.py\n" in output
-    assert got() == [False] and not Path("reports").exists()
-    assert "1 trial(s) to train" in lab.run(path) and got() == [False, True]
+    assert "val_acc (dev) = 0.6, from stdout, line 1: val_acc=0.6" in output
+    assert "\n  fit.py\n" in output
+    assert got() == [False]
+    assert not Path("reports").exists()
+    assert "1 trial(s) to train" in lab.run(path)
+    assert got() == [False, True]

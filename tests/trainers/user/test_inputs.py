@@ -134,9 +134,11 @@ def test_accepted_changes_keep_the_results_and_are_on_record(lab, project):
     assert "Left to train: 1" in lab.run(study, "--dry-run")
     for flags in (["--accept-changes"], []):
         lab.run(study, *flags)
-        assert calls() == 1 and lab.stored().manifest.provenance["accepted changes"] == "fit.py"
+        assert calls() == 1
+        assert lab.stored().manifest.provenance["accepted changes"] == "fit.py"
     lab.run(project("V = 2"))
-    assert lab.scores() == {"default": 2} and "accepted changes" not in lab.stored().manifest.provenance
+    assert lab.scores() == {"default": 2}
+    assert "accepted changes" not in lab.stored().manifest.provenance
 
 
 def test_an_edit_in_mid_study_files_each_result_under_its_own_code_and_mixes_none(lab, project):
