@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from harness.driver import executors, strategies
+from harness.formats import result_files
 from harness.trainers import registry
 from tests.support import ROOT
 
@@ -44,6 +45,14 @@ def test_a_trainer(lab, example, monkeypatch):
     )
     lab.run_job = lambda job: pytest.fail("a finished trial went to a worker")
     lab.run(study)
+
+
+def test_a_format(lab, example, monkeypatch):
+    monkeypatch.setattr(result_files, "FORMATS", [*result_files.FORMATS, example("ini").FORMAT])
+    lab.files(train_py=r"open('run.ini', 'w').write('[1]\nval_acc = 0.5\n[2]\nval_acc = 0.75\n')")
+    lab.run(lab.write(command="python train.py", recipe={}))
+    assert lab.scores() == {"default": 0.75}
+    assert len(lab.stored().trials[0].result.epochs) == 2
 
 
 def test_a_strategy(lab, example, monkeypatch):

@@ -15,22 +15,7 @@ from harness.formats.series import Series
 
 
 class ResultFormat(NamedTuple):
-    """A kind of file in which scripts leave results.
-
-    Example:
-        A file with a section for each epoch, such as `[1]`, and lines such as `val_acc = 0.9`:
-
-        >>> from configparser import ConfigParser, Error
-        >>> def read_ini(path: Path, name: str) -> list[Series]:
-        ...     sections = ConfigParser()
-        ...     try:
-        ...         sections.read_string(path.read_text("utf-8"))
-        ...     except Error as error:
-        ...         raise ValueError(error.message) from None
-        ...     rows = [{"epoch": epoch, **sections[epoch]} for epoch in sections.sections()]
-        ...     return series_of_rows(rows, name)
-        >>> FORMAT = ResultFormat(endings=(".ini",), read=read_ini)
-    """
+    """A kind of file in which scripts leave results. `docs/architecture.md` has a whole format as an example."""
 
     endings: tuple[str, ...]
     """How the names of such files end, as in `.ini` or `progress.txt`. The longest ending that fits decides."""

@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic import ConfigDict
 
-from harness import formats
+from harness import formats, numerals
 from harness.files import atomic, digest, digest_file, matches, write_text
 from harness.formats.console import Console, Lines
 from harness.formats.patterns import Matches
@@ -112,8 +112,9 @@ class Printed(WithNan):
 
 @cache
 def reader_version() -> str:
-    """A digest of the code in `harness.formats`, so that a change to that code outdates stored readings."""
-    return digest([digest_file(path) for path in sorted(Path(formats.__file__).parent.glob("*.py"))])
+    """A digest of the code that reads output, so that a change to that code outdates stored readings."""
+    sources = [*sorted(Path(formats.__file__).parent.glob("*.py")), Path(numerals.__file__)]
+    return digest([digest_file(path) for path in sources])
 
 
 class StreamReader:

@@ -8,7 +8,7 @@ import pytest
 
 import analysis
 from analysis import report
-from harness import status, study
+from harness import numerals, status, study
 from harness.trainers.script import evidence
 
 START = "import json, os, sys\nx, out = float(sys.argv[1]), sys.argv[2]\nopen('calls', 'a').write('.')\n"
@@ -192,3 +192,9 @@ def test_a_hidden_test_set_is_not_scored_as_all_wrong(lab):
     assert "that have no label are left out" in lab.run(script(lab, body))
     assert set(lab.results().split) == {"dev"}
     assert lab.scores() == {"default": 0.5}
+
+
+def test_a_change_to_how_numbers_are_read_outdates_stored_readings(monkeypatch):
+    before = evidence.reader_version.__wrapped__()
+    monkeypatch.setattr(numerals, "__file__", __file__)
+    assert evidence.reader_version.__wrapped__() != before
