@@ -17,7 +17,7 @@ from analysis.ensembles import combine
 from analysis.labels import Naming
 from analysis.measures import TOTAL, Measure, parse_key
 from harness.errors import InputError, suggest
-from harness.metrics import OPTIONAL_METRICS, Array, measure
+from harness.metrics import ENTRIES, Array, metric_title, needs_probabilities
 from harness.records import ArmInfo, Metrics, Result, StudyRecord, TaskInfo, TrialRecord, overall
 
 
@@ -36,16 +36,15 @@ class Answers:
     examples: ExampleSet
     predictions: Array
     probabilities: Array | None = None
-    """By example and class, for a task that measures `auc`."""
+    """By example and class, for a task with a metric that needs probabilities."""
     positive: int | None = None
+    """The index of the task's positive class, if the task has one."""
 
     def inputs(self, metric: str) -> tuple[Array, Array]:
-        """The labels and outputs in the form that a metric takes."""
-        if metric == "f1":
-            return self.examples.labels == self.positive, self.predictions == self.positive
-        outputs = self.probabilities if metric == "auc" else self.predictions
-        assert outputs is not None
-        return self.examples.labels, outputs
+        """The labels and outputs in the form that a metric's functions take."""
+        return ENTRIES[metric].arguments(
+            self.examples.labels, self.predictions, self.probabilities, self.positive
+        )
 
 
 @dataclass(frozen=True)
@@ -141,56 +140,74 @@ class ArmResults:
         return list(dict.fromkeys(found))
 
 
-# Texts and probabilities are most of a predictions file, and only `auc` needs the latter.
+# Texts and probabilities are most of a predictions file, and few metrics need the latter.
 NUMBERS = ["split", "task", "id", "label", "prediction"]
 
 
+def _uses_probabilities(task: TaskInfo) -> bool:
+    return any(map(needs_probabilities, task.computed_metrics))
+
+
 def _scored_columns(tasks: Mapping[str, TaskInfo]) -> list[str]:
-    return NUMBERS + ["probabilities"] * any("auc" in task.optional_metrics for task in tasks.values())
+    """The columns of a predictions file that these tasks' metrics need."""
+    if any(map(_uses_probabilities, tasks.values())):
+        return [*NUMBERS, "probabilities"]
+    return NUMBERS
 
 
 @dataclass
 class Scorer:
-    """Computes a seed's metrics from its predictions, and recognises example sets that it has seen."""
+    """Computes a run's metrics from the run's predictions. Runs on equal examples get one `ExampleSet`."""
 
     seen: list[ExampleSet] = field(default_factory=list)
 
-    def run(
+    def score(
         self, frame: pd.DataFrame | None, tasks: Mapping[str, TaskInfo], result: Result | None
     ) -> SeedResult:
+        """Score one run. `frame` is None for a run with no predictions, and `result` is None for an ensemble."""
         metrics = dict(result.metrics) if result else {}
-        answers = {}
-        groups = () if frame is None else frame[frame["label"].notna()].groupby(["split", "task"])
-        for (split, task), rows in groups:
-            if task in tasks and (kind := tasks[task].kind):
-                found = answers[split, task] = self._answers(
-                    rows.sort_values("id", kind="stable"), tasks[task]
-                )
-                scores = measure(kind, found.examples.labels, found.predictions)
-                scores |= {
-                    name: OPTIONAL_METRICS[name](*found.inputs(name)) for name in tasks[task].optional_metrics
-                }
-                # An ensemble reports nothing itself, so it gets its members' name for the score.
-                own_name = tasks[task].metric_on(split)
-                if result is None and own_name in tasks[task].computed_as:
-                    metric, factor = tasks[task].computed_as[own_name]
-                    scores[own_name] = None if (value := scores[metric]) is None else value * factor
-                metrics |= {f"{split}/{task}/{name}": value for name, value in scores.items()}
+        answers = {} if frame is None else self._answers_by_split_and_task(frame, tasks)
+        for (split, name), found in answers.items():
+            task = tasks[name]
+            scores = {
+                metric: ENTRIES[metric].value(*found.inputs(metric)) for metric in task.computed_metrics
+            }
+            # An ensemble reports nothing itself, so it gets its members' name for the score.
+            own_name = task.metric_on(split)
+            if result is None and own_name in task.computed_as:
+                metric, factor = task.computed_as[own_name]
+                value = scores[metric]
+                scores[own_name] = None if value is None else value * factor
+            metrics |= {f"{split}/{name}/{metric}": value for metric, value in scores.items()}
         for split in dict.fromkeys(key.partition("/")[0] for key in metrics):
-            if (total := overall(tasks, metrics, split)) is not None:
+            total = overall(tasks, metrics, split)
+            if total is not None:
                 metrics[TOTAL.key(split)] = total
         return SeedResult(metrics, answers, result)
 
+    def _answers_by_split_and_task(
+        self, frame: pd.DataFrame, tasks: Mapping[str, TaskInfo]
+    ) -> dict[tuple[str, str], Answers]:
+        labelled = frame[frame["label"].notna()]
+        return {
+            (split, name): self._answers(rows.sort_values("id", kind="stable"), tasks[name])
+            for (split, name), rows in labelled.groupby(["split", "task"])
+            if name in tasks and tasks[name].computed_metrics
+        }
+
     def _answers(self, rows: pd.DataFrame, task: TaskInfo) -> Answers:
-        ids, labels = pd.Index(rows["id"]), rows["label"].to_numpy(np.float64)
-        same = (
-            known for known in self.seen if np.array_equal(known.labels, labels) and known.ids.equals(ids)
-        )
-        examples = next(same, None)
-        if examples is None:
-            self.seen.append(examples := ExampleSet(ids, labels))
-        probabilities = np.stack(rows["probabilities"].tolist()) if "auc" in task.optional_metrics else None
+        examples = self._example_set(pd.Index(rows["id"]), rows["label"].to_numpy(np.float64))
+        probabilities = None
+        if _uses_probabilities(task):
+            probabilities = np.stack(rows["probabilities"].tolist())
         return Answers(examples, rows["prediction"].to_numpy(np.float64), probabilities, task.positive)
+
+    def _example_set(self, ids: pd.Index, labels: Array) -> ExampleSet:
+        for known in self.seen:
+            if np.array_equal(known.labels, labels) and known.ids.equals(ids):
+                return known
+        self.seen.append(ExampleSet(ids, labels))
+        return self.seen[-1]
 
 
 def _label(text: str) -> str:
@@ -211,8 +228,9 @@ def _with_classes(
     }
 
 
-def _without_auc(task: TaskInfo) -> TaskInfo:
-    kept = tuple(metric for metric in task.optional_metrics if metric != "auc")
+def _without_probabilities(task: TaskInfo) -> TaskInfo:
+    """The task without the optional metrics that need probabilities."""
+    kept = tuple(metric for metric in task.optional_metrics if not needs_probabilities(metric))
     return task.model_copy(update={"optional_metrics": kept})
 
 
@@ -297,7 +315,7 @@ class ArmReader:
         for seed, result in results.items():
             columns = _scored_columns(result.tasks)
             frame = self.predictions(info.name, seed, columns) if result.has_predictions else None
-            runs[seed] = self._scorer.run(frame, result.tasks, result)
+            runs[seed] = self._scorer.score(frame, result.tasks, result)
         tasks = next((result.tasks for result in results.values()), {})
         failed = frozenset(
             trial.seed for trial in self.trials[info.name] if trial.state in ("failed", "pruned")
@@ -317,11 +335,15 @@ class ArmReader:
                 info, {}, {}, planned, "A member has no predictions. Return them from its trainer."
             )
         if info.combine != "mean":
-            if any(task.metric == "auc" for task in tasks.values()):
-                return ArmResults(info, {}, {}, planned, "AUC needs probabilities: set 'combine: mean'.")
-            tasks = {name: _without_auc(task) for name, task in tasks.items()}
+            for task in tasks.values():
+                if needs_probabilities(task.metric):
+                    problem = f"{metric_title(task.metric)} needs probabilities: set 'combine: mean'."
+                    return ArmResults(info, {}, {}, planned, problem)
+            tasks = {name: _without_probabilities(task) for name, task in tasks.items()}
         try:
-            runs = {s: self._scorer.run(self.predictions(info.name, s, NUMBERS), tasks, None) for s in seeds}
+            runs = {
+                s: self._scorer.score(self.predictions(info.name, s, NUMBERS), tasks, None) for s in seeds
+            }
         except InputError as error:
             return ArmResults(info, {}, {}, planned, str(error))
         ended = frozenset.intersection(*(member.ended for member in members))

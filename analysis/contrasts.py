@@ -11,9 +11,8 @@ import numpy as np
 
 from analysis.arms import Answers, ArmResults, ExampleSet
 from analysis.measures import TOTAL, Measure, scored_weights, task_label
-from analysis.stats.influence import INFLUENCE
 from analysis.stats.significance import Estimate, ExampleNoise, estimate, example_noise, welch
-from harness.metrics import Array
+from harness.metrics import ENTRIES, Array, metric_title, needs_positive_class
 
 NO_PREDICTIONS = "the metric cannot be recomputed from stored predictions"
 UNPAIRED = "the runs have too few seeds in common, so Welch's test is used"
@@ -101,8 +100,8 @@ class Contrast:
             if not self._same_examples(part.task):
                 return f"it was scored on other {task_label(part.task)} examples than its reference"
             positives = {arm.tasks[part.task].positive for arm in self.arms if part.task in arm.tasks}
-            if part.metric == "f1" and len(positives) > 1:
-                return "its F1 is of another class than its reference's"
+            if needs_positive_class(part.metric) and len(positives) > 1:
+                return f"its {metric_title(part.metric)} is of another class than its reference's"
         return ""
 
     def _has(self, measure: Measure) -> bool:
@@ -140,7 +139,7 @@ class Contrast:
     def influences(self, part: Measure) -> list[Array]:
         """For each set of examples, their part in the contrast, by seed and example."""
         metric, factor = self.arms[0].computed(part) or (part.metric, 1.0)
-        influence, grouped = INFLUENCE[metric], self._answers(part.task)
+        influence, grouped = ENTRIES[metric].influence, self._answers(part.task)
         return [
             factor
             * np.stack(

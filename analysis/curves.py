@@ -7,7 +7,7 @@ import pandas as pd
 
 from analysis.arms import ArmResults
 from analysis.measures import Measure
-from harness.metrics import CORRELATIONS
+from harness.metrics import undefined_is_zero
 from harness.records import Result
 
 
@@ -18,7 +18,7 @@ def curve(curves: pd.DataFrame, measure: Measure, split: str) -> pd.Series:
     )
     points = curves[wanted].drop_duplicates(["arm", "position", "seed"], keep="last")
     values = points.set_index(["arm", "position", "seed"])["value"].sort_index()
-    return values.fillna(0) if measure.metric in CORRELATIONS else values.dropna()
+    return values.fillna(0) if undefined_is_zero(measure.metric) else values.dropna()
 
 
 def gap(curves: pd.DataFrame, measure: Measure) -> pd.Series:

@@ -3,19 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from harness.metrics import CORRELATIONS
+from harness.metrics import metric_title, score_scale, undefined_is_zero
 from harness.records import ONLY_TASK, OVERALL, Metrics, TaskInfo
 
 ACRONYMS = frozenset({"sst", "qqp", "sts", "nli", "snli", "mnli", "sick", "cfimdb"})
-METRIC_NAMES = {
-    "macro_f1": "macro-F1",
-    "mcc": "MCC",
-    "auc": "AUC",
-    "f1": "F1",
-    "pearson": "Pearson",
-    "spearman": "Spearman",
-    "rmse": "RMSE",
-}
 
 
 def task_label(task: str) -> str:
@@ -39,7 +30,7 @@ class Measure:
     def value(self, metrics: Metrics, split: str) -> float | None:
         """Its value, if it was measured. An undefined correlation counts as 0, as it does in the total."""
         value = metrics.get(self.key(split))
-        if value is None and self.metric in CORRELATIONS and self.key(split) in metrics:
+        if value is None and undefined_is_zero(self.metric) and self.key(split) in metrics:
             return 0.0
         return value
 
@@ -48,18 +39,20 @@ class Measure:
         task = tasks.get(self.task)
         if task and task.test_metric == self.metric:
             return task.test_sign
-        lower = task.term[0] < 0 if task and task.metric == self.metric else self.metric == "rmse"
-        return -1 if lower else 1
+        slope, _ = score_scale(self.metric)
+        if task and task.metric == self.metric:
+            slope, _ = task.term
+        return -1 if slope < 0 else 1
 
     @property
     def title(self) -> str:
         if self.task == ONLY_TASK:
-            return METRIC_NAMES.get(self.metric, self.metric)
+            return metric_title(self.metric)
         return "Score" if self == TOTAL else task_label(self.task)
 
     @property
     def unit(self) -> str:
-        return "" if self == TOTAL or self.task == ONLY_TASK else METRIC_NAMES.get(self.metric, self.metric)
+        return "" if self == TOTAL or self.task == ONLY_TASK else metric_title(self.metric)
 
     @property
     def label(self) -> str:

@@ -209,7 +209,7 @@ def _result_stamp(result: Result) -> object:
 def _code_version() -> str:
     sources = [path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".j2", ".css")]
     # Metrics and totals are computed there.
-    sources += [Path(metrics.__file__), Path(records.__file__)]
+    sources += [*Path(metrics.__file__).parent.glob("*.py"), Path(records.__file__)]
     published = digest_file(PACKAGED / "published.csv")
     return digest([digest_file(path) for path in sorted(sources)], published)
 

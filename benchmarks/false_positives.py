@@ -17,9 +17,8 @@ from itertools import product
 import numpy as np
 from scipy.special import ndtri, stdtr
 
-from analysis.stats.influence import INFLUENCE
 from analysis.stats.significance import LEVEL, estimate, example_noise
-from harness.metrics import Array
+from harness.metrics import ENTRIES, Array
 from harness.streams import stream
 
 SEEDS = (2, 3, 5)
@@ -69,11 +68,11 @@ def outcome(metric: str, true_values: Array, labels: Array, errors: Array) -> Ou
     true = np.clip(true_values, 0.01, 0.99)[..., None]
     if metric == "accuracy":
         right = errors < ndtri(true).astype(np.float32)
-        return right.mean(-1), INFLUENCE[metric](np.ones(1, dtype=bool), right)
+        return right.mean(-1), ENTRIES[metric].influence(np.ones(1, dtype=bool), right)
     predictions = true.astype(np.float32) * labels + np.sqrt(1 - true**2).astype(np.float32) * errors
     x, y = (values - values.mean(-1, keepdims=True) for values in (labels, predictions))
     pearson = (x * y).sum(-1) / np.sqrt((x * x).sum(-1) * (y * y).sum(-1))
-    return pearson, INFLUENCE[metric](labels, predictions)
+    return pearson, ENTRIES[metric].influence(labels, predictions)
 
 
 def differences(draws: Sequence[Draws], luck: Array, condition: Condition) -> Iterator[Outcome]:

@@ -9,7 +9,7 @@ import pandas as pd
 from analysis.comparisons import BETTER, WORSE, Comparison
 from analysis.measures import TOTAL, Measure
 from analysis.tables.table import MISSING, Cell, Column, Table
-from harness.metrics import CORRELATIONS
+from harness.metrics import ENTRIES
 
 Filled = tuple[Column, list[Cell]]
 """A column with its cells, top to bottom."""
@@ -31,12 +31,17 @@ class Footnotes:
 
 
 def decimals(measure: Measure, values: Iterable[float | None]) -> int:
-    """Three for the usual scores; for a metric on any scale, enough for three digits of the smallest."""
+    """How many decimals to show: as the metric's entry says, or else enough for three digits of the smallest value."""
+    entry = ENTRIES.get(measure.metric)
+    if entry and entry.decimals is not None:
+        return entry.decimals
     sizes = [abs(value) for value in values if value and math.isfinite(value)]
-    if not sizes or measure.metric in (*CORRELATIONS, "accuracy", "macro_f1"):
+    if not sizes:
         return 3
-    digits = 2 - math.floor(math.log10(min(sizes)))
-    return min(max(digits, 3 if min(sizes) < 10 else 1), 3 if measure == TOTAL and max(sizes) > 0.1 else 10)
+    needed = 2 - math.floor(math.log10(min(sizes)))
+    fewest = 3 if min(sizes) < 10 else 1
+    most = 3 if measure == TOTAL and max(sizes) > 0.1 else 10
+    return min(max(needed, fewest), most)
 
 
 def table_of(data: pd.DataFrame | None, filled: Sequence[Filled], **fields: Any) -> Table:

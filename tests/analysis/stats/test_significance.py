@@ -4,23 +4,20 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from analysis.stats.influence import INFLUENCE
 from analysis.stats.significance import Estimate, estimate, example_noise, holm
 from benchmarks.false_positives import METRICS, SEEDS, Condition, best_epoch, simulate
-from harness import metrics
+from harness.metrics import ENTRIES
 
 
-@pytest.mark.parametrize(
-    ("kind", "name"), [(k, name) for k, named in metrics.METRICS.items() for name in named]
-)
-def test_influence_is_the_effect_of_one_more_copy_of_an_example(kind, name):
+@pytest.mark.parametrize("name", [name for name, entry in ENTRIES.items() if entry.inputs == "predictions"])
+def test_influence_is_the_effect_of_one_more_copy_of_an_example(name):
     rng = np.random.default_rng(0)
     labels = rng.choice(4, 3000, p=[0.5, 0.3, 0.15, 0.05]).astype(float)
-    if kind == "classification":
+    if ENTRIES[name].kind == "classification":
         predictions = np.where(rng.random(3000) < 0.6, labels, rng.integers(3, size=3000))
     else:
         predictions = (labels + rng.normal(size=3000)).round(1)
-    metric = metrics.METRICS[kind][name]
+    metric = ENTRIES[name].value
     effects = [
         3001
         * (
@@ -29,7 +26,7 @@ def test_influence_is_the_effect_of_one_more_copy_of_an_example(kind, name):
         )
         for i in range(60)
     ]
-    influence = INFLUENCE[name](labels, predictions)
+    influence = ENTRIES[name].influence(labels, predictions)
     assert influence[:60] == pytest.approx(effects, rel=0.02, abs=0.002)
     assert influence.sum() == pytest.approx(0, abs=1e-8)
 
@@ -41,15 +38,15 @@ def test_so_it_is_for_the_optional_metrics(name, classes):
     outputs = (np.eye(classes)[labels] + rng.normal(size=(6000, classes))).round(1)
     if name == "f1":
         labels, outputs = labels == 1, outputs.argmax(1) == 1
-    metric, everyone = metrics.OPTIONAL_METRICS[name], np.arange(6000)
+    metric, everyone = ENTRIES[name].value, np.arange(6000)
     copies = (np.append(everyone, i) for i in range(60))
     effects = [6001 * (metric(labels[rows], outputs[rows]) - metric(labels, outputs)) for rows in copies]
-    assert INFLUENCE[name](labels, outputs)[:60] == pytest.approx(effects, rel=0.02, abs=0.002)
+    assert ENTRIES[name].influence(labels, outputs)[:60] == pytest.approx(effects, rel=0.02, abs=0.002)
 
 
-@pytest.mark.parametrize("name", sorted(metrics.CORRELATIONS))
+@pytest.mark.parametrize("name", [name for name, entry in ENTRIES.items() if entry.undefined_is_zero])
 def test_an_undefined_correlation_has_no_influence(name):
-    assert not INFLUENCE[name](np.array([0.0, 1, 1]), np.ones(3)).any()
+    assert not ENTRIES[name].influence(np.array([0.0, 1, 1]), np.ones(3)).any()
 
 
 def test_variance_follows_the_two_way_analysis_of_variance():
