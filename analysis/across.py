@@ -10,6 +10,7 @@ from analysis.arms import ArmResults
 from analysis.comparisons import BETTER, NO_VERDICT, UNDECIDED, WORSE, Comparison, Judge
 from analysis.contrasts import Contrast, Terms
 from analysis.measures import Measure
+from analysis.stats.estimators import Estimator
 from analysis.stats.significance import LEVEL, holm
 
 RANKED_FROM, RANKED_ALONE_FROM = 10, 6
@@ -23,6 +24,7 @@ class Across:
         baseline: str,
         measure: Measure,
         split: str,
+        estimator: Estimator,
         judge: Judge,
         contrast: Callable[[Terms], Contrast],
     ) -> None:
@@ -34,7 +36,7 @@ class Across:
         for (method, dataset), arm in self.arms.items():
             if values := arm.values(measure, split):
                 # Rounded, so that the order in which runs were added up cannot break a tie.
-                means[dataset][method] = float(f"{np.mean(list(values.values())):.12g}")
+                means[dataset][method] = float(f"{estimator.score(values.values()):.12g}")
         self.means = pd.DataFrame(means, index=list(self.methods), dtype=float)
         """Methods by data sets."""
         self.whole = self.means.dropna(how="all").dropna(axis="columns")

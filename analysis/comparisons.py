@@ -4,16 +4,14 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from statistics import fmean
 from typing import Self
-
-import numpy as np
 
 from analysis.arms import ArmResults
 from analysis.arrivals import delivery_of
 from analysis.contrasts import Contrast, Difference
 from analysis.measures import Measure
 from analysis.stats.decisions import MOST_SEEDS, Decision, Look, Name, decide, planned_looks
+from analysis.stats.estimators import Estimator
 from analysis.stats.significance import LEVEL, Estimate, holm
 from harness.records import Manifest, seed_order
 
@@ -96,14 +94,18 @@ class Comparison:
         )
 
 
-def best(arms: Sequence[ArmResults], measure: Measure, seeds: Collection[int] | None = None) -> ArmResults:
-    """The arm with the best mean on dev; the first, if none has finished."""
+def best_on_dev(
+    arms: Sequence[ArmResults], measure: Measure, estimator: Estimator, seeds: Collection[int] | None = None
+) -> ArmResults:
+    """The arm with the best dev score on these seeds (by default all), or the first arm if none has a result."""
 
     def merit(arm: ArmResults) -> float:
         values = [
             value for seed, value in arm.values(measure, "dev").items() if seeds is None or seed in seeds
         ]
-        return measure.sign(arm.tasks) * fmean(values) if values else -np.inf
+        if not values:
+            return -math.inf
+        return measure.sign(arm.tasks) * estimator.score(values)
 
     return max(arms, key=merit)
 
@@ -209,7 +211,7 @@ class Judge:
                 differences=_untested(differences),
                 reason=COPIES if self.imported else REPEATS[bool(self.seed_passed)],
             )
-        if main.seeds_only and main.test.seeds == 2 and main.test.error <= 1e-9 * abs(main.mean):
+        if main.seeds_only and main.test.seeds == 2 and main.test.error <= 1e-9 * abs(main.value):
             # Two counts tie by chance far too often for a spread of zero to be believed.
             return replace(comparison, reason=TWO_EQUAL)
         return comparison

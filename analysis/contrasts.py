@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Self
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from analysis.arms import Answers, ArmResults, ExampleSet
 from analysis.measures import TOTAL, Measure, scored_weights, task_label
-from analysis.stats.significance import Estimate, ExampleNoise, estimate, example_noise, welch
+from analysis.stats.estimators import MEAN, ArmSample, ContrastSample, Estimator
+from analysis.stats.significance import Estimate, ExampleNoise, estimate, example_noise
 from harness.metrics import ENTRIES, Array, metric_title, needs_positive_class
 
 NO_PREDICTIONS = "the metric cannot be recomputed from stored predictions"
@@ -23,7 +24,7 @@ RESAMPLED = "each seed was scored on examples of its own"
 class Difference:
     """A contrast's value in the measure's own units, over the seeds that all its arms have finished."""
 
-    mean: float
+    value: float
     by_seed: dict[int, float]
     """Empty if the runs are not paired."""
     test: Estimate | None
@@ -37,7 +38,7 @@ class Difference:
     def interval(self) -> tuple[float, float] | None:
         if self.test is None:
             return None
-        return self.bounds or (self.mean - float(self.test.radius()), self.mean + float(self.test.radius()))
+        return self.bounds or (self.value - float(self.test.radius()), self.value + float(self.test.radius()))
 
 
 Terms = Sequence[tuple[float, ArmResults]]
@@ -49,16 +50,18 @@ class Contrast:
 
     terms: Terms
     split: str
+    estimator: Estimator = MEAN
     seeds: Collection[int] | None = None
     """The seeds to use, if not all."""
     _noise: dict[Measure, list[ExampleNoise]] = field(default_factory=dict)
 
     @classmethod
-    def between(cls, arm: ArmResults, reference: ArmResults, split: str) -> Self:
-        return cls([(1.0, arm), (-1.0, reference)], split)
+    def between(cls, arm: ArmResults, reference: ArmResults, split: str, estimator: Estimator = MEAN) -> Self:
+        """The contrast `arm - reference`."""
+        return cls([(1.0, arm), (-1.0, reference)], split, estimator)
 
     def on(self, seeds: Iterable[int]) -> "Contrast":
-        return Contrast(self.terms, self.split, frozenset(seeds))
+        return Contrast(self.terms, self.split, self.estimator, frozenset(seeds))
 
     @property
     def arms(self) -> list[ArmResults]:
@@ -151,17 +154,31 @@ class Contrast:
             for examples in grouped[0]
         ]
 
-    def difference(self, measure: Measure) -> Difference:
-        by_seed, seeds_only = self.by_seed(measure), self._seeds_only(measure)
-        if len(by_seed) < 2:
-            return Difference(fmean(by_seed.values()), by_seed, None, seeds_only)
+    def _example_noise(self, measure: Measure) -> list[tuple[float, ExampleNoise]]:
+        """For each set of examples, the weight of the set's task in the measure, and the noise that the set adds."""
         noise = []
-        for part, weight in ({} if seeds_only else self.weights(measure)).items():
+        for part, weight in self.weights(measure).items():
             if part not in self._noise:
                 self._noise[part] = list(map(example_noise, self.influences(part)))
             noise += [(weight, item) for item in self._noise[part]]
-        test = estimate(np.array(list(by_seed.values())), noise)
-        return Difference(fmean(by_seed.values()), by_seed, test, seeds_only)
+        return noise
+
+    def _arm_samples(self, measure: Measure, seeds: Collection[int] | None = None) -> list[ArmSample]:
+        samples = []
+        for weight, arm in self.terms:
+            values = arm.values(measure, self.split)
+            samples.append(ArmSample(weight, np.array([values[seed] for seed in seeds or values])))
+        return samples
+
+    def difference(self, measure: Measure) -> Difference:
+        by_seed, seeds_only = self.by_seed(measure), self._seeds_only(measure)
+        sample = ContrastSample(self._arm_samples(measure, by_seed), is_paired=True)
+        test = None
+        if len(by_seed) > 1:
+            if not seeds_only:
+                sample = replace(sample, example_noise=self._example_noise(measure))
+            test = self.estimator.test(sample)
+        return Difference(self.estimator.difference(sample), by_seed, test, seeds_only)
 
     def identical(self, measure: Measure) -> bool:
         """Whether it is 0 on every seed and, where that is known, on every example."""
@@ -178,19 +195,21 @@ class Unpaired(Contrast):
         return all(arm.values(measure, self.split) for arm in self.arms)
 
     def difference(self, measure: Measure) -> Difference:
-        samples = [(w, np.array(list(arm.values(measure, self.split).values()))) for w, arm in self.terms]
-        test = welch(samples) if min(len(values) for _, values in samples) > 1 else None
-        return Difference(math.fsum(w * values.mean() for w, values in samples), {}, test, UNPAIRED)
+        sample = ContrastSample(self._arm_samples(measure), is_paired=False)
+        test = None
+        if all(len(arm.values) > 1 for arm in sample.arms):
+            test = self.estimator.test(sample)
+        return Difference(self.estimator.difference(sample), {}, test, UNPAIRED)
 
     def identical(self, measure: Measure) -> bool:
         return False
 
 
-def paired_if_possible(terms: Terms, split: str) -> Contrast:
+def paired_if_possible(terms: Terms, split: str, estimator: Estimator) -> Contrast:
     """Pairing leaves out the runs that have no partner, so it must keep at least half of the smallest arm's."""
     seeds = [set(arm.runs) for _, arm in terms]
     fewest, shared = min(map(len, seeds)), len(set.intersection(*seeds))
-    return (Contrast if shared >= max(min(fewest, 2), fewest / 2) else Unpaired)(terms, split)
+    return (Contrast if shared >= max(min(fewest, 2), fewest / 2) else Unpaired)(terms, split, estimator)
 
 
 def on_examples_alone(arm: ArmResults, reference: ArmResults | None, measure: Measure) -> Difference:

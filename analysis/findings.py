@@ -6,25 +6,27 @@ from statistics import fmean
 
 from analysis.across import Across
 from analysis.arms import ArmReader, ArmResults
-from analysis.comparisons import Comparison, Judge, best
+from analysis.comparisons import Comparison, Judge, best_on_dev
 from analysis.contrasts import Contrast, Terms, paired_if_possible
 from analysis.effects import Effect, Grid
 from analysis.measures import TOTAL, Measure, headline
 from analysis.search import read_search
+from analysis.stats.estimators import MEAN, Estimator
 from harness.records import StudyRecord
 
 
 class Findings:
     """All that is computed about one study. Each part is computed once, when it is first needed."""
 
-    def __init__(self, study: StudyRecord) -> None:
+    def __init__(self, study: StudyRecord, estimator: Estimator = MEAN) -> None:
         self.study = study
+        self.estimator = estimator
         self.manifest = study.manifest
         self.reader = ArmReader(study)
         self.labels, self.style = self.reader.labels, self.reader.labels.style
         self.arms = [self.reader.arm(info.name) for info in study.manifest.arms if info.role == "arm"]
         self.judge = Judge.of(self.manifest)
-        self.search = read_search(self.reader)
+        self.search = read_search(self.reader, estimator)
         task_sets = [arm.tasks for arm in self.arms or self.finalists]
         self.headlines = {split: headline(task_sets, split) for split in ("dev", "test")}
         """By split, what the arms are judged by."""
@@ -40,7 +42,9 @@ class Findings:
         merits = defaultdict(list)
         for arm in arms if self.style.order == "score" else ():
             if values := arm.values(self.headline, self.split).values():
-                merits[arm.info.method or arm.name].append(self.headline.sign(arm.tasks) * fmean(values))
+                merits[arm.info.method or arm.name].append(
+                    self.headline.sign(arm.tasks) * self.estimator.score(values)
+                )
         order = sorted(merits, key=lambda name: -fmean(merits[name])) or self.style.order
         places = {name: place for place, name in enumerate(() if order == "score" else order)}
         datasets = {name: place for place, name in enumerate(dict.fromkeys(arm.info.dataset for arm in arms))}
@@ -90,12 +94,16 @@ class Findings:
         if arm.info.versus:
             return self.reader.arm(arm.info.versus)
         members = [self.reader.arm(member) for member in arm.info.members]
-        return best(members, self.headlines["dev"], self.judge.first_seeds) if members else None
+        return (
+            best_on_dev(members, self.headlines["dev"], self.estimator, self.judge.first_seeds)
+            if members
+            else None
+        )
 
     def contrast(self, terms: Terms, split: str = "") -> Contrast:
         """By default on the split of the main table."""
         split = split or self.split
-        return paired_if_possible(terms, split) if self.manifest.imported else Contrast(terms, split)
+        return (paired_if_possible if self.manifest.imported else Contrast)(terms, split, self.estimator)
 
     @cached_property
     def comparisons(self) -> dict[str, dict[str, Comparison]]:
@@ -126,7 +134,9 @@ class Findings:
         if not (self.manifest.across and self.manifest.baseline and any(arm.runs for arm in self.arms)):
             return None
         baseline = self.reader.infos[self.manifest.baseline].method
-        return Across(self.arms, baseline, self.headline, self.split, self.judge, self.contrast)
+        return Across(
+            self.arms, baseline, self.headline, self.split, self.estimator, self.judge, self.contrast
+        )
 
     @cached_property
     def runners_up(self) -> dict[str, Comparison]:
@@ -139,6 +149,9 @@ class Findings:
             seed_passed=self.judge.seed_passed,
         )
         return judge.compare(
-            {arm.name: Contrast.between(arm, self.finalists[0], search.split) for arm in self.finalists[1:]},
+            {
+                arm.name: self.contrast([(1.0, arm), (-1.0, self.finalists[0])], search.split)
+                for arm in self.finalists[1:]
+            },
             search.measure,
         )

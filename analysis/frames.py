@@ -17,6 +17,7 @@ from analysis.findings import Findings
 from analysis.measures import TOTAL, Measure, parse_key
 from analysis.search import SearchResults
 from analysis.settings import show_value
+from analysis.stats.estimators import Estimator
 from harness.errors import InputError
 from harness.records import EpochResult, StudyRecord
 
@@ -125,7 +126,7 @@ def differences_frame(comparisons: Iterable[Comparison]) -> pd.DataFrame:
 
 def difference_row(difference: Difference | None, key: str = "difference") -> Row:
     low, high = (difference and difference.interval) or (None, None)
-    return {key: difference.mean if difference else None, f"{key}_low": low, f"{key}_high": high}
+    return {key: difference.value if difference else None, f"{key}_low": low, f"{key}_high": high}
 
 
 def _verdict_row(comparison: Comparison | None, otherwise: str | None) -> Row:
@@ -135,10 +136,11 @@ def _verdict_row(comparison: Comparison | None, otherwise: str | None) -> Row:
     return difference_row(comparison.main) | dict(zip(VERDICT_COLUMNS, verdict, strict=True))
 
 
-def _mean_row(values: Collection[float], key: str) -> Row:
-    mean = fmean(values) if values else None
-    spread = stdev(values) if mean is not None and len(values) > 1 and math.isfinite(mean) else None
-    return {key: mean, f"{key}_sd": spread}
+def _score_row(estimator: Estimator, values: Collection[float], key: str) -> Row:
+    """The columns `<key>` and `<key>_sd`: the score of an arm's runs, and the runs' standard deviation."""
+    score = estimator.score(values) if values else None
+    has_spread = len(values) > 1 and all(map(math.isfinite, values))
+    return {key: score, f"{key}_sd": stdev(values) if has_spread else None}
 
 
 def table_measures(findings: Findings, split: str) -> dict[str, tuple[str, Measure]]:
@@ -168,7 +170,7 @@ def arms_frame(findings: Findings, split: str) -> pd.DataFrame:
         row: Row = {"arm": arm.name, "n": len(arm.runs)}
         for key, (where, measure) in measures.items():
             defined = len(arm.undefined(measure, where)) < len(arm.runs)
-            row |= _mean_row(arm.values(measure, where).values() if defined else (), key)
+            row |= _score_row(findings.estimator, arm.values(measure, where).values() if defined else (), key)
         if split == findings.split and "minutes_per_epoch" in findings.manifest.columns:
             minutes = [epoch.seconds / 60 for result in arm.results for epoch in result.epochs]
             row["minutes_per_epoch"] = fmean(minutes) if minutes else None
@@ -251,18 +253,24 @@ def top_points_frame(findings: Findings, search: SearchResults) -> pd.DataFrame:
     """The best points: their objective in the search and, where they were run again, on fresh seeds."""
     rows = []
     for point in search.top:
-        row = {"arm": point.info.name, "number": point.number, **_mean_row(point.values, "search")}
+        row = {
+            "arm": point.info.name,
+            "number": point.number,
+            **_score_row(findings.estimator, point.values, "search"),
+        }
         if search.confirmed:
             repeat = search.confirmations[point.number]
-            row |= _mean_row(repeat.values, "fresh") | {"n": len(repeat.values)}
+            row |= _score_row(findings.estimator, repeat.values, "fresh") | {"n": len(repeat.values)}
             if findings.split == "test":
                 on_test = findings.reader.arm(repeat.info.name).values(findings.headline, "test")
-                row |= _mean_row(on_test.values(), "test")
+                row |= _score_row(findings.estimator, on_test.values(), "test")
             if findings.runners_up:
                 chosen = "chosen" if repeat is search.best else None
                 row |= _verdict_row(findings.runners_up.get(repeat.info.name), chosen)
         elif findings.split == "test" and point is search.best:
-            row |= _mean_row(findings.finalists[0].values(findings.headline, "test").values(), "test")
+            row |= _score_row(
+                findings.estimator, findings.finalists[0].values(findings.headline, "test").values(), "test"
+            )
         rows.append(row)
     return pd.DataFrame(rows)
 

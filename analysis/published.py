@@ -2,7 +2,6 @@
 
 import csv
 from functools import cache
-from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -60,7 +59,7 @@ def published_frame(findings: Findings) -> pd.DataFrame:
             values = arm.values(measure, split)
             defined = len(arm.undefined(measure, split)) < len(values)
             printed[f"published_{key}"] = float(row[key]) if row[key] else None
-            measured[f"measured_{key}"] = fmean(values.values()) if defined else None
+            measured[f"measured_{key}"] = findings.estimator.score(values.values()) if defined else None
             if measure == TOTAL:
                 printed |= {"published_score_recomputed": recomputed_total(row), "misprint": is_misprint(row)}
                 measured["measured_split"] = split

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 
 from analysis.arms import ArmReader
 from analysis.measures import TOTAL, Measure, headline, parse_key
 from analysis.settings import recipe_of
+from analysis.stats.estimators import MEAN, Estimator
 from analysis.stats.importance import importance
 from harness.records import ArmInfo, SearchInfo, State
 from harness.spec.document import to_yaml
@@ -20,6 +20,7 @@ class PointResults:
     state: State
     values: tuple[float, ...]
     """The objective on each finished seed."""
+    estimator: Estimator
 
     @property
     def number(self) -> int:
@@ -27,7 +28,7 @@ class PointResults:
 
     @property
     def value(self) -> float:
-        return fmean(self.values)
+        return self.estimator.score(self.values)
 
     @property
     def usable(self) -> bool:
@@ -85,7 +86,7 @@ class SearchResults:
         return importance(self.info.space, tried)
 
 
-def read_search(reader: ArmReader) -> SearchResults | None:
+def read_search(reader: ArmReader, estimator: Estimator = MEAN) -> SearchResults | None:
     """Points are read from their results alone: thousands of prediction files would take minutes."""
     manifest = reader.study.manifest
     if (info := manifest.search) is None:
@@ -103,7 +104,7 @@ def read_search(reader: ArmReader) -> SearchResults | None:
         states = {trial.state for trial in reader.trials[arm.name]} or {"unfinished"}
         worst_first: tuple[State, ...] = ("failed", "pruned", "unfinished", "complete")
         state = next(state for state in worst_first if state in states)
-        return PointResults(arm, state, tuple(value for value in values if value is not None))
+        return PointResults(arm, state, tuple(value for value in values if value is not None), estimator)
 
     points = sorted(map(point, tried), key=lambda p: p.number)
     repeats = [point(arm) for arm in manifest.arms if arm.role == "confirmation"]

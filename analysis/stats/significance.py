@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.optimize import brentq
@@ -56,6 +57,11 @@ class Estimate:
     seeds: int
     groups: float = 1.0
     """The seeds' degrees of freedom, as a multiple of `seeds - 1`. It is not 1 only for Welch's test."""
+
+    @classmethod
+    def from_seeds(cls, difference: float, variance: float, seeds: int, groups: float = 1.0) -> Self:
+        """An estimate whose variance all comes from the seeds, and none from the choice of examples."""
+        return cls(np.asarray(difference), np.asarray(variance), np.zeros(()), np.ones(()), seeds, groups)
 
     @property
     def _seed_freedom(self) -> float:
@@ -147,7 +153,7 @@ def welch(samples: Sequence[tuple[float, Array]]) -> Estimate:
     fewest = int(counts.min())
     freedom = parts.sum() ** 2 / (parts**2 / (counts - 1)).sum() if (parts**2).any() else fewest - 1
     mean = math.fsum(weight * values.mean() for weight, values in samples)
-    return Estimate(np.asarray(mean), parts.sum(), np.zeros(()), np.ones(()), fewest, freedom / (fewest - 1))
+    return Estimate.from_seeds(mean, parts.sum(), fewest, freedom / (fewest - 1))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

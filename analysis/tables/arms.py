@@ -85,7 +85,7 @@ def _caption(styler: Styler, split: str, comparisons: Sequence[Comparison]) -> s
     several = any(len(arm.runs) > 1 for arm in findings.arms)
     split_name = findings.split_name(split)
     what, unit = (f"{split_name.capitalize()} results", "seeds") if manifest.profile else ("Results", "runs")
-    caption = f"{what}{f', as mean ± sd over n {unit}' if several else ''}."
+    caption = f"{what}{f', as {findings.estimator.name} ± sd over n {unit}' if several else ''}."
     if split == findings.split == "test":
         caption += " Every choice of an epoch or a setting was made on dev."
     if not comparisons:

@@ -41,7 +41,8 @@ def published_table(findings: Findings) -> Table | None:
         filled,
         name="table-published",
         title="Published beside measured",
-        caption=f"Published: one seed, as printed in {'; '.join(tables)}. Measured: the mean over seeds.",
+        caption=f"Published: one seed, as printed in {'; '.join(tables)}. "
+        f"Measured: the {findings.estimator.name} over seeds.",
         source=findings.source,
         incomplete=any(len(arm.runs) < arm.planned for arm, _ in pairs),
         footnotes=footnotes.by_mark,

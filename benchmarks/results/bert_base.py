@@ -46,7 +46,7 @@ class Scored(Record):
         for measure in (*MEASURES, TOTAL):
             found = on_examples_alone(arm, None, measure)
             assert found.interval
-            values[measure.column] = Interval(*(round(x, DIGITS) for x in (found.mean, *found.interval)))
+            values[measure.column] = Interval(*(round(x, DIGITS) for x in (found.value, *found.interval)))
         return cls(
             description=manifest.description,
             values=values,

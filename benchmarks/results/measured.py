@@ -79,7 +79,7 @@ def _compared(findings: Findings, comparison: Comparison) -> Compared:
     low, high = main.interval
     return Compared(
         versus=comparison.reference.name,
-        difference=round(main.mean, DIGITS),
+        difference=round(main.value, DIGITS),
         low=round(low, DIGITS),
         high=round(high, DIGITS),
         verdict=comparison.verdict,
