@@ -29,6 +29,7 @@ class Across:
         contrast: Callable[[Terms], Contrast],
     ) -> None:
         self.baseline, self.measure, self._judge, self._contrast = baseline, measure, judge, contrast
+        self._estimator = estimator
         self.arms = {(arm.info.method, arm.info.dataset): arm for arm in arms}
         self.methods = {arm.info.method: arm.info for arm in arms}
         self.sign = next((measure.sign(arm.tasks) for arm in arms if arm.runs), 1)
@@ -49,6 +50,9 @@ class Across:
     @cached_property
     def by_ranks(self) -> bool:
         """Whether verdicts come from Wilcoxon's test over the data sets, and not from the mean difference."""
+        has_folds = any(repeat.fold is not None for arm in self.arms.values() for repeat in arm.runs)
+        if has_folds and not self._estimator.allows_for_folds:
+            return False
         alone = all(len(arm.runs) < 2 for arm in self.arms.values())
         return len(self.whole.columns) >= (RANKED_ALONE_FROM if alone else RANKED_FROM)
 

@@ -1,12 +1,12 @@
-"""Read each arm's results from a study's record, seed by seed.
+"""Read each arm's results from a study's record, repeat by repeat. A repeat is a seed and perhaps a fold.
 
-Dev and test metrics are recomputed from the stored predictions, so a table always agrees with them.
+Dev and test metrics are recomputed from the stored predictions, so a table always agrees with the predictions.
 """
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -18,7 +18,7 @@ from analysis.labels import Naming
 from analysis.measures import TOTAL, Measure, parse_key
 from harness.errors import InputError, suggest
 from harness.metrics import ENTRIES, Array, metric_title, needs_probabilities
-from harness.records import ArmInfo, Metrics, Result, StudyRecord, TaskInfo, TrialRecord, overall
+from harness.records import ArmInfo, Metrics, Repeat, Result, StudyRecord, TaskInfo, TrialRecord, overall
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,36 +47,51 @@ class Answers:
         )
 
 
+def seeds_of(repeats: Iterable[Repeat]) -> set[int]:
+    return {repeat.seed for repeat in repeats}
+
+
 @dataclass(frozen=True)
-class SeedResult:
-    """One arm on one seed."""
+class RepeatResult:
+    """What one arm scored and predicted in one repeat."""
 
     metrics: Metrics
     answers: dict[tuple[str, str], Answers]
-    """By split and task."""
+    """The predictions, by split and task."""
     result: Result | None
-    """None for an ensemble."""
+    """The trial's stored result. None for an ensemble, which has no trial."""
 
 
 @dataclass(frozen=True, eq=False)
 class ArmResults:
-    """What one arm scored and predicted on each of its seeds."""
+    """What one arm scored and predicted in each repeat."""
 
     info: ArmInfo
     tasks: dict[str, TaskInfo]
-    runs: dict[int, SeedResult]
-    """The complete ones, by seed."""
+    runs: dict[Repeat, RepeatResult]
+    """The complete runs, in order of seed and fold."""
     planned: int
+    """How many runs the arm is meant to have."""
     problem: str = ""
     """Why an ensemble could not be formed."""
-    failed: frozenset[int] = frozenset()
-    """The seeds that ended with no result."""
-    shown: str = ""
-    _values: dict[tuple[Measure, str], dict[int, float]] = field(default_factory=dict, init=False, repr=False)
+    failed: frozenset[Repeat] = frozenset()
+    """The repeats that ended with no result."""
+    unfinished: frozenset[Repeat] = frozenset()
+    """The repeats that have yet to end."""
+    display_name: str = ""
+    _values: dict[tuple[Measure, str], dict[Repeat, float]] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     @cached_property
-    def ended(self) -> frozenset[int]:
+    def ended(self) -> frozenset[Repeat]:
+        """The repeats that are complete or have failed."""
         return self.failed.union(self.runs)
+
+    @cached_property
+    def ended_seeds(self) -> set[int]:
+        """The seeds that have ended on all folds."""
+        return seeds_of(self.ended) - seeds_of(self.unfinished)
 
     @property
     def name(self) -> str:
@@ -84,60 +99,65 @@ class ArmResults:
 
     @property
     def label(self) -> str:
-        """Its name for people."""
-        return self.shown or self.name
+        """The arm's name in tables and figures."""
+        return self.display_name or self.name
 
     @property
     def results(self) -> list[Result]:
+        """The stored result of each complete run. Empty for an ensemble."""
         return [run.result for run in self.runs.values() if run.result]
 
-    def values(self, measure: Measure, split: str) -> dict[int, float]:
-        """The measure's value by seed, for the seeds that have one."""
+    def values(self, measure: Measure, split: str) -> dict[Repeat, float]:
+        """The measure's value in each repeat that has one."""
         if (measure, split) not in self._values:
-            found = ((seed, measure.value(run.metrics, split)) for seed, run in self.runs.items())
-            self._values[measure, split] = {seed: value for seed, value in found if value is not None}
+            found = ((repeat, measure.value(run.metrics, split)) for repeat, run in self.runs.items())
+            self._values[measure, split] = {repeat: value for repeat, value in found if value is not None}
         return self._values[measure, split]
 
-    def undefined(self, measure: Measure, split: str) -> list[int]:
-        """The seeds on which it was measured but has no value, as a correlation with a constant has none."""
-        return [seed for seed, run in self.runs.items() if run.metrics.get(measure.key(split), 0) is None]
+    def undefined(self, measure: Measure, split: str) -> list[Repeat]:
+        """The repeats in which the measure was taken but is undefined, like a correlation with a constant."""
+        key = measure.key(split)
+        return [repeat for repeat, run in self.runs.items() if run.metrics.get(key, 0) is None]
 
-    def answers(self, split: str, task: str) -> dict[int, Answers]:
-        return {s: run.answers[split, task] for s, run in self.runs.items() if (split, task) in run.answers}
+    def answers(self, split: str, task: str) -> dict[Repeat, Answers]:
+        """The predictions for a task, in each repeat that has any."""
+        key = split, task
+        return {repeat: run.answers[key] for repeat, run in self.runs.items() if key in run.answers}
 
     def computed(self, measure: Measure) -> tuple[str, float] | None:
-        """The metric of the predictions that gives this measure on every seed, and the factor between them."""
+        """The (metric, factor) by which the predictions give this measure. None unless all runs agree on one."""
         task_sets = [result.tasks for result in self.results] or [self.tasks]
         found = {tasks[measure.task].computed(measure.metric) for tasks in task_sets if measure.task in tasks}
         return found.pop() if len(found) == 1 else None
 
     @cached_property
     def _reported(self) -> list[tuple[str, Measure]]:
-        """The split and measure of all that any seed has."""
+        """The split and measure of every metric that any run has."""
         keys = dict.fromkeys(key for run in self.runs.values() for key in run.metrics)
         return [parse_key(key, self.tasks) for key in keys]
 
-    def measured(self, split: str) -> list[Measure]:
-        """All that it has on a split."""
+    def all_measures(self, split: str) -> list[Measure]:
+        """Every measure that any of the arm's runs has on a split."""
         return [measure for where, measure in self._reported if where == split]
 
-    def measures(self, split: str) -> list[Measure]:
-        """Each task's scored and optional metrics, and the others that a user's code reported.
+    def shown_measures(self, split: str) -> list[Measure]:
+        """The measures that tables show: each task's scored and optional metrics, and a user's own metrics.
 
-        On dev, a task that has predictions shows no others.
+        On dev, a task that has predictions shows none of a user's own metrics.
         """
-        found = [
+        shown = [
             Measure(name, metric)
             for name, task in self.tasks.items()
             for metric in (task.metric_on(split), *task.optional_metrics)
         ]
-        for other in self.measured("test" if split == "test" else "dev"):
+        is_test = split == "test"
+        for other in self.all_measures("test" if is_test else "dev"):
             task = self.tasks.get(other.task)
-            if task and (
-                task.kind is None or (split == "test" and other.metric not in task.computed_metrics)
-            ):
-                found.append(other)
-        return list(dict.fromkeys(found))
+            if task is None:
+                continue
+            if task.kind is None or (is_test and other.metric not in task.computed_metrics):
+                shown.append(other)
+        return list(dict.fromkeys(shown))
 
 
 # Texts and probabilities are most of a predictions file, and few metrics need the latter.
@@ -163,7 +183,7 @@ class Scorer:
 
     def score(
         self, frame: pd.DataFrame | None, tasks: Mapping[str, TaskInfo], result: Result | None
-    ) -> SeedResult:
+    ) -> RepeatResult:
         """Score one run. `frame` is None for a run with no predictions, and `result` is None for an ensemble."""
         metrics = dict(result.metrics) if result else {}
         answers = {} if frame is None else self._answers_by_split_and_task(frame, tasks)
@@ -183,7 +203,7 @@ class Scorer:
             total = overall(tasks, metrics, split)
             if total is not None:
                 metrics[TOTAL.key(split)] = total
-        return SeedResult(metrics, answers, result)
+        return RepeatResult(metrics, answers, result)
 
     def _answers_by_split_and_task(
         self, frame: pd.DataFrame, tasks: Mapping[str, TaskInfo]
@@ -210,22 +230,25 @@ class Scorer:
         return self.seen[-1]
 
 
-def _label(text: str) -> str:
-    """1 and 1.0 are one class."""
+def _class_label(text: str) -> str:
+    """One spelling for each class, so that 1 and 1.0 are the same class."""
     return re.sub(r"^(-?\d+)\.0$", r"\1", text)
 
 
-def _label_order(text: str) -> tuple[float, str]:
-    return float(text) if re.fullmatch(r"-?\d+(\.\d+)?", text) else math.inf, text
+def _class_order(text: str) -> tuple[float, str]:
+    """A sort key that puts numbers first, by value, and then words."""
+    if re.fullmatch(r"-?\d+(\.\d+)?", text):
+        return float(text), text
+    return math.inf, text
 
 
-def _with_classes(
-    tasks: Mapping[str, TaskInfo], classes: Mapping[str, tuple[str, ...]]
-) -> dict[str, TaskInfo]:
-    return {
-        name: task.model_copy(update={"classes": classes[name]}) if task.classes and name in classes else task
-        for name, task in tasks.items()
-    }
+def _with_classes(result: Result, classes: Mapping[str, tuple[str, ...]]) -> Result:
+    """The result with these classes, given by task, in the place of the trial's own."""
+    tasks = dict(result.tasks)
+    for name, task in result.tasks.items():
+        if task.classes and name in classes:
+            tasks[name] = task.model_copy(update={"classes": classes[name]})
+    return result.model_copy(update={"tasks": tasks})
 
 
 def _without_probabilities(task: TaskInfo) -> TaskInfo:
@@ -235,7 +258,7 @@ def _without_probabilities(task: TaskInfo) -> TaskInfo:
 
 
 class ArmReader:
-    """Reads each arm once, when it is first asked for."""
+    """Reads the arms of a study's record. Each arm is read once, on first use."""
 
     def __init__(self, study: StudyRecord) -> None:
         self.study = study
@@ -246,105 +269,128 @@ class ArmReader:
 
     @cached_property
     def trials(self) -> dict[str, list[TrialRecord]]:
-        """By arm, in order of seed."""
+        """Each arm's trials in order of seed and fold, by arm name."""
         by_arm = defaultdict(list)
-        for trial in sorted(self.study.trials, key=lambda trial: trial.seed):
+        for trial in sorted(self.study.trials, key=lambda trial: trial.repeat):
             by_arm[trial.arm].append(trial)
         return {name: by_arm[name] for name in self.infos}
 
-    def results(self, name: str) -> dict[int, Result]:
-        """The finished trials' results, by seed."""
-        found = {t.seed: t.result for t in self.trials[name] if t.state == "complete" and t.result}
-        if not (classes := self._classes[self.infos[name].dataset]):
-            return found
-        return {
-            seed: result.model_copy(update={"tasks": _with_classes(result.tasks, classes)})
-            for seed, result in found.items()
+    def results(self, name: str) -> dict[Repeat, Result]:
+        """The stored results of an arm's complete trials. No predictions are read."""
+        results = {
+            trial.repeat: trial.result
+            for trial in self.trials[name]
+            if trial.state == "complete" and trial.result
         }
+        classes = self._merged_classes[self.infos[name].dataset]
+        if not classes:
+            return results
+        return {repeat: _with_classes(result, classes) for repeat, result in results.items()}
 
     @cached_property
-    def _classes(self) -> dict[str, dict[str, tuple[str, ...]]]:
-        """By data set and task, all trials' classes together, where a user's code gave each trial its own."""
+    def _merged_classes(self) -> dict[str, dict[str, tuple[str, ...]]]:
+        """All trials' classes together, by data set and task, where a user's code gave trials different classes."""
         seen = defaultdict(set)
         for trial in self.study.trials:
-            for name, task in trial.result.tasks.items() if trial.result else ():
+            if trial.result is None:
+                continue
+            for name, task in trial.result.tasks.items():
                 if task.classes and not task.hashes:
                     seen[self.infos[trial.arm].dataset, name].add(task.classes)
         merged: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
-        for (dataset, name), found in seen.items():
-            if len(found) > 1:
-                labels = {_label(text) for classes in found for text in classes}
-                merged[dataset][name] = tuple(sorted(labels, key=_label_order))
+        for (dataset, name), class_lists in seen.items():
+            if len(class_lists) > 1:
+                labels = {_class_label(text) for classes in class_lists for text in classes}
+                merged[dataset][name] = tuple(sorted(labels, key=_class_order))
         return merged
 
-    def _by_label(self, frame: pd.DataFrame, trial: TrialRecord) -> pd.DataFrame:
-        """With each class under the index that it has in every trial."""
-        classes = self._classes[self.infos[trial.arm].dataset]
-        for name, task in trial.result.tasks.items() if trial.result else ():
+    def _renumber_classes(self, frame: pd.DataFrame, trial: TrialRecord) -> pd.DataFrame:
+        """Replace a trial's own class indices by indices into the merged classes."""
+        if trial.result is None:
+            return frame
+        classes = self._merged_classes[self.infos[trial.arm].dataset]
+        for name, task in trial.result.tasks.items():
             if task.classes and name in classes:
                 indices = {
-                    own: float(classes[name].index(_label(text))) for own, text in enumerate(task.classes)
+                    own: float(classes[name].index(_class_label(text)))
+                    for own, text in enumerate(task.classes)
                 }
                 for column in ("label", "prediction"):
                     frame[column] = frame[column].mask(frame["task"] == name, frame[column].map(indices))
         return frame
 
     def arm(self, name: str) -> ArmResults:
+        """The results of a trained arm or an ensemble. An unknown name raises `InputError`."""
         if name not in self.infos:
             raise InputError(f"The study has no arm '{name}'. {suggest(name, self.infos)}")
         if name not in self._arms:
             info = self.infos[name]
-            found = self._ensemble(info) if info.members else self._trained(info)
-            self._arms[name] = replace(found, shown=self.labels.arms[name])
+            arm = self._ensemble(info) if info.members else self._trained(info)
+            self._arms[name] = replace(arm, display_name=self.labels.arms[name])
         return self._arms[name]
 
-    def predictions(self, name: str, seed: int, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        """A complete run's predictions. `columns` must include `NUMBERS`."""
+    def predictions(self, name: str, repeat: Repeat, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        """A complete run's predictions, as `TrialRecord.predictions` describes them.
+
+        Args:
+            name: The arm, which may be an ensemble.
+            repeat: The run's seed and fold.
+            columns: The columns to read, which must include `NUMBERS`. None reads all.
+        """
         info = self.infos[name]
         if not info.members:
-            trial = next(trial for trial in self.trials[name] if trial.seed == seed)
-            return self._by_label(trial.predictions(None if columns is None else list(columns)), trial)
+            trial = next(trial for trial in self.trials[name] if trial.repeat == repeat)
+            frame = trial.predictions(None if columns is None else list(columns))
+            return self._renumber_classes(frame, trial)
         if columns is not None and info.combine == "mean":
             columns = list(dict.fromkeys([*columns, "probabilities"]))
-        frames = [self.predictions(member, seed, columns) for member in info.members]
+        frames = [self.predictions(member, repeat, columns) for member in info.members]
         return combine(frames, self._shared_tasks(info), info.combine)
 
     def _trained(self, info: ArmInfo) -> ArmResults:
-        results = self.results(info.name)
+        results, trials = self.results(info.name), self.trials[info.name]
         runs = {}
-        for seed, result in results.items():
-            columns = _scored_columns(result.tasks)
-            frame = self.predictions(info.name, seed, columns) if result.has_predictions else None
-            runs[seed] = self._scorer.score(frame, result.tasks, result)
+        for repeat, result in results.items():
+            frame = None
+            if result.has_predictions:
+                frame = self.predictions(info.name, repeat, _scored_columns(result.tasks))
+            runs[repeat] = self._scorer.score(frame, result.tasks, result)
         tasks = next((result.tasks for result in results.values()), {})
-        failed = frozenset(
-            trial.seed for trial in self.trials[info.name] if trial.state in ("failed", "pruned")
-        )
-        return ArmResults(info, tasks, runs, len(self.trials[info.name]), failed=failed)
+        failed = frozenset(trial.repeat for trial in trials if trial.state in ("failed", "pruned"))
+        unfinished = frozenset(trial.repeat for trial in trials if trial.state == "unfinished")
+        return ArmResults(info, tasks, runs, len(trials), failed=failed, unfinished=unfinished)
 
     def _shared_tasks(self, info: ArmInfo) -> dict[str, TaskInfo]:
+        """The tasks that all of an ensemble's members have."""
         first, *others = (self.arm(member).tasks for member in info.members)
         return {name: task for name, task in first.items() if all(name in tasks for tasks in others)}
 
     def _ensemble(self, info: ArmInfo) -> ArmResults:
         members = [self.arm(member) for member in info.members]
-        tasks, planned = self._shared_tasks(info), min(member.planned for member in members)
-        seeds = [seed for seed in members[0].runs if all(seed in member.runs for member in members)]
-        if any(not member.runs[seed].answers for member in members for seed in seeds):
-            return ArmResults(
-                info, {}, {}, planned, "A member has no predictions. Return them from its trainer."
-            )
+        planned = min(member.planned for member in members)
+        try:
+            tasks, runs = self._combine_runs(info, members)
+        except InputError as error:
+            return ArmResults(info, {}, {}, planned, problem=str(error))
+        ended = frozenset.intersection(*(member.ended for member in members))
+        unfinished = frozenset.union(*(member.unfinished for member in members))
+        return ArmResults(info, tasks, runs, planned, failed=ended.difference(runs), unfinished=unfinished)
+
+    def _combine_runs(
+        self, info: ArmInfo, members: Sequence[ArmResults]
+    ) -> tuple[dict[str, TaskInfo], dict[Repeat, RepeatResult]]:
+        """An ensemble's tasks and runs. Raises `InputError` if the members cannot be combined."""
+        tasks = self._shared_tasks(info)
+        repeats = [repeat for repeat in members[0].runs if all(repeat in member.runs for member in members)]
+        if any(not member.runs[repeat].answers for member in members for repeat in repeats):
+            raise InputError("A member has no predictions. Return them from its trainer.")
         if info.combine != "mean":
             for task in tasks.values():
                 if needs_probabilities(task.metric):
-                    problem = f"{metric_title(task.metric)} needs probabilities: set 'combine: mean'."
-                    return ArmResults(info, {}, {}, planned, problem)
+                    raise InputError(f"{metric_title(task.metric)} needs probabilities: set 'combine: mean'.")
             tasks = {name: _without_probabilities(task) for name, task in tasks.items()}
-        try:
-            runs = {
-                s: self._scorer.score(self.predictions(info.name, s, NUMBERS), tasks, None) for s in seeds
-            }
-        except InputError as error:
-            return ArmResults(info, {}, {}, planned, str(error))
-        ended = frozenset.intersection(*(member.ended for member in members))
-        return ArmResults(info, tasks, runs, planned, failed=ended.difference(runs))
+        runs = {
+            repeat: self._scorer.score(self.predictions(info.name, repeat, NUMBERS), tasks, None)
+            for repeat in repeats
+        }
+        return tasks, runs

@@ -1,4 +1,4 @@
-"""Give contrasts between arms their verdicts, corrected as one family."""
+"""Give verdicts to contrasts between arms, corrected as one family."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
 
-from analysis.arms import ArmResults
+from analysis.arms import ArmResults, seeds_of
 from analysis.arrivals import delivery_of
 from analysis.contrasts import Contrast, Difference
 from analysis.measures import Measure
@@ -17,34 +17,43 @@ from harness.records import Manifest, seed_order
 
 BETTER, WORSE, EQUIVALENT, UNDECIDED = "better", "worse", "equivalent", "not distinguishable"
 IDENTICAL, NO_VERDICT = "identical", "no verdict"
-REPEATS = {
-    False: "the runs repeat exactly, because the seed never reaches the script. Put {seed} in its command",
-    True: "the runs repeat exactly, so the script does not use the seed that it gets, and their noise is unknown",
-}
-"""By whether the command passes the seed."""
+
+# Reasons why a comparison has no verdict.
+SEED_NOT_PASSED = (
+    "the runs repeat exactly, because the seed never reaches the script. Put {seed} in its command"
+)
+SEED_NOT_USED = (
+    "the runs repeat exactly, so the script does not use the seed that it gets, and their noise is unknown"
+)
 ONE_SEED = "one seed cannot show how much seeds vary; run at least two (--seeds 3)"
 ONE_RUN = "one run cannot show how much runs vary"
 COPIES = "each arm's runs repeat exactly, so their noise is unknown"
 TWO_EQUAL = "two equal differences cannot show how much seeds vary; run more"
+FOLDS_OVERLAP = (
+    "the folds share training examples, so a test that takes them as independent would be too confident"
+)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """A contrast's value on each measure, and the verdict on the one in `measure`."""
+    """A contrast's value on each measure, and the verdict on one of the measures."""
 
     contrast: Contrast
     measure: Measure
+    """The measure that the verdict is about."""
     differences: dict[Measure, Difference] = field(default_factory=dict)
-    """For each measure on which the arms can be paired."""
+    """The difference on each measure on which the arms can be compared."""
     verdict: str = NO_VERDICT
     reason: str = ""
     """Why there is no verdict."""
     decision: Decision | None = None
+    """The outcome of the last test. None if the comparison was never tested."""
     p_holm: float | None = None
+    """The p value, corrected for the family and for the looks."""
     provisional: bool = False
-    """Whether some of the seeds that its family was to be tested on have yet to finish."""
+    """Whether some of the seeds that the family was to be tested on have yet to finish."""
     doubt: str = ""
-    """Why its change may not have reached the script. Then only a difference is believed."""
+    """Why the arm's change may not have reached the script. With a doubt, only a difference is believed."""
 
     @property
     def arm(self) -> ArmResults:
@@ -56,42 +65,52 @@ class Comparison:
 
     @property
     def main(self) -> Difference | None:
+        """The difference on the judged measure. None if the arms cannot be compared on that measure."""
         return self.differences.get(self.measure)
 
     @cached_property
     def seeds_needed(self) -> float | None:
-        if self.decision is None or self.decision.decided:
+        """How many seeds in all would decide an open comparison: infinite if none would, None if it is not open."""
+        decision = self.decision
+        if decision is None or decision.decided:
             return None
-        if not self.decision.look.first:
-            return self.decision.seeds_needed()
-        return (
-            math.inf
-            if self.decision.futile
-            else self.decision.look_needed() or max(self.decision.seeds_needed(), MOST_SEEDS + 1)
-        )
+        if not decision.look.is_sequential:
+            return decision.seeds_needed()
+        if decision.futile:
+            return math.inf
+        return decision.look_needed() or max(decision.seeds_needed(), MOST_SEEDS + 1)
 
     @property
     def within_margin(self) -> bool | None:
+        """Whether the difference is shown to be smaller than the margin. None if nothing can be said."""
         if self.doubt and self.verdict == NO_VERDICT:
             return None
-        return self.decision.within if self.decision else True if self.verdict == IDENTICAL else None
+        if self.decision:
+            return self.decision.within
+        return True if self.verdict == IDENTICAL else None
 
     @property
     def leaning(self) -> str:
-        """For an open comparison, the verdict that its uncorrected interval would give."""
+        """For an open comparison, the verdict that the uncorrected interval would give. Otherwise ""."""
         if self.verdict != UNDECIDED or not (self.decision and self.main and self.main.interval):
             return ""
         low, high = self.main.interval
         if low * high > 0:
-            return BETTER if low * self.measure.sign(self.arm.tasks) > 0 else WORSE
-        return EQUIVALENT if max(-low, high) < (self.decision.margin or 0) and not self.doubt else ""
+            return self.better_or_worse(low)
+        if max(-low, high) < (self.decision.margin or 0) and not self.doubt:
+            return EQUIVALENT
+        return ""
+
+    def better_or_worse(self, difference: float) -> str:
+        """The verdict for a difference of this sign, given the measure's direction."""
+        return BETTER if difference * self.measure.sign(self.arm.tasks) > 0 else WORSE
 
     @property
     def wants_seeds(self) -> bool:
-        """Whether more seeds could still give it a verdict."""
-        return (
-            not (self.decision.decided or self.decision.futile) if self.decision else self.reason == TWO_EQUAL
-        )
+        """Whether more seeds could still give the comparison a verdict."""
+        if self.decision:
+            return not self.decision.is_closed
+        return self.reason == TWO_EQUAL
 
 
 def best_on_dev(
@@ -100,9 +119,8 @@ def best_on_dev(
     """The arm with the best dev score on these seeds (by default all), or the first arm if none has a result."""
 
     def merit(arm: ArmResults) -> float:
-        values = [
-            value for seed, value in arm.values(measure, "dev").items() if seeds is None or seed in seeds
-        ]
+        by_repeat = arm.values(measure, "dev")
+        values = [value for repeat, value in by_repeat.items() if seeds is None or repeat.seed in seeds]
         if not values:
             return -math.inf
         return measure.sign(arm.tasks) * estimator.score(values)
@@ -112,126 +130,165 @@ def best_on_dev(
 
 @dataclass(frozen=True)
 class Judge:
-    """Gives verdicts by the rules that a study was run under."""
+    """Gives verdicts by the rules that a study was run under. The fields are the manifest's."""
 
     margin: float | None = None
     seeds: tuple[int, ...] = ()
-    """With `max_seeds`, those that the study started with."""
+    """The seeds that the study started with. They matter only with `max_seeds`."""
     max_seeds: int | None = None
     seed_passed: bool | None = None
     imported: bool = False
 
     @classmethod
-    def of(cls, manifest: Manifest) -> Self:
+    def from_manifest(cls, manifest: Manifest) -> Self:
         return cls(
             manifest.margin, manifest.seeds, manifest.max_seeds, manifest.seed_passed, manifest.imported
         )
 
     @cached_property
     def looks(self) -> list[Look]:
-        """Empty for fixed seeds."""
-        return planned_looks(len(self.seeds), self.max_seeds) if self.max_seeds else []
+        """The looks of a study that adds seeds. Empty for a study with fixed seeds."""
+        if not self.max_seeds:
+            return []
+        return planned_looks(len(self.seeds), self.max_seeds)
 
     @property
     def first_seeds(self) -> tuple[int, ...] | None:
-        """Those of the first look. None for fixed seeds, where all count."""
-        return seed_order(self.seeds, self.looks[0].seeds) if self.looks else None
+        """The seeds of the first look. None for a study with fixed seeds, where all seeds count."""
+        if not self.looks:
+            return None
+        return seed_order(self.seeds, self.looks[0].seeds)
 
     def compare(self, contrasts: Mapping[Name, Contrast], measure: Measure) -> dict[Name, Comparison]:
-        first = self.first_seeds
-        found = {
-            name: self._measure(item.on(first) if first else item, measure)
-            for name, item in contrasts.items()
-        }
-        family = [
-            name
-            for name, c in found.items()
-            if c.verdict == NO_VERDICT and (not c.reason or (first and c.reason == TWO_EQUAL))
-        ]
-        looks = self.looks or [
-            Look(max((len(arm.runs) for item in contrasts.values() for arm in item.arms), default=0))
-        ]
+        """Judge a family of contrasts, with 5% as the chance of any wrong verdict in the family.
 
-        def test(name: Name, count: int) -> Estimate | None:
+        Args:
+            contrasts: The family, under names of any kind.
+            measure: The measure that the verdicts are about.
+
+        Returns:
+            A comparison for each contrast, under the same name.
+        """
+        arms = {arm for contrast in contrasts.values() for arm in contrast.arms}
+        looks = self.looks or [Look(max((len(seeds_of(arm.runs)) for arm in arms), default=0))]
+        comparisons = {name: self._first_look(contrast, measure) for name, contrast in contrasts.items()}
+
+        def estimate_at(name: Name, count: int) -> Estimate | None:
+            """Bring a comparison up to the first `count` seeds. None if those seeds give no test."""
             if count > looks[0].seeds:
                 seeds = seed_order(self.seeds, count)
-                if not all(arm.ended.issuperset(seeds) for arm in contrasts[name].arms):
+                if not all(arm.ended_seeds.issuperset(seeds) for arm in contrasts[name].arms):
                     return None
-                found[name] = self._measure(contrasts[name].on(seeds), measure)
-            main = found[name].main
-            return main.test if main and not found[name].reason else None
+                comparisons[name] = self._measure(contrasts[name].on_seeds(seeds), measure)
+            main = comparisons[name].main
+            if main is None or comparisons[name].reason:
+                return None
+            return main.test
 
-        decisions = decide({name: partial(test, name) for name in family}, looks, self.margin)
-        p_values = [decision.estimate.p_value for decision in decisions.values()]
-        if first or self.margin:
-            adjusted = [
-                min(p * LEVEL / d.level, 1) for p, d in zip(p_values, decisions.values(), strict=True)
-            ]
-        else:
-            adjusted = holm(p_values)
-        arms = {arm for item in contrasts.values() for arm in item.arms}
-        provisional = any(
-            not arm.ended.issuperset(first) if first else len(arm.ended) < arm.planned for arm in arms
-        )
-        for (name, decision), p in zip(decisions.items(), adjusted, strict=True):
-            found[name] = replace(_decided(found[name], decision), p_holm=p, provisional=provisional)
-        return found
+        family = [name for name, comparison in comparisons.items() if self._is_testable(comparison)]
+        decisions = decide({name: partial(estimate_at, name) for name in family}, looks, self.margin)
+        p_values = self._corrected_p_values(decisions.values())
+        provisional = any(map(self._awaits_first_look, arms))
+        for (name, decision), p_value in zip(decisions.items(), p_values, strict=True):
+            decided = _with_verdict(comparisons[name], decision)
+            comparisons[name] = replace(decided, p_holm=p_value, provisional=provisional)
+        return comparisons
+
+    def _first_look(self, contrast: Contrast, measure: Measure) -> Comparison:
+        if self.first_seeds:
+            contrast = contrast.on_seeds(self.first_seeds)
+        return self._measure(contrast, measure)
+
+    def _is_testable(self, comparison: Comparison) -> bool:
+        """Whether the comparison can be tested at the first look or at a later one."""
+        if comparison.reason == TWO_EQUAL:
+            return bool(self.looks)
+        return comparison.verdict == NO_VERDICT and not comparison.reason
+
+    def _awaits_first_look(self, arm: ArmResults) -> bool:
+        """Whether some of the arm's runs for the first look, or for the only look, have yet to end."""
+        if self.first_seeds:
+            return not arm.ended_seeds.issuperset(self.first_seeds)
+        return len(arm.ended) < arm.planned
+
+    def _corrected_p_values(self, decisions: Collection[Decision]) -> list[float]:
+        if self.looks or self.margin:
+            return [min(decision.estimate.p_value * LEVEL / decision.level, 1) for decision in decisions]
+        return holm([decision.estimate.p_value for decision in decisions])
 
     def _measure(self, contrast: Contrast, measure: Measure) -> Comparison:
-        """A comparison with its differences, and with any reason why it cannot be tested."""
-        arm, *others = contrast.arms
-        shared = [
-            m
-            for m in arm.measures(contrast.split)
-            if all(m.task in other.tasks for other in others) and not contrast.obstacle(m)
-        ]
-        reason = contrast.obstacle(measure)
-        differences = {
-            m: contrast.difference(m) for m in dict.fromkeys(shared if reason else [measure, *shared])
-        }
-        comparison = Comparison(contrast, measure, differences, reason=reason)
-        if (main := comparison.main) is None:
+        """A comparison with its differences, and with the reason why no test is possible, if there is one."""
+        obstacle = contrast.obstacle(measure)
+        measures = _comparable_measures(contrast)
+        if not obstacle:
+            measures.insert(0, measure)
+        differences = {shown: contrast.difference(shown) for shown in dict.fromkeys(measures)}
+        comparison = Comparison(contrast, measure, differences, reason=obstacle)
+        main = comparison.main
+        if main is None:
             return comparison
+
         delivery = delivery_of(contrast.terms)
         if delivery.failure:
-            return replace(comparison, differences=_untested(differences), reason=delivery.failure)
+            return _without_tests(comparison, delivery.failure)
         comparison = replace(comparison, doubt=delivery.doubt)
-        if contrast.identical(measure):
-            return replace(
-                comparison, reason=delivery.doubt, verdict=NO_VERDICT if delivery.doubt else IDENTICAL
-            )
+        if contrast.is_blocked_by_folds:
+            return replace(comparison, reason=FOLDS_OVERLAP)
+        if contrast.is_zero(measure):
+            if delivery.doubt:
+                return replace(comparison, reason=delivery.doubt)
+            return replace(comparison, verdict=IDENTICAL)
         if main.test is None:
             return replace(comparison, reason=ONE_RUN if self.imported else ONE_SEED)
-        repeats = all(len(set(side.values(measure, contrast.split).values())) == 1 for side in contrast.arms)
-        if repeats and (
-            self.seed_passed is False or ((self.seed_passed or self.imported) and main.seeds_only)
-        ):
-            return replace(
-                comparison,
-                differences=_untested(differences),
-                reason=COPIES if self.imported else REPEATS[bool(self.seed_passed)],
-            )
+
+        are_copies = all(len(set(arm.values(measure, contrast.split).values())) == 1 for arm in contrast.arms)
+        if are_copies and (reason := self._why_copies_prove_nothing(main)):
+            return _without_tests(comparison, reason)
         if main.seeds_only and main.test.seeds == 2 and main.test.error <= 1e-9 * abs(main.value):
             # Two counts tie by chance far too often for a spread of zero to be believed.
             return replace(comparison, reason=TWO_EQUAL)
         return comparison
 
+    def _why_copies_prove_nothing(self, main: Difference) -> str:
+        """For arms whose runs all score the same, the reason to give no verdict, or "" to test all the same."""
+        if self.seed_passed is False:
+            return COPIES if self.imported else SEED_NOT_PASSED
+        if not main.seeds_only:
+            # The examples' noise still gives the test something to go by.
+            return ""
+        if self.imported:
+            return COPIES
+        return SEED_NOT_USED if self.seed_passed else ""
 
-def _untested(differences: Mapping[Measure, Difference]) -> dict[Measure, Difference]:
-    return {measure: replace(difference, test=None) for measure, difference in differences.items()}
+
+def _comparable_measures(contrast: Contrast) -> list[Measure]:
+    """The first arm's shown measures on which all arms of the contrast can be compared."""
+    arm, *others = contrast.arms
+    return [
+        measure
+        for measure in arm.shown_measures(contrast.split)
+        if all(measure.task in other.tasks for other in others) and not contrast.obstacle(measure)
+    ]
 
 
-def _decided(comparison: Comparison, decision: Decision) -> Comparison:
+def _without_tests(comparison: Comparison, reason: str) -> Comparison:
+    """The comparison with no intervals, and with this reason for having no verdict."""
+    differences = {measure: replace(found, test=None) for measure, found in comparison.differences.items()}
+    return replace(comparison, differences=differences, reason=reason)
+
+
+def _with_verdict(comparison: Comparison, decision: Decision) -> Comparison:
+    """The comparison with the verdict that a decision gives, and the interval that the verdict rests on."""
     assert comparison.main
-    gain = decision.estimate.difference * comparison.measure.sign(comparison.arm.tasks) > 0
-    verdict = (
-        (BETTER if gain else WORSE) if decision.different else EQUIVALENT if decision.within else UNDECIDED
-    )
     differences = dict(comparison.differences)
-    if decision.look.first or decision.within:
-        bounds = decision.interval(decision.level if decision.look.first else LEVEL)
-        differences[comparison.measure] = replace(comparison.main, bounds=bounds)
-    comparison = replace(comparison, differences=differences, verdict=verdict, decision=decision)
-    if verdict == EQUIVALENT and comparison.doubt:
+    if decision.look.is_sequential or decision.within:
+        level = decision.level if decision.look.is_sequential else LEVEL
+        differences[comparison.measure] = replace(comparison.main, bounds=decision.interval(level))
+    comparison = replace(comparison, differences=differences, decision=decision)
+    if decision.different:
+        return replace(comparison, verdict=comparison.better_or_worse(float(decision.estimate.difference)))
+    if not decision.within:
+        return replace(comparison, verdict=UNDECIDED)
+    if comparison.doubt:
         return replace(comparison, verdict=NO_VERDICT, reason=comparison.doubt)
-    return comparison
+    return replace(comparison, verdict=EQUIVALENT)

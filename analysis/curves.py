@@ -12,13 +12,16 @@ from harness.records import Result
 
 
 def curve(curves: pd.DataFrame, measure: Measure, split: str) -> pd.Series:
-    """One measure's values, indexed by arm, position and seed. An undefined correlation counts as 0."""
+    """One measure's values, indexed by arm, position, seed and any fold. An undefined correlation counts as 0."""
     wanted = (
         (curves["split"] == split) & (curves["task"] == measure.task) & (curves["metric"] == measure.metric)
     )
-    points = curves[wanted].drop_duplicates(["arm", "position", "seed"], keep="last")
-    values = points.set_index(["arm", "position", "seed"])["value"].sort_index()
-    return values.fillna(0) if undefined_is_zero(measure.metric) else values.dropna()
+    index = [column for column in ("arm", "position", "seed", "fold") if column in curves]
+    points = curves[wanted].drop_duplicates(index, keep="last")
+    values = points.set_index(index)["value"].sort_index()
+    if undefined_is_zero(measure.metric):
+        return values.fillna(0)
+    return values.dropna()
 
 
 def gap(curves: pd.DataFrame, measure: Measure) -> pd.Series:
@@ -27,7 +30,7 @@ def gap(curves: pd.DataFrame, measure: Measure) -> pd.Series:
 
 
 def bands(values: pd.Series) -> dict[str, pd.DataFrame]:
-    """For each arm, the mean, min and max over seeds, indexed by epoch or step."""
+    """For each arm, the mean, min and max over seeds, indexed by epoch or step. A seed's folds are averaged first."""
     found = {}
     for arm, own in values.groupby(level=0):
         # Seeds may log at different steps, as episodes end. Each is joined by straight lines within its own range.
@@ -46,7 +49,7 @@ def other_curves(curves: pd.DataFrame, arms: Iterable[ArmResults]) -> list[tuple
         free = [name for name, task in arm.tasks.items() if task.kind is None]
         rows = curves[(curves["arm"] == arm.name) & curves["task"].isin(free)]
         for split, task, metric in rows[["split", "task", "metric"]].drop_duplicates().to_numpy():
-            if split != "dev" or Measure(task, metric) not in arm.measures("dev"):
+            if split != "dev" or Measure(task, metric) not in arm.shown_measures("dev"):
                 found.append((split, Measure(task, metric)))
     return list(dict.fromkeys(found))
 

@@ -11,7 +11,7 @@ from analysis.ensembles import vote
 from analysis.findings import Findings
 from analysis.measures import class_name, task_label
 from harness.metrics import Array, confusion
-from harness.records import TaskInfo
+from harness.records import Repeat, TaskInfo
 
 # Escandon, Rivas and Uribe count an STS prediction as right within half a point, a tenth of its scale.
 STS_TOLERANCE = 0.5
@@ -45,9 +45,9 @@ class Agreement:
     """Several arms on one task's dev examples. Counts are means over the seeds that all have."""
 
     arms: list[ArmResults]
-    seeds: list[int]
+    repeats: list[Repeat]
     right: Array
-    """Booleans of shape (arms, seeds, examples)."""
+    """Whether each prediction is right, as booleans of shape (arms, repeats, examples)."""
 
     @property
     def only(self) -> pd.Series:
@@ -67,16 +67,23 @@ class Agreement:
 
 
 def agreement(arms: Sequence[ArmResults], task: str) -> Agreement | None:
-    """Which dev examples each arm gets right, for the arms that share the first one's. None unless two do."""
-    answers = {arm: found for arm in arms if (found := arm.answers("dev", task))}
-    if not answers:
+    """Which dev examples each arm gets right, for the arms that were scored on the same examples as the first.
+
+    None unless at least two arms share those examples and a repeat.
+    """
+    answers = {arm: arm.answers("dev", task) for arm in arms}
+    all_answers = [found for by_repeat in answers.values() for found in by_repeat.values()]
+    if not all_answers:
         return None
-    examples = next(iter(next(iter(answers.values())).values())).examples
-    kept = [arm for arm, found in answers.items() if all(a.examples is examples for a in found.values())]
-    if len(kept) < 2 or not (seeds := [s for s in answers[kept[0]] if all(s in answers[a] for a in kept)]):
+    examples = all_answers[0].examples
+    kept = [arm for arm in answers if {found.examples for found in answers[arm].values()} == {examples}]
+    if len(kept) < 2:
         return None
-    right = [[is_right(arm.tasks[task], answers[arm][seed]) for seed in seeds] for arm in kept]
-    return Agreement(kept, seeds, np.array(right))
+    repeats = [repeat for repeat in answers[kept[0]] if all(repeat in answers[arm] for arm in kept)]
+    if not repeats:
+        return None
+    right = [[is_right(arm.tasks[task], answers[arm][repeat]) for repeat in repeats] for arm in kept]
+    return Agreement(kept, repeats, np.array(right))
 
 
 SHOWN = 5
@@ -107,58 +114,66 @@ class ChangedExamples:
 
 
 class _ChangeFinder:
+    """Finds the examples that an arm fixes or breaks. The texts of each set of examples are read once."""
+
     def __init__(self, reader: ArmReader) -> None:
         self._reader = reader
         self._texts: dict[ExampleSet, pd.DataFrame] = {}
 
     def changes(self, arm: ArmResults, reference: ArmResults) -> Iterator[ChangedExamples]:
+        """The changes on each task on which both arms were scored on the same examples."""
         for task in arm.tasks:
-            if (found := agreement([reference, arm], task)) is None:
+            shared = agreement([reference, arm], task)
+            if shared is None:
                 continue
-            before, after = found.right.sum(1)
-            half = len(found.seeds) / 2
-            fixed, broken = (after > half) & (before < half), (after < half) & (before > half)
-            # Those that change on the most seeds come first.
+            before, after = shared.right.sum(1)
+            half = len(shared.repeats) / 2
+            fixed = (after > half) & (before < half)
+            broken = (after < half) & (before > half)
+            # The examples that change in the most repeats come first.
             order = np.argsort(-np.abs(after - before), kind="stable")
-            fixes, breaks = (self._examples(found, task, order[m[order]][:SHOWN]) for m in (fixed, broken))
+            fixes = self._examples(shared, task, order[fixed[order]][:SHOWN])
+            breaks = self._examples(shared, task, order[broken[order]][:SHOWN])
             yield ChangedExamples(
-                task_label(task), len(found.seeds), int(fixed.sum()), int(broken.sum()), fixes, breaks
+                task_label(task), len(shared.repeats), int(fixed.sum()), int(broken.sum()), fixes, breaks
             )
 
-    def _examples(self, found: Agreement, task: str, rows: Array) -> list[Example]:
-        reference, seed = found.arms[0], found.seeds[0]
-        examples, info = reference.answers("dev", task)[seed].examples, reference.tasks[task]
+    def _examples(self, shared: Agreement, task: str, rows: Array) -> list[Example]:
+        reference, repeat = shared.arms[0], shared.repeats[0]
+        examples, info = reference.answers("dev", task)[repeat].examples, reference.tasks[task]
         if examples not in self._texts:
-            frame = self._reader.predictions(reference.name, seed, [*NUMBERS, "text_a", "text_b"])
+            frame = self._reader.predictions(reference.name, repeat, [*NUMBERS, "text_a", "text_b"])
             frame = frame[(frame["split"] == "dev") & (frame["task"] == task) & frame["label"].notna()]
             self._texts[examples] = frame.sort_values("id", kind="stable")[["text_a", "text_b"]]
-        before, after = (_typical(arm, task, found.seeds, rows) for arm in found.arms)
+        texts = self._texts[examples]
+        before, after = (_typical_predictions(arm, task, shared.repeats, rows) for arm in shared.arms)
         return [
             Example(
-                str(examples.ids[row]),
-                [
-                    _shortened(text)
-                    for text in self._texts[examples].iloc[row]
-                    if isinstance(text, str) and text
-                ],
-                label=_show(info, examples.labels[row]),
-                before=_show(info, before[place]),
-                after=_show(info, after[place]),
-                right_before=int(found.right[0, :, row].sum()),
-                right_after=int(found.right[1, :, row].sum()),
+                id=str(examples.ids[row]),
+                texts=[_shortened(text) for text in texts.iloc[row] if isinstance(text, str) and text],
+                label=_label_text(info, examples.labels[row]),
+                before=_label_text(info, before[place]),
+                after=_label_text(info, after[place]),
+                right_before=int(shared.right[0, :, row].sum()),
+                right_after=int(shared.right[1, :, row].sum()),
             )
             for place, row in enumerate(rows)
         ]
 
 
-def _typical(arm: ArmResults, task: str, seeds: list[int], rows: Array) -> Array:
+def _typical_predictions(arm: ArmResults, task: str, repeats: list[Repeat], rows: Array) -> Array:
+    """For each of these examples, the arm's most frequent class or mean value over the repeats."""
     answers = arm.answers("dev", task)
-    predictions = np.stack([answers[seed].predictions[rows] for seed in seeds])
-    return vote(predictions) if arm.tasks[task].kind == "classification" else predictions.mean(0)
+    predictions = np.stack([answers[repeat].predictions[rows] for repeat in repeats])
+    if arm.tasks[task].kind == "classification":
+        return vote(predictions)
+    return predictions.mean(0)
 
 
-def _show(task: TaskInfo, value: float) -> str:
-    return class_name(task, int(value)) if task.kind == "classification" else f"{value:.3g}"
+def _label_text(task: TaskInfo, value: float) -> str:
+    if task.kind == "classification":
+        return class_name(task, int(value))
+    return f"{value:.3g}"
 
 
 def _shortened(text: str) -> str:

@@ -22,10 +22,11 @@ class Findings:
         self.study = study
         self.estimator = estimator
         self.manifest = study.manifest
+        self.has_folds = any(trial.fold is not None for trial in study.trials)
         self.reader = ArmReader(study)
         self.labels, self.style = self.reader.labels, self.reader.labels.style
         self.arms = [self.reader.arm(info.name) for info in study.manifest.arms if info.role == "arm"]
-        self.judge = Judge.of(self.manifest)
+        self.judge = Judge.from_manifest(self.manifest)
         self.search = read_search(self.reader, estimator)
         task_sets = [arm.tasks for arm in self.arms or self.finalists]
         self.headlines = {split: headline(task_sets, split) for split in ("dev", "test")}
@@ -86,7 +87,7 @@ class Findings:
 
     def measures(self, arms: list[ArmResults], split: str) -> list[Measure]:
         """Those that some arm has on this split, with the total last unless it would repeat a column."""
-        found = list(dict.fromkeys(measure for arm in arms for measure in arm.measures(split)))
+        found = list(dict.fromkeys(measure for arm in arms for measure in arm.shown_measures(split)))
         found += [TOTAL] if self.headlines["dev"] == TOTAL else []
         return [m for m in found if any(arm.values(m, split) or arm.undefined(m, split) for arm in arms)]
 

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from analysis.across import Across
-from analysis.arms import ArmResults
+from analysis.arms import ArmResults, seeds_of
 from analysis.comparisons import Comparison
 from analysis.contrasts import Difference
 from analysis.findings import Findings
@@ -19,7 +19,7 @@ from analysis.search import SearchResults
 from analysis.settings import show_value
 from analysis.stats.estimators import Estimator
 from harness.errors import InputError
-from harness.records import EpochResult, StudyRecord
+from harness.records import EpochResult, Repeat, StudyRecord
 
 Row = dict[str, Any]
 METRIC_COLUMNS = ["split", "task", "metric", "value"]
@@ -33,45 +33,52 @@ def records(frame: pd.DataFrame) -> list[Row]:
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
-def trials_frame(study: StudyRecord) -> pd.DataFrame:
-    """One row for each arm and seed: its state, and the reason for a failure."""
-    rows = [(trial.arm, trial.seed, trial.state, trial.reason) for trial in study.trials]
-    return pd.DataFrame(rows, columns=["arm", "seed", "state", "reason"])
+def _runs_frame(findings: Findings, rows: list[tuple[Any, ...]], columns: Sequence[str]) -> pd.DataFrame:
+    """A frame from rows of (arm, seed, fold, *columns). Only a study with folds keeps the `fold` column."""
+    frame = pd.DataFrame(rows, columns=["arm", "seed", "fold", *columns])
+    return frame if findings.has_folds else frame.drop(columns="fold")
+
+
+def trials_frame(findings: Findings) -> pd.DataFrame:
+    """One row for each arm and repeat, with the trial's state and the reason for a failure."""
+    rows = [(trial.arm, *trial.repeat, trial.state, trial.reason) for trial in findings.study.trials]
+    return _runs_frame(findings, rows, ["state", "reason"])
 
 
 def results_frame(findings: Findings) -> pd.DataFrame:
-    """One row for each arm, seed, split, task and metric. An undefined value is NaN."""
+    """One row for each arm, repeat, split, task and metric. An undefined value is NaN."""
     rows = []
     for info in findings.manifest.arms:
         if info.role == "point":
-            runs = {seed: (r.tasks, r.metrics) for seed, r in findings.reader.results(info.name).items()}
+            results = findings.reader.results(info.name)
+            runs = {repeat: (result.tasks, result.metrics) for repeat, result in results.items()}
         else:
             arm = findings.reader.arm(info.name)
-            runs = {seed: (arm.tasks, run.metrics) for seed, run in arm.runs.items()}
+            runs = {repeat: (arm.tasks, run.metrics) for repeat, run in arm.runs.items()}
         rows += [
-            (info.name, seed, *_metric(key, tasks), metrics[key])
-            for seed, (tasks, metrics) in runs.items()
+            (info.name, *repeat, *_split_task_metric(key, tasks), metrics[key])
+            for repeat, (tasks, metrics) in runs.items()
             for key in sorted(metrics)
         ]
-    return pd.DataFrame(rows, columns=["arm", "seed", *METRIC_COLUMNS]).astype({"value": float})
+    return _runs_frame(findings, rows, METRIC_COLUMNS).astype({"value": float})
 
 
 def curves_frame(findings: Findings, arms: Iterable[str]) -> pd.DataFrame:
-    """The same for every point of these arms' curves.
+    """One row for each repeat, point of a curve, split, task and metric of these arms.
 
     `epoch` numbers the points from 1. `position` is the epoch or step that a user's code gave, as `clock` says.
     """
     rows = []
     for arm in arms:
-        for seed, result in findings.reader.results(arm).items():
+        for repeat, result in findings.reader.results(arm).items():
             for epoch, position in zip(result.epochs, _positions(result.epochs), strict=True):
-                point = (arm, seed, epoch.number, epoch.stage)
+                point = (arm, *repeat, epoch.number, epoch.stage)
                 rows += [
-                    (*point, *_metric(key, result.tasks), value, position, epoch.clock)
+                    (*point, *_split_task_metric(key, result.tasks), value, position, epoch.clock)
                     for key, value in epoch.metrics.items()
                 ]
-    columns = ["arm", "seed", "epoch", "stage", *METRIC_COLUMNS, "position", "clock"]
-    return pd.DataFrame(rows, columns=columns).astype({"value": float, "position": float})
+    columns = ["epoch", "stage", *METRIC_COLUMNS, "position", "clock"]
+    return _runs_frame(findings, rows, columns).astype({"value": float, "position": float})
 
 
 def _positions(epochs: Sequence[EpochResult]) -> list[float]:
@@ -80,7 +87,7 @@ def _positions(epochs: Sequence[EpochResult]) -> list[float]:
     return [epoch.number for epoch in epochs] if given.isna().all() else given.tolist()
 
 
-def _metric(key: str, tasks: Iterable[str]) -> tuple[str, str, str]:
+def _split_task_metric(key: str, tasks: Iterable[str]) -> tuple[str, str, str]:
     split, measure = parse_key(key, tasks)
     return split, measure.task, measure.metric
 
@@ -89,13 +96,14 @@ def steps_frame(findings: Findings, arms: Iterable[str]) -> pd.DataFrame:
     """Training losses and diagnostics, by optimizer step counted from the start of the trial."""
     rows = []
     for arm in arms:
-        for seed, result in findings.reader.results(arm).items():
-            before = 0
+        for repeat, result in findings.reader.results(arm).items():
+            steps_before = 0
             for epoch in result.epochs:
                 for point in epoch.curve:
-                    rows += [(arm, seed, before + point.step, *item) for item in point.values.items()]
-                before += epoch.steps
-    return pd.DataFrame(rows, columns=["arm", "seed", "step", "name", "value"])
+                    step = steps_before + point.step
+                    rows += [(arm, *repeat, step, name, value) for name, value in point.values.items()]
+                steps_before += epoch.steps
+    return _runs_frame(findings, rows, ["step", "name", "value"])
 
 
 def stage_minutes(arm: ArmResults) -> list[float]:
@@ -115,7 +123,7 @@ def differences_frame(comparisons: Iterable[Comparison]) -> pd.DataFrame:
             "versus": comparison.reference.label,
             "measure": measure,
             **difference_row(difference),
-            "by_seed": difference.by_seed,
+            "by_seed": difference.by_repeat,
             "verdict": comparison.verdict if measure == comparison.measure else "",
         }
         for comparison in comparisons
@@ -149,7 +157,10 @@ def table_measures(findings: Findings, split: str) -> dict[str, tuple[str, Measu
     train = [m for m in findings.measures(findings.arms, "train") if m != TOTAL] if with_train else []
     wanted = set(findings.style.columns)
     asked = [
-        m for arm in findings.arms for m in arm.measured(split) if wanted & {m.column, f"{m.task}/{m.metric}"}
+        m
+        for arm in findings.arms
+        for m in arm.all_measures(split)
+        if wanted & {m.column, f"{m.task}/{m.metric}"}
     ]
     columns = {f"train_{m.column}": ("train", m) for m in train}
     if split == findings.measured_on == "test":
@@ -181,7 +192,7 @@ def arms_frame(findings: Findings, split: str) -> pd.DataFrame:
                 row["within_margin"] = comparison and comparison.within_margin
             if findings.judge.looks:
                 row["seeds_compared"] = (
-                    len(comparison.main.by_seed) if comparison and comparison.main else None
+                    len(seeds_of(comparison.main.by_repeat)) if comparison and comparison.main else None
                 )
             if provisional:
                 row["provisional"] = comparison and comparison.provisional
@@ -319,7 +330,7 @@ class StudyFrames:
     @cached_property
     def trials(self) -> pd.DataFrame:
         """One row for each arm and seed: its state (complete, pruned, failed or unfinished) and why it failed."""
-        return trials_frame(self._study)
+        return trials_frame(self._findings)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -356,11 +367,29 @@ class StudyFrames:
         return points_frame(search) if search else pd.DataFrame()
 
     def predictions(self, arm: str, seed: int) -> pd.DataFrame:
-        """One row for each dev and test example. The arm may be an ensemble."""
-        runs = self._findings.reader.arm(arm).runs
-        if seed not in runs:
-            finished = ", ".join(map(str, runs)) or "none"
+        """One run's predictions, with a row for each dev and test example.
+
+        Args:
+            arm: The arm's name. The arm may be an ensemble.
+            seed: A seed that the arm has finished.
+
+        Returns:
+            The columns `split`, `task`, `id`, `text_a`, `text_b`, `label`, `prediction` and `probabilities`.
+            In a study with folds, the rows of all the seed's finished folds, with a `fold` column.
+
+        Raises:
+            harness.InputError: There is no such arm, or the arm has no predictions for this seed.
+        """
+        reader = self._findings.reader
+        runs = reader.arm(arm).runs
+        repeats = [repeat for repeat in runs if repeat.seed == seed]
+        if not repeats:
+            finished = ", ".join(map(str, sorted(seeds_of(runs)))) or "none"
             raise InputError(f"Arm '{arm}' has no result for seed {seed}. Its finished seeds: {finished}.")
-        if (result := runs[seed].result) and not result.has_predictions:
+        results = [runs[repeat].result for repeat in repeats]
+        if any(result and not result.has_predictions for result in results):
             raise InputError(f"Arm '{arm}' has no predictions. Return them from its trainer.")
-        return self._findings.reader.predictions(arm, seed)
+        if not self._findings.has_folds:
+            return reader.predictions(arm, Repeat(seed))
+        folds = [reader.predictions(arm, repeat).assign(fold=repeat.fold) for repeat in repeats]
+        return pd.concat(folds, ignore_index=True)

@@ -38,10 +38,13 @@ def parser() -> argparse.ArgumentParser:
 
 
 def as_json(findings: "Findings") -> str:
+    from harness.records import Repeat
+
     measures = findings.measures(findings.arms, "dev")
     names = {m: m.metric if m == findings.headline else m.task for m in measures}
     scores = {
-        arm.name: {names[m]: arm.runs[0].metrics[m.key("dev")] for m in measures} for arm in findings.arms
+        arm.name: {names[m]: arm.runs[Repeat(0)].metrics[m.key("dev")] for m in measures}
+        for arm in findings.arms
     }
     return json.dumps(scores, indent=2)
 

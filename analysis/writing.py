@@ -194,8 +194,8 @@ def _is_current(receipt: Receipt, folder: Path, stamp: str, figures: bool) -> bo
 
 def _stamp(study: StudyRecord) -> str:
     trials = [
-        (trial.arm, trial.seed, trial.state, trial.reason, trial.result and _result_stamp(trial.result))
-        for trial in sorted(study.trials, key=lambda trial: (trial.arm, trial.seed))
+        (trial.arm, *trial.repeat, trial.state, trial.reason, trial.result and _result_stamp(trial.result))
+        for trial in sorted(study.trials, key=lambda trial: (trial.arm, trial.repeat))
     ]
     return digest(_code_version(), study.manifest.model_dump(mode="json"), trials)
 

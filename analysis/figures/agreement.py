@@ -24,7 +24,7 @@ def agreement_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Pi
     margins = ""
     for task, shared in found.items():
         arm = shared.arms[0]
-        if error := tolerance(arm.tasks[task], arm.answers("dev", task)[shared.seeds[0]].examples.labels):
+        if error := tolerance(arm.tasks[task], arm.answers("dev", task)[shared.repeats[0]].examples.labels):
             margins += f" For {task_label(task)}, right means within {error:.3g}."
     yield _only(findings.source, found).finish("only-right", "agreement", f"A mean over seeds.{margins}")
     yield _overlap(findings.source, found).finish(
@@ -46,7 +46,7 @@ def _only(source: str, found: dict[str, Agreement]) -> Canvas:
     )
     for index, (axes, shared) in enumerate(zip(canvas.panels, found.values(), strict=True)):
         bars = axes.barh([arms.index(arm) for arm in shared.arms], shared.only, height=0.62, color=BLUE)
-        digits = 1 if len(shared.seeds) > 1 else 0
+        digits = 1 if len(shared.repeats) > 1 else 0
         axes.bar_label(bars, [f"{count:,.{digits}f}" for count in shared.only], padding=3, size=SIZE - 0.5)
         axes.set(xticks=[], xlim=(0, 1.3 * max(shared.only.max(), 1)), ylim=(len(arms) - 0.5, -0.5))
         canvas.name_rows(index, names)

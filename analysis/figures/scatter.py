@@ -19,13 +19,13 @@ def scatter_figure(findings: Findings, arms: list[ArmResults], task: str, stem: 
     limits = (values.min() - pad, values.max() + pad)
     title, names = f"{task_label(task)}: predicted against true", [arm.label for arm in arms]
     canvas = Canvas(title, findings.source, names, panel=(1.9, 1.9), left=0.55, gap=(0.45, 0.45), right=0.1)
-    for index, (axes, (arm, (seed, answers))) in enumerate(zip(canvas.panels, first.items(), strict=True)):
+    for index, (axes, (arm, (repeat, answers))) in enumerate(zip(canvas.panels, first.items(), strict=True)):
         labels, measure = answers.examples.labels, Measure(task, arm.tasks[task].metric)
         opacity = float(np.clip(10 / np.sqrt(len(labels)), 0.04, 0.8))
         axes.plot(limits, limits, color=MUTED, lw=0.7, ls=(0, (4, 3)))
         axes.plot(labels, answers.predictions, "o", color=BLUE, ms=2.8, mew=0, alpha=opacity, rasterized=True)
-        value = arm.runs[seed].metrics.get(measure.key("dev"))
-        text = f"{measure.unit} {'undefined' if value is None else f'{value:.3f}'}, seed {seed}"
+        value = arm.runs[repeat].metrics.get(measure.key("dev"))
+        text = f"{measure.unit} {'undefined' if value is None else f'{value:.3f}'}, {repeat.label}"
         backing = {"facecolor": "white", "alpha": 0.8, "lw": 0, "pad": 1.5}
         axes.text(0.04, 0.97, text, transform=axes.transAxes, va="top", size=SIZE - 1, bbox=backing)
         tidy(axes, "both")

@@ -11,6 +11,7 @@ from analysis.measures import parse_key, task_label
 from analysis.page.markup import render
 from analysis.settings import recipe_of, show_value
 from analysis.tables.table import Table
+from harness.records import Repeat
 from harness.spec.document import to_yaml
 
 SECTIONS = {
@@ -32,6 +33,7 @@ def render_page(findings: Findings, tables: Sequence[Table], pictures: Sequence[
         sections=[(key, SECTIONS[key], found) for key, found in sections.items() if found],
         unpictured=[arm.label for arm in findings.pictured[MOST_ARMS:]] if pictures else [],
         arms=findings.arms if findings.manifest.profile else [],
+        has_folds=findings.has_folds,
         labels=findings.labels.arms,
         changes=changed_examples(findings),
         search=search,
@@ -46,18 +48,21 @@ def render_page(findings: Findings, tables: Sequence[Table], pictures: Sequence[
     )
 
 
-def _origin_rows(findings: Findings) -> Iterator[tuple[str, int, str, str, str]]:
-    """Each number that a user's code gave, with the line or the file that it came from."""
+def _origin_rows(findings: Findings) -> Iterator[tuple[str, Repeat, str, str, str]]:
+    """For each number that a user's code gave: the arm, repeat, metric, value, and line or file of origin."""
     for arm in findings.pictured:
-        for seed, run in arm.runs.items():
-            for key, origin in run.result.origins.items() if run.result else ():
-                if key in run.metrics:
-                    split, measure = parse_key(key, arm.tasks)
-                    if measure == findings.headlines["dev"] and split == "dev":
-                        split = findings.split_name(split)
-                    value = run.metrics[key]
-                    shown = "undefined" if value is None else f"{value:.8g}"
-                    yield arm.label, seed, f"{measure.label} ({split})", shown, origin
+        for repeat, run in arm.runs.items():
+            if run.result is None:
+                continue
+            for key, origin in run.result.origins.items():
+                if key not in run.metrics:
+                    continue
+                split, measure = parse_key(key, arm.tasks)
+                if measure == findings.headlines["dev"] and split == "dev":
+                    split = findings.split_name(split)
+                value = run.metrics[key]
+                shown = "undefined" if value is None else f"{value:.8g}"
+                yield arm.label, repeat, f"{measure.label} ({split})", shown, origin
 
 
 def _data_rows(findings: Findings) -> Iterator[tuple[str, str, str, str]]:

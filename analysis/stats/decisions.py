@@ -36,6 +36,11 @@ class Look:
     first: int = 0
     """The seeds at the first look of its design. 0 for the only look of a study with fixed seeds."""
 
+    @property
+    def is_sequential(self) -> bool:
+        """Whether the look is one of several, in a study that adds seeds."""
+        return self.first > 0
+
     def level(self, comparisons: int) -> float:
         """The two-sided level for each comparison, while this many share the error rate."""
         level = LEVEL / comparisons
@@ -121,6 +126,11 @@ class Decision:
     @property
     def decided(self) -> bool:
         return self.different or self.within
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether later looks skip the comparison, because it is decided or futile."""
+        return self.decided or self.futile
 
     @property
     def settled(self) -> bool:

@@ -20,6 +20,8 @@ class ArmSample:
     """The arm's weight in the contrast, such as 1 for an arm and -1 for its reference."""
     values: Array
     """The metric's value in each run."""
+    folds: Sequence[int] = ()
+    """Each run's fold, in the order of `values`. Empty without cross-validation."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class Estimator(ABC):
 
     name: str
     """What captions call an arm's score, such as "mean"."""
+    allows_for_folds = False
+    """Whether `test` is valid for folds, whose training sets overlap. If not, a study with folds gets no test."""
 
     @abstractmethod
     def score(self, values: Collection[float]) -> float:

@@ -85,6 +85,8 @@ def _caption(styler: Styler, split: str, comparisons: Sequence[Comparison]) -> s
     several = any(len(arm.runs) > 1 for arm in findings.arms)
     split_name = findings.split_name(split)
     what, unit = (f"{split_name.capitalize()} results", "seeds") if manifest.profile else ("Results", "runs")
+    if findings.has_folds:
+        unit = "runs, one for each seed and fold"
     caption = f"{what}{f', as {findings.estimator.name} ± sd over n {unit}' if several else ''}."
     if split == findings.split == "test":
         caption += " Every choice of an epoch or a setting was made on dev."
@@ -93,7 +95,7 @@ def _caption(styler: Styler, split: str, comparisons: Sequence[Comparison]) -> s
     references = {styler.method_of(c.reference.name) for c in comparisons}
     score = findings.labels.in_sentence(styler.headline)
     versus = "the arm under Versus" if len(references) > 1 else references.pop()
-    paired = "paired " if all(c.main.by_seed for c in comparisons if c.main) else ""
+    paired = "paired " if all(c.main.by_repeat for c in comparisons if c.main) else ""
     within = " on the same data set" if manifest.across else ""
     caption += f" Δ is the {paired}difference in {score} from {versus}{within}."
     if tested := [c.main for c in comparisons if c.main and c.main.test]:
@@ -130,7 +132,7 @@ def _measure_cells(
     for row, arm in enumerate(arms):
         if undefined := arm.undefined(measure, split):
             counted = len(arm.values(measure, split)) == len(arm.runs)
-            where = "" if len(undefined) == len(arm.runs) else f" on {cells.seed_list(undefined)}"
+            where = "" if len(undefined) == len(arm.runs) else f" on {cells.repeat_list(undefined)}"
             why = ": the predictions or the labels are constant. It counts as 0." if counted else "."
             cell = found[row] if where else Cell(text="undefined")
             found[row] = cell.model_copy(update={"mark": footnotes.mark(f"Undefined{where}{why}")})

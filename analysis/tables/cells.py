@@ -10,6 +10,7 @@ from analysis.comparisons import BETTER, WORSE, Comparison
 from analysis.measures import TOTAL, Measure
 from analysis.tables.table import MISSING, Cell, Column, Table
 from harness.metrics import ENTRIES
+from harness.records import Repeat
 
 Filled = tuple[Column, list[Cell]]
 """A column with its cells, top to bottom."""
@@ -115,7 +116,11 @@ def listing(words: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def seed_list(seeds: Sequence[int]) -> str:
-    if len(seeds) > 6:
-        return f"{len(seeds)} seeds"
-    return f"seed{'s' if len(seeds) > 1 else ''} {listing(map(str, seeds))}"
+def repeat_list(repeats: Sequence[Repeat]) -> str:
+    """Some repeats in words: "seeds 0 and 2", "seed 0, fold 1; seed 0, fold 3", or only a count if there are many."""
+    has_folds = repeats[0].fold is not None
+    if len(repeats) > 6:
+        return f"{len(repeats)} {'runs' if has_folds else 'seeds'}"
+    if has_folds or len(repeats) == 1:
+        return listing(repeat.label for repeat in repeats)
+    return f"seeds {listing(str(repeat.seed) for repeat in repeats)}"

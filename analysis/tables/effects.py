@@ -93,8 +93,8 @@ def _notes(findings: Findings) -> Iterator[str]:
             )
         if c.main and c.main.test and c.main.seeds_only == UNPAIRED:
             found.append(("By Welch's test", name))
-        elif c.main and 0 < len(c.main.by_seed) < max(len(arm.runs) for arm in c.contrast.arms):
-            found.append((f"On the {len(c.main.by_seed)} seed(s) that it could be tested on", name))
+        elif c.main and 0 < len(c.main.by_repeat) < c.contrast.most_runs:
+            found.append((f"On the {len(c.main.by_repeat)} seed(s) that it could be tested on", name))
     yield from (f"{text}: {names}." for text, names in grouped(found))
     if findings.grid.too_many_interactions:
         yield f"Interactions are left out, since there are over {MOST_INTERACTIONS}."

@@ -16,9 +16,9 @@ from analysis.findings import Findings
 from analysis.labels import Naming
 from analysis.measures import Measure, task_label
 from analysis.stats.decisions import MOST_SEEDS, planned_looks, rarest_failure
-from analysis.tables.cells import listing, seed_list
+from analysis.tables.cells import listing, repeat_list
 from harness.metrics import margin_warning
-from harness.records import Manifest, TrialRecord
+from harness.records import Manifest, Repeat, TrialRecord
 from harness.wording import count
 
 MOST_LISTED = 12
@@ -48,7 +48,7 @@ def unfinished(trials: Sequence[TrialRecord], labels: Mapping[str, str]) -> Iter
     for trial in trials:
         if trial.state != "complete":
             seeds[f"{trial.state.capitalize()}\n{' '.join(trial.reason.split())}", trial.arm].append(
-                trial.seed
+                trial.repeat
             )
     if not seeds:
         return
@@ -57,7 +57,7 @@ def unfinished(trials: Sequence[TrialRecord], labels: Mapping[str, str]) -> Iter
     planned = Counter(trial.arm for trial in trials)
     groups = list(
         grouped(
-            (why, labels[arm] + ("" if len(found) == planned[arm] else f" ({seed_list(found)})"))
+            (why, labels[arm] + ("" if len(found) == planned[arm] else f" ({repeat_list(found)})"))
             for (why, arm), found in seeds.items()
         )
     )
@@ -85,27 +85,25 @@ def verdicts(comparisons: Sequence[Comparison], split: str, imported: bool = Fal
         yield f"{'; '.join(same[:MOST_LISTED])} score identically. Does the change do anything?"
     paired = (
         (
-            seed_list(list(c.main.by_seed)),
+            repeat_list(list(c.main.by_repeat)),
             c.arm.label,
         )
         for c in comparisons
-        if c.main
-        and c.contrast.seeds is None
-        and 0 < len(c.main.by_seed) < max(len(a.runs) for a in c.contrast.arms)
+        if c.main and c.contrast.seeds is None and 0 < len(c.main.by_repeat) < c.contrast.most_runs
     )
     for seeds, names in itertools.islice(grouped(paired), MOST_LISTED):
         yield f"The difference for {names} uses the paired {seeds} only."
     if fewer := [
-        f"{c.arm.label} ({len(main.by_seed)})"
+        f"{c.arm.label} ({len(main.by_repeat)})"
         for c, main in tested
-        if c.contrast.seeds and len(main.by_seed) < max(len(arm.runs) for arm in c.contrast.arms)
+        if c.contrast.seeds and len(main.by_repeat) < c.contrast.most_runs
     ]:
         yield f"A difference uses only the seeds that it was last tested on: {_some(fewer)}."
     if any(c.leaning for c in comparisons):
         yield "Leans: the interval points that way, but the corrected test does not decide."
     if any(c.provisional for c in comparisons):
         yield "Provisional: some seeds have yet to finish, and the verdicts may change when they do."
-    if clean := [len(main.by_seed) for c, main in tested if c.verdict == EQUIVALENT]:
+    if clean := [len(main.by_repeat) for c, main in tested if c.verdict == EQUIVALENT]:
         yield (
             f"Equivalence on {min(clean)} seeds rules out only failures that hit more than "
             f"{rarest_failure(min(clean)):.0%} of runs."
@@ -193,17 +191,17 @@ def outliers(arms: Sequence[ArmResults], measure: Measure, split: str, manifest:
         if seeds := [
             seed for seed, value in by_seed.items() if measure.sign(arm.tasks) * (middle - value) > limit
         ]:
-            which = count(len(seeds), "run") if manifest.imported else seed_list(seeds)
+            which = count(len(seeds), "run") if manifest.imported else repeat_list(seeds)
             flagged.append(f"{arm.label} ({which})")
     if flagged:
         yield f"Some runs collapse, far below the arm's others, so its mean is uncertain: {_some(flagged)}."
 
 
-def _constant_output(arm: ArmResults, seed: int, split: str) -> str:
+def _constant_output(arm: ArmResults, repeat: Repeat, split: str) -> str:
     """In words, the tasks on which this run predicts the same for every example."""
     constant = [
         (OUTPUTS[arm.tasks[task].kind], task_label(task))
-        for (where, task), answers in arm.runs[seed].answers.items()
+        for (where, task), answers in arm.runs[repeat].answers.items()
         if where == split and np.ptp(answers.predictions) == 0 and np.ptp(answers.examples.labels) > 0
     ]
     return ", and ".join(f"one {output} for all of {tasks}" for output, tasks in grouped(constant))
@@ -216,7 +214,7 @@ def collapsed(arms: Sequence[ArmResults], split: str) -> Iterator[str]:
         for what in dict.fromkeys(outputs.values()):
             seeds = [seed for seed, output in outputs.items() if output == what]
             found.append(
-                (what, arm.label if len(seeds) == len(outputs) else f"{arm.label} ({seed_list(seeds)})")
+                (what, arm.label if len(seeds) == len(outputs) else f"{arm.label} ({repeat_list(seeds)})")
             )
     for what, names in grouped(found):
         yield f"Collapsed, predicting {what}: {names}."

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from analysis.comparisons import Comparison
 from analysis.findings import Findings
-from analysis.tables.cells import seed_list
+from analysis.tables.cells import repeat_list
 from analysis.tables.notes import grouped
 from harness.formats.names import is_quality
 from harness.records import ONLY_TASK
@@ -58,6 +58,6 @@ def _crashes(findings: Findings) -> Iterator[str]:
         errors = {seed: run.result.crash for seed, run in arm.runs.items() if run.result and run.result.crash}
         for error in dict.fromkeys(errors.values()):
             seeds = [seed for seed in errors if errors[seed] == error]
-            found.append((error, f"{arm.label} ({seed_list(seeds)})"))
+            found.append((error, f"{arm.label} ({repeat_list(seeds)})"))
     for error, names in grouped(found):
         yield f"Counted, though they printed a traceback and may have ended early: {names}. {error}"

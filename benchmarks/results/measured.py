@@ -8,7 +8,7 @@ from analysis.comparisons import Comparison
 from analysis.findings import Findings
 from analysis.measures import TOTAL
 from harness.errors import InputError
-from harness.records import EpochResult, Record
+from harness.records import Record, Repeat
 
 DIGITS = 6
 
@@ -67,15 +67,15 @@ def _rows(arm: ArmResults) -> dict[str, dict[str, int]]:
     return {"train": {name: task.rows["train"] for name, task in arm.tasks.items()}, "dev": scored}
 
 
-def _rounded(by_seed: dict[int, float]) -> dict[int, float]:
-    return {seed: round(value, DIGITS) for seed, value in by_seed.items()}
+def _rounded(by_repeat: dict[Repeat, float]) -> dict[int, float]:
+    """The rounded values by seed. The claims' studies have no folds."""
+    return {repeat.seed: round(value, DIGITS) for repeat, value in by_repeat.items()}
 
 
 def _compared(findings: Findings, comparison: Comparison) -> Compared:
     if not (main := comparison.main) or not main.interval:
         raise InputError(f"The arm '{comparison.arm.name}' has no verdict: {comparison.reason}.")
     trained = {name for arm in comparison.contrast.arms for name in arm.info.members or [arm.name]}
-    epochs = {(e.trained_by, e.number, e.finished_at): e for e in _epochs(findings, trained, main.by_seed)}
     low, high = main.interval
     return Compared(
         versus=comparison.reference.name,
@@ -83,13 +83,18 @@ def _compared(findings: Findings, comparison: Comparison) -> Compared:
         low=round(low, DIGITS),
         high=round(high, DIGITS),
         verdict=comparison.verdict,
-        by_seed=_rounded(main.by_seed),
-        training_seconds=round(sum(epoch.seconds for epoch in epochs.values())),
+        by_seed=_rounded(main.by_repeat),
+        training_seconds=round(_training_seconds(findings, trained, main.by_repeat)),
     )
 
 
-def _epochs(findings: Findings, arms: Iterable[str], seeds: Collection[int]) -> list[EpochResult]:
-    results = (
-        result for arm in arms for seed, result in findings.reader.results(arm).items() if seed in seeds
-    )
-    return [epoch for result in results for epoch in result.epochs]
+def _training_seconds(findings: Findings, arms: Iterable[str], repeats: Collection[Repeat]) -> float:
+    """The time that these arms trained for in these repeats. An epoch that several arms share counts once."""
+    seconds = {
+        (epoch.trained_by, epoch.number, epoch.finished_at): epoch.seconds
+        for arm in arms
+        for repeat, result in findings.reader.results(arm).items()
+        if repeat in repeats
+        for epoch in result.epochs
+    }
+    return sum(seconds.values())
