@@ -50,7 +50,7 @@ def _arms(given: str, study: "StudyRecord", baseline: str) -> Iterator[tuple[str
 
 
 def combined(arguments: argparse.Namespace, command: str) -> "StudyRecord":
-    from harness.records import Manifest, StudyRecord
+    from harness.records import Holdings, Manifest, StudyRecord
 
     wanted = list(dict.fromkeys(arguments.arms))
     if len(wanted) < 2 or not all(":" in given for given in wanted):
@@ -81,7 +81,7 @@ def combined(arguments: argparse.Namespace, command: str) -> "StudyRecord":
         arms=tuple(info for *_, info in arms),
         baseline=wanted[0],
         table=read_table_file(arguments.table),
-        imported=True,
+        holds=Holdings(shared_seeds=False),
         seed_passed=all(passed) if passed else None,
         notes=tuple(notes),
     )

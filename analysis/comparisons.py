@@ -137,12 +137,16 @@ class Judge:
     """The seeds that the study started with. They matter only with `max_seeds`."""
     max_seeds: int | None = None
     seed_passed: bool | None = None
-    imported: bool = False
+    shared_seeds: bool = True
 
     @classmethod
     def from_manifest(cls, manifest: Manifest) -> Self:
         return cls(
-            manifest.margin, manifest.seeds, manifest.max_seeds, manifest.seed_passed, manifest.imported
+            manifest.margin,
+            manifest.seeds,
+            manifest.max_seeds,
+            manifest.seed_passed,
+            manifest.holds.shared_seeds,
         )
 
     @cached_property
@@ -239,7 +243,7 @@ class Judge:
                 return replace(comparison, reason=delivery.doubt)
             return replace(comparison, verdict=IDENTICAL)
         if main.test is None:
-            return replace(comparison, reason=ONE_RUN if self.imported else ONE_SEED)
+            return replace(comparison, reason=ONE_SEED if self.shared_seeds else ONE_RUN)
 
         are_copies = all(len(set(arm.values(measure, contrast.split).values())) == 1 for arm in contrast.arms)
         if are_copies and (reason := self._why_copies_prove_nothing(main)):
@@ -252,11 +256,11 @@ class Judge:
     def _why_copies_prove_nothing(self, main: Difference) -> str:
         """For arms whose runs all score the same, the reason to give no verdict, or "" to test all the same."""
         if self.seed_passed is False:
-            return COPIES if self.imported else SEED_NOT_PASSED
+            return SEED_NOT_PASSED if self.shared_seeds else COPIES
         if not main.seeds_only:
             # The examples' noise still gives the test something to go by.
             return ""
-        if self.imported:
+        if not self.shared_seeds:
             return COPIES
         return SEED_NOT_USED if self.seed_passed else ""
 

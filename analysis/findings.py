@@ -22,6 +22,7 @@ class Findings:
         self.study = study
         self.estimator = estimator
         self.manifest = study.manifest
+        self.holds = study.manifest.holds
         self.has_folds = any(trial.fold is not None for trial in study.trials)
         self.reader = ArmReader(study)
         self.labels, self.style = self.reader.labels, self.reader.labels.style
@@ -69,7 +70,7 @@ class Findings:
     @property
     def source(self) -> str:
         """What every table and figure says about where its numbers come from."""
-        if not self.manifest.profile:
+        if not self.holds.setup:
             return f"Runs: {self.manifest.data_source}."
         return f"Profile: {self.manifest.profile}. Data: {self.manifest.data_source.rstrip('.')}."
 
@@ -101,10 +102,12 @@ class Findings:
             else None
         )
 
-    def contrast(self, terms: Terms, split: str = "") -> Contrast:
-        """By default on the split of the main table."""
+    def contrast(self, terms: Terms, split: str | None = None) -> Contrast:
+        """A contrast with the study's estimator, by default on the split of the main table."""
         split = split or self.split
-        return (paired_if_possible if self.manifest.imported else Contrast)(terms, split, self.estimator)
+        if self.holds.shared_seeds:
+            return Contrast(terms, split, self.estimator)
+        return paired_if_possible(terms, split, self.estimator)
 
     @cached_property
     def comparisons(self) -> dict[str, dict[str, Comparison]]:

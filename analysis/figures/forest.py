@@ -35,7 +35,7 @@ def forest_figure(findings: Findings) -> Iterator[Picture]:
     ]
     canvas = Canvas(
         f"Difference from {references.pop() if len(references) == 1 else 'the reference arm'}"
-        + (f" on {findings.split_name(findings.split)}" if findings.manifest.profile else ""),
+        + (f" on {findings.split_name(findings.split)}" if findings.holds.named_splits else ""),
         findings.source,
         [findings.labels.measure(m) for m in shown],
         panel=(1.75 if len(shown) > 2 else 2.8, max(0.7, len(names) * (text_height(names) + 0.17))),

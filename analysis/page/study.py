@@ -32,7 +32,7 @@ def render_page(findings: Findings, tables: Sequence[Table], pictures: Sequence[
         tables=tables,
         sections=[(key, SECTIONS[key], found) for key, found in sections.items() if found],
         unpictured=[arm.label for arm in findings.pictured[MOST_ARMS:]] if pictures else [],
-        arms=findings.arms if findings.manifest.profile else [],
+        arms=findings.arms if findings.holds.setup else [],
         has_folds=findings.has_folds,
         labels=findings.labels.arms,
         changes=changed_examples(findings),

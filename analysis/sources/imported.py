@@ -15,7 +15,7 @@ from analysis.sources.run_table import DATASET, METRIC_PREFIX, RunTable, bare, c
 from harness.data.labels import class_key, to_number
 from harness.errors import InputError
 from harness.metrics import Direction, usual_direction
-from harness.records import ONLY_TASK, ArmInfo, Manifest, Result, StudyRecord, TaskInfo, TrialRecord
+from harness.records import ONLY_TASK, ArmInfo, Holdings, Manifest, Result, StudyRecord, TaskInfo, TrialRecord
 from harness.spec.study_file import MAX_ARMS
 from harness.wording import first_few
 
@@ -120,7 +120,7 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
         baseline=baseline,
         across=bare(across) if across else None,
         margin=request.margin,
-        imported=True,
+        holds=Holdings(shared_seeds=False, named_splits=False, setup=False),
         notes=tuple(notes),
         **about,
     )

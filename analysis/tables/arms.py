@@ -15,7 +15,6 @@ from analysis.tables.cells import Filled
 from analysis.tables.styling import Styler
 from analysis.tables.table import MISSING, Cell, Table
 from analysis.tables.user_notes import user_notes
-from harness.records import ONLY_TASK
 
 
 def arms_table(findings: Findings, split: str) -> Table:
@@ -47,7 +46,7 @@ def arms_table(findings: Findings, split: str) -> Table:
     remarks = [
         *(notes.unfinished(trials, findings.labels.arms) if is_main else ()),
         *(user_notes(findings, comparisons) if is_main else ()),
-        *notes.verdicts(comparisons, findings.split_name(split), findings.manifest.imported),
+        *notes.verdicts(comparisons, findings.split_name(split), findings.holds.shared_seeds),
         *notes.collapsed(arms, split),
         *notes.outliers(arms, headline, split, findings.manifest),
         *notes.margin_units(findings, split),
@@ -75,7 +74,7 @@ def arms_table(findings: Findings, split: str) -> Table:
 
 def _why_no_test_verdict(findings: Findings) -> str:
     score = findings.headlines["dev"]
-    if score.task == ONLY_TASK:
+    if score.is_of_unnamed_task:
         return f"There is no verdict here, because no test metric is the twin of {score.title}."
     return "There is no total and no verdict, because some scored task has no test labels."
 
@@ -84,7 +83,8 @@ def _caption(styler: Styler, split: str, comparisons: Sequence[Comparison]) -> s
     findings, manifest = styler.findings, styler.findings.manifest
     several = any(len(arm.runs) > 1 for arm in findings.arms)
     split_name = findings.split_name(split)
-    what, unit = (f"{split_name.capitalize()} results", "seeds") if manifest.profile else ("Results", "runs")
+    what = f"{split_name.capitalize()} results" if findings.holds.named_splits else "Results"
+    unit = "seeds" if findings.holds.setup else "runs"
     if findings.has_folds:
         unit = "runs, one for each seed and fold"
     caption = f"{what}{f', as {findings.estimator.name} ± sd over n {unit}' if several else ''}."

@@ -68,7 +68,7 @@ def unfinished(trials: Sequence[TrialRecord], labels: Mapping[str, str]) -> Iter
         yield f"The report's page lists the trials with {len(groups) - MOST_LISTED} further reasons."
 
 
-def verdicts(comparisons: Sequence[Comparison], split: str, imported: bool = False) -> Iterator[str]:
+def verdicts(comparisons: Sequence[Comparison], split: str, shared_seeds: bool = True) -> Iterator[str]:
     for reason, names in grouped((c.reason, c.arm.label) for c in comparisons if c.arm.runs):
         yield f"No verdict for {names}: {reason}."
     tested = [(c, c.main) for c in comparisons if c.main and c.main.test]
@@ -78,7 +78,7 @@ def verdicts(comparisons: Sequence[Comparison], split: str, imported: bool = Fal
         )
         if reason == UNPAIRED:
             yield f"Welch's test is used for {whom}, since the runs have too few seeds in common to be paired."
-        elif not imported or reason != NO_PREDICTIONS:
+        elif shared_seeds or reason != NO_PREDICTIONS:
             yield f"Tested over seeds only, without the {split} set's own noise, because {reason}: {whom}."
     same = [f"{c.arm.label} and {c.reference.label}" for c in comparisons if c.verdict == IDENTICAL]
     if same:
@@ -191,7 +191,7 @@ def outliers(arms: Sequence[ArmResults], measure: Measure, split: str, manifest:
         if seeds := [
             seed for seed, value in by_seed.items() if measure.sign(arm.tasks) * (middle - value) > limit
         ]:
-            which = count(len(seeds), "run") if manifest.imported else repeat_list(seeds)
+            which = repeat_list(seeds) if manifest.holds.shared_seeds else count(len(seeds), "run")
             flagged.append(f"{arm.label} ({which})")
     if flagged:
         yield f"Some runs collapse, far below the arm's others, so its mean is uncertain: {_some(flagged)}."

@@ -200,7 +200,7 @@ def finished(tables: Sequence[Table], findings: Findings) -> list[Table]:
     for name, label in findings.labels.arms.items():
         told = [note.replace(f"'{name}'", f"'{label}'") for note in told]
     # A caption of the user's own must still say that a table is scaled down, or unfinished.
-    source = "" if manifest.profile in ("", "full") else main.source
+    source = "" if not manifest.holds.setup or manifest.profile == "full" else main.source
     caption = " ".join(filter(None, (style.caption, source, "Incomplete." * main.incomplete)))
     main = main.model_copy(
         update={
