@@ -1,4 +1,4 @@
-"""Statistics, tables, figures and reports, computed from what the store holds."""
+"""Statistics, tables, figures and reports, from a stored study or from runs that were made elsewhere."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,7 +16,25 @@ __all__ = ["StudyFrames", "from_runs", "load_study"]
 def load_study(
     name: str | Path, *, store: str | Path = "mlruns", profile: str | None = None
 ) -> "StudyFrames":
-    """The latest run of a study, as DataFrames. `name` is the study file's stem or path."""
+    """Read a study's latest run from the store, without training or data files.
+
+    Args:
+        name: The study file's stem or path.
+        store: The store's folder.
+        profile: Take the latest run with this profile. None takes the latest run with any profile.
+
+    Returns:
+        The study's results as DataFrames.
+
+    Raises:
+        harness.InputError: The store holds no such run, or `name` is a folder with several studies.
+
+    Example:
+        After `python -m harness.study ablations/encoding.yaml`::
+
+            study = analysis.load_study("encoding")
+            print(study.table[["arm", "score", "verdict"]])
+    """
     from analysis.frames import StudyFrames
     from analysis.sources.store import find_one
 
@@ -38,9 +56,38 @@ def from_runs(
     out: str | Path | None = None,
     name: str = "runs",
 ) -> "StudyFrames":
-    """Runs that were made elsewhere, as `python -m analysis.runs` reads them. The arguments are its flags.
+    """Compare runs that were made elsewhere. The arguments are the flags of `python -m analysis.runs`.
 
-    With `out`, the report is written to `out/<name>`. `notes` of the result says which rows were left out.
+    Args:
+        frame: One row for each run. Failed and unfinished runs, and rows of summaries, are left out.
+        metric: The columns to show. The first is the score.
+        arm: The column that names the arm. Several columns are factors. With none, all runs are one arm.
+        seed: The column that pairs the runs. None takes a column that is named like a seed, if there is one.
+        direction: "maximize" or "minimize", for the score. None goes by the score's name.
+        across: A column, such as the data set. Arms are compared only within each of its values.
+        baseline: The arm that the others are compared with. None takes an arm with a name such as "baseline" or
+            "control", or else the first arm.
+        where: Keeps only the runs that have this value, or one of these values, in each of these columns.
+        margin: A smaller difference in the score counts as none.
+        table: How tables look, with the keys of a study's `table`.
+        out: If given, the report is written to `out/<name>`.
+        name: The study's name.
+
+    Returns:
+        The results as DataFrames. The attribute `notes` says which rows were left out.
+
+    Raises:
+        harness.InputError: An argument names no column, arm or value, or the runs cannot be read.
+
+    Example:
+        >>> import pandas as pd
+        >>> runs = pd.DataFrame({
+        ...     "model": ["base"] * 3 + ["wide"] * 3,
+        ...     "seed": [0, 1, 2] * 2,
+        ...     "accuracy": [0.70, 0.72, 0.71, 0.80, 0.81, 0.82],
+        ... })
+        >>> from_runs(runs, metric="accuracy", arm="model").table["verdict"].tolist()
+        ['baseline', 'better']
     """
     from analysis.frames import StudyFrames
     from analysis.sources.imported import Request, import_runs
@@ -51,13 +98,23 @@ def from_runs(
     from harness.spec.study_file import TableStyle
 
     def listed(value: Any) -> list[str]:
-        return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
+        if isinstance(value, list | tuple):
+            return [str(item) for item in value]
+        return [str(value)]
 
-    conditions = {column: listed(value) for column, value in (where or {}).items()}
-    first = None if baseline is None else str(baseline)
+    request = Request(
+        arm=listed(arm),
+        seed=seed,
+        metric=listed(metric),
+        direction=direction,
+        across=across,
+        baseline=None if baseline is None else str(baseline),
+        where={column: listed(value) for column, value in (where or {}).items()},
+        margin=margin,
+    )
     study = import_runs(
         RunTable.of_frame(frame, name),
-        Request(listed(arm), seed, listed(metric), direction, across, first, conditions, margin),
+        request,
         name=name,
         source="analysis.from_runs",
         data_source=name,
@@ -71,7 +128,7 @@ def from_runs(
 
 
 def __getattr__(name: str) -> object:
-    # On first use, so that a command's --help does not wait for pandas.
+    # `StudyFrames` is imported on first use, so that a command's --help does not wait for pandas.
     if name != "StudyFrames":
         raise AttributeError(f"module 'analysis' has no attribute '{name}'")
     from analysis.frames import StudyFrames

@@ -1,4 +1,4 @@
-"""Sum up each arm over all the data sets of a study with `across`."""
+"""Sum up each method over all the data sets of a study with `across`."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -13,11 +13,25 @@ from analysis.measures import Measure
 from analysis.stats.estimators import Estimator
 from analysis.stats.significance import LEVEL, holm
 
-RANKED_FROM, RANKED_ALONE_FROM = 10, 6
-"""From this many data sets on, they are the sample. The second holds where there are no seeds to test on."""
+RANKED_FROM = 10
+"""With this many data sets or more, the data sets are the sample that verdicts rest on."""
+RANKED_WITHOUT_SEEDS_FROM = 6
+"""The same threshold, where each arm has a single run and so no seeds to test on."""
 
 
 class Across:
+    """The methods of a study, compared over all data sets. An arm is one method on one data set.
+
+    Args:
+        arms: All named arms.
+        baseline: The method that the others are compared with.
+        measure: The measure to compare on.
+        split: The split to compare on.
+        estimator: Gives each arm its score.
+        judge: Gives the verdicts on mean differences.
+        make_contrast: Builds a contrast on `split` from weighted arms.
+    """
+
     def __init__(
         self,
         arms: Sequence[ArmResults],
@@ -26,26 +40,27 @@ class Across:
         split: str,
         estimator: Estimator,
         judge: Judge,
-        contrast: Callable[[Terms], Contrast],
+        make_contrast: Callable[[Terms], Contrast],
     ) -> None:
-        self.baseline, self.measure, self._judge, self._contrast = baseline, measure, judge, contrast
-        self._estimator = estimator
+        self.baseline, self.measure = baseline, measure
+        self._estimator, self._judge, self._make_contrast = estimator, judge, make_contrast
         self.arms = {(arm.info.method, arm.info.dataset): arm for arm in arms}
         self.methods = {arm.info.method: arm.info for arm in arms}
         self.sign = next((measure.sign(arm.tasks) for arm in arms if arm.runs), 1)
-        means: dict[str, dict[str, float]] = {arm.info.dataset: {} for arm in arms}
+        scores: dict[str, dict[str, float]] = {arm.info.dataset: {} for arm in arms}
         for (method, dataset), arm in self.arms.items():
             if values := arm.values(measure, split):
                 # Rounded, so that the order in which runs were added up cannot break a tie.
-                means[dataset][method] = float(f"{estimator.score(values.values()):.12g}")
-        self.means = pd.DataFrame(means, index=list(self.methods), dtype=float)
-        """Methods by data sets."""
-        self.whole = self.means.dropna(how="all").dropna(axis="columns")
-        """The data sets on which every method with any result has one. Means and ranks use only these."""
+                scores[dataset][method] = float(f"{estimator.score(values.values()):.12g}")
+        self.scores = pd.DataFrame(scores, index=list(self.methods), dtype=float)
+        """Each arm's score, with a row for each method and a column for each data set."""
+        self.complete = self.scores.dropna(how="all").dropna(axis="columns")
+        """`scores` on the data sets that no method with any result lacks. Means and ranks use only these."""
 
     @property
     def ranks(self) -> pd.DataFrame:
-        return self.whole.rank(ascending=self.sign < 0)
+        """Each method's rank on each complete data set, where 1 is the best."""
+        return self.complete.rank(ascending=self.sign < 0)
 
     @cached_property
     def by_ranks(self) -> bool:
@@ -53,62 +68,64 @@ class Across:
         has_folds = any(repeat.fold is not None for arm in self.arms.values() for repeat in arm.runs)
         if has_folds and not self._estimator.allows_for_folds:
             return False
-        alone = all(len(arm.runs) < 2 for arm in self.arms.values())
-        return len(self.whole.columns) >= (RANKED_ALONE_FROM if alone else RANKED_FROM)
+        datasets = len(self.complete.columns)
+        if all(len(arm.runs) < 2 for arm in self.arms.values()):
+            return datasets >= RANKED_WITHOUT_SEEDS_FROM
+        return datasets >= RANKED_FROM
 
     @cached_property
     def gains(self) -> dict[str, pd.Series]:
-        """For each other method, by data set, how much better it is than the baseline."""
-        others = self.means.drop(self.baseline)
-        return {
-            str(m): (self.sign * (row - self.means.loc[self.baseline])).dropna()
-            for m, row in others.iterrows()
-        }
+        """How much better each other method is than the baseline, by method and then by data set."""
+        baseline, others = self.scores.loc[self.baseline], self.scores.drop(self.baseline)
+        return {str(method): (self.sign * (row - baseline)).dropna() for method, row in others.iterrows()}
 
     @cached_property
     def comparisons(self) -> dict[str, Comparison]:
         """Each method's mean difference from the baseline. Empty if the verdicts are by ranks."""
-        datasets = list(self.whole.columns)
-        if self.by_ranks or not datasets or self.baseline not in self.whole.index:
+        datasets = list(self.complete.columns)
+        if self.by_ranks or not datasets or self.baseline not in self.complete.index:
             return {}
-        terms = {
-            method: [
-                (sign / len(datasets), self.arms[name, dataset])
-                for sign, name in ((1, method), (-1, self.baseline))
-                for dataset in datasets
-            ]
-            for method in self.whole.index.drop(self.baseline)
-        }
-        return self._judge.compare(
-            {name: self._contrast(found) for name, found in terms.items()}, self.measure
-        )
 
-    def _signed_rank_tests(self) -> dict[str, tuple[str, float | None]]:
+        def terms(method: str, sign: int) -> list[tuple[float, ArmResults]]:
+            return [(sign / len(datasets), self.arms[method, dataset]) for dataset in datasets]
+
+        contrasts = {
+            method: self._make_contrast(terms(method, 1) + terms(self.baseline, -1))
+            for method in self.complete.index.drop(self.baseline)
+        }
+        return self._judge.compare(contrasts, self.measure)
+
+    def _verdicts(self) -> dict[str, tuple[str, float | None]]:
+        """The verdict and the corrected p value of each method that could be tested."""
+        if not self.by_ranks:
+            return {method: (found.verdict, found.p_holm) for method, found in self.comparisons.items()}
         from scipy.stats import wilcoxon
 
-        gains = {method: found[found != 0].round(12) for method, found in self.gains.items() if found.any()}
-        adjusted = holm([float(wilcoxon(found).pvalue) for found in gains.values()])
+        untied = {method: gains[gains != 0].round(12) for method, gains in self.gains.items() if gains.any()}
+        p_values = holm([float(wilcoxon(gains).pvalue) for gains in untied.values()])
         return {
-            method: (
-                UNDECIDED if p >= LEVEL else BETTER if np.sign(found) @ found.abs().rank() > 0 else WORSE,
-                p,
-            )
-            for (method, found), p in zip(gains.items(), adjusted, strict=True)
+            method: (_signed_rank_verdict(gains, p_value), p_value)
+            for (method, gains), p_value in zip(untied.items(), p_values, strict=True)
         }
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """By method: its mean, its mean rank, and its record and verdict against the baseline."""
-        verdicts = {method: (c.verdict, c.p_holm) for method, c in self.comparisons.items()}
-        verdicts |= self._signed_rank_tests() if self.by_ranks else {}
-        rows = {}
+        """One row for each method: the mean score, the mean rank, and the wins and verdict against the baseline."""
+        verdicts, rows = self._verdicts(), {}
         for method, gains in self.gains.items():
             counts = {"wins": (gains > 0).sum(), "ties": (gains == 0).sum(), "losses": (gains < 0).sum()}
-            verdict, p = verdicts.get(method, (NO_VERDICT, None))
-            rows[method] = counts | {"verdict": verdict, "p_holm": p}
+            verdict, p_value = verdicts.get(method, (NO_VERDICT, None))
+            rows[method] = counts | {"verdict": verdict, "p_holm": p_value}
         columns = ["wins", "ties", "losses", "verdict", "p_holm"]
-        frame = pd.DataFrame(list(rows.values()), list(rows), columns).reindex(self.means.index)
+        frame = pd.DataFrame(list(rows.values()), list(rows), columns).reindex(self.scores.index)
         frame["verdict"] = frame["verdict"].astype(object).fillna("baseline")
-        frame.insert(0, "mean", self.whole.mean(axis="columns"))
+        frame.insert(0, "mean", self.complete.mean(axis="columns"))
         frame.insert(1, "mean_rank", self.ranks.mean(axis="columns"))
         return frame
+
+
+def _signed_rank_verdict(gains: pd.Series, p_value: float) -> str:
+    if p_value >= LEVEL:
+        return UNDECIDED
+    signed_rank_sum = np.sign(gains) @ gains.abs().rank()
+    return BETTER if signed_rank_sum > 0 else WORSE

@@ -94,6 +94,11 @@ class ArmResults:
         return seeds_of(self.ended) - seeds_of(self.unfinished)
 
     @property
+    def lacks_runs(self) -> bool:
+        """Whether some planned run has failed or has yet to finish."""
+        return len(self.runs) < self.planned
+
+    @property
     def name(self) -> str:
         return self.info.name
 

@@ -1,4 +1,4 @@
-"""Tell whether the change that a contrast measures reached the script, from what its parser was seen to take."""
+"""Tell whether the change that a contrast measures reached the script, going by what the script's parser took."""
 
 import json
 import math
@@ -25,11 +25,13 @@ class Delivery(NamedTuple):
 
 
 def delivery_of(terms: Terms) -> Delivery:
+    """Check that the sides of a contrast still differ in the settings that the script really ran with."""
     arms = [arm for _, arm in terms]
     if not any(result.arrivals for arm in arms for result in arm.results) or _cancels(terms, _recipe):
         return Delivery()
     varied = varied_keys(arm.info.recipe for arm in arms)
-    if mixed := [key for key in varied if any(_is_spelt_two_ways(arm, key) for arm in arms)]:
+    mixed = [key for key in varied if any(_is_spelt_two_ways(arm, key) for arm in arms)]
+    if mixed:
         return Delivery(
             failure=f"some runs are from an earlier release, which spelt {first_few(mixed)} in a way that the "
             "script does not read. Run the study with --retrain"
@@ -40,9 +42,14 @@ def delivery_of(terms: Terms) -> Delivery:
             failure=f"the script took {first_few(taken)} on both sides, since that is its default"
         )
 
-    left_out, ignored = (_keys_that_were(how, arms, varied) for how in ("left out", "ignored"))
+    left_out = _keys_that_were("left out", arms, varied)
+    ignored = _keys_that_were("ignored", arms, varied)
     unsure = {*left_out, *ignored}
-    if not _cancels(terms, lambda arm: {k: v for k, v in _as_parsed(arm).items() if k not in unsure}):
+
+    def known_settings(arm: ArmResults) -> Settings:
+        return {key: value for key, value in _as_parsed(arm).items() if key not in unsure}
+
+    if not _cancels(terms, known_settings):
         return Delivery()
     if left_out:
         return Delivery(
@@ -59,11 +66,12 @@ def _recipe(arm: ArmResults) -> Settings:
 
 
 def _arrivals(arm: ArmResults, key: str) -> list[Arrival | None]:
+    """How a setting reached the script in each of an arm's runs. None for a run that did not record that."""
     return [result.arrivals.get(key) for result in arm.results]
 
 
 def _as_parsed(arm: ArmResults) -> Settings:
-    """The recipe, with the script's default in the place of each `null` where every run showed it."""
+    """The recipe, with each `null` replaced by the script's default where every run showed the same default."""
     settings = _recipe(arm)
     for key in [key for key, value in settings.items() if value is None]:
         first, *others = _arrivals(arm, key) or [None]
@@ -73,23 +81,31 @@ def _as_parsed(arm: ArmResults) -> Settings:
 
 
 def _keys_that_were(how: str, arms: Sequence[ArmResults], keys: Sequence[str]) -> list[str]:
+    """The keys whose `Arrival.how` has this value in any run."""
     return [
-        key for key in keys if any(found and found.how == how for a in arms for found in _arrivals(a, key))
+        key
+        for key in keys
+        if any(arrival and arrival.how == how for arm in arms for arrival in _arrivals(arm, key))
     ]
 
 
 def _is_spelt_two_ways(arm: ArmResults, key: str) -> bool:
-    return len({found.respelt if found else None for found in _arrivals(arm, key)}) > 1
+    """Whether the arm's runs passed this setting to the script in different spellings."""
+    spellings = {arrival.respelt if arrival else None for arrival in _arrivals(arm, key)}
+    return len(spellings) > 1
+
+
+def _comparable(value: Any) -> Any:
+    """A whole number as a float where that is exact, so that 1 and 1.0 are the same setting."""
+    if isinstance(value, int) and abs(value) < 2**53:
+        return float(value)
+    return value
 
 
 def _cancels(terms: Terms, settings_of: Callable[[ArmResults], Settings]) -> bool:
-    """Whether every set of settings has as much weight for it as against it."""
+    """Whether both sides of the contrast have the same settings, so that the weights of equal arms sum to 0."""
     weights = defaultdict(list)
     for weight, arm in terms:
-        settings = {
-            key: float(value) if isinstance(value, int) and abs(value) < 2**53 else value
-            for key, value in settings_of(arm).items()
-            if value is not None
-        }
+        settings = {key: _comparable(value) for key, value in settings_of(arm).items() if value is not None}
         weights[json.dumps(settings, sort_keys=True)].append(weight)
-    return all(abs(math.fsum(found)) < 1e-9 for found in weights.values())
+    return all(abs(math.fsum(group)) < 1e-9 for group in weights.values())

@@ -31,8 +31,8 @@ def parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _arms(given: str, study: "StudyRecord", baseline: str) -> Iterator[tuple[str, "ArmInfo"]]:
-    """An arm under its new name, and an ensemble's members, each with the name that its study has for it."""
+def _renamed_arms(given: str, study: "StudyRecord", baseline: str) -> Iterator[tuple[str, "ArmInfo"]]:
+    """The arm `STUDY:ARM` and any ensemble members, as pairs of (the name in `study`, the renamed arm)."""
     from harness.records import ArmInfo
 
     prefix, _, name = given.partition(":")
@@ -42,14 +42,15 @@ def _arms(given: str, study: "StudyRecord", baseline: str) -> Iterator[tuple[str
     info = infos[name]
     kept = info.model_dump(include={"note", "combine", "recipe", "typed_keys", "select", "picks"})
     members = tuple(f"{prefix}:{member} (in {name})" for member in info.members)
-    yield name, ArmInfo(name=given, versus=None if given == baseline else baseline, members=members, **kept)
-    # With this role they are read, but get no row.
-    yield from (
-        (old, ArmInfo(name=new, role="point")) for old, new in zip(info.members, members, strict=True)
-    )
+    versus = None if given == baseline else baseline
+    yield name, ArmInfo(name=given, versus=versus, members=members, **kept)
+    for old_name, new_name in zip(info.members, members, strict=True):
+        # With this role a member is read, but gets no row.
+        yield old_name, ArmInfo(name=new_name, role="point")
 
 
-def combined(arguments: argparse.Namespace, command: str) -> "StudyRecord":
+def combined_record(arguments: argparse.Namespace, command: str) -> "StudyRecord":
+    """One record that holds the named arms of several stored studies. The first arm is the baseline."""
     from harness.records import Holdings, Manifest, StudyRecord
 
     wanted = list(dict.fromkeys(arguments.arms))
@@ -57,35 +58,38 @@ def combined(arguments: argparse.Namespace, command: str) -> "StudyRecord":
         raise InputError("Name two or more different arms, each as STUDY:ARM.")
     load = cache(lambda name: find_one(name, arguments.store, arguments.profile).load())
     studies = {given: load(given.partition(":")[0]) for given in wanted}
-    arms = [(study, *arm) for given, study in studies.items() for arm in _arms(given, study, wanted[0])]
-    trials = [replace(t, arm=info.name) for study, old, info in arms for t in study.trials if t.arm == old]
-    profiles, sources = (
-        list(dict.fromkeys(getattr(study.manifest, key) for study in studies.values()))
-        for key in ("profile", "data_source")
-    )
+    arms, trials = [], []
+    for given, study in studies.items():
+        for old_name, info in _renamed_arms(given, study, baseline=wanted[0]):
+            arms.append(info)
+            trials += [replace(trial, arm=info.name) for trial in study.trials if trial.arm == old_name]
+
+    manifests = [study.manifest for study in studies.values()]
+    profiles = dict.fromkeys(manifest.profile for manifest in manifests)
+    sources = dict.fromkeys(manifest.data_source for manifest in manifests)
+    seeds_passed = {manifest.seed_passed for manifest in manifests} - {None}
     notes = []
     if len(profiles) > 1:
         notes.append("The studies ran under different profiles, so a difference may come from their scale.")
-    if any(study.manifest.max_seeds for study in studies.values()):
+    if any(manifest.max_seeds for manifest in manifests):
         notes.append(
             "Some arms' seeds were added as their results came in, which this table does not correct for."
         )
-    passed = {study.manifest.seed_passed for study in studies.values()} - {None}
-    manifest = Manifest(
+    combined = Manifest(
         name="comparison",
         source=PROGRAM,
         title="Arms from different studies",
         profile=", ".join(profiles),
         data_source="; ".join(sources),
         command=command,
-        arms=tuple(info for *_, info in arms),
+        arms=tuple(arms),
         baseline=wanted[0],
         table=read_table_file(arguments.table),
         holds=Holdings(shared_seeds=False),
-        seed_passed=all(passed) if passed else None,
+        seed_passed=all(seeds_passed) if seeds_passed else None,
         notes=tuple(notes),
     )
-    return StudyRecord(manifest, tuple(trials))
+    return StudyRecord(combined, tuple(trials))
 
 
 def report(arguments: argparse.Namespace, words: Sequence[str]) -> int:
@@ -93,7 +97,7 @@ def report(arguments: argparse.Namespace, words: Sequence[str]) -> int:
 
     from analysis.writing import write_report
 
-    study = combined(arguments, f"{PROGRAM} {shlex.join(words)}")
+    study = combined_record(arguments, f"{PROGRAM} {shlex.join(words)}")
     refuse_mistakes(study)
     write_report(study, arguments.out, rebuild=True).show(Console())
     return 0

@@ -68,9 +68,16 @@ class Comparison:
         """The difference on the judged measure. None if the arms cannot be compared on that measure."""
         return self.differences.get(self.measure)
 
+    @property
+    def leaves_out_runs(self) -> bool:
+        """Whether the difference is paired, and uses fewer repeats than some arm has."""
+        if self.main is None:
+            return False
+        return 0 < len(self.main.by_repeat) < max(len(arm.runs) for arm in self.contrast.arms)
+
     @cached_property
     def seeds_needed(self) -> float | None:
-        """How many seeds in all would decide an open comparison: infinite if none would, None if it is not open."""
+        """How many seeds in all would decide an open comparison. Infinite if no number would; None if not open."""
         decision = self.decision
         if decision is None or decision.decided:
             return None

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from analysis.arms import Answers, ArmResults, ExampleSet
+from analysis.arms import Answers, ArmResults, ExampleSet, seeds_of
 from analysis.measures import TOTAL, Measure, scored_weights, task_label
 from analysis.stats.estimators import MEAN, ArmSample, ContrastSample, Estimator
 from analysis.stats.significance import Estimate, ExampleNoise, estimate, example_noise
@@ -35,6 +35,11 @@ class Difference:
     """Why the test leaves out the noise of the examples. Empty if that noise is counted."""
     bounds: tuple[float, float] | None = None
     """The interval that a verdict rests on, where that is not the 95% interval."""
+
+    @property
+    def seeds(self) -> int:
+        """How many seeds the paired repeats come from."""
+        return len(seeds_of(self.by_repeat))
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -76,11 +81,6 @@ class Contrast:
     @property
     def arms(self) -> list[ArmResults]:
         return [arm for _, arm in self.terms]
-
-    @property
-    def most_runs(self) -> int:
-        """The largest number of complete runs that any of the arms has."""
-        return max(len(arm.runs) for arm in self.arms)
 
     @cached_property
     def is_blocked_by_folds(self) -> bool:
@@ -166,7 +166,7 @@ class Contrast:
         return all(abs(weight) < 1e-9 for weight in weights.values())
 
     def _why_seeds_only(self, measure: Measure) -> str:
-        """Why the noise of the examples cannot be counted, or "" if it can."""
+        """Why the noise of the examples cannot be counted, or "" if that noise is known."""
         for part in self.parts(measure):
             grouped = self._answers(part.task)
             computed = {arm.computed(part) for arm in self.arms}

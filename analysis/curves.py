@@ -1,4 +1,4 @@
-"""Learning curves: select one from a `curves_frame`, and summarise it over the seeds."""
+"""Learning curves: select a curve from a `curves_frame`, and summarise that curve over the seeds."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -33,7 +33,7 @@ def bands(values: pd.Series) -> dict[str, pd.DataFrame]:
     """For each arm, the mean, min and max over seeds, indexed by epoch or step. A seed's folds are averaged first."""
     found = {}
     for arm, own in values.groupby(level=0):
-        # Seeds may log at different steps, as episodes end. Each is joined by straight lines within its own range.
+        # Seeds may log at different steps, as episodes end. Each seed is interpolated within its own range.
         by_seed = own.droplevel(0).groupby(level=[0, 1]).mean().unstack()
         by_seed = by_seed.interpolate("index", limit_area="inside")
         found[arm] = pd.DataFrame(
@@ -43,11 +43,11 @@ def bands(values: pd.Series) -> dict[str, pd.DataFrame]:
 
 
 def other_curves(curves: pd.DataFrame, arms: Iterable[ArmResults]) -> list[tuple[str, Measure]]:
-    """The split and measure of each curve that a trainer with no predictions reported, and no table shows."""
+    """The split and measure of each curve that no table shows, from tasks that have no predictions."""
     found = []
     for arm in arms:
-        free = [name for name, task in arm.tasks.items() if task.kind is None]
-        rows = curves[(curves["arm"] == arm.name) & curves["task"].isin(free)]
+        without_predictions = [name for name, task in arm.tasks.items() if task.kind is None]
+        rows = curves[(curves["arm"] == arm.name) & curves["task"].isin(without_predictions)]
         for split, task, metric in rows[["split", "task", "metric"]].drop_duplicates().to_numpy():
             if split != "dev" or Measure(task, metric) not in arm.shown_measures("dev"):
                 found.append((split, Measure(task, metric)))
@@ -55,7 +55,7 @@ def other_curves(curves: pd.DataFrame, arms: Iterable[ArmResults]) -> list[tuple
 
 
 def stages(result: Result) -> Iterator[tuple[str, int, int]]:
-    """Each stage with its first and last epoch."""
+    """Each stage of a trial, as (name, first epoch, last epoch)."""
     for stage, epochs in groupby(result.epochs, key=lambda epoch: epoch.stage):
         numbers = [epoch.number for epoch in epochs]
         yield stage, numbers[0], numbers[-1]

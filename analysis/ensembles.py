@@ -20,31 +20,38 @@ def vote(predictions: Array) -> Array:
 
 
 def lower_median(predictions: Array) -> Array:
+    """The median of each column of (models, examples). With an even number of models, the lower middle value."""
     return np.sort(predictions, axis=0)[(len(predictions) - 1) // 2]
 
 
 def combine(frames: Sequence[pd.DataFrame], tasks: Mapping[str, TaskInfo], method: str) -> pd.DataFrame:
-    """One frame of predictions from several, aligned by split, task and id, in the first one's order.
+    """Combine several models' predictions, aligned by split, task and id.
 
-    It covers those of `tasks` that every frame has. Regression always takes the mean. Only the method
-    `mean` gives probabilities.
+    Args:
+        frames: Each model's predictions, with the columns of `TrialRecord.predictions`.
+        tasks: The tasks to combine. A task that some frame lacks is left out.
+        method: "vote", "median" or "mean" (of the probabilities). Regression always takes the mean.
+
+    Returns:
+        The ensemble's predictions, in the first frame's order. Only the method "mean" gives probabilities.
     """
     if method not in METHODS:
         raise InputError(f"'{method}' is not a way to combine predictions. {suggest(method, METHODS)}")
     if not frames:
         raise InputError("An ensemble has no members. Name at least one arm.")
     members = [dict(iter(frame.reset_index(drop=True).groupby(["split", "task"]))) for frame in frames]
-    parts = [
-        _combine_task(_aligned([member[split, task] for member in members], task), task, tasks[task], method)
-        for split, task in members[0]
-        if task in tasks and all((split, task) in member for member in members)
-    ]
+    parts = []
+    for split, task in members[0]:
+        if task in tasks and all((split, task) in member for member in members):
+            aligned = _aligned([member[split, task] for member in members], task)
+            parts.append(_combine_task(aligned, task, tasks[task], method))
     if not parts:
         raise InputError("The members have predictions for no task in common. Combine arms that share one.")
     return pd.concat(parts).sort_index().reset_index(drop=True)
 
 
 def _aligned(parts: list[pd.DataFrame], task: str) -> list[pd.DataFrame]:
+    """Each member's rows for one task, in the order of the first member's ids."""
     ids = pd.Index(parts[0]["id"])
     aligned = []
     for part in parts:
@@ -71,8 +78,10 @@ def _combine_task(parts: list[pd.DataFrame], task: str, info: TaskInfo, method: 
         mean = _mean_probabilities(parts, task)
         combined["prediction"] = mean.argmax(1).astype(np.float64)
         combined["probabilities"] = pd.Series(list(mean.astype(np.float32)), index=combined.index)
+    elif method == "vote":
+        combined["prediction"] = vote(predictions)
     else:
-        combined["prediction"] = vote(predictions) if method == "vote" else lower_median(predictions)
+        combined["prediction"] = lower_median(predictions)
     return combined
 
 

@@ -1,4 +1,4 @@
-"""Where models go wrong: confusion counts, the examples that each gets right, and those that an arm fixes or breaks."""
+"""Where models go wrong: confusion counts, who gets which examples right, and what an arm fixes or breaks."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,27 +22,37 @@ def tolerance(task: TaskInfo, labels: Array) -> float:
     """The largest error that still counts as right."""
     if task.kind == "classification":
         return 0.0
-    return STS_TOLERANCE if task.dataset == "sts" else SHARE_OF_RANGE * float(np.ptp(labels))
+    if task.dataset == "sts":
+        return STS_TOLERANCE
+    return SHARE_OF_RANGE * float(np.ptp(labels))
+
+
+def class_count(arm: ArmResults, task: str) -> int:
+    """How many classes a task has, counting any that occur on dev and that the task does not name."""
+    runs = arm.answers("dev", task).values()
+    largest = max(max(answers.examples.labels.max(), answers.predictions.max()) for answers in runs)
+    return max(len(arm.tasks[task].classes), int(largest) + 1)
 
 
 def confusion_frame(arm: ArmResults, task: str) -> pd.DataFrame:
-    """Dev counts with the true class by row, as a mean over seeds."""
-    answers = arm.answers("dev", task).values()
-    largest = max(max(a.examples.labels.max(), a.predictions.max()) for a in answers)
-    size = max(len(arm.tasks[task].classes), int(largest) + 1)
-    counts = np.mean([confusion(a.examples.labels, a.predictions, size) for a in answers], axis=0)
+    """The confusion matrix on dev, in mean counts over the runs, with the true class by row."""
+    size, runs = class_count(arm, task), arm.answers("dev", task).values()
+    counts = np.mean(
+        [confusion(answers.examples.labels, answers.predictions, size) for answers in runs], axis=0
+    )
     names = [class_name(arm.tasks[task], index) for index in range(size)]
     return pd.DataFrame(counts, index=names, columns=names)
 
 
 def is_right(task: TaskInfo, answers: Answers) -> Array:
+    """For each example, whether the prediction is within the task's `tolerance` of the label."""
     labels = answers.examples.labels
     return np.abs(answers.predictions - labels) <= tolerance(task, labels)
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """Several arms on one task's dev examples. Counts are means over the seeds that all have."""
+    """Which of one task's dev examples several arms get right, in the repeats that all the arms have."""
 
     arms: list[ArmResults]
     repeats: list[Repeat]
@@ -51,14 +61,13 @@ class Agreement:
 
     @property
     def only(self) -> pd.Series:
-        """For each arm, the examples that it alone gets right."""
-        return pd.Series(
-            (self.right & (self.right.sum(0) == 1)).sum(2).mean(1), [arm.name for arm in self.arms]
-        )
+        """For each arm, how many examples no other arm gets right, as a mean over the repeats."""
+        right_alone = self.right & (self.right.sum(0) == 1)
+        return pd.Series(right_alone.sum(2).mean(1), [arm.name for arm in self.arms])
 
     @property
     def overlap(self) -> pd.DataFrame:
-        """For each pair, the examples that both get right, as a share of those that either does."""
+        """For each pair of arms, the examples that both get right, as a share of the examples that either does."""
         flat = self.right.reshape(len(self.arms), -1).astype(np.float64)
         both = flat @ flat.T
         either = both.diagonal()[:, None] + both.diagonal() - both
@@ -92,25 +101,36 @@ LONGEST_TEXT = 400
 
 @dataclass(frozen=True)
 class Example:
+    """One example that an arm fixes or breaks, as the page shows it."""
+
     id: str
     texts: list[str]
     label: str
     before: str
+    """The reference's typical prediction."""
     after: str
+    """The arm's typical prediction."""
     right_before: int
+    """In how many repeats the reference is right."""
     right_after: int
+    """In how many repeats the arm is right."""
 
 
 @dataclass(frozen=True)
 class ChangedExamples:
-    """An example is fixed if the arm gets it right on most seeds and the reference wrong on most."""
+    """The examples of one task that an arm fixes and breaks.
+
+    An example is fixed if the arm is right in most repeats and the reference wrong in most. Broken is the reverse.
+    """
 
     task: str
-    seeds: int
+    repeats: int
     fixed: int
     broken: int
     fixes: list[Example]
+    """The most consistent of the fixed examples."""
     breaks: list[Example]
+    """The most consistent of the broken examples."""
 
 
 class _ChangeFinder:
@@ -181,9 +201,10 @@ def _shortened(text: str) -> str:
 
 
 def changed_examples(findings: Findings) -> list[tuple[ArmResults, ArmResults, list[ChangedExamples]]]:
-    """For each arm and its reference, the dev examples that it fixes and breaks on each task."""
-    finder = _ChangeFinder(findings.reader)
-    pairs = [(c.arm, c.reference) for c in findings.comparisons["dev"].values()]
-    return [
-        (arm, reference, found) for arm, reference in pairs if (found := list(finder.changes(arm, reference)))
-    ]
+    """The dev examples that each compared arm fixes and breaks, as (arm, reference, the changes on each task)."""
+    finder, found = _ChangeFinder(findings.reader), []
+    for comparison in findings.comparisons["dev"].values():
+        changes = list(finder.changes(comparison.arm, comparison.reference))
+        if changes:
+            found.append((comparison.arm, comparison.reference, changes))
+    return found

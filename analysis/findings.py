@@ -1,6 +1,7 @@
-"""Turn a study's record into its arms, their comparisons and its search. `frames.py` tabulates them."""
+"""Turn a study's record into arms, comparisons and a search's results, which `frames.py` then tabulates."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from statistics import fmean
 
@@ -14,9 +15,16 @@ from analysis.search import read_search
 from analysis.stats.estimators import MEAN, Estimator
 from harness.records import StudyRecord
 
+SPLITS = ("dev", "test")
+
 
 class Findings:
-    """All that is computed about one study. Each part is computed once, when it is first needed."""
+    """All that is computed about one study. Each part is computed once, and the costly ones only on first use.
+
+    Args:
+        study: The study's record, from any source.
+        estimator: Gives every arm its score, and every contrast its value and its test.
+    """
 
     def __init__(self, study: StudyRecord, estimator: Estimator = MEAN) -> None:
         self.study = study
@@ -25,30 +33,39 @@ class Findings:
         self.holds = study.manifest.holds
         self.has_folds = any(trial.fold is not None for trial in study.trials)
         self.reader = ArmReader(study)
-        self.labels, self.style = self.reader.labels, self.reader.labels.style
-        self.arms = [self.reader.arm(info.name) for info in study.manifest.arms if info.role == "arm"]
+        self.labels = self.reader.labels
+        self.style = self.labels.style
         self.judge = Judge.from_manifest(self.manifest)
         self.search = read_search(self.reader, estimator)
-        task_sets = [arm.tasks for arm in self.arms or self.finalists]
-        self.headlines = {split: headline(task_sets, split) for split in ("dev", "test")}
-        """By split, what the arms are judged by."""
+
+        arms = [self.reader.arm(info.name) for info in study.manifest.arms if info.role == "arm"]
+        task_sets = [arm.tasks for arm in arms or self.finalists]
+        self.headlines = {split: headline(task_sets, split) for split in SPLITS}
+        """The measure that verdicts are about, by split."""
         self.measured_on = next((task.measured_on for tasks in task_sets for task in tasks.values()), "")
-        """`test` or `train`, where a user's objective is of that split. It is stored under dev all the same."""
+        """`test` or `train`, where a user's objective is of that split, though it is stored under dev."""
         self.split = "dev" if self.measured_on == "test" else self.manifest.report_on
-        """That of the main table."""
+        """The split of the main table."""
         self.headline = self.headlines[self.split]
-        self.arms = self._in_order(self.arms)
+        """The measure that the main table's verdicts are about."""
+        self.arms = self._in_order(arms)
+        """The named arms, in the order of the main table's rows."""
+
+    def _names_by_score(self, arms: list[ArmResults]) -> list[str]:
+        """The names of the arms that have results, best first. A method is ranked by its mean over the data sets."""
+        merits = defaultdict(list)
+        for arm in arms:
+            if values := arm.values(self.headline, self.split):
+                merit = self.headline.sign(arm.tasks) * self.estimator.score(values.values())
+                merits[arm.info.method or arm.name].append(merit)
+        return sorted(merits, key=lambda name: -fmean(merits[name]))
 
     def _in_order(self, arms: list[ArmResults]) -> list[ArmResults]:
-        """As `table.order` asks. The arms of one data set stay together."""
-        merits = defaultdict(list)
-        for arm in arms if self.style.order == "score" else ():
-            if values := arm.values(self.headline, self.split).values():
-                merits[arm.info.method or arm.name].append(
-                    self.headline.sign(arm.tasks) * self.estimator.score(values)
-                )
-        order = sorted(merits, key=lambda name: -fmean(merits[name])) or self.style.order
-        places = {name: place for place, name in enumerate(() if order == "score" else order)}
+        """The arms in the order that `table.order` asks for. The arms of one data set stay together."""
+        order: Sequence[str] = self.style.order
+        if order == "score":
+            order = self._names_by_score(arms)
+        places = {name: place for place, name in enumerate(order)}
         datasets = {name: place for place, name in enumerate(dict.fromkeys(arm.info.dataset for arm in arms))}
 
         def place(*names: str) -> int:
@@ -64,43 +81,51 @@ class Findings:
         )
 
     def split_name(self, split: str) -> str:
-        """What captions call a split."""
-        return (self.measured_on or split) if split == "dev" else split
+        """What captions call a split. Results that are stored under dev may have been measured on another split."""
+        if split == "dev" and self.measured_on:
+            return self.measured_on
+        return split
 
     @property
     def source(self) -> str:
-        """What every table and figure says about where its numbers come from."""
+        """The sentence with which every table and figure says where the numbers come from."""
         if not self.holds.setup:
             return f"Runs: {self.manifest.data_source}."
         return f"Profile: {self.manifest.profile}. Data: {self.manifest.data_source.rstrip('.')}."
 
     @cached_property
     def finalists(self) -> list[ArmResults]:
-        """A search's top points on fresh seeds, best first, or else its best point."""
+        """A search's confirmed points, best first. With no confirmation yet, only the search's best point."""
         if self.search is None:
             return []
-        return [self.reader.arm(p.info.name) for p in self.search.confirmed or self.search.ranked[:1]]
+        points = self.search.confirmed or self.search.ranked[:1]
+        return [self.reader.arm(point.info.name) for point in points]
 
     @property
     def pictured(self) -> list[ArmResults]:
-        """The arms that figures show."""
-        return [arm for arm in self.arms + self.finalists[: 1 if self.arms else None] if arm.runs]
+        """The arms that figures show: the named arms and a search's winner, or else all of a search's finalists."""
+        arms = [*self.arms, *self.finalists[:1]] if self.arms else self.finalists
+        return [arm for arm in arms if arm.runs]
 
     def measures(self, arms: list[ArmResults], split: str) -> list[Measure]:
-        """Those that some arm has on this split, with the total last unless it would repeat a column."""
-        found = list(dict.fromkeys(measure for arm in arms for measure in arm.shown_measures(split)))
-        found += [TOTAL] if self.headlines["dev"] == TOTAL else []
-        return [m for m in found if any(arm.values(m, split) or arm.undefined(m, split) for arm in arms)]
+        """The measures to show for these arms on a split. The total comes last, unless it would repeat a column."""
+        measures = list(dict.fromkeys(measure for arm in arms for measure in arm.shown_measures(split)))
+        if self.headlines["dev"] == TOTAL:
+            measures.append(TOTAL)
+        return [
+            measure
+            for measure in measures
+            if any(arm.values(measure, split) or arm.undefined(measure, split) for arm in arms)
+        ]
 
     def reference(self, arm: ArmResults) -> ArmResults | None:
+        """The arm that this one is compared with, by default an ensemble's best member. None for a baseline."""
         if arm.info.versus:
             return self.reader.arm(arm.info.versus)
+        if not arm.info.members:
+            return None
         members = [self.reader.arm(member) for member in arm.info.members]
-        return (
-            best_on_dev(members, self.headlines["dev"], self.estimator, self.judge.first_seeds)
-            if members
-            else None
-        )
+        return best_on_dev(members, self.headlines["dev"], self.estimator, self.judge.first_seeds)
 
     def contrast(self, terms: Terms, split: str | None = None) -> Contrast:
         """A contrast with the study's estimator, by default on the split of the main table."""
@@ -111,14 +136,16 @@ class Findings:
 
     @cached_property
     def comparisons(self) -> dict[str, dict[str, Comparison]]:
-        """By split, then by arm."""
-        pairs = [(arm, reference) for arm in self.arms if (reference := self.reference(arm))]
-        return {
-            split: self.judge.compare(
-                {a.name: self.contrast([(1.0, a), (-1.0, r)], split) for a, r in pairs}, self.headlines[split]
-            )
-            for split in ("dev", "test")
-        }
+        """Each arm's comparison with the arm's reference, by split and then by arm name."""
+        terms = {}
+        for arm in self.arms:
+            if reference := self.reference(arm):
+                terms[arm.name] = [(1.0, arm), (-1.0, reference)]
+        by_split = {}
+        for split in SPLITS:
+            contrasts = {name: self.contrast(pair, split) for name, pair in terms.items()}
+            by_split[split] = self.judge.compare(contrasts, self.headlines[split])
+        return by_split
 
     @cached_property
     def grid(self) -> Grid:
@@ -126,15 +153,23 @@ class Findings:
 
     @cached_property
     def effects(self) -> dict[Effect, Comparison | None]:
-        """The main effects and then the interactions, each corrected as a family. Empty if none can be estimated."""
-        found: dict[Effect, Comparison | None] = {}
-        for family in map(self.grid.effects, (1, 2)):
+        """The main effects and then the interactions, each corrected as a family.
+
+        An effect that the grid lacks the arms for has None. The dict is empty if no effect can be estimated.
+        """
+        effects: dict[Effect, Comparison | None] = {}
+        for order in (1, 2):
+            family = self.grid.effects(order)
             contrasts = {effect: self.contrast(effect.terms) for effect in family if effect.terms}
-            found |= dict.fromkeys(family) | self.judge.compare(contrasts, self.headline)
-        return found if any(c and c.main for c in found.values()) else {}
+            comparisons = self.judge.compare(contrasts, self.headline)
+            effects |= {effect: comparisons.get(effect) for effect in family}
+        if not any(comparison and comparison.main for comparison in effects.values()):
+            return {}
+        return effects
 
     @cached_property
     def across(self) -> Across | None:
+        """The summary over data sets. None without `across`, a baseline and at least one result."""
         if not (self.manifest.across and self.manifest.baseline and any(arm.runs for arm in self.arms)):
             return None
         baseline = self.reader.infos[self.manifest.baseline].method
@@ -144,18 +179,14 @@ class Findings:
 
     @cached_property
     def runners_up(self) -> dict[str, Comparison]:
-        """Each other confirmed point against the chosen one."""
-        if self.search is None:
-            return {}
+        """Each of a search's other finalists compared with the chosen point, by arm name."""
         search = self.search
-        judge = Judge(
-            self.judge.margin if search.measure == self.headlines["dev"] else None,
-            seed_passed=self.judge.seed_passed,
-        )
-        return judge.compare(
-            {
-                arm.name: self.contrast([(1.0, arm), (-1.0, self.finalists[0])], search.split)
-                for arm in self.finalists[1:]
-            },
-            search.measure,
-        )
+        if search is None:
+            return {}
+        # The margin is in the headline's units, so it says nothing about another objective.
+        margin = self.judge.margin if search.measure == self.headlines["dev"] else None
+        contrasts = {
+            arm.name: self.contrast([(1.0, arm), (-1.0, self.finalists[0])], search.split)
+            for arm in self.finalists[1:]
+        }
+        return Judge(margin, seed_passed=self.judge.seed_passed).compare(contrasts, search.measure)

@@ -15,7 +15,7 @@ from analysis.comparisons import Comparison
 from analysis.contrasts import Difference
 from analysis.findings import Findings
 from analysis.measures import TOTAL, Measure, parse_key
-from analysis.search import SearchResults
+from analysis.search import PointResults, SearchResults
 from analysis.settings import show_value
 from analysis.stats.estimators import Estimator
 from harness.errors import InputError
@@ -82,9 +82,11 @@ def curves_frame(findings: Findings, arms: Iterable[str]) -> pd.DataFrame:
 
 
 def _positions(epochs: Sequence[EpochResult]) -> list[float]:
-    """A point with no position of its own, such as a final test, stands at the one before it."""
+    """Each point's place on the x axis. A point with no position, such as a final test, takes the previous one."""
     given = pd.Series([epoch.position for epoch in epochs], dtype=float).ffill().bfill()
-    return [epoch.number for epoch in epochs] if given.isna().all() else given.tolist()
+    if given.isna().all():
+        return [epoch.number for epoch in epochs]
+    return given.tolist()
 
 
 def _split_task_metric(key: str, tasks: Iterable[str]) -> tuple[str, str, str]:
@@ -107,7 +109,7 @@ def steps_frame(findings: Findings, arms: Iterable[str]) -> pd.DataFrame:
 
 
 def stage_minutes(arm: ArmResults) -> list[float]:
-    """The mean length of an epoch in each stage."""
+    """The mean length of an epoch in each stage, in minutes."""
     seconds = defaultdict(list)
     for result in arm.results:
         for epoch in result.epochs:
@@ -116,7 +118,10 @@ def stage_minutes(arm: ArmResults) -> list[float]:
 
 
 def differences_frame(comparisons: Iterable[Comparison]) -> pd.DataFrame:
-    """One row for each comparison and measure. Only the measure that is judged has a `verdict`."""
+    """One row for each comparison and measure. Only the judged measure has a `verdict`.
+
+    `by_seed` holds the difference in each repeat.
+    """
     rows = [
         {
             "arm": comparison.arm.label,
@@ -133,11 +138,20 @@ def differences_frame(comparisons: Iterable[Comparison]) -> pd.DataFrame:
 
 
 def difference_row(difference: Difference | None, key: str = "difference") -> Row:
-    low, high = (difference and difference.interval) or (None, None)
-    return {key: difference.value if difference else None, f"{key}_low": low, f"{key}_high": high}
+    """The columns `<key>`, `<key>_low` and `<key>_high`, with None for whatever is unknown."""
+    value = low = high = None
+    if difference:
+        value = difference.value
+        low, high = difference.interval or (None, None)
+    return {key: value, f"{key}_low": low, f"{key}_high": high}
+
+
+def _main_difference_row(comparison: Comparison | None) -> Row:
+    return difference_row(comparison.main if comparison else None)
 
 
 def _verdict_row(comparison: Comparison | None, otherwise: str | None) -> Row:
+    """The columns of a difference and its verdict. A row with no comparison gets `otherwise` as its verdict."""
     if comparison is None:
         return difference_row(None) | dict.fromkeys(VERDICT_COLUMNS) | {"verdict": otherwise}
     verdict = (comparison.reference.name, comparison.p_holm, comparison.verdict, comparison.seeds_needed)
@@ -152,59 +166,73 @@ def _score_row(estimator: Estimator, values: Collection[float], key: str) -> Row
 
 
 def table_measures(findings: Findings, split: str) -> dict[str, tuple[str, Measure]]:
-    """The columns of `arms_frame` that hold a mean, each with its split and measure."""
-    with_train = split == findings.split and "train" in findings.manifest.columns
-    train = [m for m in findings.measures(findings.arms, "train") if m != TOTAL] if with_train else []
-    wanted = set(findings.style.columns)
-    asked = [
-        m
-        for arm in findings.arms
-        for m in arm.all_measures(split)
-        if wanted & {m.column, f"{m.task}/{m.metric}"}
-    ]
-    columns = {f"train_{m.column}": ("train", m) for m in train}
+    """The split and measure of each column of `arms_frame` that holds a score, by column name."""
+    columns = {}
+    if split == findings.split and "train" in findings.manifest.columns:
+        for measure in findings.measures(findings.arms, "train"):
+            if measure != TOTAL:
+                columns[f"train_{measure.column}"] = "train", measure
     if split == findings.measured_on == "test":
         columns[findings.headline.column] = "dev", findings.headline
-    return columns | {m.column: (split, m) for m in findings.measures(findings.arms, split) + asked}
+    wanted = set(findings.style.columns)
+    requested = [
+        measure
+        for arm in findings.arms
+        for measure in arm.all_measures(split)
+        if wanted & {measure.column, f"{measure.task}/{measure.metric}"}
+    ]
+    for measure in findings.measures(findings.arms, split) + requested:
+        columns[measure.column] = split, measure
+    return columns
 
 
 def arms_frame(findings: Findings, split: str) -> pd.DataFrame:
-    """One row for each named arm: its means and standard deviations, its difference and its verdict."""
+    """One row for each named arm, with scores, standard deviations, the difference, the verdict and the levels."""
     measures = table_measures(findings, split)
-    comparisons = (
-        findings.comparisons[split] if (split, findings.headlines[split]) in measures.values() else {}
-    )
-    baselines = {findings.manifest.baseline, *(c.reference.name for c in comparisons.values())}
-    provisional = any(comparison.provisional for comparison in comparisons.values())
+    comparisons: dict[str, Comparison] = {}
+    if (split, findings.headlines[split]) in measures.values():
+        comparisons = findings.comparisons[split]
+    baselines = {findings.manifest.baseline, *(found.reference.name for found in comparisons.values())}
+    is_provisional = any(comparison.provisional for comparison in comparisons.values())
     rows = []
     for arm in findings.arms:
         row: Row = {"arm": arm.name, "n": len(arm.runs)}
         for key, (where, measure) in measures.items():
-            defined = len(arm.undefined(measure, where)) < len(arm.runs)
-            row |= _score_row(findings.estimator, arm.values(measure, where).values() if defined else (), key)
+            is_ever_defined = len(arm.undefined(measure, where)) < len(arm.runs)
+            values = arm.values(measure, where).values() if is_ever_defined else ()
+            row |= _score_row(findings.estimator, values, key)
         if split == findings.split and "minutes_per_epoch" in findings.manifest.columns:
             minutes = [epoch.seconds / 60 for result in arm.results for epoch in result.epochs]
             row["minutes_per_epoch"] = fmean(minutes) if minutes else None
         if comparisons:
             comparison = comparisons.get(arm.name)
             row |= _verdict_row(comparison, "baseline" if arm.name in baselines else None)
-            if findings.manifest.margin:
-                row["within_margin"] = comparison and comparison.within_margin
-            if findings.judge.looks:
-                row["seeds_compared"] = (
-                    len(seeds_of(comparison.main.by_repeat)) if comparison and comparison.main else None
-                )
-            if provisional:
-                row["provisional"] = comparison and comparison.provisional
-        levels = {f: _scalar(arm.info.factors.get(f)) for f in findings.labels.levels}
-        levels |= {findings.manifest.across: arm.info.dataset} if findings.manifest.across else {}
-        rows.append(row | {_free(name, row): level for name, level in levels.items()})
+            row |= _verdict_details(findings, comparison, is_provisional)
+        levels = {factor: _scalar(arm.info.factors.get(factor)) for factor in findings.labels.levels}
+        if findings.manifest.across:
+            levels[findings.manifest.across] = arm.info.dataset
+        rows.append(row | {_free_name(name, row): level for name, level in levels.items()})
     return pd.DataFrame(rows)
 
 
-def _free(name: str, taken: Collection[str]) -> str:
-    """A user's name for a column, kept apart from ours."""
-    return f"{name}_" if name in taken or name in ("complete", "profile", "data_source") else name
+def _verdict_details(findings: Findings, comparison: Comparison | None, is_provisional: bool) -> Row:
+    """The columns that only some tables have: with a margin, with added seeds, or with provisional verdicts."""
+    row: Row = {}
+    if findings.manifest.margin:
+        row["within_margin"] = comparison and comparison.within_margin
+    if findings.judge.looks:
+        main = comparison and comparison.main
+        row["seeds_compared"] = main and main.seeds
+    if is_provisional:
+        row["provisional"] = comparison and comparison.provisional
+    return row
+
+
+def _free_name(name: str, taken: Collection[str]) -> str:
+    """A user's name for a column, with an underscore added if one of our columns has that name."""
+    if name in taken or name in ("complete", "profile", "data_source"):
+        return f"{name}_"
+    return name
 
 
 def effects_frame(findings: Findings) -> pd.DataFrame:
@@ -214,7 +242,7 @@ def effects_frame(findings: Findings) -> pd.DataFrame:
             "factor": " x ".join(effect.factors),
             "level": " x ".join(effect.levels),
             "versus": " x ".join(effect.versus),
-            **difference_row(comparison.main if comparison else None),
+            **_main_difference_row(comparison),
             "verdict": comparison.verdict if comparison else NOT_ESTIMABLE,
             "p_holm": comparison and comparison.p_holm,
             "settings": effect.settings,
@@ -224,28 +252,33 @@ def effects_frame(findings: Findings) -> pd.DataFrame:
 
 
 def across_frame(across: Across) -> pd.DataFrame:
-    """One row for each arm: its mean on each data set, and its standing over all of them."""
-    found = (across.comparisons.get(method) for method in across.methods)
-    differences = pd.DataFrame([difference_row(c.main if c else None) for c in found], list(across.methods))
-    summary = across.summary.join(differences) if across.comparisons else across.summary
-    means = across.means.rename(columns=lambda name: _free(name, ["arm", *summary]))
-    return means.join(summary).rename_axis("arm").reset_index()
+    """One row for each method, with the score on each data set and the summary over all data sets."""
+    summary = across.summary
+    if across.comparisons:
+        rows = [_main_difference_row(across.comparisons.get(method)) for method in across.methods]
+        summary = summary.join(pd.DataFrame(rows, list(across.methods)))
+    scores = across.scores.rename(columns=lambda name: _free_name(name, ["arm", *summary]))
+    return scores.join(summary).rename_axis("arm").reset_index()
 
 
 def task_differences_frame(findings: Findings) -> pd.DataFrame:
-    """One row for each compared arm, with its difference and interval on each task."""
-    comparisons = [c for c in findings.comparisons[findings.split].values() if c.differences]
-    measures = [m for m in findings.measures(findings.arms, findings.split) if m != TOTAL]
-    measures = [m for m in measures if any(m in c.differences for c in comparisons)]
-    rows = [{"arm": c.arm.name, "versus": c.reference.name} for c in comparisons]
-    for row, comparison in zip(rows, comparisons, strict=True):
+    """One row for each compared arm, with the difference and interval on each task."""
+    comparisons = [found for found in findings.comparisons[findings.split].values() if found.differences]
+    compared = {measure for comparison in comparisons for measure in comparison.differences} - {TOTAL}
+    measures = [
+        measure for measure in findings.measures(findings.arms, findings.split) if measure in compared
+    ]
+    rows = []
+    for comparison in comparisons:
+        row: Row = {"arm": comparison.arm.name, "versus": comparison.reference.name}
         for measure in measures:
             row |= difference_row(comparison.differences.get(measure), measure.column)
+        rows.append(row)
     return pd.DataFrame(rows)
 
 
 def points_frame(search: SearchResults) -> pd.DataFrame:
-    """One row for each point and confirmation, with its objective and its settings."""
+    """One row for each point and confirmation of a search, with the objective and the settings."""
     return pd.DataFrame(
         {
             "arm": point.info.name,
@@ -261,33 +294,37 @@ def points_frame(search: SearchResults) -> pd.DataFrame:
 
 
 def top_points_frame(findings: Findings, search: SearchResults) -> pd.DataFrame:
-    """The best points: their objective in the search and, where they were run again, on fresh seeds."""
-    rows = []
+    """One row for each of a search's best points, with the objective in the search and on any fresh seeds."""
+    estimator, rows = findings.estimator, []
+
+    def test_columns(point: PointResults) -> Row:
+        if findings.split != "test":
+            return {}
+        values = findings.reader.arm(point.info.name).values(findings.headline, "test")
+        return _score_row(estimator, values.values(), "test")
+
     for point in search.top:
         row = {
             "arm": point.info.name,
             "number": point.number,
-            **_score_row(findings.estimator, point.values, "search"),
+            **_score_row(estimator, point.values, "search"),
         }
         if search.confirmed:
-            repeat = search.confirmations[point.number]
-            row |= _score_row(findings.estimator, repeat.values, "fresh") | {"n": len(repeat.values)}
-            if findings.split == "test":
-                on_test = findings.reader.arm(repeat.info.name).values(findings.headline, "test")
-                row |= _score_row(findings.estimator, on_test.values(), "test")
+            confirmation = search.confirmations[point.number]
+            row |= _score_row(estimator, confirmation.values, "fresh")
+            row["n"] = len(confirmation.values)
+            row |= test_columns(confirmation)
             if findings.runners_up:
-                chosen = "chosen" if repeat is search.best else None
-                row |= _verdict_row(findings.runners_up.get(repeat.info.name), chosen)
-        elif findings.split == "test" and point is search.best:
-            row |= _score_row(
-                findings.estimator, findings.finalists[0].values(findings.headline, "test").values(), "test"
-            )
+                otherwise = "chosen" if confirmation is search.best else None
+                row |= _verdict_row(findings.runners_up.get(confirmation.info.name), otherwise)
+        elif point is search.best:
+            row |= test_columns(point)
         rows.append(row)
     return pd.DataFrame(rows)
 
 
 def settings_frame(search: SearchResults) -> pd.DataFrame:
-    """One row for each searched setting: its importance, and its value at each of the best points."""
+    """One row for each searched setting, with the setting's importance and value at each of the best points."""
     keys = list(dict.fromkeys([*search.importance, *search.info.space]))
     frame = pd.DataFrame({"setting": keys})
     if search.importance:
@@ -300,11 +337,44 @@ def settings_frame(search: SearchResults) -> pd.DataFrame:
 
 
 def _scalar(value: object) -> object:
-    return value if value is None or isinstance(value, bool | int | float | str) else show_value(value)
+    """A setting as one cell of a frame. A list or a mapping becomes text."""
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    return show_value(value)
 
 
 class StudyFrames:
-    """What `load_study` and `run_study` return. Each frame is built when it is first asked for."""
+    """A study's results as pandas DataFrames. Each frame is built on first use.
+
+    Get one from `harness.run_study`, `analysis.load_study` or `analysis.from_runs`. In a study with folds,
+    `trials`, `results` and `curves` have a `fold` column after `seed`.
+
+    Args:
+        study: The study's record.
+
+    Attributes:
+        name: The study's name.
+        profile: The profile that the study ran with.
+        notes: What was inferred about the data or the runs, and any warnings.
+        table: The main table, with a row for each arm.
+        effects: The effects of the factors.
+        across: The summary over data sets.
+        results: Every final metric of every run.
+        curves: Every metric of every run, at each epoch or step.
+        trials: The state of each trial.
+        points: A search's points.
+
+    Example:
+        >>> import analysis
+        >>> runs = pd.DataFrame({"arm": ["base", "base", "new", "new"], "seed": [0, 1, 0, 1], "loss": [4, 6, 1, 2]})
+        >>> study = analysis.from_runs(runs, metric="loss", arm="arm")
+        >>> study.table[["arm", "n", "main_loss", "difference"]]
+            arm  n  main_loss  difference
+        0  base  2        5.0         NaN
+        1   new  2        1.5        -3.5
+        >>> study.results.query("arm == 'new' and metric == 'loss'")["value"].tolist()
+        [1.0, 2.0]
+    """
 
     def __init__(self, study: StudyRecord) -> None:
         self._study = study
@@ -315,26 +385,27 @@ class StudyFrames:
 
     @property
     def name(self) -> str:
+        """The study's name, which is also the name of the report's folder."""
         return self._study.manifest.name
 
     @property
     def profile(self) -> str:
-        """The profile that it ran with, never `auto`."""
+        """The profile that the study ran with, never `auto`. Empty for runs that were made elsewhere."""
         return self._study.manifest.profile
 
     @property
     def notes(self) -> list[str]:
-        """What was inferred about the data or the runs, and warnings about them."""
+        """What was inferred about the data or the runs, and any warnings."""
         return list(self._study.manifest.notes)
 
     @cached_property
     def trials(self) -> pd.DataFrame:
-        """One row for each arm and seed: its state (complete, pruned, failed or unfinished) and why it failed."""
+        """One row for each arm and seed: the `state` (complete, pruned, failed or unfinished) and any `reason`."""
         return trials_frame(self._findings)
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The main table, unrounded: one row for each arm."""
+        """The main table, unrounded: one row for each arm or, for a search alone, for each of the top points."""
         findings = self._findings
         if findings.search and not findings.arms:
             return top_points_frame(findings, findings.search)
@@ -347,8 +418,10 @@ class StudyFrames:
 
     @cached_property
     def across(self) -> pd.DataFrame:
-        """Arms by data sets. Empty without `across`."""
-        return across_frame(self._findings.across) if self._findings.across else pd.DataFrame()
+        """One row for each method, with a column for each data set and a summary. Empty without `across`."""
+        if self._findings.across is None:
+            return pd.DataFrame()
+        return across_frame(self._findings.across)
 
     @cached_property
     def results(self) -> pd.DataFrame:
@@ -357,14 +430,15 @@ class StudyFrames:
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """Like `results`, for every epoch."""
+        """The columns of `results` at every point of a curve, with `epoch`, `stage`, `position` and `clock`."""
         return curves_frame(self._findings, self._findings.reader.infos)
 
     @cached_property
     def points(self) -> pd.DataFrame:
-        """A search's points with their settings. Empty if there is no search."""
-        search = self._findings.search
-        return points_frame(search) if search else pd.DataFrame()
+        """One row for each point of a search, with the objective and the settings. Empty if there is no search."""
+        if self._findings.search is None:
+            return pd.DataFrame()
+        return points_frame(self._findings.search)
 
     def predictions(self, arm: str, seed: int) -> pd.DataFrame:
         """One run's predictions, with a row for each dev and test example.
@@ -379,6 +453,11 @@ class StudyFrames:
 
         Raises:
             harness.InputError: There is no such arm, or the arm has no predictions for this seed.
+
+        Example:
+            The examples that an arm gets wrong::
+
+                study.predictions("baseline", seed=0).query("label != prediction")
         """
         reader = self._findings.reader
         runs = reader.arm(arm).runs

@@ -1,4 +1,4 @@
-"""The papers' numbers beside the measured ones, with each printed total checked against its own columns."""
+"""The papers' numbers beside the measured ones. Each printed total is checked against the columns of its row."""
 
 import csv
 from functools import cache
@@ -14,20 +14,21 @@ from harness.files import PACKAGED
 from harness.metrics import score_scale, total_score
 
 MEASURES = (Measure("sst", "accuracy"), Measure("qqp", "accuracy"), Measure("sts", "pearson"))
-
-
+"""The three metrics that the papers' total is made of."""
 ROUNDING = 0.001
 """Three columns and a total, each rounded to three decimals, cannot disagree by this much."""
 
 
 @cache
 def published_rows() -> list[dict[str, str]]:
+    """The rows of `studies/published.csv`, as text."""
     text = (PACKAGED / "published.csv").read_text(encoding="utf-8")
     return list(csv.DictReader(text.splitlines()))
 
 
 def recomputed_total(row: dict[str, str]) -> float:
-    return total_score((1.0, score_scale(m.metric), float(row[m.column])) for m in MEASURES)
+    """The total that a published row's own three metrics give."""
+    return total_score((1.0, score_scale(measure.metric), float(row[measure.column])) for measure in MEASURES)
 
 
 def is_misprint(row: dict[str, str]) -> bool:
@@ -35,42 +36,59 @@ def is_misprint(row: dict[str, str]) -> bool:
 
 
 def rebuilt_rows(arm: ArmResults) -> list[dict[str, str]]:
-    """The rows of published.csv that an arm rebuilds, as they were printed."""
-    if (named := arm.info.published) is None:
+    """The rows of published.csv that an arm rebuilds, one for each split, in the paper's own digits."""
+    named = arm.info.published
+    if named is None:
         return []
     wanted = (named.paper, str(named.table), named.row)
     return [row for row in published_rows() if (row["paper"], row["table"], row["row"]) == wanted]
 
 
 def published_frame(findings: Findings) -> pd.DataFrame:
-    """One row for each published row that an arm rebuilds. It is empty if there is none."""
+    """One row for each published row that an arm rebuilds, with the published and then the measured values."""
     pairs = [(arm, row) for arm in findings.arms for row in rebuilt_rows(arm)]
-    shown = [("", m) for m in (*MEASURES, TOTAL)]
-    shown += [("train_", m) for m in MEASURES if any(row[f"train_{m.column}"] for _, row in pairs)]
-    timed = any(row["minutes_per_epoch"] for _, row in pairs)
-    names = ["paper", "table", "row", *(["split"] if any(row["split"] != "dev" for _, row in pairs) else [])]
+    train_measures = [
+        measure for measure in MEASURES if any(row[f"train_{measure.column}"] for _, row in pairs)
+    ]
+    is_timed = any(row["minutes_per_epoch"] for _, row in pairs)
+    naming_columns = ["paper", "table", "row"]
+    if any(row["split"] != "dev" for _, row in pairs):
+        naming_columns.append("split")
+
     rows = []
     for arm, row in pairs:
+        split = _measured_split(arm, row["split"])
+        columns = [(measure.column, measure, split) for measure in (*MEASURES, TOTAL)]
+        columns += [(f"train_{measure.column}", measure, "train") for measure in train_measures]
         printed: dict[str, Any] = {}
         measured: dict[str, Any] = {}
-        for prefix, measure in shown:
-            key = prefix + measure.column
-            split = "train" if prefix else _measured_split(arm, row["split"])
-            values = arm.values(measure, split)
-            defined = len(arm.undefined(measure, split)) < len(values)
+        for key, measure, where in columns:
             printed[f"published_{key}"] = float(row[key]) if row[key] else None
-            measured[f"measured_{key}"] = findings.estimator.score(values.values()) if defined else None
+            measured[f"measured_{key}"] = _measured_score(findings, arm, measure, where)
             if measure == TOTAL:
                 printed |= {"published_score_recomputed": recomputed_total(row), "misprint": is_misprint(row)}
                 measured["measured_split"] = split
-        if timed:
-            minutes = "+".join(f"{value:.{1 if value >= 1 else 2}f}" for value in stage_minutes(arm))
+        if is_timed:
             printed["published_minutes_per_epoch"] = row["minutes_per_epoch"] or None
-            measured["measured_minutes_per_epoch"] = minutes or None
-        rows.append({"arm": arm.name, **{name: row[name] for name in names}, **printed, **measured})
+            measured["measured_minutes_per_epoch"] = "+".join(map(_minutes_text, stage_minutes(arm))) or None
+        rows.append({"arm": arm.name, **{name: row[name] for name in naming_columns}, **printed, **measured})
     return pd.DataFrame(rows)
 
 
+def _measured_score(findings: Findings, arm: ArmResults, measure: Measure, split: str) -> float | None:
+    """The arm's score, or None if the measure is defined in no run."""
+    values = arm.values(measure, split)
+    if len(arm.undefined(measure, split)) >= len(values):
+        return None
+    return findings.estimator.score(values.values())
+
+
+def _minutes_text(minutes: float) -> str:
+    return f"{minutes:.1f}" if minutes >= 1 else f"{minutes:.2f}"
+
+
 def _measured_split(arm: ArmResults, published: str) -> str:
-    """The paper's split, unless that is a test split whose labels are hidden."""
-    return "dev" if published == "test" and arm.runs and not arm.values(TOTAL, "test") else published
+    """The split to set beside a published row: the paper's own, or dev if the test labels are hidden."""
+    if published == "test" and arm.runs and not arm.values(TOTAL, "test"):
+        return "dev"
+    return published

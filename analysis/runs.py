@@ -16,6 +16,7 @@ from harness.errors import InputError
 if TYPE_CHECKING:
     from analysis.sources.imported import Request
     from analysis.sources.run_table import RunTable
+    from harness.records import StudyRecord
 
 PROGRAM = "python -m analysis.runs"
 
@@ -59,7 +60,8 @@ def _request(arguments: argparse.Namespace) -> "Request":
     for condition in arguments.where:
         if "=" not in condition:
             raise InputError(f"--where {condition}: write it as COLUMN=VALUE.")
-        where[condition.partition("=")[0]].append(condition.partition("=")[2])
+        column, _, value = condition.partition("=")
+        where[column].append(value)
     if arguments.experiment:
         where["experiment"].append(arguments.experiment)
     keys = ("arm", "seed", "metric", "direction", "across", "baseline", "margin")
@@ -67,33 +69,31 @@ def _request(arguments: argparse.Namespace) -> "Request":
 
 
 def _listing(table: "RunTable", request: "Request", command: str) -> list[str]:
-    from analysis.sources.imported import finished_runs, likely_request
-    from analysis.sources.run_table import bare
+    """The lines to print when no metric is named: the likely columns, and a command to start from."""
+    from analysis.sources.imported import finished_runs, likely_request, shortest_name
     from harness.wording import count, first_few
 
     _, seed = finished_runs(table, request)
     roles, likely = table.roles, likely_request(table, seed)
 
     def spelt(column: str) -> str:
-        return bare(column) if [*map(bare, table.rows)].count(bare(column)) == 1 else column
+        return shortest_name(column, table.rows.columns)
 
+    arms = [f"  {spelt(column)}: {first_few(table.levels(column).unique())}" for column in roles["setting"]]
     lines = [f"{table.origin}: {count(len(table.rows), 'finished run')}.", *table.omissions, "Likely arms:"]
-    lines += [f"  {spelt(c)}: {first_few(table.levels(c).unique())}" for c in roles["setting"]] or ["  none"]
-    lines += [
-        f"Likely {role}s: {', '.join(map(spelt, roles[role])) or 'none'}" for role in ("seed", "metric")
-    ]
-    flags = {
-        "--arm": [] if request.arm else likely.arm,
-        "--seed": [] if request.seed else [likely.seed],
-        "--across": [] if request.across else [likely.across],
-        "--metric": likely.metric,
-    }
-    words = [
-        word
-        for flag, found in flags.items()
-        if any(found)
-        for word in (flag, *map(spelt, filter(None, found)))
-    ]
+    lines += arms or ["  none"]
+    for role in ("seed", "metric"):
+        lines.append(f"Likely {role}s: {', '.join(map(spelt, roles[role])) or 'none'}")
+
+    words = []
+    if likely.arm and not request.arm:
+        words += ["--arm", *map(spelt, likely.arm)]
+    if likely.seed and not request.seed:
+        words += ["--seed", spelt(likely.seed)]
+    if likely.across and not request.across:
+        words += ["--across", spelt(likely.across)]
+    if likely.metric:
+        words += ["--metric", *map(spelt, likely.metric)]
     return [*lines, "For a report, correct this and run it:", f"  {command} {shlex.join(words)}"]
 
 
@@ -112,8 +112,18 @@ def report(arguments: argparse.Namespace, words: Sequence[str]) -> int:
     return 0
 
 
+def _direction_sentence(study: "StudyRecord") -> str:
+    """Says which way the score was taken to be better, and how to reverse that."""
+    result = study.trials[0].result
+    assert result
+    (task,) = result.tasks.values()
+    slope, _ = task.term
+    better, other = ("higher", "minimize") if slope > 0 else ("lower", "maximize")
+    return f"The score is {task.metric}, and {better} is better (if not: --direction {other})."
+
+
 def _report(arguments: argparse.Namespace, words: Sequence[str]) -> dict[str, Any]:
-    """Returns what `--json` prints, if it is given."""
+    """Write and show the report or, without a metric, list the likely columns. Returns what `--json` prints."""
     from rich.console import Console
 
     from analysis.sources.imported import import_runs
@@ -128,16 +138,18 @@ def _report(arguments: argparse.Namespace, words: Sequence[str]) -> dict[str, An
     source, command = shown(arguments.source), f"{PROGRAM} {shlex.join(map(shown, words))}"
     hints = [*request.arm, *request.metric, *filter(None, (request.seed, request.across))]
     table = read_tracker(arguments.source) or RunTable.of_file(Path(arguments.source), hints)
-    local = Path(source).exists()
-    place = str(Path(source).resolve()) if local else source
-    file = Path(place.rstrip("/")).name
-    name = re.sub(
-        r"[^\w .+-]+", "-", Path(file.removesuffix(".gz")).stem if local or "sqlite" in source else file
-    )
+
+    is_local = Path(source).exists()
+    place = str(Path(source).resolve()) if is_local else source
+    file = stem = Path(place.rstrip("/")).name
+    if is_local or "sqlite" in source:
+        stem = Path(file.removesuffix(".gz")).stem
+    name = re.sub(r"[^\w .+-]+", "-", stem)
+
     if not request.metric:
         console.print(literal(console, "\n".join(_listing(table, request, command))), soft_wrap=True)
         return _question(table, name or "runs")
-    if local and (arguments.out / name).resolve() in (Path(place), *Path(place).parents):
+    if is_local and (arguments.out / name).resolve() in (Path(place), *Path(place).parents):
         raise InputError(
             f"The report would replace {arguments.out / name}, which holds the source. Choose another --out."
         )
@@ -145,10 +157,7 @@ def _report(arguments: argparse.Namespace, words: Sequence[str]) -> dict[str, An
         table, request, name=name or "runs", source=place, data_source=file, command=command, table=style
     )
     refuse_mistakes(study)
-    (task,) = study.trials[0].result.tasks.values()  # type: ignore[union-attr]
-    better, other = ("higher", "minimize") if task.term[0] > 0 else ("lower", "maximize")
-    sentence = f"The score is {task.metric}, and {better} is better (if not: --direction {other})."
-    console.print(literal(console, sentence), soft_wrap=True)
+    console.print(literal(console, _direction_sentence(study)), soft_wrap=True)
     write_report(study, arguments.out, rebuild=True).show(console)
     return table_json(study) if arguments.json else {}
 

@@ -38,14 +38,17 @@ def parser() -> argparse.ArgumentParser:
 
 
 def as_json(findings: "Findings") -> str:
+    """Each model's dev metrics as JSON, with a key for each task and `score` for the total."""
     from harness.records import Repeat
 
     measures = findings.measures(findings.arms, "dev")
-    names = {m: m.metric if m == findings.headline else m.task for m in measures}
-    scores = {
-        arm.name: {names[m]: arm.runs[Repeat(0)].metrics[m.key("dev")] for m in measures}
-        for arm in findings.arms
+    names = {
+        measure: measure.metric if measure == findings.headline else measure.task for measure in measures
     }
+    scores = {}
+    for arm in findings.arms:
+        metrics = arm.runs[Repeat(0)].metrics
+        scores[arm.name] = {name: metrics[measure.key("dev")] for measure, name in names.items()}
     return json.dumps(scores, indent=2)
 
 
@@ -59,7 +62,8 @@ def score(arguments: argparse.Namespace) -> int:
     from analysis.writing import write_report
     from harness.data.source import find_data_folder
 
-    if (data := find_data_folder(arguments.data)) is None:
+    data = find_data_folder(arguments.data)
+    if data is None:
         raise InputError(
             "No data folder was found, and the Hub's copies lack the course's ids. "
             "Give --data DIR or set HARNESS_DATA."

@@ -1,5 +1,6 @@
-"""What a search found: its points, the settings that mattered, and the best recipe."""
+"""What a search found: the points, the settings that mattered, and the best recipe."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,10 +17,12 @@ TOP_POINTS = 5
 
 @dataclass(frozen=True)
 class PointResults:
+    """One point of a search, or one confirmation of a point on fresh seeds."""
+
     info: ArmInfo
     state: State
     values: tuple[float, ...]
-    """The objective on each finished seed."""
+    """The objective on each finished run."""
     estimator: Estimator
 
     @property
@@ -28,6 +31,7 @@ class PointResults:
 
     @property
     def value(self) -> float:
+        """The point's score. Only a `usable` point has one."""
         return self.estimator.score(self.values)
 
     @property
@@ -37,75 +41,99 @@ class PointResults:
 
 @dataclass(frozen=True)
 class SearchResults:
+    """A search's points and confirmations, scored on the objective."""
+
     info: SearchInfo
     split: str
     measure: Measure
+    """The objective, which is measured on `split`."""
     sign: int
-    """1 if higher is better."""
+    """1 if higher is better, else -1."""
     points: list[PointResults]
     confirmations: dict[int, PointResults]
-    """By the number of the point that each repeats."""
+    """The runs on fresh seeds, by the number of the point that each confirms."""
+
+    def _best_first(self, points: Iterable[PointResults]) -> list[PointResults]:
+        usable = [point for point in points if point.usable]
+        return sorted(usable, key=lambda point: -self.sign * point.value)
 
     @cached_property
     def ranked(self) -> list[PointResults]:
         """The complete points, best first."""
-        return sorted((p for p in self.points if p.usable), key=lambda p: -self.sign * p.value)
+        return self._best_first(self.points)
 
     @cached_property
     def confirmed(self) -> list[PointResults]:
         """The complete confirmations, best first."""
-        usable = (p for p in self.confirmations.values() if p.usable)
-        return sorted(usable, key=lambda p: -self.sign * p.value)
+        return self._best_first(self.confirmations.values())
 
     @cached_property
     def top(self) -> list[PointResults]:
         """The points that the table shows, with the chosen one first."""
+        if not self.confirmed:
+            return self.ranked[:TOP_POINTS]
         by_number = {point.number: point for point in self.ranked}
-        repeated = [p.number for p in self.confirmed] + list(self.confirmations)
-        numbers = [number for number in dict.fromkeys(repeated) if number in by_number]
-        return [by_number[n] for n in numbers] if self.confirmed else self.ranked[:TOP_POINTS]
+        # Complete confirmations come in order of merit, and the other confirmations follow.
+        numbers = dict.fromkeys([*(point.number for point in self.confirmed), *self.confirmations])
+        return [by_number[number] for number in numbers if number in by_number]
 
     @property
     def best(self) -> PointResults | None:
+        """The best confirmation, or else the best point. None until a point is complete."""
         return next(iter(self.confirmed or self.ranked), None)
 
     @property
     def label(self) -> str:
-        return f"{self.split} {'score' if self.measure == TOTAL else self.measure.label}"
+        """The objective in words, such as "dev score"."""
+        if self.measure == TOTAL:
+            return f"{self.split} score"
+        return f"{self.split} {self.measure.label}"
 
     @property
     def best_yaml(self) -> str:
+        """A study file that runs the best recipe. Empty until a point is complete."""
         if self.best is None:
             return ""
         return to_yaml({**self.info.template, "recipe": recipe_of(self.best.info)})
 
     @cached_property
     def importance(self) -> dict[str, float]:
-        """Each setting's share, largest first. Empty while there are too few points to say."""
+        """Each setting's share of the importance, largest first. Empty while there are too few points to say."""
         tried = [(point.info.params, self.sign * point.value) for point in self.ranked]
         return importance(self.info.space, tried)
 
 
 def read_search(reader: ArmReader, estimator: Estimator = MEAN) -> SearchResults | None:
-    """Points are read from their results alone: thousands of prediction files would take minutes."""
+    """The results of a study's search, or None if the study has no search.
+
+    Points are scored from their stored metrics alone, since thousands of prediction files would take minutes.
+
+    Args:
+        reader: Reads the study's arms.
+        estimator: Turns a point's runs into the point's score.
+    """
     manifest = reader.study.manifest
-    if (info := manifest.search) is None:
+    info = manifest.search
+    if info is None:
         return None
     tried = [arm for arm in manifest.arms if arm.role == "point"]
-    tasks = next((result.tasks for arm in tried for result in reader.results(arm.name).values()), {})
+    task_sets = [result.tasks for arm in tried for result in reader.results(arm.name).values()]
+    tasks = next(iter(task_sets), {})
     split, measure = parse_key(info.objective, tasks)
     sign = 1 if info.direction == "maximize" else -1
-    task_sets = (result.tasks for arm in tried for result in reader.results(arm.name).values())
-    if measure == TOTAL and (measure := headline(task_sets)) != TOTAL:
-        sign *= measure.sign(tasks)
+    if measure == TOTAL:
+        # A total of one metric is shown as that metric, in the metric's own direction.
+        measure = headline(task_sets)
+        if measure != TOTAL:
+            sign *= measure.sign(tasks)
 
-    def point(arm: ArmInfo) -> PointResults:
+    def read_point(arm: ArmInfo) -> PointResults:
         values = (measure.value(result.metrics, split) for result in reader.results(arm.name).values())
         states = {trial.state for trial in reader.trials[arm.name]} or {"unfinished"}
         worst_first: tuple[State, ...] = ("failed", "pruned", "unfinished", "complete")
         state = next(state for state in worst_first if state in states)
         return PointResults(arm, state, tuple(value for value in values if value is not None), estimator)
 
-    points = sorted(map(point, tried), key=lambda p: p.number)
-    repeats = [point(arm) for arm in manifest.arms if arm.role == "confirmation"]
-    return SearchResults(info, split, measure, sign, points, {p.number: p for p in repeats})
+    points = sorted(map(read_point, tried), key=lambda point: point.number)
+    confirmations = [read_point(arm) for arm in manifest.arms if arm.role == "confirmation"]
+    return SearchResults(info, split, measure, sign, points, {point.number: point for point in confirmations})

@@ -8,7 +8,7 @@ from harness.spec.document import with_key_types
 
 
 def show_value(value: Any) -> str:
-    """A setting, much as a study file would spell it. A mapping's unset keys are left out."""
+    """A setting as text, much as a study file would spell the value. A mapping's unset keys are left out."""
     if isinstance(value, float):
         return f"{value:.4g}".replace("e-0", "e-")
     if isinstance(value, list | tuple):
@@ -16,9 +16,11 @@ def show_value(value: Any) -> str:
     if isinstance(value, dict):
         shown = {key: show_value(item) for key, item in value.items() if item is not None}
         return "{" + ", ".join(f"{key}: {text}" for key, text in shown.items() if text != "{}") + "}"
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, default=str)
 
 
 def recipe_of(arm: ArmInfo) -> dict[Any, Any]:
-    """An arm's recipe, with its keys of the types that they were written in."""
+    """An arm's recipe, with any numbers and booleans among the keys restored from JSON's text."""
     return with_key_types(arm.recipe, arm.typed_keys)

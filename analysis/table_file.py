@@ -20,7 +20,14 @@ def add_table_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def read_table_file(path: Path | None) -> dict[str, Any]:
-    """The keys may stand alone, or under `table`, as in a study file."""
+    """Read and check a `--table` file. The keys may stand alone, or under `table` as in a study file.
+
+    Args:
+        path: The file, or None if the flag was not given.
+
+    Returns:
+        A value for `Manifest.table`. Empty without a file.
+    """
     from harness.spec.document import read_document
     from harness.spec.settings import validate
     from harness.spec.study_file import TableStyle
@@ -30,8 +37,12 @@ def read_table_file(path: Path | None) -> dict[str, Any]:
 
 
 def refuse_mistakes(study: "StudyRecord") -> None:
+    """Raise `InputError` if the study's `table` key names a column, row or label that does not exist."""
     from analysis.findings import Findings
     from analysis.tables.styling import mistakes
 
-    if study.manifest.table and (found := list(mistakes(Findings(study)))):
+    if not study.manifest.table:
+        return
+    found = list(mistakes(Findings(study)))
+    if found:
         raise InputError("\n".join(found))

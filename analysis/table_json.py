@@ -10,16 +10,20 @@ from harness.records import StudyRecord
 
 
 def table_json(study: StudyRecord) -> dict[str, Any]:
-    """The study's name, the rows of its `table.csv`, and the notes under its table."""
+    """What `--json` prints for a study: the `name`, the rows of `table.csv` as `table`, and the table's `notes`."""
     findings = Findings(study)
     main = main_table(findings)
     constants = constant_columns(main, findings)
-    rows = [{name: _plain(value) for name, value in (row | constants).items()} for row in records(main.data)]
+    rows = [
+        {name: _json_value(value) for name, value in (row | constants).items()} for row in records(main.data)
+    ]
     return {"name": study.manifest.name, "table": rows, "notes": [*main.notes, *study.manifest.notes]}
 
 
-def _plain(value: Any) -> Any:
-    """With the digits of the CSV file. JSON has no infinity."""
+def _json_value(value: Any) -> Any:
+    """A cell with the digits of the CSV file. Empty text becomes None, and so does infinity, which JSON lacks."""
     if not isinstance(value, float):
         return None if value == "" else value
-    return float(f"{value:.12g}") if math.isfinite(value) else None
+    if not math.isfinite(value):
+        return None
+    return float(f"{value:.12g}")

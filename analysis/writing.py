@@ -1,6 +1,6 @@
-"""Write a report's files into its folder, and the index of all reports.
+"""Write a report's files into the report's folder, and write the index of all reports.
 
-A receipt in each folder says whose report it is, what it was built from and which files may be replaced.
+A receipt in each folder says which study the report is of, what it was built from and which files may be replaced.
 A report that is up to date costs no computing and no heavy import.
 """
 
@@ -27,7 +27,7 @@ RECEIPT = ".report.json"
 
 
 class Identity(BaseModel, frozen=True):
-    """A report replaces another only if these agree."""
+    """Which study a report is of. A report replaces another only if both have the same identity."""
 
     source: str
     profile: str
@@ -35,11 +35,15 @@ class Identity(BaseModel, frozen=True):
 
 
 class Receipt(BaseModel, frozen=True):
+    """The record of the last build in a report's folder, with enough to print the report again."""
+
     identity: Identity
     files: list[str] = []
+    """The files that the build wrote, and that the next build may replace."""
     stamp: str = ""
-    """A digest of what the report was built from. Empty while it is being written."""
+    """A digest of what the report was built from. Empty while the report is being written."""
     figures: bool = False
+    """Whether all figures were drawn."""
     tables: list[Table] = []
     best_yaml: str = ""
 
@@ -52,6 +56,7 @@ class _Ownership(BaseModel, frozen=True):
 
 
 def read_receipt(folder: Path) -> Receipt | None:
+    """A folder's receipt, or None if it has none. Another version's receipt may give only the identity and files."""
     try:
         text = (folder / RECEIPT).read_bytes()
         owned = _Ownership.model_validate_json(text)
@@ -64,19 +69,21 @@ def read_receipt(folder: Path) -> Receipt | None:
 
 
 def move_aside(path: Path, label: str, why: str) -> str:
-    """Rename to a free name, and return a sentence that says so."""
+    """Rename a file or folder to a free name that holds `label`, and return a sentence that tells the user."""
     stem, suffix = (path.stem, path.suffix) if path.is_file() else (path.name, "")
-    names = (path.with_name(f"{stem}.{label}{f'-{n}' if n > 1 else ''}{suffix}") for n in count(1))
-    target = next(name for name in names if not name.exists() and not name.is_symlink())
+    target, numbers = path.with_name(f"{stem}.{label}{suffix}"), count(2)
+    while target.exists() or target.is_symlink():
+        target = path.with_name(f"{stem}.{label}-{next(numbers)}{suffix}")
     path.rename(target)
     return f"Moved {path} to {target}: {why}."
 
 
 def claim(folder: Path, identity: Identity) -> list[str]:
-    """Make the name free for this report, and say what had to move."""
+    """Move aside whatever else has this report's folder name. Returns a sentence for each move."""
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return []
-    if (receipt := read_receipt(folder)) is None:
+    receipt = read_receipt(folder)
+    if receipt is None:
         return [move_aside(folder, "old", "it was not written as a report")]
     old = receipt.identity
     if old.source != identity.source:
@@ -90,9 +97,10 @@ def claim(folder: Path, identity: Identity) -> list[str]:
 
 
 def replace_files(folder: Path, contents: Mapping[str, bytes], receipt: Receipt) -> list[str]:
-    """Write the files, drop those of the last build that are now stale, and say what had to move."""
+    """Write a report's files, and delete the last build's stale ones. Returns a sentence for each file moved aside."""
     previous = read_receipt(folder)
-    ours = {name for name in (previous.files if previous else ()) if Path(name).name == name}
+    listed = previous.files if previous else []
+    ours = {name for name in listed if Path(name).name == name}
     foreign = [folder / name for name in contents if name not in ours and (folder / name).exists()]
     moved = [move_aside(path, "old", "the report did not write it") for path in foreign]
     # Should the writing be cut short, the next build still knows which files are its own.
@@ -107,10 +115,11 @@ def replace_files(folder: Path, contents: Mapping[str, bytes], receipt: Receipt)
 
 
 def write_index(out: Path) -> list[str]:
-    """Write `out/index.html`, and say what had to move."""
+    """Write `out/index.html`, which lists all reports. Returns a sentence if another file had to be moved aside."""
     receipts = {folder.name: read_receipt(folder) for folder in sorted(out.iterdir())}
     reports = {name: receipt.tables[0] for name, receipt in receipts.items() if receipt and receipt.tables}
-    path, page, moved = out / "index.html", render("index.html.j2", reports=reports), []
+    path, moved = out / "index.html", []
+    page = render("index.html.j2", reports=reports)
     old = path.read_bytes() if path.is_file() else b""
     if path.exists() and GENERATOR.encode() not in old:
         moved.append(move_aside(path, "old", "it was not written as an index of reports"))
@@ -121,6 +130,8 @@ def write_index(out: Path) -> list[str]:
 
 @dataclass(frozen=True)
 class Report:
+    """A report on disk, with what a command prints about it."""
+
     folder: Path
     files: list[Path]
     changed: bool
@@ -129,24 +140,29 @@ class Report:
     moved: list[str]
     """A sentence for each thing that was moved out of the way."""
     best_yaml: str
+    """A study file with a search's best recipe. Empty without one."""
     best_command: str
+    """The command that runs `best_yaml`."""
     has_all_figures: bool
 
     @property
     def markdown(self) -> str:
+        """The printed tables in Markdown."""
         return "\n".join(to_markdown(table) for table in self.tables if table.printed)
 
     def show(self, console: Console) -> None:
+        """Print the tables, any best recipe, and where the report is. A note that tables share is printed once."""
+
         def say(text: str, style: str = "") -> None:
             # Unwrapped, so that paths, commands and YAML can be copied.
             console.print(literal(console, text, style), soft_wrap=True)
 
-        said: set[str] = set()
-        for table in (table for table in self.tables if table.printed):
-            print_table(
-                console, table.model_copy(update={"notes": [n for n in table.notes if n not in said]})
-            )
-            said.update(table.notes)
+        printed_notes: set[str] = set()
+        for table in self.tables:
+            if table.printed:
+                new_notes = [note for note in table.notes if note not in printed_notes]
+                print_table(console, table.model_copy(update={"notes": new_notes}))
+                printed_notes.update(table.notes)
         if self.best_yaml:
             say("\nBest recipe", "bold")
             say(self.best_yaml)
@@ -160,7 +176,18 @@ class Report:
 def write_report(
     study: StudyRecord, out: Path, *, figures: bool = True, rebuild: bool = False, deadline: float = math.inf
 ) -> Report:
-    """Write `out/<study name>/` and the index over all reports in `out`. No figure is begun after `deadline`."""
+    """Write a study's report to `out/<study name>/`, and the index of all reports to `out`.
+
+    Args:
+        study: The study's record. Trials may be unfinished.
+        out: The folder that holds all reports.
+        figures: Whether to draw the figures, which take most of the time.
+        rebuild: Whether to build the report even if the one on disk is up to date.
+        deadline: The `time.monotonic()` after which no figure is begun.
+
+    Returns:
+        The report, whether it was built anew or left alone.
+    """
     manifest = study.manifest
     folder = out / manifest.name
     identity = Identity(source=manifest.source, profile=manifest.profile, data_source=manifest.data_source)
@@ -188,11 +215,13 @@ def write_report(
 
 
 def _is_current(receipt: Receipt, folder: Path, stamp: str, figures: bool) -> bool:
-    whole = all((folder / name).is_file() for name in receipt.files)
-    return receipt.stamp == stamp and whole and (receipt.figures or not figures)
+    """Whether the report on disk is complete, and was built from the same results and code."""
+    has_all_files = all((folder / name).is_file() for name in receipt.files)
+    return receipt.stamp == stamp and has_all_files and (receipt.figures or not figures)
 
 
 def _stamp(study: StudyRecord) -> str:
+    """A digest of all that a report is built from: the code, the manifest and the trials."""
     trials = [
         (trial.arm, *trial.repeat, trial.state, trial.reason, trial.result and _result_stamp(trial.result))
         for trial in sorted(study.trials, key=lambda trial: (trial.arm, trial.repeat))
@@ -201,14 +230,15 @@ def _stamp(study: StudyRecord) -> str:
 
 
 def _result_stamp(result: Result) -> object:
-    """Enough to notice that a trial was trained again under the same key."""
+    """Enough of a result to notice that the trial was trained again under the same key."""
     return result.metrics, [epoch.seconds for epoch in result.epochs]
 
 
 @cache
 def _code_version() -> str:
+    """A digest of the code, templates and published numbers that reports are built with."""
     sources = [path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".j2", ".css")]
-    # Metrics and totals are computed there.
+    # Metrics and totals are computed in these modules.
     sources += [*Path(metrics.__file__).parent.glob("*.py"), Path(records.__file__)]
     published = digest_file(PACKAGED / "published.csv")
     return digest([digest_file(path) for path in sorted(sources)], published)

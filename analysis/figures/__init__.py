@@ -1,1 +1,1 @@
-"""Figures. Only `picture` may be imported without paying for matplotlib."""
+"""The figures of a report. Every module but `picture` imports matplotlib, which is slow to load."""

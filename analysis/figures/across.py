@@ -1,4 +1,4 @@
-"""How each arm fares from data set to data set."""
+"""The figure of how each method fares from data set to data set."""
 
 from collections.abc import Iterator
 
@@ -11,21 +11,27 @@ from analysis.figures.forest import COLOURS, MOST_ROWS
 from analysis.figures.picture import Picture
 from analysis.figures.style import INK, MUTED, arm_colours, tidy
 from analysis.findings import Findings
-from analysis.tables.across import is_listed
+from analysis.tables.across import lists_each_dataset
 from harness.streams import stream
+
+GREY_DOT = (0.4, 0.45, 0.5, 0.4)
 
 
 def across_figure(findings: Findings) -> Iterator[Picture]:
+    """Each method's mean rank, and the difference from the baseline on each data set. Needs two methods."""
     across, labels = findings.across, findings.labels
-    if across is None or not across.gains or across.whole.empty:
+    if across is None or not across.gains or across.complete.empty:
         return
-    summary, datasets = across.summary.sort_values("mean_rank", kind="stable")[:MOST_ROWS], list(across.means)
+    summary = across.summary.sort_values("mean_rank", kind="stable")[:MOST_ROWS]
+    datasets = list(across.scores)
     names = [fold(labels.method(across.methods[method]), 34) for method in summary.index]
-    colours = arm_colours(len(datasets)) if is_listed(across) else [(0.4, 0.45, 0.5, 0.4)] * len(datasets)
-    named = map(labels.of, datasets) if is_listed(across) else ["one data set"]
+    if lists_each_dataset(across):
+        colours, legend_names = arm_colours(len(datasets)), list(map(labels.lookup, datasets))
+    else:
+        colours, legend_names = [GREY_DOT] * len(datasets), ["one data set"]
     legend: list[tuple[Artist, str]] = [
         (Line2D([], [], color=colour, marker="o", ms=4, ls=""), name)
-        for colour, name in zip(colours, named, strict=False)
+        for colour, name in zip(colours, legend_names, strict=False)
     ]
     canvas = Canvas(
         f"Across {len(datasets)} data sets",
@@ -38,15 +44,16 @@ def across_figure(findings: Findings) -> Iterator[Picture]:
         gap=(0.3, 0.35),
         legend=[*legend, (Line2D([], [], color=INK, marker="|", ms=9, mew=1.8, ls=""), "mean")],
     )
-    (ranks, differences), jitter = canvas.panels, stream("across").uniform(-0.2, 0.2, len(datasets))
+    ranks, differences = canvas.panels
+    jitter = stream("across").uniform(-0.2, 0.2, len(datasets))
     differences.axvline(0, color=MUTED, lw=0.8)
     for y, (method, row) in enumerate(summary.iterrows()):
         colour = COLOURS.get(row["verdict"], MUTED)
         ranks.plot([1, row["mean_rank"]], [y, y], color=colour, lw=1.2, marker="o", markevery=[1], ms=5)
         if method != across.baseline:
-            found = across.means.loc[method] - across.means.loc[across.baseline]
+            found = across.scores.loc[method] - across.scores.loc[across.baseline]
             differences.scatter(found, y + jitter, s=14, c=colours, lw=0)
-            differences.plot(np.mean(found[across.whole.columns]), y, "|", color=INK, ms=11, mew=1.8)
+            differences.plot(np.mean(found[across.complete.columns]), y, "|", color=INK, ms=11, mew=1.8)
     for index, axes in enumerate(canvas.panels):
         tidy(axes, "x")
         axes.set_ylim(len(names) - 0.5, -0.5)

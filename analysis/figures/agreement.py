@@ -1,4 +1,4 @@
-"""The examples that arms get right, alone or together."""
+"""Figures of the examples that arms get right, alone or together."""
 
 from collections.abc import Iterator
 
@@ -16,23 +16,28 @@ from analysis.measures import task_label
 
 
 def agreement_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Picture]:
+    """The examples that only one arm gets right, and the overlap of each pair of arms. Ensembles are left out."""
     models = [arm for arm in arms if not arm.info.members]
     tasks = dict.fromkeys(task for arm in models for task in arm.tasks)
-    found = {task: shared for task in tasks if (shared := agreement(models, task))}
-    if not found:
+    by_task = {task: agreement(models, task) for task in tasks}
+    agreements = {task: shared for task, shared in by_task.items() if shared}
+    if not agreements:
         return
-    margins = ""
-    for task, shared in found.items():
+    tolerances = ""
+    for task, shared in agreements.items():
         arm = shared.arms[0]
-        if error := tolerance(arm.tasks[task], arm.answers("dev", task)[shared.repeats[0]].examples.labels):
-            margins += f" For {task_label(task)}, right means within {error:.3g}."
-    yield _only(findings.source, found).finish("only-right", "agreement", f"A mean over seeds.{margins}")
-    yield _overlap(findings.source, found).finish(
-        "overlap", "agreement", f"Dev examples that both get right, of those that either does.{margins}"
+        labels = arm.answers("dev", task)[shared.repeats[0]].examples.labels
+        if error := tolerance(arm.tasks[task], labels):
+            tolerances += f" For {task_label(task)}, right means within {error:.3g}."
+    yield _only_right(findings.source, agreements).finish(
+        "only-right", "agreement", f"A mean over seeds.{tolerances}"
+    )
+    yield _overlap(findings.source, agreements).finish(
+        "overlap", "agreement", f"Dev examples that both get right, of those that either does.{tolerances}"
     )
 
 
-def _only(source: str, found: dict[str, Agreement]) -> Canvas:
+def _only_right(source: str, found: dict[str, Agreement]) -> Canvas:
     arms = list(dict.fromkeys(arm for shared in found.values() for arm in shared.arms))
     names = [fold(arm.label, 34) for arm in arms]
     canvas = Canvas(
@@ -59,10 +64,12 @@ def _overlap(source: str, found: dict[str, Agreement]) -> Canvas:
     names = [[fold(arm.label, 34) for arm in shared.arms] for shared in found.values()]
     under_columns = names
     if any(map(is_slanted, names)):
+        # Long names stand only beside the rows, and the columns are numbered.
         under_columns = [[str(number) for number in range(1, len(row) + 1)] for row in names]
         names = [[f"{name}  ({number})" for number, name in enumerate(row, 1)] for row in names]
     same = all(row == names[0] for row in names)
-    size, left = side(max(map(len, names))), max(map(text_width, names)) + 0.1
+    size = side(max(map(len, names)))
+    left = max(map(text_width, names)) + 0.1
     under = max(map(names_height, under_columns)) + 0.05
     canvas = Canvas(
         "Overlap of the examples that arms get right",

@@ -24,7 +24,9 @@ LINE = 0.155
 
 
 def fold(text: str, characters: int) -> str:
-    return "\n".join(textwrap.wrap("".join(c if c.isprintable() else " " for c in text), max(characters, 4)))
+    """Wrap a text to lines of this many characters. Control characters become spaces."""
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return "\n".join(textwrap.wrap(printable, max(characters, 4)))
 
 
 @cache
@@ -33,28 +35,46 @@ def _line_width(line: str, size: float) -> float:
 
 
 def text_width(texts: Iterable[str], size: float = SIZE) -> float:
-    """The widest line, in inches."""
+    """The width of the widest line of any of the texts, in inches."""
     return max((_line_width(line, size) for text in texts for line in text.splitlines()), default=0.0)
 
 
 def text_height(texts: Iterable[str]) -> float:
+    """The height of the tallest of the texts, in inches."""
     return LINE * max((text.count("\n") + 1 for text in texts), default=0)
 
 
 def fit(text: str, inches: float, size: float = SIZE) -> str:
-    """Fold a text to about this width."""
+    """Wrap a text to about this width."""
     line = fold(text, len(text) + 1)
     width = text_width([line], size)
-    return line if width <= inches else fold(line, int(0.95 * len(line) * inches / width))
+    if width <= inches:
+        return line
+    return fold(line, int(0.95 * len(line) * inches / width))
 
 
 EDGE = 0.16
+"""The blank border of a figure, in inches."""
 NARROWEST = 4.6
+"""The least width of a figure, in inches."""
 DPI = 160
 
 
 class Canvas:
-    """A title, perhaps a legend, a grid of equal panels, and a line that names the profile and the data."""
+    """A figure with a title, perhaps a legend, a grid of equal panels, and a footer. All sizes are in inches.
+
+    Args:
+        title: The figure's title.
+        source: The footer, which names the profile and the data.
+        titles: One title for each panel. A title may be empty.
+        panel: The width and height of each panel.
+        columns: The most panels in one row.
+        left: The room for labels to the left of the grid.
+        bottom: The room for labels under the grid.
+        right: The room to the right of the grid.
+        gap: The horizontal and vertical room between panels.
+        legend: Each entry's sample and label.
+    """
 
     def __init__(
         self,
@@ -70,45 +90,49 @@ class Canvas:
         gap: tuple[float, float] = (0.55, 0.45),
         legend: Sequence[tuple[Artist, str]] = (),
     ) -> None:
+        self.title = title
         rows = math.ceil(len(titles) / columns)
-        self.title, self.columns = title, math.ceil(len(titles) / rows)
+        self.columns = math.ceil(len(titles) / rows)
         used = left + self.columns * (panel[0] + gap[0]) - gap[0] + right
         width = max(used + 2 * EDGE, NARROWEST)
         room = width - 2 * EDGE
         heading, footer = fit(title, room, SIZE + 2.5), fit(source, room, SIZE - 1.5)
         titles = [fit(text, panel[0] + min(gap[0], 0.3) - 0.1, SIZE + 0.5) for text in titles]
         labels = [fit(label, room - 0.5) for _, label in legend]
-        across = max(1, int(room / (text_width(labels) + 0.55)))
+
+        # From the top down: the heading, the legend, the rows of panels with their titles, and the footer.
+        legend_columns = max(1, int(room / (text_width(labels) + 0.55)))
         legend_top = EDGE + 1.3 * text_height([heading]) + 0.04
-        top = legend_top + math.ceil(len(labels) / across) * (text_height(labels) + 0.02) + 0.06
+        top = legend_top + math.ceil(len(labels) / legend_columns) * (text_height(labels) + 0.02) + 0.06
         head = text_height(titles) + 0.06 if any(titles) else 0.04
         pitch = head + panel[1] + gap[1]
         height = top + rows * pitch - gap[1] + bottom + text_height([footer]) + EDGE
+
         self.figure = Figure(figsize=(width, height))
         self.figure.text(EDGE / width, 1 - EDGE / height, heading, size=SIZE + 2.5, va="top")
         self.figure.text(EDGE / width, 0.7 * EDGE / height, footer, size=SIZE - 1.5, color=MUTED, va="bottom")
         if legend:
-            self._legend(
-                [handle for handle, _ in legend], labels, across, (EDGE / width, 1 - legend_top / height)
-            )
+            handles = [handle for handle, _ in legend]
+            self._legend(handles, labels, legend_columns, (EDGE / width, 1 - legend_top / height))
         self.panels: list[Axes] = []
         for index, text in enumerate(titles):
             row, column = divmod(index, self.columns)
             x = (width - used) / 2 + left + column * (panel[0] + gap[0])
             y = height - top - row * pitch - head - panel[1]
-            self.panels.append(
-                self.figure.add_axes((x / width, y / height, panel[0] / width, panel[1] / height))
-            )
-            self.panels[-1].set_title(text)
+            axes = self.figure.add_axes((x / width, y / height, panel[0] / width, panel[1] / height))
+            axes.set_title(text)
+            self.panels.append(axes)
 
-    def _legend(self, handles: list[Artist], labels: list[str], across: int, at: tuple[float, float]) -> None:
+    def _legend(
+        self, handles: list[Artist], labels: list[str], columns: int, at: tuple[float, float]
+    ) -> None:
         # The space keeps a name that starts with an underscore from being taken for a hidden one.
         self.figure.legend(
             handles,
             [f" {label}" for label in labels],
             loc="upper left",
             bbox_to_anchor=at,
-            ncols=across,
+            ncols=columns,
             frameon=False,
             borderpad=0,
             borderaxespad=0,
@@ -118,14 +142,16 @@ class Canvas:
         )
 
     def opens_row(self, index: int) -> bool:
+        """Whether the panel with this index is the leftmost of a row."""
         return index % self.columns == 0
 
     def name_rows(self, index: int, names: Sequence[str]) -> None:
-        """Put names along a panel's y axis if it is the leftmost. Its neighbours share them."""
+        """Put names along a panel's y axis, but only for the leftmost panel of a row, whose names serve the row."""
         shown = names if self.opens_row(index) else ()
         self.panels[index].set_yticks(range(len(shown)), shown)
 
     def finish(self, name: str, section: str, caption: str) -> Picture:
+        """Render the figure as PNG and PDF. The arguments are the fields of `Picture`."""
         png, pdf = io.BytesIO(), io.BytesIO()
         self.figure.savefig(png, format="png", dpi=DPI, metadata={"Software": None})
         self.figure.savefig(pdf, format="pdf", dpi=300, metadata={"CreationDate": None})

@@ -1,4 +1,4 @@
-"""Confusion matrices: normalised by true class, in counts, and as each arm's change from its reference."""
+"""Confusion matrices: normalised by true class, in counts, and as each arm's change from the arm's reference."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -16,15 +16,16 @@ from harness.metrics import Array
 
 
 def normalised(counts: Array) -> Array:
-    """Each row as shares. A class with no examples has none."""
+    """Each row of counts as shares that sum to 1. A class with no examples gets NaN."""
     totals = counts.sum(1, keepdims=True)
     return counts / np.where(totals > 0, totals, np.nan)
 
 
 def confusion_figures(findings: Findings, arms: list[ArmResults], task: str, stem: str) -> Iterator[Picture]:
+    """The confusion figures of one task, with a panel for each arm. `stem` names the task in file names."""
     frames = {arm: confusion_frame(arm, task) for arm in arms}
     counts = {arm: frame.to_numpy() for arm, frame in frames.items()}
-    shares = {arm: normalised(found) for arm, found in counts.items()}
+    shares = {arm: normalised(matrix) for arm, matrix in counts.items()}
     names = {arm: [fold(name, 18) for name in frame.index] for arm, frame in frames.items()}
     label = task_label(task)
 
@@ -32,13 +33,13 @@ def confusion_figures(findings: Findings, arms: list[ArmResults], task: str, ste
         title: str,
         panels: Mapping[str, tuple[ArmResults, Array]],
         palette: str,
-        top: float,
+        limits: tuple[float, float],
         show: Callable[[float], str],
     ) -> Canvas:
         widest = max(names.values(), key=len)
-        same = all(found == widest for found in names.values())
-        left = max(text_width(found) for found in names.values()) + 0.3
-        under = max(names_height(found) for found in names.values()) + 0.22
+        same = all(classes == widest for classes in names.values())
+        left = max(map(text_width, names.values())) + 0.3
+        under = max(map(names_height, names.values())) + 0.22
         size = side(len(widest))
         canvas = Canvas(
             title,
@@ -50,37 +51,39 @@ def confusion_figures(findings: Findings, arms: list[ArmResults], task: str, ste
             bottom=under,
             gap=(0.25 if same else left, under + 0.05),
         )
-        colours, limits = sns.color_palette(palette, as_cmap=True), (0 if palette == "Blues" else -top, top)
+        colours = sns.color_palette(palette, as_cmap=True)
         for index, (axes, (arm, values)) in enumerate(zip(canvas.panels, panels.values(), strict=True)):
             heatmap(
                 axes, values, names[arm], colours, limits, show, name_rows=canvas.opens_row(index) or not same
             )
-            axes.set(xlabel="Predicted", ylabel="True" if canvas.opens_row(index) else "")
+            axes.set_xlabel("Predicted")
+            if canvas.opens_row(index):
+                axes.set_ylabel("True")
         return canvas
 
     panels = {arm.label: (arm, shares[arm]) for arm in arms}
-    yield draw(
-        f"{label} confusion, as shares of each true class", panels, "Blues", 1, "{:.2f}".format
-    ).finish(f"confusion-{stem}", "errors", "Dev predictions of all seeds. Each row sums to 1.")
-    panels, top = {arm.label: (arm, counts[arm]) for arm in arms}, max(c.max() for c in counts.values())
-    yield draw(f"{label} confusion, in counts", panels, "Blues", top, "{:.0f}".format).finish(
-        f"confusion-{stem}-counts", "errors", "Dev examples, as a mean over seeds."
+    canvas = draw(
+        f"{label} confusion, as shares of each true class", panels, "Blues", (0, 1), "{:.2f}".format
     )
-    pairs = [(c.arm, c.reference) for c in findings.comparisons["dev"].values()]
+    yield canvas.finish(f"confusion-{stem}", "errors", "Dev predictions of all seeds. Each row sums to 1.")
+
+    panels = {arm.label: (arm, counts[arm]) for arm in arms}
+    top = max(matrix.max() for matrix in counts.values())
+    canvas = draw(f"{label} confusion, in counts", panels, "Blues", (0, top), "{:.0f}".format)
+    yield canvas.finish(f"confusion-{stem}-counts", "errors", "Dev examples, as a mean over seeds.")
+
+    pairs = [(comparison.arm, comparison.reference) for comparison in findings.comparisons["dev"].values()]
     references = {reference.label for _, reference in pairs}
-    common = references.pop() if len(references) == 1 else None
-    panels = {
-        arm.label if common else f"{arm.label} − {reference.label}": (
-            arm,
-            100 * (shares[arm] - shares[reference]),
-        )
-        for arm, reference in pairs
-        if arm in names and names[arm] == names.get(reference)
-    }
+    common_reference = references.pop() if len(references) == 1 else None
+    panels = {}
+    for arm, reference in pairs:
+        if arm in names and names[arm] == names.get(reference):
+            title = arm.label if common_reference else f"{arm.label} − {reference.label}"
+            panels[title] = arm, 100 * (shares[arm] - shares[reference])
     if panels:
         top = max(5.0, *(np.nan_to_num(np.abs(values)).max() for _, values in panels.values()))
-        title = f"{label} confusion: change from {common or 'the reference'}, in points"
-        yield draw(title, panels, "vlag_r", top, _signed).finish(
+        title = f"{label} confusion: change from {common_reference or 'the reference'}, in points"
+        yield draw(title, panels, "vlag_r", (-top, top), _signed).finish(
             f"confusion-{stem}-difference",
             "errors",
             "Each arm's shares minus its reference's. Blue is more often: good on the diagonal, bad off it.",
@@ -88,4 +91,8 @@ def confusion_figures(findings: Findings, arms: list[ArmResults], task: str, ste
 
 
 def _signed(points: float) -> str:
-    return "0" if abs(points) < 0.05 else f"{points:+.{1 if abs(points) < 9.95 else 0}f}".replace("-", "−")
+    """A change in percentage points, short enough for a cell of the matrix."""
+    if abs(points) < 0.05:
+        return "0"
+    digits = 1 if abs(points) < 9.95 else 0
+    return f"{points:+.{digits}f}".replace("-", "−")

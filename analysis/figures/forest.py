@@ -1,4 +1,4 @@
-"""Forest plots: each arm's difference from its reference, and each factor's effect."""
+"""Forest plots: each arm's difference from the arm's reference, and each factor's effect."""
 
 from collections.abc import Iterator
 
@@ -20,57 +20,62 @@ COLOURS = {BETTER: GREEN, WORSE: RED, EQUIVALENT: BLUE, UNDECIDED: INK}
 MARKERS = {BETTER: "^", WORSE: "v", EQUIVALENT: "s", UNDECIDED: "o"}
 
 
+def _panel_height(names: list[str]) -> float:
+    return max(0.7, len(names) * (text_height(names) + 0.17))
+
+
 def forest_figure(findings: Findings) -> Iterator[Picture]:
+    """Each arm's difference from the reference, with a panel for each measure. Nothing if no arm is compared."""
     comparisons = list(findings.comparisons[findings.split].values())
     data = differences_frame(comparisons[:MOST_ROWS])
     if data.empty or (findings.across and len(comparisons) > MOST_ROWS):
         return
     measures = dict.fromkeys([findings.headline, *findings.measures(findings.arms, findings.split)])
-    shown = [m for m in measures if m in set(data["measure"])]
+    shown = [measure for measure in measures if measure in set(data["measure"])]
     versus = dict(zip(data["arm"], data["versus"], strict=True))
-    references = {findings.labels.method(c.reference.info) for c in comparisons}
-    names = [
-        fold(arm, 34) + (f"\n{fold(f'vs {reference}', 34)}" if len(references) > 1 else "")
-        for arm, reference in versus.items()
-    ]
+    references = {findings.labels.method(comparison.reference.info) for comparison in comparisons}
+    if len(references) == 1:
+        title = f"Difference from {references.pop()}"
+        names = [fold(arm, 34) for arm in versus]
+    else:
+        title = "Difference from the reference arm"
+        names = [fold(arm, 34) + "\n" + fold(f"vs {reference}", 34) for arm, reference in versus.items()]
+    if findings.holds.named_splits:
+        title += f" on {findings.split_name(findings.split)}"
     canvas = Canvas(
-        f"Difference from {references.pop() if len(references) == 1 else 'the reference arm'}"
-        + (f" on {findings.split_name(findings.split)}" if findings.holds.named_splits else ""),
+        title,
         findings.source,
-        [findings.labels.measure(m) for m in shown],
-        panel=(1.75 if len(shown) > 2 else 2.8, max(0.7, len(names) * (text_height(names) + 0.17))),
+        [findings.labels.measure(measure) for measure in shown],
+        panel=(1.75 if len(shown) > 2 else 2.8, _panel_height(names)),
         left=text_width(names) + 0.1,
         right=0.1,
         bottom=0.32,
         gap=(0.3, 0.35),
         legend=verdict_legend(data),
     )
+    margin = findings.manifest.margin
     for index, (axes, measure) in enumerate(zip(canvas.panels, shown, strict=True)):
         draw_rows(axes, data[data["measure"] == measure].set_index("arm").reindex(list(versus)))
-        if (margin := findings.manifest.margin) and measure == findings.headline:
+        if margin and measure == findings.headline:
             draw_margin(axes, margin)
         canvas.name_rows(index, names)
-    corrected = "the intervals of the verdicts (95% in grey)" if findings.judge.looks else "95% intervals"
-    band = " The band is the margin." if findings.manifest.margin else ""
-    yield canvas.finish(
-        "differences",
-        "differences",
-        f"Mean differences with {corrected}. Colour gives the corrected verdict.{band}",
-    )
+    intervals = "the intervals of the verdicts (95% in grey)" if findings.judge.looks else "95% intervals"
+    caption = f"Mean differences with {intervals}. Colour gives the corrected verdict."
+    if margin:
+        caption += " The band is the margin."
+    yield canvas.finish("differences", "differences", caption)
 
 
 def effects_figure(findings: Findings) -> Iterator[Picture]:
-    effects = {effect: c for effect, c in findings.effects.items() if c and c.main}
+    """The factors' effects. Nothing if no effect is averaged over several settings."""
+    effects = {effect: found for effect, found in findings.effects.items() if found and found.main}
     if not any(effect.settings > 1 for effect in effects):
         return
     data = differences_frame(list(effects.values())[:MOST_ROWS])
     data = data[data["measure"] == findings.headline]
     names = [fold(effect_label(effect, findings.labels), 34) for effect in effects][:MOST_ROWS]
-    measure, height = (
-        findings.labels.measure(findings.headline),
-        max(0.7, len(names) * (text_height(names) + 0.17)),
-    )
-    canvas = forest_panel("Effects of the factors", findings.source, measure, data, names, (2.8, height))
+    measure, size = findings.labels.measure(findings.headline), (2.8, _panel_height(names))
+    canvas = forest_panel("Effects of the factors", findings.source, measure, data, names, size)
     yield canvas.finish(
         "effects", "differences", "Main effects, and then two-way interactions, with their intervals."
     )
@@ -90,6 +95,7 @@ def forest_panel(
 
 
 def verdict_legend(data: pd.DataFrame) -> list[tuple[Line2D, str]]:
+    """The legend's entries for the verdicts that occur in a `differences_frame`."""
     verdicts = [v for v in COLOURS if v in set(data["verdict"])]
     legend = [(Line2D([], [], color=COLOURS[v], marker=MARKERS[v], ms=5, lw=1.4), v) for v in verdicts]
     if any(data["by_seed"]):
@@ -98,18 +104,20 @@ def verdict_legend(data: pd.DataFrame) -> list[tuple[Line2D, str]]:
 
 
 def draw_margin(axes: Axes, margin: float) -> None:
+    """Shade the band of differences that are smaller than the margin."""
     axes.axvspan(-margin, margin, color=BLUE, alpha=0.08, lw=0, zorder=0)
 
 
 def draw_rows(axes: Axes, data: pd.DataFrame) -> None:
-    """Draw each row of a `differences_frame`: its seeds, its interval and its mean."""
+    """Draw each row of a `differences_frame`: a tick for each repeat, the interval and the difference."""
     axes.axvline(0, color=MUTED, lw=0.8)
     for y, row in enumerate(records(data)):
         axes.axhline(y, color=FAINT, lw=0.6, zorder=0)
         if row["difference"] is None:
             continue
-        colour, seeds = COLOURS.get(row["verdict"], MUTED), list(row["by_seed"].values())[:MOST_TICKS]
-        axes.plot(seeds, [y + 0.25] * len(seeds), "|", color=MUTED, ms=4, mew=0.7)
+        colour = COLOURS.get(row["verdict"], MUTED)
+        ticks = list(row["by_seed"].values())[:MOST_TICKS]
+        axes.plot(ticks, [y + 0.25] * len(ticks), "|", color=MUTED, ms=4, mew=0.7)
         if row["difference_low"] is not None:
             interval = row["difference_low"], row["difference_high"]
             axes.plot(interval, (y, y), color=colour, lw=1.6, solid_capstyle="round")

@@ -1,4 +1,4 @@
-"""Which figures a study gets."""
+"""Decide which figures a study gets, and draw them."""
 
 import math
 import re
@@ -20,7 +20,7 @@ BY_KIND = {"classification": confusion_figures, "regression": scatter_figure}
 
 
 def file_stems(names: Iterable[str]) -> dict[str, str]:
-    """Names that are safe in a file name and distinct, even where letter case is ignored."""
+    """A file stem for each name. The stems are safe, and distinct even where letter case is ignored."""
     stems: dict[str, str] = {}
     for name in names:
         stem = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:60] or "task"
@@ -45,13 +45,14 @@ def _figures(findings: Findings) -> Iterator[Picture]:
     for (task, dataset), stem in zip(groups.values(), file_stems(groups).values(), strict=True):
         answered = [arm for arm in arms if arm.info.dataset == dataset and arm.answers("dev", task)]
         for kind, draw in BY_KIND.items():
-            if alike := [arm for arm in answered if arm.tasks[task].kind == kind]:
-                yield from draw(findings, alike, task, stem)
+            of_kind = [arm for arm in answered if arm.tasks[task].kind == kind]
+            if of_kind:
+                yield from draw(findings, of_kind, task, stem)
     yield from agreement_figures(findings, arms)
 
 
 def draw_all(findings: Findings, deadline: float = math.inf) -> list[Picture]:
-    """The most telling come first, and no more are begun once `time.monotonic()` passes the deadline."""
+    """Draw a study's figures, the most telling first. None is begun once `time.monotonic()` passes `deadline`."""
     pictures = []
     with house_style():
         for picture in _figures(findings):

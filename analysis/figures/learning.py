@@ -18,7 +18,7 @@ from analysis.frames import curves_frame, steps_frame
 from analysis.measures import task_label
 
 Panels = Mapping[str, Mapping[str, pd.DataFrame]]
-"""By the panel's title and then by arm, the bands to draw."""
+"""The bands to draw, by the panel's title and then by arm name."""
 PANEL = (2.9, 1.75)
 MOST_MARKERS = 25
 MOST_PANELS = 12
@@ -26,31 +26,33 @@ BANDS = "Lines are means, and bands span the seeds."
 
 
 def learning_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Picture]:
+    """The figures of dev curves, other curves, the train-dev gap and training losses. Empty ones are skipped."""
     measures = dict.fromkeys([findings.headlines["dev"], *findings.measures(arms, "dev")])
     curves = curves_frame(findings, (arm.name for arm in arms))
     steps = steps_frame(findings, (arm.name for arm in arms)).set_index(["arm", "step", "seed"])
     names = sorted(steps["name"].unique(), key=lambda name: "loss" not in name)
     clock = "step" if (curves["clock"] == "step").any() else "epoch"
     if curves["clock"].nunique() > 1:
+        # Steps and epochs share no axis, so the points are only counted.
         clock, curves = "point", curves.assign(position=curves["epoch"])
     figures: dict[str, tuple[str, str, Panels]] = {
         "curves": (
             f"{findings.split_name('dev').capitalize()} results by {clock}",
             f"{BANDS} A task's curve starts once it has been trained.",
-            {m.label: bands(curve(curves, m, "dev")) for m in measures},
+            {measure.label: bands(curve(curves, measure, "dev")) for measure in measures},
         ),
         "curves-other": (
             f"Other results by {clock}",
             BANDS,
             {
-                f"{m.label}, {split}": bands(curve(curves, m, split))
-                for split, m in other_curves(curves, arms)
+                f"{measure.label}, {split}": bands(curve(curves, measure, split))
+                for split, measure in other_curves(curves, arms)
             },
         ),
         "gap": (
             f"Train minus {findings.split_name('dev')}, by {clock}",
             f"A gap that widens is overfitting. Train metrics are on a fixed sample. {BANDS}",
-            {m.label: bands(gap(curves, m)) for m in measures},
+            {measure.label: bands(gap(curves, measure)) for measure in measures},
         ),
         "losses": (
             "Training, by step",
@@ -67,54 +69,68 @@ def learning_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Pic
 
 
 def _curve_label(name: str) -> str:
+    """A panel's title for a curve by step: "SST loss" for `loss/sst`, and otherwise the curve's name."""
     kind, _, task = name.partition("/")
-    return f"{task_label(task)} loss" if kind == "loss" and task else name
+    if kind == "loss" and task:
+        return f"{task_label(task)} loss"
+    return name
 
 
-def _draw(title: str, source: str, everyone: list[ArmResults], panels: Panels, clock: str) -> Canvas:
+def _draw(title: str, source: str, all_arms: list[ArmResults], panels: Panels, clock: str) -> Canvas:
+    """One figure of curves. Colours are assigned over `all_arms`, so that an arm has one colour in all figures."""
     by_epochs = clock == "epoch"
-    colours = dict(zip(everyone, arm_colours(len(everyone)), strict=True))
-    arms = [arm for arm in everyone if any(arm.name in lines for lines in panels.values())]
-    plans = {arm: tuple(stages(max(arm.results, key=lambda r: len(r.epochs)))) for arm in arms}
-    shared = len(set(plans.values())) == 1
-    common = plans[arms[0]] if by_epochs and shared and len(plans[arms[0]]) > 1 else ()
+    colours = dict(zip(all_arms, arm_colours(len(all_arms)), strict=True))
+    arms = [arm for arm in all_arms if any(arm.name in lines for lines in panels.values())]
+
+    # Stages that all arms share are shaded. Otherwise each arm's line marks where a new stage starts.
+    plans = {arm: tuple(stages(max(arm.results, key=lambda result: len(result.epochs)))) for arm in arms}
+    shared_stages: tuple[tuple[str, int, int], ...] = ()
+    stage_starts: dict[ArmResults, list[int]] = {}
+    if by_epochs and len(set(plans.values())) > 1:
+        stage_starts = {arm: [start for _, start, _ in plan[1:]] for arm, plan in plans.items()}
+    elif by_epochs and len(plans[arms[0]]) > 1:
+        shared_stages = plans[arms[0]]
+
     legend: list[tuple[Artist, str]] = [(Line2D([], [], color=colours[arm], lw=2), arm.label) for arm in arms]
-    if by_epochs and not shared and any(len(plan) > 1 for plan in plans.values()):
+    if any(stage_starts.values()):
         legend.append((Line2D([], [], color=MUTED, marker="D", mfc="white", ms=4, ls=""), "a new stage"))
     columns = 2 if len(panels) in (2, 4) else 3
     canvas = Canvas(
         title, source, list(panels), panel=PANEL, columns=columns, left=0.45, right=0.1, legend=legend
     )
-    last = max(x for lines in panels.values() for band in lines.values() for x in band.index)
-    first = min(1, *(x for lines in panels.values() for band in lines.values() for x in band.index))
+    positions = [x for lines in panels.values() for band in lines.values() for x in band.index]
+    first, last = min(1, *positions), max(positions)
+    limits = (first - 0.5, last + 0.5) if by_epochs else (0, last * 1.02 + 0.5)
     for axes, lines in zip(canvas.panels, panels.values(), strict=True):
         for arm in arms:
-            starts = [start for _, start, _ in plans[arm][1:]] if by_epochs and not shared else []
             if arm.name in lines:
-                _line(axes, lines[arm.name], colours[arm], starts)
+                _line(axes, lines[arm.name], colours[arm], stage_starts.get(arm, []))
         tidy(axes, whole_x=True)
         axes.set_xlabel(clock.capitalize())
-        axes.set_xlim((first - 0.5, last + 0.5) if by_epochs else (0, last * 1.02 + 0.5))
-        for _, start, end in common[1::2]:
+        axes.set_xlim(limits)
+        for _, start, end in shared_stages[1::2]:
             axes.axvspan(start - 0.5, end + 0.5, color="#f1f3f6", lw=0, zorder=0)
-    if common:
-        _name_stages(canvas.panels[0], common, last)
+    if shared_stages:
+        _name_stages(canvas.panels[0], shared_stages, last)
     return canvas
 
 
 def _line(axes: Axes, band: pd.DataFrame, colour: Any, stage_starts: list[int]) -> None:
-    xs, means, low, high = band.index.tolist(), *(band[name].tolist() for name in ("mean", "min", "max"))
+    """Draw one arm's mean and band. A curve of a single point gets a bar in the place of a band."""
+    xs = band.index.tolist()
+    means, low, high = (band[name].tolist() for name in ("mean", "min", "max"))
     if len(xs) == 1:
         axes.plot(xs * 2, low + high, color=colour, alpha=0.3, lw=4, solid_capstyle="butt")
     else:
         axes.fill_between(xs, low, high, color=colour, alpha=0.16, lw=0)
     axes.plot(xs, means, color=colour, lw=1.3, marker="o" if len(xs) <= MOST_MARKERS else "", ms=2.6)
-    if marked := [x for x in stage_starts if x in band.index]:
+    marked = [x for x in stage_starts if x in band.index]
+    if marked:
         axes.plot(marked, band.loc[marked, "mean"], "D", color=colour, mfc="white", ms=4, zorder=3)
 
 
 def _name_stages(axes: Axes, plan: tuple[tuple[str, int, int], ...], epochs: int) -> None:
-    """Name each stage at its foot. One panel is enough, and names would cross the lines in the others."""
+    """Write each stage's name at the foot of one panel. In the other panels, names would cross the lines."""
     low, high = axes.get_ylim()
     axes.set_ylim(low - 0.08 * (high - low), high)
     for stage, first, last in plan:

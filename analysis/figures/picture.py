@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 
 MOST_ARMS = 12
-"""Past this, a panel or a line for each arm cannot be read. The tables and the forest plot hold them all."""
+"""With more arms, a panel or a line for each cannot be read. The tables and the forest plot show more."""
 
 
 @dataclass(frozen=True)
 class Picture:
     name: str
-    """The stem of its files."""
+    """The stem of the figure's file names."""
     section: str
-    """Where the page shows it."""
+    """The key of the page's section that shows the figure."""
     title: str
     caption: str
     inches: float
-    """Its width."""
+    """The figure's width."""
     png: bytes
     pdf: bytes

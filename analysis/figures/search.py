@@ -1,4 +1,4 @@
-"""A search's history, the importance of its settings, and the objective along each of them."""
+"""The figures of a search: the history, the importance of the settings, and the objective along each setting."""
 
 import json
 from collections.abc import Iterator
@@ -36,6 +36,7 @@ def search_figures(search: SearchResults, source: str) -> Iterator[Picture]:
 
 
 def _dots(count: int) -> dict[str, Any]:
+    """The style of a search's points. Many points are drawn smaller and fainter."""
     size, opacity = (4.5, 0.7) if count < 200 else (2.6, 0.35)
     return {"marker": "o", "ls": "", "color": BLUE, "ms": size, "mew": 0, "alpha": opacity}
 
@@ -45,7 +46,7 @@ def _axis_label(search: SearchResults) -> str:
 
 
 def _scale_objective(axes: Axes, search: SearchResults) -> None:
-    """A few diverged losses would flatten all the others on a linear scale."""
+    """Put the objective on a log scale if a few diverged losses would flatten all the other values."""
     values = [point.value for point in search.ranked]
     if min(values) > 0 and max(values) > 50 * min(values):
         axes.set_yscale("log")
@@ -55,9 +56,11 @@ def _scale_objective(axes: Axes, search: SearchResults) -> None:
 
 def _history(search: SearchResults, source: str) -> Canvas:
     done = sorted(search.ranked, key=lambda point: point.number)
-    numbers, values = [p.number for p in done], np.array([p.value for p in done])
+    numbers = [point.number for point in done]
+    values = np.array([point.value for point in done])
     record = search.sign * np.maximum.accumulate(search.sign * values)
     fresh = {"marker": "D", "ls": "", "color": RED, "ms": 5, "mec": "white", "mew": 0.5}
+    # Each layer is (name, xs, ys, style). A layer whose ys are None is marked along the x axis.
     layers: list[tuple[str, Any, Any, dict[str, Any]]] = [
         ("a point", numbers, values, _dots(len(done))),
         (
@@ -70,9 +73,8 @@ def _history(search: SearchResults, source: str) -> Canvas:
     ]
     for state, marker in (("pruned", "|"), ("failed", "x")):
         lost = [point.number for point in search.points if point.state == state]
-        layers.append(
-            (state, lost, None, {"marker": marker, "ls": "", "color": MUTED, "ms": 4.5, "mew": 0.8})
-        )
+        style: dict[str, Any] = {"marker": marker, "ls": "", "color": MUTED, "ms": 4.5, "mew": 0.8}
+        layers.append((state, lost, None, style))
     layers = [layer for layer in layers if layer[1]]
     legend: list[tuple[Artist, str]] = [(Line2D([], [], **style), name) for name, _, _, style in layers]
     canvas = Canvas("Search history", source, [""], panel=(6.4, 2.4), left=0.65, right=0.1, legend=legend)
@@ -105,6 +107,7 @@ def _importance(search: SearchResults, source: str) -> Canvas:
 
 
 def _slices(search: SearchResults, source: str) -> Canvas:
+    """A panel for each setting, with every complete point's objective against the setting's value."""
     keys = list(dict.fromkeys([*search.importance, *search.info.space]))
     legend = [(Line2D([], [], **CHOSEN), "the chosen point")]
     title = f"{_axis_label(search)} along each setting"
@@ -134,7 +137,7 @@ def _slices(search: SearchResults, source: str) -> Canvas:
 
 
 def _positions(axes: Axes, space: Any, values: list[Any]) -> list[float]:
-    """Set up the x axis for a setting, and say where each value goes on it."""
+    """Set up the x axis for a setting, and return each value's place on the axis. Choices get some jitter."""
     if not isinstance(space, list):
         if space.get("log") and values and min(values) > 0:
             axes.set_xscale("log")
@@ -145,10 +148,9 @@ def _positions(axes: Axes, space: Any, values: list[Any]) -> list[float]:
         return values
     choices = {json.dumps(value, sort_keys=True): value for value in (*space, *values)}
     names = [fold(show_value(value), 16) for value in choices.values()]
-    crowded = text_width(names) * len(names) > 2.3
-    axes.set_xticks(
-        range(len(names)), names, rotation=25 if crowded else 0, ha="right" if crowded else "center"
-    )
+    is_crowded = text_width(names) * len(names) > 2.3
+    rotation, alignment = (25, "right") if is_crowded else (0, "center")
+    axes.set_xticks(range(len(names)), names, rotation=rotation, ha=alignment)
     axes.set_xlim(-0.5, len(names) - 0.5)
     places = {choice: place for place, choice in enumerate(choices)}
     jitter = stream("jitter").uniform(-0.16, 0.16, len(values))

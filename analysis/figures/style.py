@@ -52,7 +52,7 @@ STYLE = {
 
 @cache
 def _light_font() -> str:
-    """Register DejaVu Sans without its layout tables, which take 0.15 s to embed in each PDF."""
+    """Register DejaVu Sans without the layout tables, which take 0.15 s to embed in each PDF. Returns the name."""
     folder = tempfile.mkdtemp(prefix="harness-font-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     entry = FontEntry(fname=str(Path(folder, "light.ttf")), name="DejaVu Sans for reports", size="scalable")
@@ -66,7 +66,7 @@ def _light_font() -> str:
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """Our style, whatever the user's matplotlibrc says, and only for as long as we draw."""
+    """Apply our style within the `with` block, whatever the user's matplotlibrc says."""
     installed = {font.name for font in fontManager.ttflist}
     fonts = [_light_font(), *(name for name in FALLBACK_FONTS if name in installed)]
     settings: Any = {**sns.axes_style("ticks"), **STYLE, "font.family": fonts}
@@ -78,6 +78,7 @@ def house_style() -> Iterator[None]:
 
 
 def arm_colours(count: int) -> list[Any]:
+    """This many distinct colours. Up to ten come from a palette for colour-blind readers."""
     if count > 10:
         return list(sns.color_palette("husl", count))
     colours = sns.color_palette("colorblind")
@@ -85,6 +86,7 @@ def arm_colours(count: int) -> list[Any]:
 
 
 def tidy(axes: Axes, grid: Any = "y", whole_x: bool = False) -> None:
+    """Give a panel round ticks and grid lines along `grid` ("x", "y" or "both"). `whole_x` keeps x ticks whole."""
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=whole_x, steps=[1, 2, 5, 10], min_n_ticks=1))
     axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     axes.grid(axis=grid)

@@ -1,1 +1,1 @@
-"""The web pages of reports, and their templates."""
+"""The web pages of reports, and the templates for the pages."""

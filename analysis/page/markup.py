@@ -22,4 +22,5 @@ def _environment() -> Environment:
 
 
 def render(template: str, **values: object) -> str:
+    """Fill a template from `templates/` with these values."""
     return _environment().get_template(template).render(generator=GENERATOR, **values) + "\n"

@@ -1,4 +1,4 @@
-"""A study's page: one HTML file that needs no other, and no network."""
+"""A study's page: one HTML file that needs no other file, and no network."""
 
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
@@ -24,24 +24,30 @@ SECTIONS = {
 
 
 def render_page(findings: Findings, tables: Sequence[Table], pictures: Sequence[Picture]) -> str:
+    """The HTML of a study's page, with the tables and with the figures embedded."""
     search = findings.search
-    sections = {key: [p for p in pictures if p.section == key] for key in SECTIONS}
+    sections = {key: [picture for picture in pictures if picture.section == key] for key in SECTIONS}
+    unpictured, points = [], []
+    if pictures:
+        unpictured = [arm.label for arm in findings.pictured[MOST_ARMS:]]
+    if search:
+        points = records(points_frame(search))
     return render(
         "study.html.j2",
         manifest=findings.manifest,
         tables=tables,
         sections=[(key, SECTIONS[key], found) for key, found in sections.items() if found],
-        unpictured=[arm.label for arm in findings.pictured[MOST_ARMS:]] if pictures else [],
+        unpictured=unpictured,
         arms=findings.arms if findings.holds.setup else [],
         has_folds=findings.has_folds,
         labels=findings.labels.arms,
         changes=changed_examples(findings),
         search=search,
-        points=records(points_frame(search)) if search else [],
+        points=points,
         trials=findings.study.trials,
         data=list(dict.fromkeys(_data_rows(findings))),
         origins=list(_origin_rows(findings)),
-        hardware=sorted({r.hardware for arm in findings.pictured for r in arm.results} - {""}),
+        hardware=sorted({result.hardware for arm in findings.pictured for result in arm.results} - {""}),
         recipe_yaml=lambda arm: to_yaml(recipe_of(arm)),
         embed=lambda png: b64encode(png).decode(),
         show=show_value,
@@ -66,6 +72,7 @@ def _origin_rows(findings: Findings) -> Iterator[tuple[str, Repeat, str, str, st
 
 
 def _data_rows(findings: Findings) -> Iterator[tuple[str, str, str, str]]:
+    """For each arm's tasks: the name, the source, the numbers of examples and the content hashes."""
     for arm in findings.pictured:
         for name, task in arm.tasks.items():
             if task.source or task.rows:

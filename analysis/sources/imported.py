@@ -1,10 +1,10 @@
-"""Make a study's record of runs that were made elsewhere."""
+"""Turn runs that were made elsewhere into a study's record."""
 
 import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,17 @@ from analysis.sources.run_table import DATASET, METRIC_PREFIX, RunTable, bare, c
 from harness.data.labels import class_key, to_number
 from harness.errors import InputError
 from harness.metrics import Direction, usual_direction
-from harness.records import ONLY_TASK, ArmInfo, Holdings, Manifest, Result, StudyRecord, TaskInfo, TrialRecord
+from harness.records import (
+    ONLY_TASK,
+    ArmInfo,
+    Holdings,
+    Manifest,
+    Result,
+    StudyRecord,
+    TaskInfo,
+    TrialRecord,
+    dev_key,
+)
 from harness.spec.study_file import MAX_ARMS
 from harness.wording import first_few
 
@@ -43,18 +53,31 @@ class Request:
             raise InputError(f"--direction {self.direction}: it must be maximize or minimize.")
 
 
+def shortest_name(column: str, columns: Iterable[str]) -> str:
+    """A column's name without a tracker's prefix, unless another of `columns` would then have the same name."""
+    is_unique = [bare(other) for other in columns].count(bare(column)) == 1
+    return bare(column) if is_unique else column
+
+
 def finished_runs(table: RunTable, request: Request) -> tuple[list[str], str | None]:
-    """Reduce the table to one row for each finished run that was asked for. Returns its arm and seed columns."""
-    if repeated := [name for name in table.rows.columns[table.rows.columns.duplicated()] if name]:
+    """Reduce the table, in place, to one row for each finished run that was asked for.
+
+    Returns:
+        The columns that name the arm, and the seed's column, which is None if the table has none.
+    """
+    repeated = [name for name in table.rows.columns[table.rows.columns.duplicated()] if name]
+    if repeated:
         raise InputError(f"{table.origin}: two columns are named '{repeated[0]}'. Rename one.")
     table.rows = table.rows.loc[:, ~table.rows.columns.duplicated()]
     table.one_row_per_run()
     table.keep_where(request.where.items())
     arms = list(dict.fromkeys(table.column(name, "--arm") for name in request.arm))
     taken = {*arms, request.across and table.column(request.across, "--across")}
-    guesses = (column for column in table.roles["seed"] if column not in taken)
-    seed = table.column(request.seed, "--seed") if request.seed else next(guesses, None)
+    seed = next((column for column in table.roles["seed"] if column not in taken), None)
+    if request.seed:
+        seed = table.column(request.seed, "--seed")
     table.drop_other_rows(arms, seed)
+    # The cached roles were guessed with the dropped rows still in the table.
     del table.roles
     if table.rows.empty:
         raise InputError(" ".join([f"{table.origin}: it holds no finished run.", *table.omissions]))
@@ -62,7 +85,7 @@ def finished_runs(table: RunTable, request: Request) -> tuple[list[str], str | N
 
 
 def likely_request(table: RunTable, seed: str | None) -> Request:
-    """A first guess, for the user to correct."""
+    """A first guess at which columns are the arm, the score and the data set, for the user to correct."""
     settings = [column for column in table.roles["setting"] if table.rows[column].nunique() <= 200]
     across = next((column for column in settings if DATASET.search(column)), None)
     settings = [column for column in settings if column != across]
@@ -76,7 +99,13 @@ def likely_request(table: RunTable, seed: str | None) -> Request:
 
 
 def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyRecord:
-    """`about` holds the manifest's `name`, `source`, `data_source`, `command` and `table`."""
+    """Make a study's record from a table of runs.
+
+    Args:
+        table: The runs. Rows that are not wanted are dropped from the table.
+        request: Which columns play which part.
+        **about: The manifest's `name`, `source`, `data_source`, `command` and `table`.
+    """
     arms, seed = finished_runs(table, request)
     across = request.across and table.column(request.across, "--across")
     metrics = list(dict.fromkeys(table.column(name, "--metric", METRIC_PREFIX) for name in request.metric))
@@ -85,26 +114,30 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
             f"{table.origin}: name a metric. Likely ones: {first_few(map(bare, table.roles['metric']))}."
         )
     used = [*arms, *metrics, *filter(None, (seed, across))]
-    if twice := next((column for column in used if used.count(column) > 1), None):
+    twice = next((column for column in used if used.count(column) > 1), None)
+    if twice:
         raise InputError(f"{table.origin}: the column '{twice}' is given for two purposes. Keep one.")
     score = bare(metrics[0])
     table.drop(table.numbers(metrics[0]).isna(), f"with no {score}")
     if table.rows.empty:
         raise InputError(f"{table.origin}: no finished run has a value for {score}.")
-    values = pd.DataFrame({f"dev/{ONLY_TASK}/{bare(c)}": table.numbers(c).to_numpy() for c in metrics})
+
+    values = pd.DataFrame({dev_key(bare(column)): table.numbers(column).to_numpy() for column in metrics})
+    naming = filter(None, (across, *arms))
     cells = pd.DataFrame(
-        {c: table.levels(c).replace("", UNSET).to_numpy() for c in filter(None, (across, *arms))},
-        values.index,
+        {column: table.levels(column).replace("", UNSET).to_numpy() for column in naming}, values.index
     )
     infos, names, baseline = _arms(cells, arms, across or None, request.baseline)
     varying = _varying_settings(table, names, used)
-    seeds = _seeds(table, names, seed, varying, insist=bool(request.seed) or not varying)
+    seeds = _seeds(table, names, seed, varying, refuse_duplicates=bool(request.seed) or not varying)
     direction = request.direction or usual_direction(score)
-    tasks = {ONLY_TASK: TaskInfo(kind=None, metric=score, scale=(1 if direction == "maximize" else -1, 0))}
+    slope = 1 if direction == "maximize" else -1
+    tasks = {ONLY_TASK: TaskInfo(kind=None, metric=score, scale=(slope, 0))}
     trials = tuple(
         TrialRecord(name, number, "complete", "", _result(tasks, row), _no_predictions)
         for name, number, row in zip(names, seeds, values.to_dict("records"), strict=True)
     )
+
     notes = [*table.notes, *table.omissions, *_lookalikes(cells)]
     if seed and not request.seed and "seed" not in seed.lower():
         notes.append(f"The column '{bare(seed)}' is taken for the seed.")
@@ -128,7 +161,7 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
 
 
 def _lookalikes(cells: pd.DataFrame) -> Iterator[str]:
-    """Levels that may be one level, typed in two ways."""
+    """A note for each pair of levels that may be one level, typed in two ways."""
     for column in cells:
         first: dict[object, str] = {}
         for level in cells[column].unique():
@@ -147,93 +180,122 @@ def _no_predictions(columns: list[str] | None) -> pd.DataFrame:
 
 
 def _in_order(levels: Sequence[str]) -> list[str]:
-    """Numbers rising, off before on, and any others as they first appear."""
+    """Sort a column's levels: numbers rising after any unset level, off before on, and others in the order given."""
     if all(to_number(level) is not None or level == UNSET for level in levels):
-        return sorted(levels, key=lambda level: -math.inf if level == UNSET else to_number(level) or 0)
-    switch = switch_of(levels)
-    return sorted(levels, key=lambda level: level.lower() == switch[1].lower()) if switch else list(levels)
+        return sorted(levels, key=lambda level: (level != UNSET, to_number(level) or 0))
+    if switch := switch_of(levels):
+        return sorted(levels, key=lambda level: level.lower() == switch.on.lower())
+    return list(levels)
+
+
+def _baseline_method(methods: Sequence[str], wanted: str | None) -> str:
+    """The method that `--baseline` names or, without the flag, one with a usual name, or else the first."""
+    if wanted is None:
+        return next((method for method in methods if method.lower() in USUAL_BASELINES), methods[0])
+    for method in methods:
+        if method.replace(", ", ",") == canonical(wanted).replace(", ", ","):
+            return method
+    raise InputError(f"--baseline: no arm has that name. The arms: {first_few(map(repr, methods))}.")
 
 
 def _arms(
     cells: pd.DataFrame, arms: list[str], across: str | None, baseline: str | None
 ) -> tuple[list[ArmInfo], list[str], str]:
-    """An arm for each combination of levels, each run's arm, and the baseline."""
-    places = [{level: n for n, level in enumerate(_in_order(cells[column].unique()))} for column in cells]
+    """Make an arm of each combination of levels that occurs.
+
+    Args:
+        cells: Each run's levels: first in the `across` column, if there is one, and then in the `arms` columns.
+        arms: The columns that name the arm.
+        across: The column of the data set, if any.
+        baseline: The value of `--baseline`, if given.
+
+    Returns:
+        The arms, the name of each run's arm, and the name of the baseline arm.
+    """
+    places = [
+        {level: place for place, level in enumerate(_in_order(cells[column].unique()))} for column in cells
+    ]
     rows = list(zip(*(cells[column] for column in cells), strict=True)) or [()] * len(cells)
-    found = sorted(
+    combinations = sorted(
         set(rows), key=lambda row: [place[level] for place, level in zip(places, row, strict=True)]
     )
-    if len(found) > MAX_ARMS:
+    if len(combinations) > MAX_ARMS:
         raise InputError(
-            f"--arm gives {len(found):,} arms; the limit is {MAX_ARMS:,}. Choose columns with fewer values."
+            f"--arm gives {len(combinations):,} arms; the limit is {MAX_ARMS:,}. Choose columns with fewer values."
         )
-    labels = [bare(column) if [*map(bare, arms)].count(bare(column)) == 1 else column for column in arms]
+    factor_names = [shortest_name(column, arms) for column in arms]
+
+    def factors(row: tuple[str, ...]) -> dict[str, str]:
+        if len(arms) < 2:
+            return {}
+        return dict(zip(factor_names, row[-len(arms) :], strict=True))
 
     def method(row: tuple[str, ...]) -> str:
-        levels = row[bool(across) :]
-        if len(levels) < 2:
-            return levels[0] if levels else ALL_RUNS
-        return ", ".join(f"{label}={level}" for label, level in zip(labels, levels, strict=True))
+        if not arms:
+            return ALL_RUNS
+        if len(arms) == 1:
+            return row[-1]
+        return ", ".join(f"{factor}={level}" for factor, level in factors(row).items())
 
-    methods = list(dict.fromkeys(map(method, found)))
-    if baseline is None:
-        baseline = next((name for name in methods if name.lower() in USUAL_BASELINES), methods[0])
-    elif (
-        baseline := next(
-            (m for m in methods if m.replace(", ", ",") == canonical(baseline).replace(", ", ",")), ""
-        )
-    ) == "":
-        raise InputError(f"--baseline: no arm has that name. The arms: {first_few(map(repr, methods))}.")
+    def arm_name(row: tuple[str, ...], method: str) -> str:
+        """The name of the arm of this method, on the row's data set."""
+        return f"{method}, {bare(across)}={row[0]}" if across else method
 
-    def name(row: tuple[str, ...], own: str) -> str:
-        return f"{own}, {bare(across)}={row[0]}" if across else own
-
-    names = {row: name(row, method(row)) for row in found}
+    baseline = _baseline_method(list(dict.fromkeys(map(method, combinations))), baseline)
+    names = {row: arm_name(row, method(row)) for row in combinations}
     present = set(names.values())
-    infos = [
-        ArmInfo(
-            name=names[row],
-            versus=versus if (versus := name(row, baseline)) != names[row] and versus in present else None,
-            factors=dict(zip(labels, row[bool(across) :], strict=True)) if len(arms) > 1 else {},
-            method=method(row) if across else "",
-            dataset=row[0] if across else "",
-        )
-        for row in found
-    ]
-    return infos, [names[row] for row in rows], next(names[row] for row in found if method(row) == baseline)
+    infos = []
+    for row, name in names.items():
+        fields: dict[str, Any] = {"name": name, "factors": factors(row)}
+        reference = arm_name(row, baseline)
+        if reference != name and reference in present:
+            fields["versus"] = reference
+        if across:
+            fields |= {"method": method(row), "dataset": row[0]}
+        infos.append(ArmInfo(**fields))
+    baseline_arm = next(name for row, name in names.items() if method(row) == baseline)
+    return infos, [names[row] for row in rows], baseline_arm
 
 
 def _varying_settings(table: RunTable, names: Sequence[str], used: Sequence[str]) -> list[str]:
+    """The unused columns of settings that differ within some arm. `names` holds each run's arm."""
     settings = [column for column in table.roles["setting"] if column not in used]
+    if not settings:
+        return []
     levels = pd.DataFrame({column: table.levels(column).to_numpy() for column in settings}, range(len(names)))
-    most = levels.groupby(list(names)).nunique().max() if settings else {}
-    # A label of each run's own, such as its name, is no setting.
-    return [
-        column
-        for column in settings
-        if most[column] > 1
-        and (levels[column].duplicated().any() or to_number(levels[column][0]) is not None)
-    ]
+    most_in_one_arm = levels.groupby(list(names)).nunique().max()
+
+    def is_setting(column: str) -> bool:
+        # A text of each run's own, such as the run's name, is no setting.
+        return levels[column].duplicated().any() or to_number(levels[column][0]) is not None
+
+    return [column for column in settings if most_in_one_arm[column] > 1 and is_setting(column)]
 
 
 def _seeds(
-    table: RunTable, names: list[str], seed: str | None, varying: list[str], insist: bool
+    table: RunTable, names: list[str], seed: str | None, varying: list[str], refuse_duplicates: bool
 ) -> list[int]:
-    """A run with no seed gets one that no other has, so that it is paired with none."""
+    """Each run's seed as a number. A run with no seed gets an unused number, and so is paired with no run.
+
+    If an arm has a seed twice, that is an error with `refuse_duplicates`, and otherwise no run keeps its seed.
+    """
     texts = table.levels(seed).to_numpy() if seed else [""] * len(names)
     runs = pd.DataFrame({"arm": names, "seed": texts})
     repeated = runs.duplicated() & (runs["seed"] != "")
-    if repeated.any() and insist:
+    if repeated.any() and refuse_duplicates:
         row = int(repeated.argmax())
-        cause = (
-            f"Its runs differ in {first_few(map(bare, varying))}: add that to --arm or --where"
-            if varying
-            else "Remove one"
-        )
+        fix = "Remove one"
+        if varying:
+            fix = f"Its runs differ in {first_few(map(bare, varying))}: add that to --arm or --where"
         place = table.place(table.rows.index[row])
-        raise InputError(f"{place}: '{names[row]}' has the {bare(seed or '')} {texts[row]} twice. {cause}.")
-    distinct = [] if repeated.any() else [text for text in runs["seed"].unique() if text]
-    whole = all(re.fullmatch(r"0|[1-9]\d{0,14}", text) for text in distinct)
-    numbers = {text: int(text) if whole else place for place, text in enumerate(distinct)}
+        raise InputError(f"{place}: '{names[row]}' has the {bare(seed or '')} {texts[row]} twice. {fix}.")
+    if repeated.any():
+        return list(range(len(names)))
+
+    distinct = [text for text in runs["seed"].unique() if text]
+    if all(re.fullmatch(r"0|[1-9]\d{0,14}", text) for text in distinct):
+        numbers = {text: int(text) for text in distinct}
+    else:
+        numbers = {text: place for place, text in enumerate(distinct)}
     unused = itertools.count(max(numbers.values(), default=-1) + 1)
     return [numbers[text] if text in numbers else next(unused) for text in texts]

@@ -1,6 +1,7 @@
 """Read runs from MLflow and from Hugging Face's `Trainer`, without writing to either.
 
-MLflow migrates a database that it opens, and adds folders to a file store. So only a server is asked through it.
+MLflow's client migrates a database that it opens, and adds folders to a file store. So the client is used only
+for a server, and databases and folders are read directly.
 """
 
 import json
@@ -20,7 +21,7 @@ from harness.spec.document import read_document
 from harness.store.client import import_mlflow, pages, shown
 
 Runs = dict[str, dict[str, Any]]
-"""By id, with the columns of `mlflow.search_runs`."""
+"""Each run's values by run id, under the column names of `mlflow.search_runs`."""
 SQLITE = b"SQLite format 3\x00"
 FILE_STATUS = {1: "RUNNING", 2: "SCHEDULED", 3: "FINISHED", 4: "FAILED", 5: "KILLED"}
 SEED_IN_NAME = re.compile(r"(?:^|[/_,-]+)(?:seed|s)[_=-]?(\d+)(?![^/_,-])", re.IGNORECASE)
@@ -28,32 +29,43 @@ TRAINER_SETTINGS = ("train_batch_size", "num_train_epochs", "max_steps")
 
 
 def read_tracker(source: str) -> RunTable | None:
-    """None if the source is a file of another kind."""
-    path = Path(source.removeprefix("sqlite:///").removeprefix("file://").removeprefix("file:"))
+    """Read the runs in an MLflow server, database or folder, or in the output of Hugging Face's `Trainer`.
+
+    Returns:
+        The runs, or None if the source is a file of another kind, such as a CSV file.
+    """
     if source.startswith(("http://", "https://", "databricks")):
-        runs = _from_server(source)
-    elif "://" in source and not source.startswith(("sqlite:", "file:")):
-        runs = _from_database(source, shown(source))
-    elif not path.exists():
+        return _mlflow_table(_from_server(source), source)
+    if "://" in source and not source.startswith(("sqlite:", "file:")):
+        return _mlflow_table(_from_database(source, shown(source)), source)
+
+    path = Path(source.removeprefix("sqlite:///").removeprefix("file://").removeprefix("file:"))
+    if not path.exists():
         raise InputError(f"{source}: there is no such file or folder.")
-    elif path.name.endswith("trainer_state.json"):
+    if path.name.endswith("trainer_state.json"):
         return _from_trainer(path.parent, [path])
-    elif path.is_file():
+    if path.is_file():
         with path.open("rb") as file:
             if file.read(len(SQLITE)) != SQLITE:
                 return None
-        runs = _from_sqlite(path)
-    elif (path / "mlflow.db").is_file():
-        runs = _from_sqlite(path / "mlflow.db")
-    elif not (runs := dict(_from_folder(path))):
-        if not (states := sorted(path.rglob("*trainer_state.json"))):
-            raise InputError(f"{source}: this folder holds no MLflow runs and no trainer_state.json.")
+        return _mlflow_table(_from_sqlite(path), source)
+    if (path / "mlflow.db").is_file():
+        return _mlflow_table(_from_sqlite(path / "mlflow.db"), source)
+    if runs := dict(_from_folder(path)):
+        return _mlflow_table(runs, source)
+    if states := sorted(path.rglob("*trainer_state.json")):
         return _from_trainer(path, states)
+    raise InputError(f"{source}: this folder holds no MLflow runs and no trainer_state.json.")
+
+
+def _mlflow_table(runs: Runs, source: str) -> RunTable:
+    """A table of MLflow's runs, oldest first."""
     order = sorted(runs, key=lambda run: (runs[run]["start_time"] or 0, run))
     return RunTable.of_records({run: runs[run] | {"run_id": run} for run in order}, shown(source))
 
 
 def _run(experiment: str, active: bool, status: str, start_time: int | None) -> dict[str, Any]:
+    """The columns that every MLflow run has, apart from the id."""
     return {"experiment": experiment, "status": status if active else "DELETED", "start_time": start_time}
 
 
@@ -64,13 +76,10 @@ def _from_server(uri: str) -> Runs:
         for experiment in pages(client.search_experiments, everything):
             for run in pages(client.search_runs, [experiment.experiment_id], run_view_type=everything):
                 active = run.info.lifecycle_stage == experiment.lifecycle_stage == "active"
-                runs[run.info.run_id] = _run(
-                    experiment.name, active, run.info.status, run.info.start_time
-                ) | {
-                    f"{kind}.{key}": value
-                    for kind in ("params", "metrics", "tags")
-                    for key, value in getattr(run.data, kind).items()
-                }
+                row = _run(experiment.name, active, run.info.status, run.info.start_time)
+                for kind in ("params", "metrics", "tags"):
+                    row |= {f"{kind}.{key}": value for key, value in getattr(run.data, kind).items()}
+                runs[run.info.run_id] = row
     except mlflow.MlflowException as error:
         raise ResourceError(
             f"{shown(uri)}: cannot read its runs. {str(error).replace(uri, shown(uri))}"
@@ -79,15 +88,17 @@ def _from_server(uri: str) -> Runs:
 
 
 def _from_sqlite(path: Path) -> Runs:
-    """From a copy, since even reading may write to a database's journal."""
+    """Read the runs from a copy of a SQLite file, since even reading may write to a database's journal."""
     with tempfile.TemporaryDirectory() as scratch:
         for ending in ("", "-wal", "-journal"):
-            if (part := path.with_name(path.name + ending)).exists():
+            part = path.with_name(path.name + ending)
+            if part.exists():
                 shutil.copyfile(part, Path(scratch, f"copy{ending}"))
         return _from_database(f"sqlite:///{scratch}/copy", str(path))
 
 
 def _from_database(url: str, name: str) -> Runs:
+    """Read the runs from MLflow's tables with plain SQL. `name` stands for the database in messages."""
     import sqlalchemy
 
     try:
@@ -114,24 +125,31 @@ def _from_database(url: str, name: str) -> Runs:
 
 
 def _from_folder(root: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """An old `mlruns/` folder, the folder above it, or one experiment's."""
+    """The id and values of each run in an old `mlruns/` folder, in the folder above one, or in one experiment."""
     for folder in (root, *root.glob("*/"), *root.glob(".trash/*/"), *root.glob("mlruns/*/")):
-        experiment = read_document(folder / "meta.yaml") if (folder / "meta.yaml").is_file() else {}
-        for meta in folder.glob("*/meta.yaml") if "name" in experiment and "status" not in experiment else ():
-            if "status" in (info := read_document(meta)):
+        if not (folder / "meta.yaml").is_file():
+            continue
+        experiment = read_document(folder / "meta.yaml")
+        # Runs have a meta.yaml too, and only theirs has a status.
+        if "name" not in experiment or "status" in experiment:
+            continue
+        for meta in folder.glob("*/meta.yaml"):
+            info = read_document(meta)
+            if "status" in info:
                 active = info.get("lifecycle_stage") != "deleted" and folder.parent.name != ".trash"
-                run = _run(
-                    str(experiment["name"]),
-                    active,
-                    FILE_STATUS.get(info["status"], ""),
-                    info.get("start_time"),
-                )
-                folder_of_run = RunFolder(meta.parent)
-                for kind in ("params", "tags"):
-                    run |= {f"{kind}.{key}": text for key, text in folder_of_run.texts(kind).items()}
-                for key, history in folder_of_run.metrics().items():
-                    run[f"metrics.{key}"] = max(history).value if history else None
-                yield meta.parent.name, run
+                status = FILE_STATUS.get(info["status"], "")
+                run = _run(str(experiment["name"]), active, status, info.get("start_time"))
+                yield meta.parent.name, run | _logged_values(RunFolder(meta.parent))
+
+
+def _logged_values(folder: RunFolder) -> dict[str, Any]:
+    """A run's parameters and tags, and the latest value of each metric."""
+    values: dict[str, Any] = {}
+    for kind in ("params", "tags"):
+        values |= {f"{kind}.{key}": text for key, text in folder.texts(kind).items()}
+    for key, history in folder.metrics().items():
+        values[f"metrics.{key}"] = max(history).value if history else None
+    return values
 
 
 def _json(path: Path) -> dict[str, Any]:
@@ -142,12 +160,13 @@ def _json(path: Path) -> dict[str, Any]:
 
 
 def _from_trainer(root: Path, states: list[Path]) -> RunTable:
-    """A run is a folder, whose name gives its arm and its seed, as in `lora/seed-1` or `lora_seed1`."""
+    """Read `trainer_state.json` files. A run is a folder, named for the arm and seed: `lora/seed-1`, `lora_seed1`."""
     by_run = defaultdict(list)
     for path in states:
-        by_run[
-            path.parent.parent if huggingface.CHECKPOINT.fullmatch(path.parent.name) else path.parent
-        ].append(path)
+        folder = path.parent
+        if huggingface.CHECKPOINT.fullmatch(folder.name):
+            folder = folder.parent
+        by_run[folder].append(path)
     runs = {}
     for folder, paths in by_run.items():
         state = max(map(_json, paths), key=lambda state: state.get("global_step", 0))
@@ -157,7 +176,9 @@ def _from_trainer(root: Path, states: list[Path]) -> RunTable:
         ]
         saved = results or any(path.parent == folder for path in paths) or any(folder.glob("*.safetensors"))
         ended = saved or huggingface.has_stopped(state)
-        name = folder.relative_to(root).as_posix() if root in folder.parents else folder.resolve().name
+        name = folder.resolve().name
+        if root in folder.parents:
+            name = folder.relative_to(root).as_posix()
         seed = SEED_IN_NAME.search(name)
         runs[name] = {
             "arm": SEED_IN_NAME.sub("", name).strip("/_,-") or root.resolve().name,

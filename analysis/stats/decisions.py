@@ -20,12 +20,13 @@ from harness.metrics import Array
 
 Name = TypeVar("Name", bound=Hashable)
 MOST_SEEDS = 100
-"""As far as forecasts of the seeds needed go."""
+"""The largest number of seeds that a forecast of the seeds needed considers."""
 SPENDING = {3: 1, 5: 2, 7: 3, 10: 3, 15: 3, 20: 3, 30: 2, 40: 1.5} | {
     seeds: 0.75 / 2**place for place, seeds in enumerate((60, 100, 150, 200, 300, 500, 1000))
 }
-"""The planned looks, by their number of seeds, and the twentieths of the error rate that each may spend."""
+"""How many twentieths of the error rate each planned look may spend, by the look's number of seeds."""
 GRID = 120
+"""The number of cells on which the density of the running sum is followed."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Look:
 
     seeds: int
     first: int = 0
-    """The seeds at the first look of its design. 0 for the only look of a study with fixed seeds."""
+    """The number of seeds at the study's first look. 0 for the only look of a study with fixed seeds."""
 
     @property
     def is_sequential(self) -> bool:
@@ -42,23 +43,28 @@ class Look:
         return self.first > 0
 
     def level(self, comparisons: int) -> float:
-        """The two-sided level for each comparison, while this many share the error rate."""
+        """The two-sided level for each comparison, while this many comparisons share the error rate."""
         level = LEVEL / comparisons
-        return (
-            level * _nominal_shares(self.first, math.ceil(math.log2(comparisons)))[self.seeds]
-            if self.first
-            else level
-        )
+        if not self.is_sequential:
+            return level
+        halvings = math.ceil(math.log2(comparisons))
+        return level * _nominal_shares(self.first, halvings)[self.seeds]
 
 
 def planned_looks(seeds: int, most: float = math.inf) -> list[Look]:
-    """The looks of a study that starts with `seeds`, up to `most`. Neither they nor their levels depend on that."""
+    """The looks of a study that adds seeds.
+
+    Args:
+        seeds: How many seeds the study starts with. The first look needs at least two.
+        most: The most seeds that a look may have. This only cuts the list short, and changes no look's level.
+
+    Example:
+        >>> [look.seeds for look in planned_looks(3, most=12)]
+        [3, 5, 7, 10]
+    """
     first = max(seeds, 2)
-    return [
-        Look(count, first)
-        for count in (first, *(count for count in SPENDING if count > first))
-        if count <= most
-    ]
+    counts = [first, *(count for count in SPENDING if count > first)]
+    return [Look(count, first) for count in counts if count <= most]
 
 
 @cache
@@ -73,7 +79,8 @@ def _nominal_shares(first: int, halvings: int) -> dict[int, float]:
     for look in planned_looks(first):
         spent = sum(share for seeds, share in SPENDING.items() if before < seeds <= look.seeds) / 20
         # A first look at two seeds, which can hardly decide, takes what the last looks leave.
-        spent, spread = spent or 1 - sum(SPENDING.values()) / 20, math.sqrt(look.seeds - before)
+        spent = spent or 1 - sum(SPENDING.values()) / 20
+        spread = math.sqrt(look.seeds - before)
 
         def excess(
             bound: float, sums: Array = sums, mass: Array = mass, spread: float = spread, spent: float = spent
@@ -98,7 +105,7 @@ class Decision:
     """How many comparisons shared the error rate."""
     margin: float | None
     futile: bool = False
-    """Whether it was given up, because the examples' noise alone would keep it open."""
+    """Whether the comparison was given up, because the examples' noise alone would keep it open."""
 
     @cached_property
     def level(self) -> float:
@@ -114,6 +121,7 @@ class Decision:
 
     @property
     def different(self) -> bool:
+        """Whether the interval excludes 0."""
         return self._size > self._radius
 
     @cached_property
@@ -125,107 +133,126 @@ class Decision:
 
     @property
     def decided(self) -> bool:
+        """Whether the difference is shown to be other than 0, or smaller than the margin."""
         return self.different or self.within
 
     @property
     def is_closed(self) -> bool:
-        """Whether later looks skip the comparison, because it is decided or futile."""
+        """Whether the comparison is decided or futile, so that later looks skip the comparison."""
         return self.decided or self.futile
 
     @property
     def settled(self) -> bool:
-        """Whether it is shown to lie neither at 0 nor at the margin, so that its share can pass to the others."""
-        return self.different and (
-            self.margin is None or self.within or self._size - self._radius > self.margin
-        )
+        """Whether the difference is shown to lie neither at 0 nor at the margin.
+
+        A settled comparison passes its share of the error rate on to the others.
+        """
+        if not self.different:
+            return False
+        return self.margin is None or self.within or self._size - self._radius > self.margin
 
     def interval(self, level: float) -> tuple[float, float]:
-        """An end that would hide that it is within the margin is the one-sided bound, which showed that."""
-        mean, radius = float(self.estimate.difference), float(self.estimate.radius(level))
-        low, high = mean - radius, mean + radius
-        if not (self.within and self.margin):
-            return low, high
-        bound = float(self.estimate.radius(2 * self.level))
-        return low if low > -self.margin else mean - bound, high if high < self.margin else mean + bound
+        """The interval to show at a two-sided level.
+
+        If the difference is within the margin but an end of the interval is not, that end is replaced by the
+        one-sided bound on which the verdict rests.
+        """
+        centre, radius = float(self.estimate.difference), float(self.estimate.radius(level))
+        low, high = centre - radius, centre + radius
+        if self.within and self.margin:
+            one_sided = float(self.estimate.radius(2 * self.level))
+            if low <= -self.margin:
+                low = centre - one_sided
+            if high >= self.margin:
+                high = centre + one_sided
+        return low, high
 
     def seeds_needed(self) -> float:
-        """How many seeds in all would decide it at this level, if the difference and the noise stayed as they are.
+        """How many seeds in all would decide the comparison at this level, if the difference and noise held.
 
-        Infinite if the examples alone are too noisy for it; `MOST_SEEDS + 1` if it takes more than that many.
+        Infinite if the examples alone are too noisy, and `MOST_SEEDS + 1` if more than `MOST_SEEDS` are needed.
         """
-        if not replace(self, estimate=replace(self.estimate, seed_variance=np.zeros(()))).decided:
+        if not replace(self, estimate=self.estimate.with_endless_seeds()).decided:
             return math.inf
-        counts = range(self.estimate.seeds + 1, MOST_SEEDS + 1)
-        return next(
-            (n for n in counts if replace(self, estimate=self.estimate.with_seeds(n)).decided), MOST_SEEDS + 1
-        )
+        for seeds in range(self.estimate.seeds + 1, MOST_SEEDS + 1):
+            if replace(self, estimate=self.estimate.with_seeds(seeds)).decided:
+                return seeds
+        return MOST_SEEDS + 1
 
     def look_needed(self) -> int | None:
-        """The same for added seeds: the first planned look that would decide it."""
+        """The seeds at the first later look that would decide the comparison. None if no look to `MOST_SEEDS` would."""
         for look in planned_looks(self.look.first or self.look.seeds, MOST_SEEDS):
-            if (
-                look.seeds > self.look.seeds
-                and replace(self, estimate=self.estimate.with_seeds(look.seeds), look=look).decided
-            ):
+            if look.seeds <= self.look.seeds:
+                continue
+            if replace(self, estimate=self.estimate.with_seeds(look.seeds), look=look).decided:
                 return look.seeds
         return None
 
     def is_futile(self) -> bool:
-        """Whether no number of seeds would decide it, wherever within its 80% seeds-only interval the mean settled."""
+        """Whether no number of seeds would decide the comparison.
+
+        That must hold wherever the difference settles within its 80% interval over seeds alone.
+        """
         later = [look for look in planned_looks(self.look.first) if look.seeds > self.look.seeds]
         if not later or not self.estimate.example_variance > 0:
             return False
-        best = max(later, key=lambda look: look.level(self.sharing))
+        most_lenient = max(later, key=lambda look: look.level(self.sharing))
+        limit = self.estimate.with_endless_seeds()
+        if self._radius > 2 * limit.radius(most_lenient.level(self.sharing)):
+            return False  # More seeds would still narrow the interval by half.
         drift = float(replace(self.estimate, example_variance=np.zeros(())).radius(0.2))
-        limit = replace(self.estimate, seed_variance=np.zeros(()))
-        if self._radius > 2 * limit.radius(best.level(self.sharing)):
-            return False  # More seeds would still narrow its interval by half.
-        ends = (np.asarray(size) for size in (max(self._size - drift, 0), self._size + drift))
-        return not any(
-            replace(self, estimate=replace(limit, difference=end), look=best).decided for end in ends
-        )
+        for size in (max(self._size - drift, 0), self._size + drift):
+            settled_there = replace(limit, difference=np.asarray(size))
+            if replace(self, estimate=settled_there, look=most_lenient).decided:
+                return False
+        return True
 
 
 def decide(
     tests: Mapping[Name, Callable[[int], Estimate | None]], looks: Sequence[Look], margin: float | None
 ) -> dict[Name, Decision]:
-    """Each comparison's last decision. Its test gives the estimate on its first so many seeds, if it has them.
+    """Test a family of comparisons look by look. A comparison that is decided is not tested on later seeds.
 
-    A comparison that is decided keeps that verdict, and is not tested on later seeds.
+    Args:
+        tests: For each comparison, a function from a number of seeds to the estimate on that many first seeds.
+            The function returns None if those seeds give no estimate.
+        looks: The looks, in order.
+        margin: The size under which a difference does not matter, if there is one.
+
+    Returns:
+        The last decision of each comparison that had an estimate at any look.
     """
     decisions: dict[Name, Decision] = {}
     unsettled = dict.fromkeys(tests)
     for look in looks:
-        fresh = []
+        tested = []
         for name, test in tests.items():
-            closed = name in decisions and (decisions[name].decided or decisions[name].futile)
-            if not closed and (found := test(look.seeds)) is not None:
-                decisions[name] = Decision(found, look, len(unsettled), margin)
-                fresh.append(name)
+            if name in decisions and decisions[name].is_closed:
+                continue
+            estimate = test(look.seeds)
+            if estimate is not None:
+                decisions[name] = Decision(estimate, look, len(unsettled), margin)
+                tested.append(name)
         _step_down(decisions, unsettled)
-        for name in fresh:
-            if look.first and not decisions[name].decided and decisions[name].is_futile():
+        for name in tested:
+            if look.is_sequential and not decisions[name].decided and decisions[name].is_futile():
                 decisions[name] = replace(decisions[name], futile=True)
     return decisions
 
 
 def _step_down(decisions: dict[Name, Decision], unsettled: dict[Name, None]) -> None:
-    """Pass the share of each settled comparison on to the others, until that settles no more."""
+    """Pass the share of each settled comparison on to the others, until that settles no more. Changes both dicts."""
     while unsettled:
         sharing = len(unsettled)
         for name in [name for name in unsettled if name in decisions]:
-            now = (
-                decisions[name]
-                if decisions[name].sharing == sharing
-                else replace(decisions[name], sharing=sharing)
-            )
+            old = new = decisions[name]
+            if old.sharing != sharing:
+                new = replace(old, sharing=sharing)
             # On the same seeds, a higher level can only add to what is shown.
-            if (now.different, now.within) != (
-                decisions[name].different,
-                decisions[name].within,
-            ) or not now.decided:
-                decisions[name] = now
-            if now.settled:
+            shows_more = (new.different, new.within) != (old.different, old.within)
+            if shows_more or not new.decided:
+                decisions[name] = new
+            if new.settled:
                 del unsettled[name]
         if len(unsettled) == sharing:
             return

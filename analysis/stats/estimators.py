@@ -42,7 +42,7 @@ class ContrastSample:
 
 
 class Estimator(ABC):
-    """Gives an arm its score, and a contrast its value and its uncertainty. `score` and `test` are required.
+    """A way to score arms and to test contrasts. A subclass must define `name`, `score` and `test`.
 
     Example:
         The median, with a bootstrap that resamples each arm by itself:
@@ -71,7 +71,7 @@ class Estimator(ABC):
 
     @abstractmethod
     def score(self, values: Collection[float]) -> float:
-        """An arm's score, as tables show and rank it.
+        """The score that tables show for an arm, and by which arms are ranked.
 
         Args:
             values: The metric's value in each of the arm's runs. There is at least one.

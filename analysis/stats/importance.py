@@ -10,7 +10,12 @@ EVALUATOR = f"Optuna's PED-ANOVA, on the best {TOP_SHARE:.0%} of the complete po
 
 
 def importance(space: dict[str, Any], points: list[tuple[dict[str, Any], float]]) -> dict[str, float]:
-    """Each setting's share, largest first, from (settings, merit) pairs. Higher merit is better."""
+    """Each setting's share of the importance, largest first. Empty if the points are too few or too alike.
+
+    Args:
+        space: The search's space: a list of choices or a range, by setting.
+        points: Each complete point's settings and merit. Higher merit is better.
+    """
     if len(points) < FEWEST_FOR_IMPORTANCE or len({merit for _, merit in points}) == 1:
         return {}
     import optuna
@@ -42,7 +47,7 @@ def importance(space: dict[str, Any], points: list[tuple[dict[str, Any], float]]
 
 
 def _distribution(space: Any, values: list[Any]) -> tuple[list[Any], Any]:
-    """Values as Optuna takes them, and a distribution fitted to them: the space may have been edited."""
+    """A setting's values in Optuna's form, and a distribution fitted to the values, as the space may have changed."""
     from optuna.distributions import CategoricalDistribution, FloatDistribution
 
     if isinstance(space, list):

@@ -22,7 +22,7 @@ from harness.metrics import Array
 
 LEVEL = 0.05
 MANY_SEEDS = 40
-"""More than these do not agree by luck, so Student's tail needs no mending."""
+"""More seeds than this do not agree by luck, so Student's tail needs no correction."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,14 @@ class ExampleNoise:
     """What the choice of examples adds to the variance of one task's difference."""
 
     residual: Array
+    """The part that differs from seed to seed: r in the module's docstring."""
     persistent: Array
+    """The part that all seeds share, and that more seeds cannot shrink: e in the module's docstring."""
     examples: int
 
 
 def example_noise(differences: Array) -> ExampleNoise:
-    """Split differences of shape (..., seeds, examples) into r and e. A shift per seed changes neither."""
+    """Split the noise in differences of shape (..., seeds, examples) into r and e. A seed's shift changes neither."""
     seeds, examples = differences.shape[-2:]
     centred = differences - differences.mean(-1, keepdims=True)
     means = centred.mean(-2)
@@ -48,15 +50,16 @@ def example_noise(differences: Array) -> ExampleNoise:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean difference, with the variance that more seeds would shrink and the variance that would stay."""
+    """An estimated difference, with the variance that more seeds would shrink and the variance that would stay."""
 
     difference: Array
     seed_variance: Array
     example_variance: Array
     example_freedom: Array
+    """The degrees of freedom of `example_variance`."""
     seeds: int
     groups: float = 1.0
-    """The seeds' degrees of freedom, as a multiple of `seeds - 1`. It is not 1 only for Welch's test."""
+    """The seeds' degrees of freedom, as a multiple of `seeds - 1`: 1 for a paired test, and more for Welch's."""
 
     @classmethod
     def from_seeds(cls, difference: float, variance: float, seeds: int, groups: float = 1.0) -> Self:
@@ -69,6 +72,7 @@ class Estimate:
 
     @cached_property
     def error(self) -> Array:
+        """The standard error of the difference."""
         return np.sqrt(self.seed_variance + self.example_variance)
 
     @cached_property
@@ -77,6 +81,7 @@ class Estimate:
 
     @cached_property
     def freedom(self) -> Array:
+        """The degrees of freedom of `error`."""
         share = self._seed_share
         # Satterthwaite squares the share. But a few seeds often agree by luck, which would shrink the
         # variance and raise the freedom at once: up to 13% false positives at two seeds.
@@ -84,7 +89,7 @@ class Estimate:
         return 1 / (share**exponent / self._seed_freedom + (1 - share) ** 2 / self.example_freedom)
 
     def _banerjee(self, level: float) -> Array:
-        """A critical value that holds its level whatever the true variances are (Banerjee 1961)."""
+        """A critical value that keeps to the level whatever the true variances are (Banerjee 1961)."""
         seeds, examples = (
             stdtrit(freedom, level / 2) ** 2 for freedom in (self._seed_freedom, self.example_freedom)
         )
@@ -92,6 +97,7 @@ class Estimate:
 
     @cached_property
     def _slack(self) -> Array:
+        """How far Banerjee's critical value lies above Student's at 5%."""
         return np.maximum(self._banerjee(LEVEL) + stdtrit(self.freedom, LEVEL / 2), 0)
 
     def critical(self, level: float) -> Array:
@@ -111,19 +117,26 @@ class Estimate:
 
     @property
     def p_value(self) -> float:
-        """The level at which a single estimate is just significant."""
+        """The two-sided level at which the difference is just significant. Only for a single estimate."""
         size = abs(float(self.difference))
-        ratio = size / float(self.error) if self.error > 0 else math.inf if size else 0.0
+        ratio = math.inf if size else 0.0
+        if self.error > 0:
+            ratio = size / float(self.error)
         student = float(2 * stdtr(self.freedom, -ratio))
         if not 0 < student < LEVEL or self.critical(student) <= ratio * (1 + 1e-9):
             return student
-        return math.exp(
-            brentq(lambda log: self.critical(math.exp(log)) - ratio, math.log(student), math.log(LEVEL))
+        log_level = brentq(
+            lambda log: self.critical(math.exp(log)) - ratio, math.log(student), math.log(LEVEL)
         )
+        return math.exp(log_level)
 
     def with_seeds(self, seeds: int) -> "Estimate":
-        """As it would be with this many seeds, if the difference and the noise stayed as they are."""
+        """The estimate that this many seeds would give, if the difference and the noise stayed the same."""
         return replace(self, seeds=seeds, seed_variance=self.seed_variance * self.seeds / seeds)
+
+    def with_endless_seeds(self) -> "Estimate":
+        """The estimate with only the variance that no number of seeds would remove."""
+        return replace(self, seed_variance=np.zeros(()))
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
@@ -132,9 +145,12 @@ def _ratio(top: Array, bottom: Array) -> Array:
 
 
 def estimate(by_seed: Array, tasks: Iterable[tuple[float, ExampleNoise]] = ()) -> Estimate:
-    """Test differences of shape (..., seeds), given each task's weight in them and its example noise.
+    """The paired test of a mean difference.
 
-    With no tasks, this is the paired t test over seeds.
+    Args:
+        by_seed: The differences, of shape (..., seeds).
+        tasks: Each task's weight in the differences, and the noise of the task's examples. With no tasks, this is
+            the paired t test over seeds.
     """
     seeds = by_seed.shape[-1]
     residual = persistent = uncertainty = np.zeros(by_seed.shape[:-1])
@@ -147,17 +163,19 @@ def estimate(by_seed: Array, tasks: Iterable[tuple[float, ExampleNoise]] = ()) -
 
 
 def welch(samples: Sequence[tuple[float, Array]]) -> Estimate:
-    """Welch's test of a weighted sum of the means of independent samples, each of two or more runs."""
+    """Welch's test of a weighted sum of the means of independent samples, each a (weight, two or more values)."""
     parts = np.array([weight**2 * values.var(ddof=1) / len(values) for weight, values in samples])
     counts = np.array([len(values) for _, values in samples])
     fewest = int(counts.min())
-    freedom = parts.sum() ** 2 / (parts**2 / (counts - 1)).sum() if (parts**2).any() else fewest - 1
+    freedom = fewest - 1
+    if (parts**2).any():
+        freedom = parts.sum() ** 2 / (parts**2 / (counts - 1)).sum()
     mean = math.fsum(weight * values.mean() for weight, values in samples)
     return Estimate.from_seeds(mean, parts.sum(), fewest, freedom / (fewest - 1))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's step-down adjustment, in the order given."""
+    """The p values after Holm's step-down adjustment, in the order given."""
     order = np.argsort(p_values, kind="stable")
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))

@@ -1,1 +1,1 @@
-"""Tables: one model of them, what goes in each, and a writer for each format."""
+"""Tables: one model of a table, a module for the content of each table, and a writer for each format."""

@@ -1,4 +1,4 @@
-"""The table of arms by data sets."""
+"""The table that sums up each method over the data sets."""
 
 from collections.abc import Iterator
 
@@ -12,53 +12,56 @@ from analysis.tables.styling import Styler
 from analysis.tables.table import Cell, Column, Table
 
 MOST_DATASETS = 8
-"""With more, tables for people hold only the summary."""
+"""With more data sets than this, tables for people hold only the summary."""
 
 
 def across_table(findings: Findings, across: Across) -> Table:
     styler, data, measure = Styler(findings), across_frame(across), across.measure
-    digits = styler.digits(across.means.stack().dropna().tolist(), measure)
+    digits = styler.digits(across.scores.stack().dropna().tolist(), measure)
 
-    def means(key: str) -> list[Cell]:
-        return cells.mean_cells(styler.scaled(data[[key]], key, measure), key, digits, across.sign)
+    def score_cells(key: str) -> list[Cell]:
+        return cells.score_cells(styler.scaled(data[[key]], key, measure), key, digits, across.sign)
 
-    datasets = dict(zip(data.columns[1:], across.means, strict=False)) if is_listed(across) else {}
-    filled: list[Filled] = [
-        (Column(title=findings.labels.of(name), key=key), means(key)) for key, name in datasets.items()
-    ]
-    filled.append((styler.column("mean", "Mean", block="mean"), means("mean")))
-    filled.append(
-        (styler.column("mean_rank", "Rank", block="mean"), cells.mean_cells(data, "mean_rank", 2, -1))
-    )
+    filled: list[Filled] = []
+    if lists_each_dataset(across):
+        # The frame may have renamed a data set's column, to keep it apart from the summary's columns.
+        for key, dataset in zip(data.columns[1:], across.scores, strict=False):
+            filled.append((Column(title=findings.labels.lookup(dataset), key=key), score_cells(key)))
+    filled.append((styler.column("mean", "Mean", block="mean"), score_cells("mean")))
+    ranks = cells.score_cells(data, "mean_rank", digits=2, sign=-1)
+    filled.append((styler.column("mean_rank", "Rank", block="mean"), ranks))
     if across.gains:
         for key in ("wins", "ties", "losses"):
-            counts = [Cell(text="" if n is None else f"{n:.0f}") for n in cells.column_values(data, key)]
+            counts = [Cell(text=cells.number_text(count, ".0f")) for count in cells.column_values(data, key)]
             filled.append((styler.column(key, key.capitalize(), block="record"), counts))
-        starred = styler.difference_column(data) if across.comparisons else filled.pop()
-        filled += styler.with_verdicts(starred, data, list(map(across.comparisons.get, across.methods)))
+        if across.comparisons:
+            filled.append(styler.difference_column(data))
+        comparisons = [across.comparisons.get(method) for method in across.methods]
+        last_column = filled.pop()
+        filled += styler.with_verdicts(last_column, data, comparisons)
     return styler.table(
         data,
-        styler.names(list(across.methods.values())),
+        styler.name_columns(list(across.methods.values())),
         filled,
         name="table-across",
-        title=f"Across {len(across.means.columns)} data sets",
+        title=f"Across {len(across.scores.columns)} data sets",
         caption=_caption(styler, across),
-        incomplete=any(len(arm.runs) < arm.planned for arm in findings.arms),
+        incomplete=any(arm.lacks_runs for arm in findings.arms),
         row_keys=list(across.methods),
         notes=list(_notes(findings, across)),
     )
 
 
-def is_listed(across: Across) -> bool:
+def lists_each_dataset(across: Across) -> bool:
     """Whether tables for people have room for each data set."""
-    return len(across.means.columns) <= MOST_DATASETS
+    return len(across.scores.columns) <= MOST_DATASETS
 
 
 def _caption(styler: Styler, across: Across) -> str:
     score = styler.labels.in_sentence(across.measure)
-    caption = (
-        f"Mean {score}{' in %' * styler.is_percent(across.measure)}, and mean rank, where 1 is the best."
-    )
+    if styler.is_percent(across.measure):
+        score += " in %"
+    caption = f"Mean {score}, and mean rank, where 1 is the best."
     if not across.gains:
         return caption
     baseline = styler.labels.method(across.methods[across.baseline])
@@ -70,11 +73,13 @@ def _caption(styler: Styler, across: Across) -> str:
 
 def _notes(findings: Findings, across: Across) -> Iterator[str]:
     lacking = "Left out of the means and ranks, since some arm has no result there"
-    found = [(lacking, findings.labels.of(name)) for name in across.means if name not in across.whole]
-    found += [
-        (c.reason and f"No verdict, because {c.reason}", findings.labels.method(across.methods[method]))
-        for method, c in across.comparisons.items()
+    remarks = [
+        (lacking, findings.labels.lookup(name)) for name in across.scores if name not in across.complete
     ]
-    yield from (f"{text}: {names}." for text, names in grouped(found))
-    if not is_listed(across):
+    for method, comparison in across.comparisons.items():
+        if comparison.reason:
+            label = findings.labels.method(across.methods[method])
+            remarks.append((f"No verdict, because {comparison.reason}", label))
+    yield from (f"{text}: {names}." for text, names in grouped(remarks))
+    if not lists_each_dataset(across):
         yield "The CSV file has each data set."

@@ -1,12 +1,13 @@
 """The tables of named arms: results on dev and test, and differences task by task."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from analysis.arms import ArmResults
 from analysis.comparisons import Comparison
+from analysis.contrasts import Difference
 from analysis.findings import Findings
 from analysis.frames import arms_frame, stage_minutes, table_measures, task_differences_frame
 from analysis.measures import TOTAL, Measure
@@ -18,58 +19,76 @@ from analysis.tables.user_notes import user_notes
 
 
 def arms_table(findings: Findings, split: str) -> Table:
+    """The table of the named arms on dev or test, with scores, differences and verdicts."""
     data, arms, styler = arms_frame(findings, split), findings.arms, Styler(findings, split)
-    is_main, headline = split == findings.split, findings.headlines[split]
-    stub = styler.names([arm.info for arm in arms])
-    datasets = [arm.info.dataset for arm in arms]
-    breaks = [row for row in range(1, len(arms)) if datasets[row] != datasets[row - 1]]
-    if across := findings.manifest.across:
-        found = [
-            Cell(text=findings.labels.of(d) if row in (0, *breaks) else "") for row, d in enumerate(datasets)
-        ]
-        stub.insert(0, (styler.column(across, across.rpartition(".")[2], numeric=False), found))
+    breaks = [row for row in range(1, len(arms)) if arms[row].info.dataset != arms[row - 1].info.dataset]
+    stub = styler.name_columns([arm.info for arm in arms])
+    if findings.manifest.across:
+        stub.insert(0, _dataset_column(styler, findings.manifest.across, breaks))
+
+    counts = [cells.count_cell(len(arm.runs), arm.planned) for arm in arms]
+    filled: list[Filled] = [(styler.column("n", "n"), counts)]
     measures = table_measures(findings, split)
     with_train = any(where == "train" for where, _ in measures.values())
-    filled: list[Filled] = [
-        (styler.column("n", "n"), [cells.count_cell(len(a.runs), a.planned) for a in arms])
-    ]
     for key, (where, measure) in measures.items():
-        group, block = where.capitalize() if with_train else "", "total" if measure == TOTAL else where
+        group = where.capitalize() if with_train else ""
+        block = "total" if measure == TOTAL else where
         column = styler.measure_column(key, measure, group=group, block=block)
         filled.append((column, _measure_cells(data, key, measure, where, styler, breaks)))
     if "minutes_per_epoch" in data:
         filled.append(_time_column(arms, styler))
-    comparisons = list(findings.comparisons[split].values()) if "verdict" in data else []
-    if comparisons:
+    comparisons: list[Comparison] = []
+    if "verdict" in data:
+        comparisons = list(findings.comparisons[split].values())
         filled += _comparison_columns(data, styler, split)
+
     trials = [trial for arm in arms for trial in findings.reader.trials[arm.name]]
-    remarks = [
-        *(notes.unfinished(trials, findings.labels.arms) if is_main else ()),
-        *(user_notes(findings, comparisons) if is_main else ()),
-        *notes.verdicts(comparisons, findings.split_name(split), findings.holds.shared_seeds),
-        *notes.collapsed(arms, split),
-        *notes.outliers(arms, headline, split, findings.manifest),
-        *notes.margin_units(findings, split),
-        *(notes.picks(comparisons) if split == "dev" else ()),
-        *notes.scoring(arms, findings.measures(arms, split), findings.labels),
-    ]
+    if split == findings.split:
+        name, title = "table", findings.manifest.title
+        remarks = [*notes.unfinished(trials, findings.labels.arms), *user_notes(findings, comparisons)]
+        advice = list(notes.advice(comparisons, findings.manifest))
+    else:
+        name, title = f"table-{split}", f"On the {findings.split_name(split)} split"
+        remarks, advice = [], []
+    remarks += _result_notes(findings, split, comparisons)
     if with_train:
         remarks.append("Train metrics are measured on a fixed sample, at the reported epoch.")
-    if split == "test" and headline.column not in data:
+    if split == "test" and styler.headline.column not in data:
         remarks.append(_why_no_test_verdict(findings))
     return styler.table(
         data,
         stub,
-        styler.chosen(filled, split),
-        name="table" if is_main else f"table-{split}",
-        title=findings.manifest.title if is_main else f"On the {findings.split_name(split)} split",
+        styler.chosen_columns(filled, split),
+        name=name,
+        title=title,
         caption=_caption(styler, split, comparisons),
         incomplete=any(trial.state != "complete" for trial in trials),
         row_keys=[arm.name for arm in arms],
         breaks=breaks,
         notes=remarks,
-        advice=list(notes.advice(comparisons, findings.manifest)) if is_main else [],
+        advice=advice,
     )
+
+
+def _dataset_column(styler: Styler, across: str, breaks: Sequence[int]) -> Filled:
+    """The column that names each data set, in the first row of the data set's arms."""
+    names = [Cell()] * len(styler.findings.arms)
+    for row, arm in enumerate(styler.findings.arms):
+        if row == 0 or row in breaks:
+            names[row] = Cell(text=styler.labels.lookup(arm.info.dataset))
+    return styler.column(across, across.rpartition(".")[2], numeric=False), names
+
+
+def _result_notes(findings: Findings, split: str, comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """The notes on one split's results and verdicts."""
+    arms = findings.arms
+    yield from notes.verdicts(comparisons, findings.split_name(split), findings.holds.shared_seeds)
+    yield from notes.collapsed(arms, split)
+    yield from notes.outliers(arms, findings.headlines[split], split, findings.manifest)
+    yield from notes.margin_units(findings, split)
+    if split == "dev":
+        yield from notes.unequal_picks(comparisons)
+    yield from notes.scoring(arms, findings.measures(arms, split), findings.labels)
 
 
 def _why_no_test_verdict(findings: Findings) -> str:
@@ -80,114 +99,150 @@ def _why_no_test_verdict(findings: Findings) -> str:
 
 
 def _caption(styler: Styler, split: str, comparisons: Sequence[Comparison]) -> str:
-    findings, manifest = styler.findings, styler.findings.manifest
-    several = any(len(arm.runs) > 1 for arm in findings.arms)
-    split_name = findings.split_name(split)
-    what = f"{split_name.capitalize()} results" if findings.holds.named_splits else "Results"
+    findings = styler.findings
+    sentences = [_results_sentence(findings, split)]
+    if split == findings.split == "test":
+        sentences.append("Every choice of an epoch or a setting was made on dev.")
+    if comparisons:
+        sentences.append(_difference_sentence(styler, comparisons))
+    tested = [comparison.main for comparison in comparisons if comparison.main and comparison.main.test]
+    if tested:
+        sentences.append(_interval_sentence(findings, split, tested))
+    if tested and findings.manifest.margin:
+        sentences.append(
+            f"Equivalent means a difference under {_margin_text(styler, findings.manifest.margin)}."
+        )
+    return " ".join(sentences)
+
+
+def _results_sentence(findings: Findings, split: str) -> str:
+    subject = "Results"
+    if findings.holds.named_splits:
+        subject = f"{findings.split_name(split).capitalize()} results"
+    if all(len(arm.runs) < 2 for arm in findings.arms):
+        return f"{subject}."
     unit = "seeds" if findings.holds.setup else "runs"
     if findings.has_folds:
         unit = "runs, one for each seed and fold"
-    caption = f"{what}{f', as {findings.estimator.name} ± sd over n {unit}' if several else ''}."
-    if split == findings.split == "test":
-        caption += " Every choice of an epoch or a setting was made on dev."
-    if not comparisons:
-        return caption
-    references = {styler.method_of(c.reference.name) for c in comparisons}
-    score = findings.labels.in_sentence(styler.headline)
+    return f"{subject}, as {findings.estimator.name} ± sd over n {unit}."
+
+
+def _difference_sentence(styler: Styler, comparisons: Sequence[Comparison]) -> str:
+    references = {styler.method_of(comparison.reference.name) for comparison in comparisons}
     versus = "the arm under Versus" if len(references) > 1 else references.pop()
-    paired = "paired " if all(c.main.by_repeat for c in comparisons if c.main) else ""
-    within = " on the same data set" if manifest.across else ""
-    caption += f" Δ is the {paired}difference in {score} from {versus}{within}."
-    if tested := [c.main for c in comparisons if c.main and c.main.test]:
-        noise = "seed" if all(main.seeds_only for main in tested) else f"seed and {split_name}-set"
-        if findings.judge.looks:
-            caption += (
-                f" Seeds were added while they could decide it. Its interval counts {noise} noise and, like the "
-                "verdict, is corrected at 5% over all arms and all looks."
-            )
-        else:
-            caption += f" Its 95% interval counts {noise} noise; verdicts are Holm-corrected."
-        if margin := manifest.margin:
-            points = f"{100 * margin:g} point{'s' * (margin != 0.01)}"
-            shown = points if styler.is_percent(styler.headline) else f"{margin:g}"
-            caption += f" Equivalent means a difference under {shown}."
-    return caption
+    if styler.findings.manifest.across:
+        versus += " on the same data set"
+    is_paired = all(comparison.main.by_repeat for comparison in comparisons if comparison.main)
+    difference = "paired difference" if is_paired else "difference"
+    return f"Δ is the {difference} in {styler.labels.in_sentence(styler.headline)} from {versus}."
+
+
+def _interval_sentence(findings: Findings, split: str, tested: Sequence[Difference]) -> str:
+    noise = "seed"
+    if not all(difference.seeds_only for difference in tested):
+        noise += f" and {findings.split_name(split)}-set"
+    if findings.judge.looks:
+        return (
+            f"Seeds were added while they could decide it. Its interval counts {noise} noise and, like the "
+            "verdict, is corrected at 5% over all arms and all looks."
+        )
+    return f"Its 95% interval counts {noise} noise; verdicts are Holm-corrected."
+
+
+def _margin_text(styler: Styler, margin: float) -> str:
+    if not styler.is_percent(styler.headline):
+        return f"{margin:g}"
+    return "1 point" if margin == 0.01 else f"{100 * margin:g} points"
+
+
+def _sign_of_best(arms: Sequence[ArmResults], measure: Measure, split: str) -> int:
+    """1 if a column's highest value is marked as the best, -1 if the lowest is, and 0 if none is."""
+    if split == "train":
+        return 0
+    for arm in arms:
+        task = arm.tasks.get(measure.task)
+        if task and task.metric_on(split) == measure.metric:
+            return measure.sign(arm.tasks)
+    # Whether more is better is unknown for the extra metrics that a user's trainer reports.
+    return int(measure == TOTAL)
 
 
 def _measure_cells(
     data: pd.DataFrame, key: str, measure: Measure, split: str, styler: Styler, breaks: Sequence[int]
 ) -> list[Cell]:
-    arms, footnotes = styler.findings.arms, styler.footnotes
-    # Whether more is better is unknown for the extra metrics that a user's trainer reports.
-    scored = [
-        arm.tasks
-        for arm in arms
-        if measure.task in arm.tasks and arm.tasks[measure.task].metric_on(split) == measure.metric
-    ]
-    sign = 0 if split == "train" else measure.sign(scored[0]) if scored else int(measure == TOTAL)
+    """A column of scores, with the best of each data set marked, and a footnote on any undefined value."""
+    arms = styler.findings.arms
+    sign = _sign_of_best(arms, measure, split)
     shown, digits = styler.scaled(data, key, measure), styler.digits(cells.column_values(data, key), measure)
-    # The best is marked within each data set.
-    groups = itertools.pairwise([0, *breaks, len(arms)])
-    found = [cell for start, end in groups for cell in cells.mean_cells(shown[start:end], key, digits, sign)]
+    column = []
+    for start, end in itertools.pairwise([0, *breaks, len(arms)]):
+        column += cells.score_cells(shown[start:end], key, digits, sign)
     for row, arm in enumerate(arms):
-        if undefined := arm.undefined(measure, split):
-            counted = len(arm.values(measure, split)) == len(arm.runs)
-            where = "" if len(undefined) == len(arm.runs) else f" on {cells.repeat_list(undefined)}"
-            why = ": the predictions or the labels are constant. It counts as 0." if counted else "."
-            cell = found[row] if where else Cell(text="undefined")
-            found[row] = cell.model_copy(update={"mark": footnotes.mark(f"Undefined{where}{why}")})
-    return found
+        undefined = arm.undefined(measure, split)
+        if not undefined:
+            continue
+        note = "Undefined"
+        if len(undefined) == len(arm.runs):
+            column[row] = Cell(text="undefined")
+        else:
+            note += f" on {cells.repeat_list(undefined)}"
+        if len(arm.values(measure, split)) == len(arm.runs):
+            note += ": the predictions or the labels are constant. It counts as 0"
+        column[row] = column[row].model_copy(update={"mark": styler.footnotes.mark(f"{note}.")})
+    return column
 
 
 def _time_column(arms: Sequence[ArmResults], styler: Styler) -> Filled:
+    """The length of an epoch in each stage, in minutes, or in seconds if all are under a minute."""
     stages = [stage_minutes(arm) for arm in arms]
     longest = max((minutes for row in stages for minutes in row), default=0)
     unit, factor = ("minutes", 1) if longest >= 1 else ("seconds", 60)
     digits = 1 if longest * factor >= 1 else 2
-    found = [
-        Cell(
-            text=" + ".join(f"{minutes * factor:.{digits}f}" for minutes in row) or MISSING,
-            mark=styler.footnotes.mark("One figure for each stage." if len(row) > 1 else ""),
-        )
-        for row in stages
-    ]
-    return styler.column("minutes_per_epoch", "Epoch", unit=unit, block="time"), found
+    column = []
+    for row in stages:
+        text = " + ".join(f"{minutes * factor:.{digits}f}" for minutes in row)
+        mark = styler.footnotes.mark("One figure for each stage.") if len(row) > 1 else ""
+        column.append(Cell(text=text or MISSING, mark=mark))
+    return styler.column("minutes_per_epoch", "Epoch", unit=unit, block="time"), column
 
 
 def _comparison_columns(data: pd.DataFrame, styler: Styler, split: str) -> list[Filled]:
+    """The difference and the verdict, after a column of references if the arms have different references."""
     comparisons = [styler.findings.comparisons[split].get(arm.name) for arm in styler.findings.arms]
-    versus = [Cell(text=styler.method_of(c.reference.name) if c else "") for c in comparisons]
-    several = len({cell.text for cell in versus} - {""}) > 1
-    return [
-        *([(styler.column("versus", "Versus", numeric=False, block="Δ"), versus)] if several else []),
-        *styler.with_verdicts(styler.difference_column(data), data, comparisons),
-    ]
+    filled = styler.with_verdicts(styler.difference_column(data), data, comparisons)
+    references = [styler.method_of(found.reference.name) if found else "" for found in comparisons]
+    if len(set(references) - {""}) > 1:
+        filled.insert(0, styler.text_column("versus", "Versus", references, block="Δ"))
+    return filled
 
 
 def task_differences_table(findings: Findings) -> Table | None:
+    """The table of each arm's difference on each task. None if the main table already shows all differences."""
     data, styler = task_differences_frame(findings), Styler(findings)
-    measures = [
-        m for m in findings.measures(findings.arms, findings.split) if m != TOTAL and m.column in data
-    ]
+    measures = findings.measures(findings.arms, findings.split)
+    measures = [measure for measure in measures if measure != TOTAL and measure.column in data]
     if measures in ([], [findings.headline]):
         return None
-    names = [
-        (
-            styler.column(key, key.capitalize(), numeric=False),
-            [Cell(text=findings.labels.arms[a]) for a in data[key]],
-        )
+    arms, references = (
+        styler.text_column(key, key.capitalize(), [findings.labels.arms[name] for name in data[key]])
         for key in ("arm", "versus")
+    )
+    differences = [
+        (
+            styler.measure_column(measure.column, measure),
+            styler.difference_cells(data, measure.column, measure),
+        )
+        for measure in measures
     ]
-    filled = [(styler.measure_column(m.column, m), styler.differences(data, m.column, m)) for m in measures]
     return styler.table(
         data,
-        names[:1],
-        names[1:] + filled,
+        [arms],
+        [references, *differences],
         name="table-tasks",
         title="Differences by task",
         caption=f"Differences on {findings.split_name(findings.split)}, "
         "with 95% intervals that are not corrected for their number.",
-        incomplete=any(len(arm.runs) < arm.planned for arm in findings.arms),
+        incomplete=any(arm.lacks_runs for arm in findings.arms),
         row_keys=list(data["arm"]),
         printed=False,
     )

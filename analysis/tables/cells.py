@@ -1,4 +1,4 @@
-"""Turn the columns of a DataFrame into columns of cells, and those into a table."""
+"""Turn the columns of a DataFrame into columns of cells, and columns of cells into a table."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -17,16 +17,21 @@ Filled = tuple[Column, list[Cell]]
 
 
 class Footnotes:
+    """The footnotes of one table, lettered in the order in which they are first used."""
+
     def __init__(self) -> None:
         self.by_mark: dict[str, str] = {}
 
     def mark(self, text: str) -> str:
-        """The letter of the footnote with this text, which is added if it is new."""
+        """The letter of the footnote with this text. A new text is added, and an empty text gets no letter."""
         if not text:
             return ""
+        for mark, known in self.by_mark.items():
+            if known == text:
+                return mark
+        # After z come aa, bb and so on.
         laps, place = divmod(len(self.by_mark), 26)
-        fresh = chr(ord("a") + place) * (laps + 1)
-        mark = next((mark for mark, known in self.by_mark.items() if known == text), fresh)
+        mark = chr(ord("a") + place) * (laps + 1)
         self.by_mark[mark] = text
         return mark
 
@@ -46,74 +51,103 @@ def decimals(measure: Measure, values: Iterable[float | None]) -> int:
 
 
 def table_of(data: pd.DataFrame | None, filled: Sequence[Filled], **fields: Any) -> Table:
+    """A table of these columns. `data` is the frame for the CSV file, and `fields` are the other fields of `Table`."""
     rows = zip(*(cells for _, cells in filled), strict=True)
     return Table(data=data, columns=[column for column, _ in filled], rows=list(map(list, rows)), **fields)
 
 
 def column_values(data: pd.DataFrame, key: str) -> list[Any]:
-    """A column with None for each missing value. A frame with no rows need not have the column."""
+    """A column's values, with None for each missing one. Empty if the frame lacks the column."""
     return [None if pd.isna(value) else value for value in data.get(key, ())]
 
 
 def text_column(data: pd.DataFrame, key: str, title: str = "", block: str = "") -> Filled:
+    """A column of the frame as plain text. The title is by default the key."""
     column = Column(title=title or key.capitalize(), numeric=False, block=block)
     return column, [Cell(text=text or "") for text in column_values(data, key)]
 
 
+def number_text(value: float | None, spec: str, missing: str = "") -> str:
+    """A number in the format `spec`, or the text `missing` for None."""
+    return missing if value is None else format(value, spec)
+
+
 def digits_for(data: pd.DataFrame, key: str, measure: Measure) -> int:
+    """How many decimals to show for the frame's column `key`."""
     return decimals(measure, column_values(data, key))
 
 
-def mean_cells(data: pd.DataFrame, key: str, digits: int, sign: int = 0) -> list[Cell]:
-    """Means with their standard deviations. With a `sign`, the best is bold, unless every row ties."""
-    means, spreads = column_values(data, key), column_values(data, f"{key}_sd") or [None] * len(data)
-    texts = [MISSING if mean is None else f"{mean:z.{digits}f}" for mean in means]
-    known = {text: mean for text, mean in zip(texts, means, strict=True) if mean is not None}
-    best = max(known, key=lambda text: sign * known[text]) if sign and len(known) > 1 else None
-    return [
-        Cell(
-            text=text, detail="" if sd is None else f"± {sd:.{digits}f}", tone="best" if text == best else ""
-        )
-        for text, sd in zip(texts, spreads, strict=True)
-    ]
+def score_cells(data: pd.DataFrame, key: str, digits: int, sign: int = 0) -> list[Cell]:
+    """Cells for the column `key`, with the standard deviations in `<key>_sd` if the frame has that column.
+
+    With a `sign` of 1 the highest value is bold, and with -1 the lowest, unless all rows tie.
+    """
+    scores = column_values(data, key)
+    spreads = column_values(data, f"{key}_sd") or [None] * len(data)
+    texts = [number_text(score, f"z.{digits}f", MISSING) for score in scores]
+    known = {text: score for text, score in zip(texts, scores, strict=True) if score is not None}
+    best = None
+    if sign and len(known) > 1:
+        best = max(known, key=lambda text: sign * known[text])
+    column = []
+    for text, spread in zip(texts, spreads, strict=True):
+        detail = "" if spread is None else f"± {spread:.{digits}f}"
+        column.append(Cell(text=text, detail=detail, tone="best" if text == best else ""))
+    return column
 
 
 def difference_cells(data: pd.DataFrame, key: str, digits: int, fixed: bool = False) -> list[Cell]:
+    """Cells for the differences in the column `key`, with the intervals in `<key>_low` and `<key>_high`.
+
+    Unless `digits` is `fixed`, one more digit is shown where an interval would be rounded to nearly a point.
+    """
     rows = list(zip(*(column_values(data, key + end) for end in ("", "_low", "_high")), strict=True))
-    # One more digit keeps a narrow interval from being rounded to a point.
-    digits += not fixed and any(low is not None and 0 < high - low < 4 * 10**-digits for _, low, high in rows)
-    return [
-        Cell(
-            text="" if mean is None else f"{mean:+z.{digits}f}",
-            detail="" if low is None else f"[{low:+.{digits}f}, {high:+.{digits}f}]",
-        )
-        for mean, low, high in rows
-    ]
+    widths = [high - low for _, low, high in rows if low is not None]
+    if not fixed and any(0 < width < 4 * 10**-digits for width in widths):
+        digits += 1
+    column = []
+    for difference, low, high in rows:
+        interval = "" if low is None else f"[{low:+.{digits}f}, {high:+.{digits}f}]"
+        column.append(Cell(text=number_text(difference, f"+z.{digits}f"), detail=interval))
+    return column
+
+
+def _verdict_cell(verdict: Any, comparison: Comparison | None) -> Cell:
+    """The cell for a verdict. `comparison` is None for a row such as the baseline's, or for a test by ranks."""
+    is_different = verdict in (BETTER, WORSE)
+    if comparison is None:
+        return Cell(text=verdict or "", tone=verdict if is_different else "quiet")
+    remarks = []
+    if is_different and comparison.within_margin:
+        remarks.append("within the margin")
+    if comparison.provisional:
+        remarks.append("provisional")
+    detail = f"({', '.join(remarks)})" if remarks else ""
+    if comparison.leaning:
+        return Cell(text=f"leans {comparison.leaning}", detail=detail)
+    return Cell(text=verdict, detail=detail, tone=verdict if is_different else "")
 
 
 def verdict_column(data: pd.DataFrame, comparisons: Sequence[Comparison | None]) -> Filled:
-    found = []
-    for verdict, comparison in zip(column_values(data, "verdict"), comparisons, strict=True):
-        if comparison is None:
-            found.append(Cell(text=verdict or "", tone=verdict if verdict in (BETTER, WORSE) else "quiet"))
-            continue
-        small = comparison.within_margin and verdict in (BETTER, WORSE)
-        details = [*["within the margin"] * bool(small), *["provisional"] * comparison.provisional]
-        text = f"leans {comparison.leaning}" if comparison.leaning else verdict
-        detail = f"({', '.join(details)})" if details else ""
-        found.append(Cell(text=text, detail=detail, tone=verdict if verdict in (BETTER, WORSE) else ""))
-    return Column(title="Verdict", numeric=False, verdicts=True, block="Δ"), found
+    """The frame's verdicts in words. `comparisons` holds each row's comparison, if the row has one."""
+    rows = zip(column_values(data, "verdict"), comparisons, strict=True)
+    column = Column(title="Verdict", numeric=False, verdicts=True, block="Δ")
+    return column, [_verdict_cell(verdict, comparison) for verdict, comparison in rows]
 
 
 def count_cell(done: int, planned: int) -> Cell:
+    """The number of finished runs, as "3", or as "2/3" if some are lacking."""
     return Cell(text=str(done) if done == planned else f"{done}/{planned}")
 
 
 def listing(words: Iterable[str]) -> str:
+    """One or more words as "a, b and c", or joined by semicolons if any of the words holds a comma."""
     *others, last = words
-    if others and any(", " in word for word in (*others, last)):
+    if not others:
+        return last
+    if any(", " in word for word in (*others, last)):
         return "; ".join([*others, last])
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(others)} and {last}"
 
 
 def repeat_list(repeats: Sequence[Repeat]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from analysis.comparisons import Comparison
 from analysis.contrasts import UNPAIRED
 from analysis.effects import MOST_INTERACTIONS, Effect
 from analysis.findings import Findings
@@ -9,92 +10,112 @@ from analysis.frames import effects_frame
 from analysis.labels import Naming
 from analysis.tables.notes import grouped
 from analysis.tables.styling import Styler
-from analysis.tables.table import Cell, Table
+from analysis.tables.table import Table
 
 
-def effect_names(effect: Effect, labels: Naming) -> tuple[str, str]:
-    """Its factors, and the levels that it compares. The second is empty where all are on/off."""
-    changes = [
+def _factors_text(effect: Effect, labels: Naming) -> str:
+    return " × ".join(map(labels.factor, effect.factors))
+
+
+def _levels_text(effect: Effect, labels: Naming) -> str:
+    """The levels that an effect compares, such as "0.1 vs 0.01 × on vs off"."""
+    return " × ".join(
         f"{labels.level(factor, level)} vs {labels.level(factor, versus)}"
         for factor, level, versus in zip(effect.factors, effect.levels, effect.versus, strict=True)
-    ]
-    plain = all(map(labels.switch, effect.factors))
-    return " × ".join(map(labels.factor, effect.factors)), "" if plain else " × ".join(changes)
+    )
+
+
+def _is_of_switches(effect: Effect, labels: Naming) -> bool:
+    """Whether all of an effect's factors are on/off, so that the levels go without saying."""
+    return all(map(labels.switch, effect.factors))
 
 
 def effect_label(effect: Effect, labels: Naming) -> str:
-    factors, levels = effect_names(effect, labels)
-    return f"{factors} ({levels})" if levels else factors
+    """An effect's name in notes and figures."""
+    if _is_of_switches(effect, labels):
+        return _factors_text(effect, labels)
+    return f"{_factors_text(effect, labels)} ({_levels_text(effect, labels)})"
 
 
 def effects_table(findings: Findings) -> Table | None:
+    """The table of effects. None if no effect can be estimated."""
     if not findings.effects:
         return None
     styler, labels, data = Styler(findings), findings.labels, effects_frame(findings)
-    effects = {effect: c for effect, c in findings.effects.items() if c}
-    shown = data[[c is not None for c in findings.effects.values()]]
-    factors, levels = zip(*(effect_names(effect, labels) for effect in effects), strict=True)
-    stub = [(styler.column("factor", "Factor", numeric=False), [Cell(text=text) for text in factors])]
-    if any(levels):
-        texts = (
-            text or " × ".join(["on vs off"] * len(e.factors))
-            for e, text in zip(effects, levels, strict=True)
+    effects = {effect: comparison for effect, comparison in findings.effects.items() if comparison}
+    shown = data[[effect in effects for effect in findings.effects]]
+    stub = [styler.text_column("factor", "Factor", [_factors_text(effect, labels) for effect in effects])]
+    if not all(_is_of_switches(effect, labels) for effect in effects):
+        stub.append(
+            styler.text_column("level", "Levels", [_levels_text(effect, labels) for effect in effects])
         )
-        stub.append((styler.column("level", "Levels", numeric=False), [Cell(text=text) for text in texts]))
-    mains = sum(len(effect.factors) == 1 for effect in effects)
+    main_effects = sum(len(effect.factors) == 1 for effect in effects)
+    has_interactions = main_effects < len(effects)
     return styler.table(
         data,
         stub,
         styler.with_verdicts(styler.difference_column(shown), shown, list(effects.values())),
         name="table-effects",
         title="Effects of the factors",
-        caption=_caption(styler, mains < len(effects)),
-        incomplete=any(len(arm.runs) < arm.planned for arm in findings.arms),
-        row_keys=[_key(effect, labels) for effect in effects],
-        breaks=[mains] if mains < len(effects) else [],
+        caption=_caption(styler, has_interactions),
+        incomplete=any(arm.lacks_runs for arm in findings.arms),
+        row_keys=[_row_key(effect, labels) for effect in effects],
+        breaks=[main_effects] if has_interactions else [],
         notes=list(_notes(findings)),
-        # Otherwise it only repeats the main table.
+        # Effects that are averaged over nothing only repeat the main table.
         printed=any(effect.settings > 1 for effect in effects),
     )
 
 
-def _key(effect: Effect, labels: Naming) -> str:
-    pairs = zip(effect.factors, effect.levels, strict=True)
-    return " x ".join(labels.short[f] + ("" if labels.switch(f) else f" {level}") for f, level in pairs)
+def _row_key(effect: Effect, labels: Naming) -> str:
+    """An effect's name in `numbers.tex`."""
+    parts = []
+    for factor, level in zip(effect.factors, effect.levels, strict=True):
+        name = labels.short[factor]
+        parts.append(name if labels.switch(factor) else f"{name} {level}")
+    return " x ".join(parts)
 
 
-def _caption(styler: Styler, with_interactions: bool) -> str:
+def _caption(styler: Styler, has_interactions: bool) -> str:
     findings = styler.findings
-    score = findings.labels.in_sentence(findings.headline)
-    points = ", in percentage points" if styler.is_percent(findings.headline) else ""
-    others = "the other factors and the data sets" if findings.manifest.across else "the other factors"
-    caption = f"Δ is the change in {score} that a factor brings{points}, averaged over {others}."
-    if not with_interactions:
-        return f"{caption} Verdicts are corrected for their number."
+    caption = f"Δ is the change in {findings.labels.in_sentence(findings.headline)} that a factor brings"
+    if styler.is_percent(findings.headline):
+        caption += ", in percentage points"
+    caption += ", averaged over the other factors"
+    if findings.manifest.across:
+        caption += " and the data sets"
+    if not has_interactions:
+        return f"{caption}. Verdicts are corrected for their number."
     return (
-        f"{caption} For a × b it is how much more both bring together than the sum of each alone. "
+        f"{caption}. For a × b it is how much more both bring together than the sum of each alone. "
         "Verdicts are corrected within the main effects, and within the interactions."
     )
 
 
+def _caveats(effect: Effect, comparison: Comparison | None) -> Iterator[str]:
+    """What a reader must know about one effect."""
+    if comparison is None:
+        yield "Cannot be estimated, since the grid lacks the arms for it"
+        return
+    if comparison.reason:
+        yield f"No verdict, because {comparison.reason}"
+    if comparison.doubt and comparison.doubt != comparison.reason:
+        yield f"In doubt, because {comparison.doubt}"
+    if effect.settings < effect.possible:
+        yield f"Averaged over only {effect.settings} of {effect.possible:,} settings of the rest"
+    main = comparison.main
+    if main and main.test and main.seeds_only == UNPAIRED:
+        yield "By Welch's test"
+    elif main and comparison.leaves_out_runs:
+        yield f"On the {main.seeds} seed(s) that it could be tested on"
+
+
 def _notes(findings: Findings) -> Iterator[str]:
-    found = []
-    for effect, c in findings.effects.items():
-        name = effect_label(effect, findings.labels)
-        if c is None:
-            found.append(("Cannot be estimated, since the grid lacks the arms for it", name))
-            continue
-        found.append((c.reason and f"No verdict, because {c.reason}", name))
-        if c.doubt and c.doubt != c.reason:
-            found.append((f"In doubt, because {c.doubt}", name))
-        if effect.settings < effect.possible:
-            found.append(
-                (f"Averaged over only {effect.settings} of {effect.possible:,} settings of the rest", name)
-            )
-        if c.main and c.main.test and c.main.seeds_only == UNPAIRED:
-            found.append(("By Welch's test", name))
-        elif c.main and 0 < len(c.main.by_repeat) < c.contrast.most_runs:
-            found.append((f"On the {len(c.main.by_repeat)} seed(s) that it could be tested on", name))
-    yield from (f"{text}: {names}." for text, names in grouped(found))
+    caveats = [
+        (caveat, effect_label(effect, findings.labels))
+        for effect, comparison in findings.effects.items()
+        for caveat in _caveats(effect, comparison)
+    ]
+    yield from (f"{text}: {names}." for text, names in grouped(caveats))
     if findings.grid.too_many_interactions:
         yield f"Interactions are left out, since there are over {MOST_INTERACTIONS}."

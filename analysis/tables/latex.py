@@ -1,11 +1,14 @@
 """Tables as LaTeX (booktabs): plain ASCII that compiles alone and can also be `\\input` into a paper."""
 
+import re
 import unicodedata
 
 from analysis.tables.table import CHECK, Cell, Table
 
-LONG_NAME, COLUMN_CHARACTERS = 24, 56
-"""In characters. A table that is wider than a column spans both columns of a two-column page."""
+LONG_NAME = 24
+"""In a wide table, a name with more characters than this is folded."""
+COLUMN_CHARACTERS = 56
+"""A table with more characters to a row than this spans both columns of a two-column page."""
 GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda"
 GREEK += " mu nu xi pi rho sigma tau upsilon phi chi psi omega"
 GREEK_CAPITALS = "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
@@ -75,6 +78,7 @@ SHRINK_TO_FIT = r"""\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\
 
 
 def _character(character: str) -> str:
+    """One character in plain ASCII LaTeX."""
     if character in SYMBOLS:
         return SYMBOLS[character]
     if " " <= character <= "~":
@@ -86,83 +90,108 @@ def _character(character: str) -> str:
         return base
     if base != character and all(part in SYMBOLS or " " <= part <= "~" for part in (base, *marks)):
         return "".join(map(_character, (base, *marks)))
-    # pdflatex has no glyph for it. Its code point at least keeps two names apart.
+    # pdflatex has no glyph for this character. The code point at least keeps two names apart.
     return f"{{[}}U+{ord(character):04X}{{]}}"
 
 
 def escape_latex(text: str) -> str:
+    """Any text as one line of plain ASCII LaTeX that prints the text as written."""
     escaped = "".join(map(_character, unicodedata.normalize("NFC", " ".join(text.split()))))
+    # Hyphens must not join into a dash. One pass would leave a pair in a run of three.
     return escaped.replace("--", "-{}-").replace("--", "-{}-")
 
 
 def _text(cell: Cell, numeric: bool) -> str:
-    text = escape_latex(cell.text.replace("-", "−") if numeric else cell.text)
-    if cell.tone in ("best", "better", "worse"):
-        text = rf"\textbf{{{text}}}"
-    return text
+    text = cell.text.replace("-", "−") if numeric else cell.text
+    if cell.is_bold:
+        return rf"\textbf{{{escape_latex(text)}}}"
+    return escape_latex(text)
+
+
+def _small(text: str) -> str:
+    return rf"{{\scriptsize {escape_latex(text)}}}"
 
 
 def _cell(cell: Cell, numeric: bool, wide: bool) -> str:
-    """A wide table folds its names and puts each spread under its mean, to be shrunk as little as it can."""
+    """One cell. In a wide table, long names are folded and each spread goes under its score, to save width."""
     text = _text(cell, numeric)
     mark = rf"\rlap{{\textsuperscript{{{escape_latex(cell.mark)}}}}}" if cell.mark else ""
-    detail = rf"{{\scriptsize {escape_latex(cell.detail.replace('-', '−'))}}}"
     if wide and not numeric and len(cell.text) > LONG_NAME:
         return rf"\parbox[t]{{{LONG_NAME // 2}em}}{{\raggedright\strut {text}{mark}\strut}}"
-    if wide and cell.detail:
+    if not cell.detail:
+        return text + mark
+    detail = _small(cell.detail.replace("-", "−"))
+    if wide:
         return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}{mark}\\[-2pt]{detail}\end{{tabular}}"
-    return f"{text} {detail}{mark}" if cell.detail else text + mark
+    return f"{text} {detail}{mark}"
 
 
 def _rows(table: Table) -> list[str]:
-    wide = table.is_wide
-    return [
-        ("\\midrule\n" if number in table.breaks else "")
-        + " & ".join(
-            _cell(cell, column.numeric, wide) for cell, column in zip(row, table.columns, strict=True)
-        )
-        + (r" \\[2pt]" if wide else r" \\")
-        for number, row in enumerate(table.rows)
-    ]
+    wide, lines = table.is_wide, []
+    ending = r" \\[2pt]" if wide else r" \\"
+    for number, row in enumerate(table.rows):
+        if number in table.breaks:
+            lines.append(r"\midrule")
+        texts = (_cell(cell, column.numeric, wide) for cell, column in zip(row, table.columns, strict=True))
+        lines.append(" & ".join(texts) + ending)
+    return lines
 
 
 def _header(table: Table) -> list[str]:
+    """The lines above the rows: any headings of groups, the columns' titles, and any units."""
     lines, spans, rules, start = [], [], [], 1
     for group, length in table.groups:
         spans.append(rf"\multicolumn{{{length}}}{{c}}{{{escape_latex(group)}}}")
-        rules += [rf"\cmidrule(lr){{{start}-{start + length - 1}}}"] if group else []
+        if group:
+            rules.append(rf"\cmidrule(lr){{{start}-{start + length - 1}}}")
         start += length
     if spans:
         lines += [" & ".join(spans) + r" \\", " ".join(rules)]
     lines.append(" & ".join(escape_latex(column.title) for column in table.columns) + r" \\")
     if any(column.unit for column in table.columns):
-        units = (
-            rf"{{\scriptsize {escape_latex(column.unit)}}}" if column.unit else "" for column in table.columns
-        )
+        units = (_small(column.unit) if column.unit else "" for column in table.columns)
         lines.append(" & ".join(units) + r" \\")
     return lines
 
 
-def to_latex(table: Table, study: str) -> str:
+def _notes(table: Table) -> list[str]:
+    """The lines of the block of footnotes and notes under a table. Empty if there are none."""
     notes = [
         rf"\textsuperscript{{{escape_latex(mark)}}}\,{escape_latex(text)}\par"
         for mark, text in table.footnotes.items()
     ]
-    notes += map(escape_latex, table.notes if table.paper_notes else ())
-    label = "".join(c if c.isascii() and c.isalnum() else "-" for c in study) + table.name.removeprefix(
-        "table"
-    )
-    stop = "" if table.heading.endswith((".", "?", "!")) else "."
-    caption = escape_latex(table.own_caption or f"{table.heading}{stop} {table.caption} {table.source}")
+    if table.paper_notes:
+        notes += map(escape_latex, table.notes)
+    if not notes:
+        return []
+    return [
+        r"\par\smallskip",
+        r"\begin{minipage}{\linewidth}\footnotesize\raggedright",
+        *notes,
+        r"\end{minipage}",
+    ]
+
+
+def _caption(table: Table) -> str:
+    heading = table.heading
+    if not heading.endswith((".", "?", "!")):
+        heading += "."
+    return escape_latex(table.own_caption or f"{heading} {table.caption} {table.source}")
+
+
+def to_latex(table: Table, study: str) -> str:
+    """A table as the text of a `.tex` file. `study` is the study's name, for the default label."""
+    label = table.label or f"tab:{re.sub(r'[^A-Za-z0-9]', '-', study)}{table.name.removeprefix('table')}"
     kind = "table*" if table.width > COLUMN_CHARACTERS else "table"
+    alignment = "".join("r" if column.numeric else "l" for column in table.columns)
     lines = [
         OPENING,
         rf"\begin{{{kind}}}[htbp]",
         r"\centering\small",
-        rf"\caption{{{caption}}}",
-        rf"\label{{{table.label or f'tab:{label}'}}}",
+        rf"\caption{{{_caption(table)}}}",
+        rf"\label{{{label}}}",
         r"\smallskip",
-        rf"\sbox0{{\begin{{tabular}}{{{''.join('r' if c.numeric else 'l' for c in table.columns)}}}",
+        rf"\sbox0{{\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
         *_header(table),
         r"\midrule",
@@ -170,9 +199,7 @@ def to_latex(table: Table, study: str) -> str:
         r"\bottomrule",
         r"\end{tabular}}",
         SHRINK_TO_FIT,
-        *([r"\par\smallskip", r"\begin{minipage}{\linewidth}\footnotesize\raggedright"] if notes else []),
-        *notes,
-        *([r"\end{minipage}"] if notes else []),
+        *_notes(table),
         rf"\end{{{kind}}}",
         r"\afterharnesstable",
     ]

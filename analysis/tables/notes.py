@@ -1,4 +1,4 @@
-"""What a reader must know to read a table rightly."""
+"""The notes under a table: what a reader must know to read the numbers rightly."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ import numpy as np
 
 from analysis.arms import ArmResults
 from analysis.comparisons import EQUIVALENT, IDENTICAL, ONE_SEED, TWO_EQUAL, Comparison
-from analysis.contrasts import NO_PREDICTIONS, UNPAIRED
+from analysis.contrasts import NO_PREDICTIONS, UNPAIRED, Difference
 from analysis.findings import Findings
 from analysis.labels import Naming
 from analysis.measures import Measure, task_label
@@ -23,44 +23,52 @@ from harness.wording import count
 
 MOST_LISTED = 12
 AMPLE_SEEDS = 20
-"""What a suggested command allows, where nothing says how many are needed."""
+"""How many seeds a suggested command allows, where nothing says how many are needed."""
 COLLAPSE_SDS = 6
+"""How many standard deviations worse than its arm's median a run must be to count as an outlier."""
 OUTPUTS: dict[str | None, str] = {"classification": "class", "regression": "value"}
 
 
 def grouped(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    """For (text, name) pairs, each text that is not empty, with its names as a list in words."""
+    """Group (text, name) pairs by text. Yields each text that is not empty, with the names as one phrase."""
     groups = defaultdict(list)
     for text, name in pairs:
         groups[text].append(name)
     for text, names in groups.items():
         if text:
-            yield text, _some(names)
+            yield text, _short_listing(names)
 
 
-def _some(names: list[str]) -> str:
-    more = [f"{len(names) - MOST_LISTED} more"] if len(names) > MOST_LISTED else []
-    return listing(names[:MOST_LISTED] + more)
+def _short_listing(names: list[str]) -> str:
+    """The names as one phrase, which ends in "and 3 more" if there are too many."""
+    if len(names) <= MOST_LISTED:
+        return listing(names)
+    return listing([*names[:MOST_LISTED], f"{len(names) - MOST_LISTED} more"])
+
+
+def _arm_and_repeats(label: str, repeats: Sequence[Repeat], total: int) -> str:
+    """An arm's label, followed by the repeats that are meant unless all `total` repeats are."""
+    if len(repeats) == total:
+        return label
+    return f"{label} ({repeat_list(repeats)})"
 
 
 def unfinished(trials: Sequence[TrialRecord], labels: Mapping[str, str]) -> Iterator[str]:
-    seeds = defaultdict(list)
+    """Notes on the trials that have no result, grouped by state and reason. `labels` are by arm name."""
+    repeats = defaultdict(list)
     for trial in trials:
         if trial.state != "complete":
-            seeds[f"{trial.state.capitalize()}\n{' '.join(trial.reason.split())}", trial.arm].append(
-                trial.repeat
-            )
-    if not seeds:
+            why = f"{trial.state.capitalize()}\n{' '.join(trial.reason.split())}"
+            repeats[why, trial.arm].append(trial.repeat)
+    if not repeats:
         return
     done = sum(trial.state == "complete" for trial in trials)
     yield f"Incomplete: {done} of {len(trials)} trials have finished, and only those are counted."
     planned = Counter(trial.arm for trial in trials)
-    groups = list(
-        grouped(
-            (why, labels[arm] + ("" if len(found) == planned[arm] else f" ({repeat_list(found)})"))
-            for (why, arm), found in seeds.items()
-        )
-    )
+    named = [
+        (why, _arm_and_repeats(labels[arm], found, planned[arm])) for (why, arm), found in repeats.items()
+    ]
+    groups = list(grouped(named))
     for why, names in groups[:MOST_LISTED]:
         state, reason = why.split("\n")
         yield f"{state}: {names}. {reason}".strip()
@@ -69,97 +77,130 @@ def unfinished(trials: Sequence[TrialRecord], labels: Mapping[str, str]) -> Iter
 
 
 def verdicts(comparisons: Sequence[Comparison], split: str, shared_seeds: bool = True) -> Iterator[str]:
-    for reason, names in grouped((c.reason, c.arm.label) for c in comparisons if c.arm.runs):
+    """Notes on how a table's verdicts were reached, and on why some rows have none.
+
+    Args:
+        comparisons: The table's comparisons.
+        split: What captions call the table's split.
+        shared_seeds: Whether the arms were planned together, as in `Holdings`.
+    """
+    for reason, names in grouped((found.reason, found.arm.label) for found in comparisons if found.arm.runs):
         yield f"No verdict for {names}: {reason}."
-    tested = [(c, c.main) for c in comparisons if c.main and c.main.test]
-    for reason, names in grouped((main.seeds_only, c.arm.label) for c, main in tested):
-        whom = (
-            "every arm" if len(tested) > 3 and all(main.seeds_only == reason for _, main in tested) else names
-        )
-        if reason == UNPAIRED:
-            yield f"Welch's test is used for {whom}, since the runs have too few seeds in common to be paired."
-        elif shared_seeds or reason != NO_PREDICTIONS:
-            yield f"Tested over seeds only, without the {split} set's own noise, because {reason}: {whom}."
-    same = [f"{c.arm.label} and {c.reference.label}" for c in comparisons if c.verdict == IDENTICAL]
-    if same:
-        yield f"{'; '.join(same[:MOST_LISTED])} score identically. Does the change do anything?"
-    paired = (
-        (
-            repeat_list(list(c.main.by_repeat)),
-            c.arm.label,
-        )
-        for c in comparisons
-        if c.main and c.contrast.seeds is None and 0 < len(c.main.by_repeat) < c.contrast.most_runs
-    )
-    for seeds, names in itertools.islice(grouped(paired), MOST_LISTED):
-        yield f"The difference for {names} uses the paired {seeds} only."
-    if fewer := [
-        f"{c.arm.label} ({len(main.by_repeat)})"
-        for c, main in tested
-        if c.contrast.seeds and len(main.by_repeat) < c.contrast.most_runs
-    ]:
-        yield f"A difference uses only the seeds that it was last tested on: {_some(fewer)}."
-    if any(c.leaning for c in comparisons):
+    tested = [(found, found.main) for found in comparisons if found.main and found.main.test]
+    yield from _weaker_tests(tested, split, shared_seeds)
+    identical = [
+        f"{found.arm.label} and {found.reference.label}"
+        for found in comparisons
+        if found.verdict == IDENTICAL
+    ]
+    if identical:
+        yield f"{'; '.join(identical[:MOST_LISTED])} score identically. Does the change do anything?"
+    yield from _unused_runs(comparisons)
+    if any(comparison.leaning for comparison in comparisons):
         yield "Leans: the interval points that way, but the corrected test does not decide."
-    if any(c.provisional for c in comparisons):
+    if any(comparison.provisional for comparison in comparisons):
         yield "Provisional: some seeds have yet to finish, and the verdicts may change when they do."
-    if clean := [len(main.by_repeat) for c, main in tested if c.verdict == EQUIVALENT]:
+    equivalent_on = [main.seeds for comparison, main in tested if comparison.verdict == EQUIVALENT]
+    if equivalent_on:
         yield (
-            f"Equivalence on {min(clean)} seeds rules out only failures that hit more than "
-            f"{rarest_failure(min(clean)):.0%} of runs."
+            f"Equivalence on {min(equivalent_on)} seeds rules out only failures that hit more than "
+            f"{rarest_failure(min(equivalent_on)):.0%} of runs."
         )
     yield from _more_seeds(comparisons, split)
 
 
+def _weaker_tests(
+    tested: Sequence[tuple[Comparison, Difference]], split: str, shared_seeds: bool
+) -> Iterator[str]:
+    """Notes on the comparisons that were tested unpaired, or without the examples' noise."""
+    for reason, names in grouped((main.seeds_only, comparison.arm.label) for comparison, main in tested):
+        if len(tested) > 3 and all(main.seeds_only == reason for _, main in tested):
+            names = "every arm"
+        if reason == UNPAIRED:
+            yield f"Welch's test is used for {names}, since the runs have too few seeds in common to be paired."
+        elif shared_seeds or reason != NO_PREDICTIONS:
+            yield f"Tested over seeds only, without the {split} set's own noise, because {reason}: {names}."
+
+
+def _unused_runs(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """Notes on the differences that leave out runs: runs with no partner, or runs after the last look."""
+    partly_paired, stopped_early = [], []
+    for comparison in comparisons:
+        main, label = comparison.main, comparison.arm.label
+        if main is None or not comparison.leaves_out_runs:
+            continue
+        if comparison.contrast.seeds is None:
+            partly_paired.append((repeat_list(list(main.by_repeat)), label))
+        elif main.test:
+            stopped_early.append(f"{label} ({main.seeds})")
+    for repeats, names in itertools.islice(grouped(partly_paired), MOST_LISTED):
+        yield f"The difference for {names} uses the paired {repeats} only."
+    if stopped_early:
+        yield f"A difference uses only the seeds that it was last tested on: {_short_listing(stopped_early)}."
+
+
 def _more_seeds(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
-    needed = {c.arm.label: c.seeds_needed for c in comparisons if c.seeds_needed}
+    """Notes on how many seeds each open comparison would need."""
+    needed = {found.arm.label: found.seeds_needed for found in comparisons if found.seeds_needed}
     reachable = [f"{name} (about {seeds} in all)" for name, seeds in needed.items() if seeds <= MOST_SEEDS]
+    far = [name for name, seeds in needed.items() if MOST_SEEDS < seeds < math.inf]
+    hopeless = [name for name, seeds in needed.items() if math.isinf(seeds)]
     if reachable:
-        yield f"If the difference holds, more seeds could decide {_some(reachable)}."
-    if far := [name for name, seeds in needed.items() if MOST_SEEDS < seeds < math.inf]:
-        yield f"More seeds could decide {_some(far)} only if there were over {MOST_SEEDS}."
-    if hopeless := [name for name, seeds in needed.items() if math.isinf(seeds)]:
-        yield f"More seeds would not decide {_some(hopeless)}: it would take more {split} examples, or a wider margin."
+        yield f"If the difference holds, more seeds could decide {_short_listing(reachable)}."
+    if far:
+        yield f"More seeds could decide {_short_listing(far)} only if there were over {MOST_SEEDS}."
+    if hopeless:
+        yield (
+            f"More seeds would not decide {_short_listing(hopeless)}: it would take more {split} examples, "
+            "or a wider margin."
+        )
 
 
 def advice(comparisons: Sequence[Comparison], manifest: Manifest) -> Iterator[tuple[str, str]]:
-    """For the open rows, a sentence and the command that would decide them, if the differences hold."""
-    if not manifest.seeds or any(
-        len(arm.ended) < arm.planned for c in comparisons for arm in c.contrast.arms
-    ):
+    """Pairs of a sentence and a command that would decide the open rows, if the differences hold.
+
+    There is no advice while trials are unfinished, or if the study has no seeds that the harness could add to.
+    """
+    is_running = any(len(arm.ended) < arm.planned for found in comparisons for arm in found.contrast.arms)
+    if is_running or not manifest.seeds:
         return
-    looks: dict[str, int] = {}
-    margins: dict[str, float] = {}
-    later = planned_looks(len(manifest.seeds))
-    ample = next(
-        (look for look in later if look.seeds >= max(AMPLE_SEEDS, manifest.max_seeds or 0)), later[-1]
-    )
-    for c in comparisons:
-        if c.reason in (ONE_SEED, TWO_EQUAL):
-            looks[c.arm.label] = ample.seeds
-        elif c.decision and not c.decision.decided:
-            if not c.decision.futile and (seeds := c.decision.look_needed()):
-                looks[c.arm.label] = seeds
-            elif not c.doubt:
-                then = c.decision.estimate.with_seeds(ample.seeds)
-                margins[c.arm.label] = abs(float(then.difference)) + float(
-                    then.radius(ample.level(len(comparisons)))
-                )
-    if looks:
-        yield (
-            f"To decide {_some(list(looks))}, add seeds:",
-            _with_flags(manifest.command, {"--max-seeds": max(looks.values())}),
-        )
-    if margins:
-        size = 10 ** math.floor(math.log10(max(margins.values())))
-        margin = f"{math.ceil(max(margins.values()) / size) * size:g}"
-        yield (
-            f"To decide {_some(list(margins))}, if a difference under {margin} would not matter to you:",
-            _with_flags(manifest.command, {"--max-seeds": ample.seeds, "--margin": margin}),
-        )
+    looks = planned_looks(len(manifest.seeds))
+    ample_seeds = max(AMPLE_SEEDS, manifest.max_seeds or 0)
+    ample = next((look for look in looks if look.seeds >= ample_seeds), looks[-1])
+
+    seeds_needed: dict[str, int] = {}
+    margins_needed: dict[str, float] = {}
+    for comparison in comparisons:
+        label, decision = comparison.arm.label, comparison.decision
+        if comparison.reason in (ONE_SEED, TWO_EQUAL):
+            seeds_needed[label] = ample.seeds
+        elif decision and not decision.decided:
+            seeds = None if decision.futile else decision.look_needed()
+            if seeds:
+                seeds_needed[label] = seeds
+            elif not comparison.doubt:
+                forecast = decision.estimate.with_seeds(ample.seeds)
+                radius = float(forecast.radius(ample.level(len(comparisons))))
+                margins_needed[label] = abs(float(forecast.difference)) + radius
+
+    if seeds_needed:
+        command = _with_flags(manifest.command, {"--max-seeds": max(seeds_needed.values())})
+        yield f"To decide {_short_listing(list(seeds_needed))}, add seeds:", command
+    if margins_needed:
+        margin = f"{_round_up(max(margins_needed.values())):g}"
+        command = _with_flags(manifest.command, {"--max-seeds": ample.seeds, "--margin": margin})
+        names = _short_listing(list(margins_needed))
+        yield f"To decide {names}, if a difference under {margin} would not matter to you:", command
+
+
+def _round_up(value: float) -> float:
+    """A positive number, rounded up to one significant digit."""
+    unit = 10 ** math.floor(math.log10(value))
+    return math.ceil(value / unit) * unit
 
 
 def _with_flags(command: str, flags: Mapping[str, object]) -> str:
+    """A shell command with these flags and values, in the place of any that the command already had."""
     words = shlex.split(command)
     kept = [
         word for before, word in itertools.pairwise(["", *words]) if word not in flags and before not in flags
@@ -168,37 +209,42 @@ def _with_flags(command: str, flags: Mapping[str, object]) -> str:
 
 
 def margin_units(findings: Findings, split: str) -> Iterator[str]:
+    """A warning if all scores are at most 1 in size, and the margin looks like percentage points."""
     scores = [
         value for arm in findings.arms for value in arm.values(findings.headlines[split], split).values()
     ]
-    if scores and max(map(abs, scores)) <= 1 and (warning := margin_warning(findings.manifest.margin)):
+    warning = margin_warning(findings.manifest.margin)
+    if warning and scores and max(map(abs, scores)) <= 1:
         yield warning
 
 
 def outliers(arms: Sequence[ArmResults], measure: Measure, split: str, manifest: Manifest) -> Iterator[str]:
-    """Runs that fall far below their arm's median, by its own spread and by the other arms'."""
-    values = {arm: found for arm in arms if len(found := arm.values(measure, split)) > 2}
+    """A note on runs that are far worse than the arm's median, by the arm's own spread and by the other arms'."""
+    values = {arm: arm.values(measure, split) for arm in arms if len(arm.values(measure, split)) > 2}
     spreads = defaultdict(list)
-    for arm, found in values.items():
-        spreads[arm.info.dataset].append(float(np.std(list(found.values()), ddof=1)))
-    # The lower median, so that one unstable arm of two does not set the scale.
-    typical = {dataset: median_low(found) if len(found) > 1 else 0.0 for dataset, found in spreads.items()}
+    for arm, by_repeat in values.items():
+        spreads[arm.info.dataset].append(float(np.std(list(by_repeat.values()), ddof=1)))
+    # The lower median, so that one unstable arm of two does not set the scale. An arm alone has no others.
+    typical = {dataset: median_low(found) for dataset, found in spreads.items() if len(found) > 1}
+
     flagged = []
-    for arm, by_seed in values.items():
-        middle = float(np.median(list(by_seed.values())))
-        own = 1.4826 * float(np.median([abs(value - middle) for value in by_seed.values()]))
-        limit = max(COLLAPSE_SDS * max(own, typical[arm.info.dataset]), manifest.margin or 0.05 * abs(middle))
-        if seeds := [
-            seed for seed, value in by_seed.items() if measure.sign(arm.tasks) * (middle - value) > limit
-        ]:
-            which = repeat_list(seeds) if manifest.holds.shared_seeds else count(len(seeds), "run")
+    for arm, by_repeat in values.items():
+        middle = float(np.median(list(by_repeat.values())))
+        # For normal noise, 1.4826 median absolute deviations are one standard deviation.
+        own_spread = 1.4826 * float(np.median([abs(value - middle) for value in by_repeat.values()]))
+        spread = max(own_spread, typical.get(arm.info.dataset, 0.0))
+        limit = max(COLLAPSE_SDS * spread, manifest.margin or 0.05 * abs(middle))
+        sign = measure.sign(arm.tasks)
+        repeats = [repeat for repeat, value in by_repeat.items() if sign * (middle - value) > limit]
+        if repeats:
+            which = repeat_list(repeats) if manifest.holds.shared_seeds else count(len(repeats), "run")
             flagged.append(f"{arm.label} ({which})")
     if flagged:
-        yield f"Some runs collapse, far below the arm's others, so its mean is uncertain: {_some(flagged)}."
+        yield f"Some runs collapse, far below the arm's others, so its mean is uncertain: {_short_listing(flagged)}."
 
 
 def _constant_output(arm: ArmResults, repeat: Repeat, split: str) -> str:
-    """In words, the tasks on which this run predicts the same for every example."""
+    """A phrase that names the tasks on which a run predicts the same for every example, or "" if none."""
     constant = [
         (OUTPUTS[arm.tasks[task].kind], task_label(task))
         for (where, task), answers in arm.runs[repeat].answers.items()
@@ -208,37 +254,49 @@ def _constant_output(arm: ArmResults, repeat: Repeat, split: str) -> str:
 
 
 def collapsed(arms: Sequence[ArmResults], split: str) -> Iterator[str]:
-    found = []
+    """Notes on the runs that predict one class or one value for a whole task."""
+    named = []
     for arm in arms:
-        outputs = {seed: _constant_output(arm, seed, split) for seed in arm.runs}
-        for what in dict.fromkeys(outputs.values()):
-            seeds = [seed for seed, output in outputs.items() if output == what]
-            found.append(
-                (what, arm.label if len(seeds) == len(outputs) else f"{arm.label} ({repeat_list(seeds)})")
-            )
-    for what, names in grouped(found):
-        yield f"Collapsed, predicting {what}: {names}."
+        by_output = defaultdict(list)
+        for repeat in arm.runs:
+            if output := _constant_output(arm, repeat, split):
+                by_output[output].append(repeat)
+        for output, repeats in by_output.items():
+            named.append((output, _arm_and_repeats(arm.label, repeats, len(arm.runs))))
+    for output, names in grouped(named):
+        yield f"Collapsed, predicting {output}: {names}."
 
 
-def picks(comparisons: Sequence[Comparison]) -> Iterator[str]:
-    def epochs(arm: ArmResults) -> int:
+def unequal_picks(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """A warning if compared arms chose the best dev epoch from different numbers of epochs."""
+
+    def picks(arm: ArmResults) -> int:
         return max(arm.info.picks, 1) if arm.info.select == "best" else 1
 
-    pairs = [(c.arm, c.reference) for c in comparisons if not c.arm.info.members + c.reference.info.members]
-    unequal = {arm.label: epochs(arm) for pair in pairs if epochs(pair[0]) != epochs(pair[1]) for arm in pair}
+    unequal: dict[str, int] = {}
+    for comparison in comparisons:
+        arm, reference = comparison.arm, comparison.reference
+        has_ensemble = arm.info.members or reference.info.members
+        if not has_ensemble and picks(arm) != picks(reference):
+            unequal |= {arm.label: picks(arm), reference.label: picks(reference)}
     if unequal:
-        groups = grouped((str(n), name) for name, n in sorted(unequal.items(), key=lambda item: -item[1]))
+        most_first = sorted(unequal, key=lambda name: -unequal[name])
+        groups = grouped((str(unequal[name]), name) for name in most_first)
+        counts = "; ".join(f"{epochs} for {names}" for epochs, names in groups)
         yield (
             "Picking the best epoch on dev flatters arms with more epochs to pick from: "
-            f"{'; '.join(f'{n} for {names}' for n, names in groups)}. Selecting last or holdout avoids it."
+            f"{counts}. Selecting last or holdout avoids it."
         )
 
 
 def scoring(arms: Sequence[ArmResults], measures: Sequence[Measure], labels: Naming) -> Iterator[str]:
+    """Notes on ensembles that could not be formed, metrics where lower is better, and tasks that are not scored."""
     for arm in arms:
         if arm.problem:
             yield f"The ensemble {arm.label} could not be formed. {arm.problem}"
-    lower = [labels.measure(m) for m in measures if any(m.sign(arm.tasks) < 0 for arm in arms)]
+    lower = [
+        labels.measure(measure) for measure in measures if any(measure.sign(arm.tasks) < 0 for arm in arms)
+    ]
     if lower:
         yield f"Lower is better for {listing(lower)}."
     unscored = ((name, arm.label) for arm in arms for name, task in arm.tasks.items() if task.weight == 0)

@@ -13,32 +13,39 @@ OPENING = r"""% \input this file in the preamble. Then \result{NAME} gives a fig
 
 
 def _slugs(names: Iterable[str]) -> list[str]:
-    """Names that are safe in LaTeX, and distinct."""
+    """A version of each name that is safe in LaTeX, and differs from all the others."""
     slugs: dict[str, None] = {}
     for name in names:
         spelt = name.replace("=-", "=minus-").replace("+", "-plus-")
         slug = base = re.sub(r"[^A-Za-z0-9_.]+", "-", spelt).strip("-") or "row"
         number = 1
         while slug in slugs:
-            slug = f"{base}-{(number := number + 1)}"
+            number += 1
+            slug = f"{base}-{number}"
         slugs[slug] = None
     return list(slugs)
 
 
 def _figures(table: Table) -> Iterator[tuple[str, str]]:
+    """The name and text of each value, standard deviation and interval in a table."""
     keys = _slugs(column.key for column in table.columns)
     for row_key, row in zip(_slugs(table.row_keys), table.rows, strict=False):
         for key, column, cell in list(zip(keys, table.columns, row, strict=True))[table.stub :]:
-            if column.key and cell.text not in ("", MISSING):
-                yield f"{row_key}/{key}", cell.text.replace("-", "−") if column.numeric else cell.text
-                if cell.detail.startswith("± "):
-                    yield f"{row_key}/{key}/sd", cell.detail.removeprefix("± ")
-                elif cell.detail.startswith("["):
-                    yield f"{row_key}/{key}/interval", cell.detail.replace("-", "−")
+            if not column.key or cell.text in ("", MISSING):
+                continue
+            name = f"{row_key}/{key}"
+            yield name, cell.text.replace("-", "−") if column.numeric else cell.text
+            if cell.detail.startswith("± "):
+                yield f"{name}/sd", cell.detail.removeprefix("± ")
+            elif cell.detail.startswith("["):
+                yield f"{name}/interval", cell.detail.replace("-", "−")
 
 
 def numbers_tex(tables: Sequence[Table], study: str) -> str:
-    """A name is `study/row/column`. A table other than the main one adds its own name, as in `study/effects/...`."""
+    """The text of `numbers.tex`, which defines a macro for every figure in these tables.
+
+    A figure of the main table is named `study/row/column`. Another table adds its name: `study/effects/row/column`.
+    """
     lines = [OPENING]
     for table in tables:
         prefix = "/".join(_slugs([study]) + table.name.split("-")[1:])

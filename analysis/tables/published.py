@@ -16,23 +16,29 @@ PAPERS = {"unbertlievable": "Andrews and Boneh", "mastering-minbert": "Escandon,
 
 
 def published_table(findings: Findings) -> Table | None:
+    """The table of the papers' rows beside the arms that rebuild them. None if no arm rebuilds a row."""
     data = published_frame(findings)
     if data.empty:
         return None
-    # The paper's own text is shown, since it keeps the trailing zeros.
+    # The paper's own text is shown, since the text keeps the trailing zeros.
     printed = [(arm, row) for arm in findings.arms for row in rebuilt_rows(arm)]
     pairs = [(arm, text | row) for (arm, text), row in zip(printed, records(data), strict=True)]
+    shown = [
+        (prefix, measure)
+        for prefix in ("", "train_")
+        for measure in (*MEASURES, TOTAL)
+        if f"published_{prefix}{measure.column}" in data
+    ]
     footnotes = Footnotes()
     filled = [cells.text_column(data, key) for key in ("arm", "split") if key in data]
-    shown = [(prefix, m) for prefix in ("", "train_") for m in (*MEASURES, TOTAL)]
-    for group, cell in (("Published", _printed), ("Measured", _measured)):
+    for group, make_cell in (("Published", _published_cell), ("Measured", _measured_cell)):
         for prefix, measure in shown:
-            if f"published_{prefix}{measure.column}" in data:
-                column = Column(title=measure.title, unit="train" if prefix else "", group=group, block=group)
-                filled.append((column, [cell(arm, row, prefix, measure, footnotes) for arm, row in pairs]))
-        if (key := f"{group.lower()}_minutes_per_epoch") in data:
+            column = Column(title=measure.title, unit=prefix.removesuffix("_"), group=group, block=group)
+            filled.append((column, [make_cell(arm, row, prefix, measure, footnotes) for arm, row in pairs]))
+        time_key = f"{group.lower()}_minutes_per_epoch"
+        if time_key in data:
             column = Column(title="Epoch", unit="minutes", group=group, block=group)
-            filled.append((column, [Cell(text=row[key] or MISSING) for _, row in pairs]))
+            filled.append((column, [Cell(text=row[time_key] or MISSING) for _, row in pairs]))
     tables = dict.fromkeys(
         f"{PAPERS.get(row['paper'], row['paper'])}, Table {row['table']}" for _, row in pairs
     )
@@ -44,13 +50,13 @@ def published_table(findings: Findings) -> Table | None:
         caption=f"Published: one seed, as printed in {'; '.join(tables)}. "
         f"Measured: the {findings.estimator.name} over seeds.",
         source=findings.source,
-        incomplete=any(len(arm.runs) < arm.planned for arm, _ in pairs),
+        incomplete=any(arm.lacks_runs for arm, _ in pairs),
         footnotes=footnotes.by_mark,
         notes=list(_differences_in_scale(findings.manifest.profile, pairs)),
     )
 
 
-def _printed(arm: ArmResults, row: Row, prefix: str, measure: Measure, footnotes: Footnotes) -> Cell:
+def _published_cell(arm: ArmResults, row: Row, prefix: str, measure: Measure, footnotes: Footnotes) -> Cell:
     text = row[prefix + measure.column] or MISSING
     if measure != TOTAL or not row["misprint"]:
         return Cell(text=text)
@@ -59,9 +65,10 @@ def _printed(arm: ArmResults, row: Row, prefix: str, measure: Measure, footnotes
     return Cell(text=text, mark=footnotes.mark(note))
 
 
-def _measured(arm: ArmResults, row: Row, prefix: str, measure: Measure, footnotes: Footnotes) -> Cell:
-    mean, split = row[f"measured_{prefix}{measure.column}"], "train" if prefix else row["measured_split"]
-    text = f"{mean:z.3f}" if mean is not None else "undefined" if arm.values(measure, split) else MISSING
+def _measured_cell(arm: ArmResults, row: Row, prefix: str, measure: Measure, footnotes: Footnotes) -> Cell:
+    split = "train" if prefix else row["measured_split"]
+    missing = "undefined" if arm.values(measure, split) else MISSING
+    text = cells.number_text(row[f"measured_{prefix}{measure.column}"], "z.3f", missing)
     if measure != TOTAL:
         return Cell(text=text)
     note = ""
@@ -73,6 +80,7 @@ def _measured(arm: ArmResults, row: Row, prefix: str, measure: Measure, footnote
 
 
 def _differences_in_scale(profile: str, pairs: list[tuple[ArmResults, Row]]) -> Iterator[str]:
+    """Notes on how the model and the sizes of the data differ from the paper's."""
     if profile != "full":
         yield f"Not the paper's scale: the {profile} profile does not train BERT-base on all the data."
     differing = []

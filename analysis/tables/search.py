@@ -1,7 +1,9 @@
-"""The tables of a search: its top points, and their settings."""
+"""The tables of a search: the top points, and the settings of the top points."""
 
 from collections import Counter
 from collections.abc import Iterator
+
+import pandas as pd
 
 from analysis.findings import Findings
 from analysis.frames import settings_frame, top_points_frame
@@ -14,46 +16,60 @@ from analysis.tables.user_notes import user_notes
 
 
 def top_points_table(findings: Findings, search: SearchResults) -> Table:
+    """The table of a search's best points. For a study with no named arms, this is the main table."""
     data = top_points_frame(findings, search)
     digits = cells.digits_for(data, "search", search.measure)
-    filled = [
-        cells.text_column(data, "arm", "Point"),
-        (Column(title="In the search", unit="flattered"), cells.mean_cells(data, "search", digits)),
-    ]
-    if "fresh" in data:
-        repeats = [search.confirmations[number] for number in data["number"]]
-        counts = [cells.count_cell(len(p.values), len(findings.reader.trials[p.info.name])) for p in repeats]
-        filled.append((Column(title="On fresh seeds"), cells.mean_cells(data, "fresh", digits, search.sign)))
-        filled.append((Column(title="n"), counts))
-    if "test" in data:
-        on_test = cells.mean_cells(data, "test", cells.digits_for(data, "test", findings.headline))
-        filled.append((Column(title="On test", unit=findings.labels.measure(findings.headline)), on_test))
-    if "verdict" in data:
-        column = Column(title="Δ from the chosen", unit="[95% interval]", block="Δ")
-        filled += [
-            (column, cells.difference_cells(data, "difference", digits)),
-            cells.verdict_column(
-                data, [findings.runners_up.get(search.confirmations[n].info.name) for n in data["number"]]
-            ),
-        ]
-    tried = {p.info.name for p in (*search.points, *search.confirmations.values()) if p.state != "pruned"}
-    trials = [trial for trial in findings.study.trials if trial.arm in tried]
+    runners_up = list(findings.runners_up.values())
+    counted = {
+        point.info.name
+        for point in (*search.points, *search.confirmations.values())
+        if point.state != "pruned"
+    }
+    trials = [trial for trial in findings.study.trials if trial.arm in counted]
+    remarks = list(notes.unfinished(trials, findings.labels.arms))
+    if findings.arms:
+        name, title = "table-search", "Search"
+    else:
+        name, title = "table", findings.manifest.title
+        remarks += user_notes(findings, runners_up)
+    remarks += _selection_notes(findings, search, digits)
+    remarks += notes.verdicts(runners_up, findings.split_name(search.split))
+    remarks += notes.collapsed(findings.finalists, "dev")
     return cells.table_of(
         data,
-        filled,
-        name="table-search" if findings.arms else "table",
-        title="Search" if findings.arms else findings.manifest.title,
+        list(_top_points_columns(findings, search, data, digits)),
+        name=name,
+        title=title,
         caption=_caption(findings, search),
         source=findings.source,
         incomplete=any(trial.state != "complete" for trial in trials) or not trials,
-        notes=[
-            *notes.unfinished(trials, findings.labels.arms),
-            *(() if findings.arms else user_notes(findings, list(findings.runners_up.values()))),
-            *_selection(findings, search, digits),
-            *notes.verdicts(list(findings.runners_up.values()), findings.split_name(search.split)),
-            *notes.collapsed(findings.finalists, "dev"),
-        ],
+        notes=remarks,
     )
+
+
+def _top_points_columns(
+    findings: Findings, search: SearchResults, data: pd.DataFrame, digits: int
+) -> Iterator[cells.Filled]:
+    yield cells.text_column(data, "arm", "Point")
+    yield Column(title="In the search", unit="flattered"), cells.score_cells(data, "search", digits)
+    confirmations = []
+    if "fresh" in data:
+        confirmations = [search.confirmations[number] for number in data["number"]]
+        yield Column(title="On fresh seeds"), cells.score_cells(data, "fresh", digits, search.sign)
+        trials = findings.reader.trials
+        counts = [
+            cells.count_cell(len(point.values), len(trials[point.info.name])) for point in confirmations
+        ]
+        yield Column(title="n"), counts
+    if "test" in data:
+        on_test = cells.score_cells(data, "test", cells.digits_for(data, "test", findings.headline))
+        yield Column(title="On test", unit=findings.labels.measure(findings.headline)), on_test
+    if "verdict" in data:
+        column = Column(title="Δ from the chosen", unit="[95% interval]", block="Δ")
+        yield column, cells.difference_cells(data, "difference", digits)
+        yield cells.verdict_column(
+            data, [findings.runners_up.get(point.info.name) for point in confirmations]
+        )
 
 
 def _caption(findings: Findings, search: SearchResults) -> str:
@@ -64,38 +80,41 @@ def _caption(findings: Findings, search: SearchResults) -> str:
     return f"The top points by {label} ({direction} is better). Of {search.info.trials:,}: {states}."
 
 
-def _selection(findings: Findings, search: SearchResults, digits: int) -> Iterator[str]:
+def _selection_notes(findings: Findings, search: SearchResults, digits: int) -> Iterator[str]:
+    """Which figure to report, given that choosing the best point flatters the search's own figures."""
     if findings.split == "test" and search.ranked:
         yield "Report the first row's figure on test. That point was chosen on dev, and test played no part."
     elif search.confirmed and search.top:
+        unbiased = "a test set that played no part" if findings.measured_on == "test" else "a test set"
         yield (
             f"Report the figure on fresh seeds, {search.confirmed[0].value:.{digits}f}. The search's own, "
             f"{search.top[0].value:.{digits}f}, is open to selection bias. Both come from the "
-            f"{findings.split_name(search.split)} set that guided the search; only a test set "
-            f"{'that played no part ' * (findings.measured_on == 'test')}is free of that bias too."
+            f"{findings.split_name(search.split)} set that guided the search; only {unbiased} "
+            "is free of that bias too."
         )
     elif search.ranked:
         yield "No point has been run again on fresh seeds, so selection flatters these figures."
 
 
 def settings_table(findings: Findings, search: SearchResults) -> Table:
+    """The table of each searched setting's importance, and of the setting's value at each top point."""
     data = settings_frame(search)
     filled = [cells.text_column(data, "setting")]
-    if "importance" in data:
-        shares = cells.column_values(data, "importance")
-        filled.append(
-            (Column(title="Importance"), [Cell(text=MISSING if s is None else f"{s:.0%}") for s in shares])
-        )
-    for name in (point.info.name for point in search.top):
-        filled.append(
-            (Column(title=name, numeric=False), [Cell(text=show_value(value)) for value in data[name]])
-        )
-    unknown = f"Importance needs {FEWEST_FOR_IMPORTANCE} complete points that differ."
+    caption = f"Importance needs {FEWEST_FOR_IMPORTANCE} complete points that differ."
+    if search.importance:
+        shares = [
+            cells.number_text(share, ".0%", MISSING) for share in cells.column_values(data, "importance")
+        ]
+        filled.append((Column(title="Importance"), [Cell(text=share) for share in shares]))
+        caption = f"Importance is from {EVALUATOR}."
+    for point in search.top:
+        values = [Cell(text=show_value(value)) for value in data[point.info.name]]
+        filled.append((Column(title=point.info.name, numeric=False), values))
     return cells.table_of(
         data,
         filled,
         name="table-settings",
         title="Settings of the top points",
-        caption=f"Importance is from {EVALUATOR}." if search.importance else unknown,
+        caption=caption,
         source=findings.source,
     )

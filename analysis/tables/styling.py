@@ -1,6 +1,6 @@
-"""Columns as a study's `table` key wants them: names, digits, percentages and verdicts."""
+"""Apply a study's `table` key to columns: names, digits, percentages and verdicts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pandas as pd
@@ -25,23 +25,34 @@ OTHER_COLUMNS = (
     *("arm", "n", "minutes_per_epoch", "versus", "difference", "verdict"),
     *("factor", "level", "mean", "mean_rank", "wins", "ties", "losses"),
 )
+"""The keys of the columns that hold no measure."""
 NEVER_PERCENT = ("loss", "mse", "mae", "nll", "time", "seconds")
+"""A metric with one of these in its name is never shown as a percentage."""
 
 
 class Styler:
-    """Builds one table."""
+    """Builds the columns of one table in the study's style, and collects the table's footnotes.
 
-    def __init__(self, findings: Findings, split: str = "") -> None:
-        """By default for the split of the main table."""
+    Args:
+        findings: The study's findings.
+        split: The table's split, by default the split of the main table.
+    """
+
+    def __init__(self, findings: Findings, split: str | None = None) -> None:
         self.split = split or findings.split
         self.headline = findings.headlines[self.split]
         self.findings, self.labels, self.style = findings, findings.labels, findings.style
         self.footnotes = Footnotes()
 
     def column(self, key: str, title: str, **fields: Any) -> Column:
-        return Column(title=self.labels.of(key, default=title), key=key, **fields)
+        """A column under the user's label for `key`, or else under `title`."""
+        return Column(title=self.labels.lookup(key, default=title), key=key, **fields)
+
+    def text_column(self, key: str, title: str, texts: Iterable[str], **fields: Any) -> Filled:
+        return self.column(key, title, numeric=False, **fields), [Cell(text=text) for text in texts]
 
     def is_percent(self, measure: Measure) -> bool:
+        """Whether a measure is shown in percent: the study must ask for that, and no value may exceed 1 in size."""
         if not self.style.percent or any(word in measure.metric.lower() for word in NEVER_PERCENT):
             return False
         return all(
@@ -52,98 +63,110 @@ class Styler:
 
     def measure_column(self, key: str, measure: Measure, **fields: Any) -> Column:
         title, unit = self.labels.heading(measure)
-        return Column(
-            title=title, unit=f"{unit} (%)".strip() if self.is_percent(measure) else unit, key=key, **fields
-        )
+        if self.is_percent(measure):
+            unit = f"{unit} (%)".strip()
+        return Column(title=title, unit=unit, key=key, **fields)
 
     def digits(self, values: Sequence[float | None], measure: Measure) -> int:
+        """How many decimals to show for these values of a measure."""
         if self.style.digits is not None:
             return self.style.digits
-        return max(cells.decimals(measure, values) - 2 * self.is_percent(measure), 0)
+        decimals = cells.decimals(measure, values)
+        if self.is_percent(measure):
+            return max(decimals - 2, 0)
+        return decimals
 
     def scaled(self, data: pd.DataFrame, key: str, measure: Measure) -> pd.DataFrame:
-        """A column with its spread or interval, in the units that are shown."""
-        found = data[[name for end in ("", "_sd", "_low", "_high") if (name := key + end) in data]]
-        return found.astype(float) * (100 if self.is_percent(measure) else 1)
+        """The column `key`, and any columns of its spread or interval, in the units that are shown."""
+        names = [key + end for end in ("", "_sd", "_low", "_high") if key + end in data]
+        factor = 100 if self.is_percent(measure) else 1
+        return data[names].astype(float) * factor
 
-    def differences(self, data: pd.DataFrame, key: str, measure: Measure) -> list[Cell]:
-        means = [
-            sum(v.values()) / len(v) for arm in self.findings.arms if (v := arm.values(measure, self.split))
-        ]
-        digits = self.digits(means, measure)
-        return cells.difference_cells(
-            self.scaled(data, key, measure), key, digits, self.style.digits is not None
-        )
+    def difference_cells(self, data: pd.DataFrame, key: str, measure: Measure) -> list[Cell]:
+        """Cells for the differences in the column `key`, with as many decimals as the arms' own values need."""
+        by_arm = [arm.values(measure, self.split).values() for arm in self.findings.arms]
+        digits = self.digits([sum(values) / len(values) for values in by_arm if values], measure)
+        is_fixed = self.style.digits is not None
+        return cells.difference_cells(self.scaled(data, key, measure), key, digits, is_fixed)
 
-    def names(self, arms: Sequence[ArmInfo]) -> list[Filled]:
-        """The columns that name the rows: one for each factor, and the name of any arm that has none."""
-        factors = [factor for factor in self.labels.levels if any(factor in arm.factors for arm in arms)]
+    def name_columns(self, arms: Sequence[ArmInfo]) -> list[Filled]:
+        """The columns that name the rows: one for each factor, and one for the arms that have a name of their own."""
         filled = []
-        named = [not arm.factors or (arm.method or arm.name) in self.style.labels for arm in arms]
-        if any(named) or not arms:
-            found = [self._name(arm) if shown else Cell() for arm, shown in zip(arms, named, strict=True)]
-            filled.append((self.column("arm", "Arm", numeric=False), found))
-        for factor in factors:
-            column = Column(title=self.labels.factor(factor), numeric=False)
-            filled.append((column, [Cell(text=self._level(arm, factor)) for arm in arms]))
+        if not arms or any(map(self._has_own_name, arms)):
+            filled.append((self.column("arm", "Arm", numeric=False), [self._name_cell(arm) for arm in arms]))
+        for factor in self.labels.levels:
+            if any(factor in arm.factors for arm in arms):
+                column = Column(title=self.labels.factor(factor), numeric=False)
+                filled.append((column, [Cell(text=self._level(arm, factor)) for arm in arms]))
         return filled
 
-    def _name(self, arm: ArmInfo) -> Cell:
+    def _has_own_name(self, arm: ArmInfo) -> bool:
+        return not arm.factors or (arm.method or arm.name) in self.style.labels
+
+    def _name_cell(self, arm: ArmInfo) -> Cell:
+        if not self._has_own_name(arm):
+            return Cell()
         note = arm.note.strip()
         if arm.members:
-            best = "" if arm.versus else ", compared with the best of them on dev"
             members = cells.listing(self.method_of(member) for member in arm.members)
-            note = f"{arm.combine.capitalize()} of {members}{best}. {note}".strip()
+            ensemble = f"{arm.combine.capitalize()} of {members}"
+            if not arm.versus:
+                ensemble += ", compared with the best of them on dev"
+            note = f"{ensemble}. {note}".strip()
         return Cell(text=self.labels.method(arm), mark=self.footnotes.mark(note))
 
     def method_of(self, name: str) -> str:
+        """The label, without the data set, of the arm with this name."""
         return self.labels.method(self.findings.reader.infos[name])
 
     def _level(self, arm: ArmInfo, factor: str) -> str:
         if factor not in arm.factors:
             return MISSING
-        level, switch = level_text(arm.factors[factor]), self.labels.switch(factor)
-        return (CHECK if level == switch[1] else "") if switch else self.labels.level(factor, level)
+        level = level_text(arm.factors[factor])
+        if not self.labels.switch(factor):
+            return self.labels.level(factor, level)
+        return CHECK if self.labels.is_on(factor, level) else ""
 
     def difference_column(self, data: pd.DataFrame) -> Filled:
-        found = self.differences(data, "difference", self.headline)
-        interval = "[interval]" if self.findings.judge.looks else "[95% interval]"
-        unit = interval if any(cell.detail for cell in found) else ""
-        return self.column("difference", "Δ", unit=unit, block="Δ"), found
+        """The column Δ, of differences in the headline measure."""
+        differences = self.difference_cells(data, "difference", self.headline)
+        unit = ""
+        if any(cell.detail for cell in differences):
+            unit = "[interval]" if self.findings.judge.looks else "[95% interval]"
+        return self.column("difference", "Δ", unit=unit, block="Δ"), differences
 
     def with_verdicts(
-        self, starred: Filled, data: pd.DataFrame, comparisons: Sequence[Comparison | None]
+        self, filled: Filled, data: pd.DataFrame, comparisons: Sequence[Comparison | None]
     ) -> list[Filled]:
-        """A column followed by the verdicts in words, or else with them as stars."""
+        """Add verdicts to a column as `table.verdicts` asks: in words in a second column, as stars, or not at all."""
         if self.style.verdicts == "words":
-            words = cells.verdict_column(data, comparisons)[1]
+            _, words = cells.verdict_column(data, comparisons)
             return [
-                starred,
+                filled,
                 (self.column("verdict", "Verdict", numeric=False, verdicts=True, block="Δ"), words),
             ]
-        marks = [
-            STARS.get(verdict, "") if self.style.verdicts == "stars" else "" for verdict in data["verdict"]
-        ]
+        stars = STARS if self.style.verdicts == "stars" else {}
+        marks = [stars.get(verdict, "") for verdict in data["verdict"]]
         self.footnotes.by_mark |= {mark: STAR_NOTES[mark] for mark in marks if mark}
-        found = zip(starred[1], marks, strict=True)
-        return [(starred[0], [cell.model_copy(update={"mark": mark}) for cell, mark in found])]
+        column, unmarked = filled
+        marked = [cell.model_copy(update={"mark": mark}) for cell, mark in zip(unmarked, marks, strict=True)]
+        return [(column, marked)]
 
-    def chosen(self, filled: Sequence[Filled], split: str) -> list[Filled]:
-        """The columns that `table.columns` names, in its order."""
-        names = {
-            key: _names(key, measure) for key, (_, measure) in table_measures(self.findings, split).items()
-        }
-        found = {
+    def chosen_columns(self, filled: Sequence[Filled], split: str) -> list[Filled]:
+        """The columns that `table.columns` names, in that order. All columns, if the key names none of these."""
+        aliases = _column_aliases(self.findings, split)
+        chosen = {
             column.key: (column, content)
             for name in self.style.columns
             for column, content in filled
-            if name in names.get(column.key, {column.key})
+            if name in aliases.get(column.key, {column.key})
         }
-        return list(found.values() or filled)
+        return list(chosen.values() or filled)
 
     def table(
         self, data: pd.DataFrame, stub: Sequence[Filled], filled: Sequence[Filled], **fields: Any
     ) -> Table:
+        """The finished table. The `stub` columns name the rows, and `fields` are further fields of `Table`."""
         return cells.table_of(
             data,
             [*stub, *filled],
@@ -154,26 +177,34 @@ class Styler:
         )
 
 
-def _names(key: str, measure: Measure) -> set[str]:
-    """All that a user may call a measure's column."""
-    return {key, measure.metric, measure.task, f"{measure.task}/{measure.metric}"}
+def _column_aliases(findings: Findings, split: str) -> dict[str, set[str]]:
+    """All that a user may call each measure's column, by the column's key."""
+    return {
+        key: {key, measure.metric, measure.task, f"{measure.task}/{measure.metric}"}
+        for key, (_, measure) in table_measures(findings, split).items()
+    }
 
 
 def mistakes(findings: Findings) -> Iterator[str]:
-    """The names in the `table` key that stand for nothing. Only results show which metrics there are."""
+    """A message for each name in the `table` key that stands for nothing.
+
+    Only results show which metrics there are, so a study with no result yet has no mistakes.
+    """
+    if not any(arm.runs for arm in findings.arms):
+        return
     labels, style = findings.labels, findings.style
-    columns = set(OTHER_COLUMNS).union(
-        *(_names(key, m) for key, (_, m) in table_measures(findings, "dev").items()),
-        *(_names(key, m) for key, (_, m) in table_measures(findings, "test").items()),
-    )
-    columns |= {*labels.short, *labels.short.values(), findings.manifest.across or "arm"}
+    columns = {*OTHER_COLUMNS, *labels.short, *labels.short.values(), findings.manifest.across or "arm"}
+    for split in ("dev", "test"):
+        columns.update(*_column_aliases(findings, split).values())
     rows = {
-        name for a in findings.arms for name in (a.name, a.info.method, a.info.dataset, labels.method(a.info))
+        name
+        for arm in findings.arms
+        for name in (arm.name, arm.info.method, arm.info.dataset, labels.method(arm.info))
     }
     levels = {
         name
-        for factor, found in labels.levels.items()
-        for level in found
+        for factor, factor_levels in labels.levels.items()
+        for level in factor_levels
         for name in (level, f"{factor}={level}", f"{labels.short[factor]}={level}")
     }
     for key, names, known in (
@@ -182,31 +213,44 @@ def mistakes(findings: Findings) -> Iterator[str]:
         ("labels", style.labels, columns | rows | levels),
     ):
         for name in names:
-            if name not in known and any(arm.runs for arm in findings.arms):
+            if name not in known:
                 yield f"table.{key}: nothing is named '{name}'. {suggest(name, sorted(known - {''}))}".strip()
 
 
-def finished(tables: Sequence[Table], findings: Findings) -> list[Table]:
-    """With the user's caption, label and notes. The first is the main table."""
-    style, manifest, (main, *others) = findings.style, findings.manifest, tables
-    own = (
-        ()
-        if isinstance(style.notes, bool)
-        else [style.notes]
-        if isinstance(style.notes, str)
-        else style.notes
-    )
-    told = list(manifest.notes)
+def _study_notes(findings: Findings) -> list[str]:
+    """The manifest's notes, with arms under their labels, and then the user's own notes from `table.notes`."""
+    notes = list(findings.manifest.notes)
     for name, label in findings.labels.arms.items():
-        told = [note.replace(f"'{name}'", f"'{label}'") for note in told]
-    # A caption of the user's own must still say that a table is scaled down, or unfinished.
-    source = "" if not manifest.holds.setup or manifest.profile == "full" else main.source
-    caption = " ".join(filter(None, (style.caption, source, "Incomplete." * main.incomplete)))
+        notes = [note.replace(f"'{name}'", f"'{label}'") for note in notes]
+    own = findings.style.notes
+    if isinstance(own, bool):
+        return notes
+    if isinstance(own, str):
+        return [*notes, own]
+    return [*notes, *own]
+
+
+def _own_caption(main: Table, findings: Findings) -> str:
+    """The user's caption, or "" without one. A table that is scaled down or unfinished still says so."""
+    if not findings.style.caption:
+        return ""
+    sentences = [findings.style.caption]
+    if findings.holds.setup and findings.manifest.profile != "full":
+        sentences.append(main.source)
+    if main.incomplete:
+        sentences.append("Incomplete.")
+    return " ".join(sentences)
+
+
+def with_user_texts(tables: Sequence[Table], findings: Findings) -> list[Table]:
+    """The tables with the user's caption, LaTeX label and notes. The first table is the main one."""
+    style = findings.style
+    main, *others = tables
     main = main.model_copy(
         update={
-            "notes": [*main.notes, *told, *own],
+            "notes": [*main.notes, *_study_notes(findings)],
             "advice": [*main.advice, *((mistake, "") for mistake in mistakes(findings))],
-            "own_caption": caption if style.caption else "",
+            "own_caption": _own_caption(main, findings),
         }
     )
     return [

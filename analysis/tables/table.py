@@ -1,5 +1,6 @@
-"""A table for people, as plain text. Each format escapes it in its own way."""
+"""A table for people, as plain text. Each format's writer does its own escaping."""
 
+from itertools import groupby
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -11,8 +12,9 @@ PAGE_CHARACTERS = 125
 class Column(BaseModel, frozen=True):
     title: str
     unit: str = ""
+    """The heading's second line."""
     key: str = ""
-    """Its name in `table.columns` and `numbers.tex`."""
+    """The column's name in `table.columns` and `numbers.tex`."""
     group: str = ""
     """A heading over several columns."""
     numeric: bool = True
@@ -22,6 +24,7 @@ class Column(BaseModel, frozen=True):
 
     @property
     def label(self) -> str:
+        """The whole heading on one line."""
         return " ".join(filter(None, (self.group, self.title, self.unit)))
 
 
@@ -33,14 +36,18 @@ class Cell(BaseModel, frozen=True):
     """A footnote's letter."""
     tone: Literal["", "best", "better", "worse", "quiet"] = ""
 
+    @property
+    def is_bold(self) -> bool:
+        return self.tone in ("best", "better", "worse")
+
 
 class Table(BaseModel, frozen=True):
     name: str
-    """The stem of its files."""
+    """The stem of the table's file names."""
     title: str
     caption: str
     source: str
-    """The profile and the data."""
+    """The sentence that names the profile and the data."""
     columns: list[Column]
     rows: list[list[Cell]]
     stub: int = 1
@@ -52,18 +59,19 @@ class Table(BaseModel, frozen=True):
     label: str = ""
     """The user's LaTeX label."""
     own_caption: str = ""
-    """What stands for the title, the caption and the source in LaTeX and Markdown."""
+    """The user's caption. It replaces the caption and the source in Markdown, and the title too in LaTeX."""
     paper_notes: bool = True
     """Whether LaTeX and Markdown show the notes."""
     incomplete: bool = False
     footnotes: dict[str, str] = {}
+    """Each footnote's text, by mark."""
     notes: list[str] = []
     advice: list[tuple[str, str]] = []
-    """Sentences, each with a command to copy. They are for the author, so LaTeX leaves them out."""
+    """Pairs of a sentence and a command to copy. Advice is for the author, so LaTeX leaves it out."""
     printed: bool = True
-    """Whether the terminal shows it."""
+    """Whether the terminal shows the table."""
     data: Any = Field(default=None, exclude=True)
-    """The DataFrame that it shows, which is also its CSV file. A table read back from a receipt has none."""
+    """The DataFrame behind the table, for the CSV file. A table read back from a receipt has none."""
 
     @property
     def heading(self) -> str:
@@ -71,20 +79,20 @@ class Table(BaseModel, frozen=True):
 
     @property
     def groups(self) -> list[tuple[str, int]]:
-        """Each run of columns under one heading, and its length. Empty if there are no headings."""
-        runs: list[tuple[str, int]] = []
-        for column in self.columns:
-            length = runs.pop()[1] if runs and runs[-1][0] == column.group else 0
-            runs.append((column.group, length + 1))
-        return runs if any(group for group, _ in runs) else []
+        """The heading and the length of each run of columns with one `group`. Empty if no column has a group."""
+        headings = [column.group for column in self.columns]
+        if not any(headings):
+            return []
+        return [(heading, len(list(run))) for heading, run in groupby(headings)]
 
     @property
     def width(self) -> int:
-        """In characters, with each row on one line."""
-        lengths = [[len(cell.text) + len(cell.detail) + 2 for cell in row] for row in self.rows]
-        return sum(map(max, zip([len(column.title) + 2 for column in self.columns], *lengths, strict=True)))
+        """The table's width in characters, with each row on one line."""
+        titles = [len(column.title) + 2 for column in self.columns]
+        rows = [[len(cell.text) + len(cell.detail) + 2 for cell in row] for row in self.rows]
+        return sum(map(max, zip(titles, *rows, strict=True)))
 
     @property
     def is_wide(self) -> bool:
-        """Whether it would overrun a page."""
+        """Whether the table would overrun a page."""
         return self.width > PAGE_CHARACTERS

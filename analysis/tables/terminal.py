@@ -1,4 +1,4 @@
-"""Tables in a terminal. One that is too wide is printed in parts, so that no number is ever cut."""
+"""Tables in a terminal. A table that is too wide is printed in parts, so that no number is ever cut."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -26,27 +26,31 @@ def _cells(console: Console, table: Table, index: int) -> list[Text]:
     """A column's cells. Among numbers, footnote marks get a margin of their own, so that digits line up."""
     cells = [row[index] for row in table.rows]
     marks = [f" ({cell.mark})" if cell.mark else "" for cell in cells]
-    margin = max(map(len, marks)) if table.columns[index].numeric else 0
-    return [
-        Text.assemble(
-            literal(console, " ".join(cell.text.split()), STYLES[cell.tone]),
-            literal(console, f" {cell.detail}" if cell.detail else "", "dim"),
-            (mark.ljust(margin if cell.text else 0), "dim"),
-        )
-        for cell, mark in zip(cells, marks, strict=True)
-    ]
+    margin = max(map(len, marks))
+    texts = []
+    for cell, mark in zip(cells, marks, strict=True):
+        parts = [literal(console, " ".join(cell.text.split()), STYLES[cell.tone])]
+        if cell.detail:
+            parts.append(literal(console, f" {cell.detail}", "dim"))
+        if cell.text and table.columns[index].numeric:
+            mark = mark.ljust(margin)
+        texts.append(Text.assemble(*parts, (mark, "dim")))
+    return texts
 
 
 def _width(console: Console, table: Table, index: int, cells: list[Text]) -> int:
-    """Only a very long name is folded, onto further lines. A number never is."""
-    column, limit = table.columns[index], max(console.width // 4, 20) if index else console.width // 2
+    """A column's width. A very long name or heading is folded onto further lines, and a number never is."""
+    column = table.columns[index]
+    limit = console.width // 2 if index == 0 else max(console.width // 4, 20)
     header = max(literal(console, text).cell_len for text in (column.title, column.unit))
     body = max(text.cell_len for text in cells)
-    return max(min(header, limit), body if column.numeric else min(body, limit))
+    if not column.numeric:
+        body = min(body, limit)
+    return max(min(header, limit), body)
 
 
 def _parts(columns: list[Column], widths: list[int], room: int, stub: int) -> list[list[int]]:
-    """Share out the columns after the stub among parts that fit, keeping each block whole if it can be."""
+    """Share out the indices of the columns after the stub among parts that fit. A block is split only if too wide."""
     parts: list[list[int]] = [[]]
 
     def fits(indices: list[int]) -> bool:
@@ -54,7 +58,8 @@ def _parts(columns: list[Column], widths: list[int], room: int, stub: int) -> li
 
     for _, members in groupby(range(stub, len(columns)), key=lambda index: columns[index].block or index):
         block = list(members)
-        for piece in [block] if fits(block) else [[index] for index in block]:
+        pieces = [block] if fits(block) else [[index] for index in block]
+        for piece in pieces:
             if parts[-1] and not fits(parts[-1] + piece):
                 parts.append([])
             parts[-1] += piece
@@ -62,14 +67,15 @@ def _parts(columns: list[Column], widths: list[int], room: int, stub: int) -> li
 
 
 def _folded(console: Console, text: Text, width: int) -> list[Text]:
+    """A text wrapped to a width, with no trailing spaces."""
     lines = list(text.wrap(console, width))
     for line in lines:
         line.rstrip()
     return lines
 
 
-def _line(console: Console, texts: list[Text], columns: list[Column], widths: list[int]) -> list[Text]:
-    """One row. It takes several lines if a name has to be folded."""
+def _row_lines(console: Console, texts: list[Text], columns: list[Column], widths: list[int]) -> list[Text]:
+    """The lines of one row: a single line, unless a name has to be folded."""
     folded = [
         [text] if text.cell_len <= width else _folded(console, text, width)
         for text, width in zip(texts, widths, strict=True)
@@ -79,54 +85,66 @@ def _line(console: Console, texts: list[Text], columns: list[Column], widths: li
         padded = []
         for piece, column, width in zip(pieces, columns, widths, strict=True):
             padding = " " * (width - piece.cell_len)
-            padded.append(Text.assemble(padding, piece) if column.numeric else Text.assemble(piece, padding))
+            if column.numeric:
+                padded.append(Text.assemble(padding, piece))
+            else:
+                padded.append(Text.assemble(piece, padding))
         lines.append(Text(" " * GAP).join(padded))
     return lines
 
 
 def _group_line(console: Console, columns: list[Column], widths: list[int], rule: str) -> Text:
+    """The line of headings over groups of columns. Each heading is followed by a rule to the group's end."""
     line = Text()
     for group, members in groupby(zip(columns, widths, strict=True), key=lambda pair: pair[0].group):
-        heading = literal(console, f"{group} " if group else "", "bold")
         span = sum(width + GAP for _, width in members) - GAP
-        line += Text.assemble(
-            heading, ((rule if group else " ") * (span - heading.cell_len), "dim"), " " * GAP
-        )
+        if group:
+            heading = literal(console, f"{group} ", "bold")
+            line += Text.assemble(heading, (rule * (span - heading.cell_len), "dim"), " " * GAP)
+        else:
+            line += Text.assemble((" " * span, "dim"), " " * GAP)
     return line
 
 
 def _lines(console: Console, table: Table) -> Iterator[Text]:
+    """The lines of a table's grid, part by part. Each part repeats the columns that name the rows."""
+    if not table.rows:
+        return
     rule = "-" if console.options.ascii_only else "─"
     stub = table.stub
     titles = [literal(console, column.title, "bold") for column in table.columns]
     units = [literal(console, column.unit, "dim") for column in table.columns]
     cells = [_cells(console, table, index) for index in range(len(table.columns))]
     widths = [_width(console, table, index, texts) for index, texts in enumerate(cells)]
-    for part in _parts(table.columns, widths, console.width - sum(widths[:stub]) - GAP * (stub - 1), stub):
+    room = console.width - sum(widths[:stub]) - GAP * (stub - 1)
+    for part in _parts(table.columns, widths, room, stub):
         shown = [*range(stub), *part]
         columns, spans = [table.columns[i] for i in shown], [widths[i] for i in shown]
         yield Text()
         if any(column.group for column in columns):
             yield _group_line(console, columns, spans, rule)
-        for header in (titles, units) if any(column.unit for column in columns) else (titles,):
-            yield from _line(console, [header[i] for i in shown], columns, spans)
+        yield from _row_lines(console, [titles[i] for i in shown], columns, spans)
+        if any(column.unit for column in columns):
+            yield from _row_lines(console, [units[i] for i in shown], columns, spans)
         yield Text(rule * (sum(spans) + GAP * (len(shown) - 1)), "dim")
         for row in zip(*(cells[i] for i in shown), strict=True):
             if not part or any(text.plain for text in row[stub:]):
-                yield from _line(console, list(row), columns, spans)
+                yield from _row_lines(console, list(row), columns, spans)
 
 
 def _print_hanging(console: Console, bullet: str, text: str) -> None:
-    lines = _folded(console, literal(console, text), max(console.width - len(bullet) - 1, 10))
-    for number, line in enumerate(lines):
-        console.print(Text(" " * len(bullet) if number else bullet, "dim"), line, soft_wrap=True)
+    """Print a text after a bullet, with further lines indented to match."""
+    for line in _folded(console, literal(console, text), max(console.width - len(bullet) - 1, 10)):
+        console.print(Text(bullet, "dim"), line, soft_wrap=True)
+        bullet = " " * len(bullet)
 
 
 def print_table(console: Console, table: Table) -> None:
+    """Print a table with the heading, the caption, the footnotes, the notes and the advice."""
     console.print()
     console.print(literal(console, table.heading, "bold yellow" if table.incomplete else "bold"))
     console.print(literal(console, table.source, "dim"))
-    for line in _lines(console, table) if table.rows else ():
+    for line in _lines(console, table):
         line.rstrip()
         console.print(line, soft_wrap=True)
     console.print()

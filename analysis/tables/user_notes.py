@@ -1,5 +1,6 @@
 """What a reader must know about results that came from a user's own code."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from analysis.comparisons import Comparison
@@ -11,18 +12,20 @@ from harness.records import ONLY_TASK
 
 
 def user_notes(findings: Findings, comparisons: Sequence[Comparison]) -> Iterator[str]:
-    """For a study's main table."""
-    yield from _score(findings)
+    """The notes for a study's main table on how a user's code was run and scored."""
+    yield from _score_notes(findings)
     yield from _choices_on_test(findings)
     yield from _crashes(findings)
-    for doubt, names in grouped((c.doubt, c.arm.label) for c in comparisons if c.doubt != c.reason):
+    doubts = ((found.doubt, found.arm.label) for found in comparisons if found.doubt != found.reason)
+    for doubt, names in grouped(doubts):
         yield f"For {names}, {doubt}."
-    is_said = any("{seed}" in comparison.reason for comparison in comparisons)
-    if findings.manifest.seed_passed is False and not is_said:
+    is_given_as_reason = any("{seed}" in comparison.reason for comparison in comparisons)
+    if findings.manifest.seed_passed is False and not is_given_as_reason:
         yield "The command has no {seed}, so the script gets no seed, and its runs cannot be repeated by seed."
 
 
-def _score(findings: Findings) -> Iterator[str]:
+def _score_notes(findings: Findings) -> Iterator[str]:
+    """Notes on a score whose direction, or whose choice as the score, was a guess."""
     results = [result for arm in findings.pictured for result in arm.results if ONLY_TASK in result.tasks]
     if not results:
         return
@@ -38,6 +41,7 @@ def _score(findings: Findings) -> Iterator[str]:
 
 
 def _choices_on_test(findings: Findings) -> Iterator[str]:
+    """A warning if an epoch or a search's settings were chosen on the test split."""
     if findings.measured_on != "test":
         return
     chosen = []
@@ -53,11 +57,13 @@ def _choices_on_test(findings: Findings) -> Iterator[str]:
 
 
 def _crashes(findings: Findings) -> Iterator[str]:
-    found = []
+    """Notes on the runs that printed a traceback and still exited with 0."""
+    crashed = []
     for arm in findings.pictured:
-        errors = {seed: run.result.crash for seed, run in arm.runs.items() if run.result and run.result.crash}
-        for error in dict.fromkeys(errors.values()):
-            seeds = [seed for seed in errors if errors[seed] == error]
-            found.append((error, f"{arm.label} ({repeat_list(seeds)})"))
-    for error, names in grouped(found):
+        by_error = defaultdict(list)
+        for repeat, run in arm.runs.items():
+            if run.result and run.result.crash:
+                by_error[run.result.crash].append(repeat)
+        crashed += [(error, f"{arm.label} ({repeat_list(repeats)})") for error, repeats in by_error.items()]
+    for error, names in grouped(crashed):
         yield f"Counted, though they printed a traceback and may have ended early: {names}. {error}"
