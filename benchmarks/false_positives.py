@@ -34,7 +34,7 @@ BATCH = 25
 EPOCH_NOISE = 0.005
 
 Outcome = tuple[Array, Array]
-"""A metric by seed, and each example's influence on it."""
+"""A metric by seed, and each example's influence on the metric."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Condition:
 
 
 class Draws:
-    """The randomness for one batch of one task. All conditions reuse it, which is most of the speed."""
+    """The randomness for one batch of one task. All conditions reuse the same draws, which saves most of the time."""
 
     def __init__(self, rng: np.random.Generator, examples: int, runs: int = max(SEEDS)) -> None:
         def normal(*shape: int) -> Array:
@@ -59,12 +59,13 @@ class Draws:
         self.noise = normal(2, BATCH, runs, examples) * (1 - LASTING) ** 0.5
 
     def errors(self, arm: int, quirks: float) -> Array:
+        """An arm's error on each example in each run. A share `quirks` of the examples differs between the arms."""
         difficulty = np.where(self.quirky < quirks, self.difficulty[arm], self.difficulty[0])
         return LASTING**0.5 * difficulty + self.noise[arm]
 
 
 def outcome(metric: str, true_values: Array, labels: Array, errors: Array) -> Outcome:
-    """Runs whose metric in the population is `true_values`, measured on these examples."""
+    """The outcome on these examples of runs whose metric in the population is `true_values`."""
     true = np.clip(true_values, 0.01, 0.99)[..., None]
     if metric == "accuracy":
         right = errors < ndtri(true).astype(np.float32)
@@ -76,6 +77,7 @@ def outcome(metric: str, true_values: Array, labels: Array, errors: Array) -> Ou
 
 
 def differences(draws: Sequence[Draws], luck: Array, condition: Condition) -> Iterator[Outcome]:
+    """For each task, the arm's outcome minus the reference's."""
     for (metric, value, _, _), drawn, task_luck in zip(TASKS, draws, luck, strict=True):
         reference, arm = (
             outcome(
@@ -90,7 +92,7 @@ def differences(draws: Sequence[Draws], luck: Array, condition: Condition) -> It
 
 
 def verdicts(tasks: Sequence[Outcome], seeds: int) -> dict[str, Array]:
-    """By metric: 1 for better, -1 for worse and 0 for not distinguishable, in each repetition."""
+    """Each test's verdict in each repetition: 1 for better, -1 for worse and 0 for not distinguishable."""
     by_seed = [values[:, :seeds] for values, _ in tasks]
     noise = [example_noise(influence[:, :seeds]) for _, influence in tasks]
     weights = [weight for *_, weight in TASKS]
@@ -110,7 +112,7 @@ def verdicts(tasks: Sequence[Outcome], seeds: int) -> dict[str, Array]:
 
 
 def simulate(conditions: Sequence[Condition], repetitions: int) -> dict[tuple[Condition, str, int], float]:
-    """The share of repetitions with any verdict or, where there is a gain, with the right one."""
+    """By (condition, test, seeds), the share of repetitions with any verdict or, given a gain, with the right one."""
     found: dict[tuple[Condition, str, int], list[Array]] = {}
     for batch in range(repetitions // BATCH):
         rng = stream("false positives", batch)
@@ -122,14 +124,17 @@ def simulate(conditions: Sequence[Condition], repetitions: int) -> dict[tuple[Co
             tasks = list(differences(draws, luck, condition))
             for seeds in SEEDS:
                 for name, signs in verdicts(tasks, seeds).items():
-                    found.setdefault((condition, name, seeds), []).append(
-                        signs > 0 if condition.gain else signs != 0
-                    )
+                    hits = signs > 0 if condition.gain else signs != 0
+                    found.setdefault((condition, name, seeds), []).append(hits)
     return {key: float(np.mean(hits)) for key, hits in found.items()}
 
 
 def best_epoch(picks: tuple[int, int], repetitions: int, seed_noise: float = 0.01) -> dict[str, float]:
-    """Two equal arms, on a plateau of accuracy, that report the best on dev of `picks` epochs."""
+    """Simulate two equal arms, on a plateau of accuracy, that each report the best on dev of `picks` epochs.
+
+    Returns:
+        The mean difference under "shift", and then the rate of false positives for each number of seeds.
+    """
     _, value, examples, _ = TASKS[0]
     shifts = []
     hits: dict[int, list[Array]] = {seeds: [] for seeds in SEEDS}
@@ -161,7 +166,7 @@ def percentages(rates: Iterable[float]) -> str:
 
 
 def print_rates(title: str, conditions: Sequence[Condition], repetitions: int) -> float:
-    """Print a Markdown table, and return the highest rate of the report's test in it."""
+    """Print a Markdown table of rates, and return the highest rate that the report's own test has."""
     rates = simulate(conditions, repetitions)
     print(f"\n{title}, in % at {' / '.join(map(str, SEEDS))} seeds ({repetitions:,} repetitions)\n")
     names = (*METRICS, "seeds only", "examples only")

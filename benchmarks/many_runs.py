@@ -15,33 +15,20 @@ from harness.streams import stream
 
 ARMS = 10
 SHAPES = {"more seeds": lambda runs: 1, "more data sets": lambda runs: runs // 1000}
-"""The number of data sets, by the number of runs."""
+"""For each way in which a table can grow, a function from the number of runs to the number of data sets."""
 
 
 def measure(runs: int, datasets: int, folder: Path) -> tuple[float, float]:
-    """Seconds and peak GB, from the command's start to its report, with figures."""
+    """The seconds and peak GB that the command takes, from start to finished report with figures."""
     place = np.arange(runs)
     noise = stream("many runs").normal(0, 0.01, (2, runs))
     columns = {"model": place % ARMS, "data": place // ARMS % datasets, "seed": place // (ARMS * datasets)}
     columns |= {"accuracy": 0.8 + 0.001 * columns["model"] + noise[0], "loss": 0.5 + noise[1]}
     pd.DataFrame(columns).to_csv(folder / "runs.csv", index=False)
-    flags = [
-        "--arm",
-        "model",
-        "--metric",
-        "accuracy",
-        "loss",
-        *(["--across", "data"] if datasets > 1 else []),
-    ]
-    command = [
-        sys.executable,
-        "-m",
-        "analysis.runs",
-        str(folder / "runs.csv"),
-        *flags,
-        "--out",
-        str(folder / "out"),
-    ]
+    command = [sys.executable, "-m", "analysis.runs", str(folder / "runs.csv"), "--out", str(folder / "out")]
+    command += ["--arm", "model", "--metric", "accuracy", "loss"]
+    if datasets > 1:
+        command += ["--across", "data"]
     began = time.perf_counter()
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     if status:
@@ -54,9 +41,8 @@ def main() -> int:
     missed = False
     for shape, datasets in SHAPES.items():
         with tempfile.TemporaryDirectory() as folder:
-            (few, _), (many, memory) = (
-                measure(runs, datasets(runs), Path(folder)) for runs in (10_000, 100_000)
-            )
+            few, _ = measure(10_000, datasets(10_000), Path(folder))
+            many, memory = measure(100_000, datasets(100_000), Path(folder))
         print(
             f"With {shape}: {few:.1f} s for 10,000; {many:.1f} s ({many / few:.1f}x) and {memory:.2f} GB for 100,000"
         )

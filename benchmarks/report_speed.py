@@ -42,6 +42,7 @@ TASKS = {
 
 
 def examples(name: str) -> pd.DataFrame:
+    """A task's dev examples, with random labels and texts."""
     rng, task = stream("examples", name), TASKS[name]
     size = task.rows["dev"]
     labels = rng.integers(len(task.classes), size=size) if task.classes else rng.uniform(0, 5, size)
@@ -51,6 +52,7 @@ def examples(name: str) -> pd.DataFrame:
 
 
 def predicted(frame: pd.DataFrame, name: str, arm: int, seed: int) -> pa.Table:
+    """One run's predictions for a task's examples. Arms with higher numbers are slightly better."""
     rng, labels, classes = stream(name, arm, seed), frame["label"].to_numpy(), len(TASKS[name].classes)
     if classes:
         scores = np.exp(
@@ -125,7 +127,7 @@ def report(folder: Path) -> None:
 
 
 def measure(folder: Path) -> tuple[float, float]:
-    """Build the report in a new process. Returns its seconds, and the peak megabytes of any child so far."""
+    """Build the report in a new process. Returns the seconds taken, and the peak megabytes of any child so far."""
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     subprocess.run(
         [sys.executable, "-m", "benchmarks.report_speed", "--report", str(folder)], cwd=ROOT, check=True
@@ -139,7 +141,8 @@ def measure(folder: Path) -> tuple[float, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description="Time a report of 10 arms x 5 seeds x 40,000 dev examples.")
     parser.add_argument("--report", type=Path, help=argparse.SUPPRESS)
-    if folder := parser.parse_args().report:
+    folder = parser.parse_args().report
+    if folder:
         report(folder)
         return 0
     with tempfile.TemporaryDirectory() as temporary:

@@ -30,7 +30,10 @@ SEED_SD, DEV_SD = 0.005, 0.002
 EXAMPLES = 200
 MAX_SEEDS = 40
 FIXED = (3, 5, 10)
-LIMIT, CLOSE, CLOSER = 0.06, 0.055, 5
+LIMIT = 0.06
+"""The highest share of wrong tables that passes."""
+CLOSE, CLOSER = 0.055, 5
+"""A share over `CLOSE` is measured again, on `CLOSER` times as many tables."""
 EFFECTS = {"none": [0.0], "mixed": [-0.1, -0.03, -0.015, 0.0], "at the margin": [-MARGIN, MARGIN]}
 NOISES = {
     "seeds": "normal seed noise, with no predictions",
@@ -43,15 +46,18 @@ NOISES = {
 
 @dataclass(frozen=True)
 class Scenario:
+    """One kind of table. `noise` and `effects` are keys of `NOISES` and `EFFECTS`, and `real` holds real runs."""
+
     noise: str
     effects: str
     arms: int
     real: tuple[tuple[float, ...], ...] = field(default=(), repr=False)
 
     def draw(self, rng: np.random.Generator) -> tuple[Array, Array, Array | None]:
-        """The true effects, the differences by arm and seed, and those by arm, seed and example."""
+        """One table's true effects, differences by arm and seed, and any differences by arm, seed and example."""
         effects = np.resize(EFFECTS[self.effects], self.arms - 1)
-        runs = rng.normal(0, SEED_SD * (4 if self.noise == "mostly seeds" else 1), (self.arms, MAX_SEEDS))
+        seed_sd = 4 * SEED_SD if self.noise == "mostly seeds" else SEED_SD
+        runs = rng.normal(0, seed_sd, (self.arms, MAX_SEEDS))
         if self.noise == "unstable":
             runs[-1] *= 10
         elif self.noise == "real":
@@ -76,14 +82,15 @@ class Scenario:
 
 class Tally(NamedTuple):
     wrong: float
-    """The share of tables."""
+    """The share of tables with any wrong verdict."""
     decided: float
-    """The share of comparisons."""
+    """The share of comparisons that were decided."""
     trials: float
+    """The mean number of trials in a table."""
 
 
 def simulate(scenario: Scenario, tables: int, margin: float | None = MARGIN) -> dict[str, Tally]:
-    """By plan: each number of fixed seeds, and added seeds."""
+    """A tally over simulated tables for each plan: each number of fixed seeds, and "added" for added seeds."""
     plans = {str(seeds): [Look(seeds)] for seeds in FIXED} | {"added": planned_looks(3, MAX_SEEDS)}
     rng, found = stream("whole tables", repr(scenario)), defaultdict(list)
     for _ in range(tables):
@@ -98,9 +105,9 @@ def simulate(scenario: Scenario, tables: int, margin: float | None = MARGIN) -> 
 
 
 def _test(by_seed: Array, by_example: Array | None, arm: int, seeds: int) -> Estimate:
-    return estimate(
-        by_seed[arm, :seeds], [] if by_example is None else [(1.0, example_noise(by_example[arm, :seeds]))]
-    )
+    if by_example is None:
+        return estimate(by_seed[arm, :seeds])
+    return estimate(by_seed[arm, :seeds], [(1.0, example_noise(by_example[arm, :seeds]))])
 
 
 def _is_wrong(decision: Decision, effect: float) -> bool:
@@ -117,9 +124,10 @@ def real_noise(path: Path) -> tuple[tuple[float, ...], ...]:
 
 
 def _row(scenario: Scenario, tables: int) -> list[dict[str, Tally]]:
-    """With a margin and, where there are no effects, without. A rate near the limit is measured more closely."""
+    """A scenario's tallies with a margin and, if the scenario has no effects, also without one."""
     row = []
-    for margin in (MARGIN, None) if scenario.effects == "none" else (MARGIN,):
+    margins = (MARGIN, None) if scenario.effects == "none" else (MARGIN,)
+    for margin in margins:
         tallies = simulate(scenario, tables, margin)
         if max(tally.wrong for tally in tallies.values()) > CLOSE:
             tallies = simulate(scenario, CLOSER * tables, margin)

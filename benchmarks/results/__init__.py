@@ -1,1 +1,1 @@
-"""The results page, and the recorded results that it is built from."""
+"""Build the results page, docs/results.md, from recorded results."""

@@ -19,6 +19,7 @@ from harness.files import write_bytes, write_text
 
 
 def read_finished(name: str, store: Path) -> Findings:
+    """The findings of one of the page's studies. Raises `InputError` unless every trial has ended well."""
     if name not in PROFILES:
         raise InputError(f"The page has no study '{name}'. {suggest(name, PROFILES)}")
     study = find_one(name, store, PROFILES[name]).load()
@@ -32,9 +33,11 @@ def write_picture(picture: Picture) -> None:
 
 
 def record(name: str, findings: Findings) -> None:
-    if name in (*CLAIM_STUDIES, BERT_BASE):
-        numbers = Scored.of(findings) if name == BERT_BASE else Measured.of(findings)
-        write_text(RECORDED / f"{name}.json", numbers.model_dump_json(indent=1) + "\n")
+    """Write a study's numbers and table under `recorded/`, and the study's figures beside the page."""
+    if name == BERT_BASE:
+        write_text(RECORDED / f"{name}.json", Scored.of(findings).model_dump_json(indent=1) + "\n")
+    if name in CLAIM_STUDIES:
+        write_text(RECORDED / f"{name}.json", Measured.of(findings).model_dump_json(indent=1) + "\n")
     if name in TABLES:
         write_text(RECORDED / f"{name}.md", study_table(findings))
     for picture in study_figures(name, findings):
@@ -42,7 +45,9 @@ def record(name: str, findings: Findings) -> None:
 
 
 def write_page(names: list[str], store: Path) -> int:
-    studies = {name: read_finished(name, store) for name in (PROFILES if names == ["all"] else names)}
+    if names == ["all"]:
+        names = list(PROFILES)
+    studies = {name: read_finished(name, store) for name in names}
     with house_style():
         for name, findings in studies.items():
             record(name, findings)

@@ -1,4 +1,4 @@
-"""The one run of BERT-base, with its dev-set intervals, and the papers' best rows to set beside it."""
+"""The one run of BERT-base, with dev-set intervals, and the papers' best rows for comparison."""
 
 from typing import NamedTuple, Self
 
@@ -26,13 +26,13 @@ class Interval(NamedTuple):
 
 
 class Scored(Record):
-    """One trained model."""
+    """The recorded results of one trained model."""
 
     description: str
     values: dict[str, Interval]
     """Each task's metric and then the score, with 95% intervals over the dev examples."""
     rows: dict[str, dict[str, int]]
-    """The examples by split and task."""
+    """The number of examples, by split and task."""
     steps: int
     training_seconds: float
     hardware: str
@@ -42,7 +42,8 @@ class Scored(Record):
         arm, manifest = findings.arms[0], findings.manifest
         if len(findings.arms) > 1 or len(arm.results) != 1:
             raise InputError(f"The study '{manifest.name}' must have one arm and one seed.")
-        (result,), values = arm.results, {}
+        (result,) = arm.results
+        values = {}
         for measure in (*MEASURES, TOTAL):
             found = on_examples_alone(arm, None, measure)
             assert found.interval
@@ -61,7 +62,7 @@ class Scored(Record):
 
 
 def best_published() -> dict[str, list[float]]:
-    """Dev values, in the order of `Scored.values`."""
+    """The dev values of each of the papers' best rows, in the order of `Scored.values`."""
     rows = {(row["paper"], row["row"]): row for row in published_rows() if row["split"] == "dev"}
     return {
         label: [*(float(rows[key][m.column]) for m in MEASURES), recomputed_total(rows[key])]

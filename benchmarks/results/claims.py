@@ -1,4 +1,4 @@
-"""The papers' claims, the comparisons that bear on each, and the rule that weighs them."""
+"""The papers' claims, the comparisons that bear on each claim, and the rule that weighs the comparisons."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from benchmarks.results.measured import Compared, Measured
 SUPPORTED, CONTRADICTED, CANNOT_TELL = "supported", "contradicted", "cannot tell"
 TOO_SMALL = "no such effect as large as the margin"
 CLAIM_STUDIES = {"p1-claims": "unbertlievable", "p2-claims": "mastering-minbert"}
-"""Each with the paper whose claims it tests."""
+"""The paper whose claims each study tests, by study name."""
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """One arm of a claim's study, against its reference."""
+    """One comparison that bears on a claim: an arm of the claim's study against the arm's reference."""
 
     arm: str
     table: int = 0
@@ -29,13 +29,14 @@ class Claim:
     text: str
     study: str
     expects: Literal["better", "worse", "no gain", "no difference"]
-    """Of each arm in its evidence."""
+    """What the claim predicts for each arm in `evidence`."""
     evidence: tuple[Evidence, ...]
 
     def comparisons(self, studies: Mapping[str, Measured]) -> list[Compared]:
         return [studies[self.study].comparisons[item.arm] for item in self.evidence]
 
     def published_difference(self, item: Evidence) -> float | None:
+        """The difference between the paper's nearest rows. None if the paper has no such rows."""
         if item.rows is None:
             return None
         scores = {
@@ -47,7 +48,7 @@ class Claim:
         return scores[item.rows[0]] - scores[item.rows[1]]
 
     def conclude(self, studies: Mapping[str, Measured]) -> str:
-        """One comparison can contradict a claim. Any other answer needs them all."""
+        """The answer to the claim. One comparison can contradict a claim, but any other answer needs all to agree."""
         margin = studies[self.study].margin
         outcomes = {self._weigh(comparison, margin) for comparison in self.comparisons(studies)}
         if CONTRADICTED in outcomes:
@@ -55,7 +56,10 @@ class Claim:
         return outcomes.pop() if len(outcomes) == 1 else CANNOT_TELL
 
     def _weigh(self, found: Compared, margin: float) -> str:
-        """That nothing happens takes a narrow interval to show. A verdict of "not distinguishable" does not."""
+        """What one comparison says about the claim.
+
+        Only a narrow interval shows that nothing happens. A verdict of "not distinguishable" does not.
+        """
         ruled_out = {BETTER: found.high < margin, WORSE: found.low > -margin}
         if self.expects in ruled_out:
             if found.verdict in ruled_out:

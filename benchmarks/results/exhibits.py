@@ -1,4 +1,4 @@
-"""The page's tables and figures. All but the claims' are the reports' own."""
+"""The page's tables and figures. All come from the reports' own code, apart from the figure of the claims."""
 
 from collections.abc import Iterator, Mapping
 
@@ -24,7 +24,8 @@ PAPERS = {"unbertlievable": "P1", "mastering-minbert": "P2"}
 
 
 def _published_score(row: Row) -> str:
-    return f"{row['published_score_recomputed']:.3f}" + " (test)" * (row.get("split") == "test")
+    score = f"{row['published_score_recomputed']:.3f}"
+    return f"{score} (test)" if row.get("split") == "test" else score
 
 
 def study_table(findings: Findings) -> str:
@@ -32,7 +33,8 @@ def study_table(findings: Findings) -> str:
     if search := findings.search:
         return "\n".join(to_markdown(table(findings, search)) for table in (top_points_table, settings_table))
     table = arms_table(findings, "dev").model_copy(update={"advice": []})
-    if (published := published_table(findings)) is None:
+    published = published_table(findings)
+    if published is None:
         return to_markdown(table)
     printed = records(published.data)
     scores = {row["arm"]: _published_score(row) for row in reversed(printed)}
@@ -46,6 +48,7 @@ def study_table(findings: Findings) -> str:
 
 
 def claims_figure(studies: Mapping[str, Measured]) -> Picture:
+    """A forest plot of every comparison that bears on a claim."""
     rows = [
         (claim, item.arm, found)
         for claim in CLAIMS
@@ -65,7 +68,7 @@ def claims_figure(studies: Mapping[str, Measured]) -> Picture:
 
 
 def study_figures(name: str, findings: Findings) -> Iterator[Picture]:
-    """Those that the papers have for this study."""
+    """A study's figures that have a counterpart in the papers."""
     if name == "encoding":
         yield next(confusion_figures(findings, findings.arms, "sst", "sst"))
     elif name == "regularization":

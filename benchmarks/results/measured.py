@@ -14,7 +14,7 @@ DIGITS = 6
 
 
 class Compared(Record):
-    """An arm's score minus its reference's, with the interval that its verdict rests on."""
+    """An arm's score minus the reference's score, with the interval that the verdict rests on."""
 
     versus: str
     difference: float
@@ -23,28 +23,29 @@ class Compared(Record):
     verdict: str
     by_seed: dict[int, float]
     training_seconds: float
-    """Of both sides on those seeds, with an epoch that they share counted once."""
+    """The training time of both arms on the compared seeds. An epoch that the arms share counts once."""
 
 
 class Measured(Record):
-    """One study of claims."""
+    """The recorded results of one study of claims."""
 
     margin: float
     hardware: str
     rows: dict[str, dict[str, dict[str, int]]]
-    """The examples by arm, split and task, for the arms that train."""
+    """The number of examples by arm, split and task, for the arms that train."""
     scores: dict[str, dict[int, float]]
-    """By arm and seed."""
+    """The dev score, by arm and seed."""
     trials: int
     began: float
     ended: float
-    """When its first epoch began and its last one ended, in Unix time."""
+    """When the study's first epoch began and the last epoch ended, in Unix time."""
     comparisons: dict[str, Compared]
-    """By arm."""
+    """Each arm's comparison with the arm's reference, by arm name."""
 
     @classmethod
     def of(cls, findings: Findings) -> Self:
-        if not (margin := findings.manifest.margin):
+        margin = findings.manifest.margin
+        if not margin:
             raise InputError(f"The study '{findings.manifest.name}' has no margin.")
         results = [result for arm in findings.arms for result in arm.results]
         epochs = [epoch for result in results for epoch in result.epochs]
@@ -73,7 +74,8 @@ def _rounded(by_repeat: dict[Repeat, float]) -> dict[int, float]:
 
 
 def _compared(findings: Findings, comparison: Comparison) -> Compared:
-    if not (main := comparison.main) or not main.interval:
+    main = comparison.main
+    if main is None or main.interval is None:
         raise InputError(f"The arm '{comparison.arm.name}' has no verdict: {comparison.reason}.")
     trained = {name for arm in comparison.contrast.arms for name in arm.info.members or [arm.name]}
     low, high = main.interval

@@ -1,4 +1,4 @@
-"""Fill the page's template from the recorded results. The template states no result of its own."""
+"""Fill the page's template from the recorded results. Every result on the page comes from those records."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +24,7 @@ PROFILES = (
     | dict.fromkeys(QUICK, "quick")
     | dict.fromkeys(("shortening", BERT_BASE), "full")
 )
-"""By study."""
+"""The profile that each of the page's studies runs with, by study name."""
 TABLES = [name for name in PROFILES if name != BERT_BASE]
 
 
