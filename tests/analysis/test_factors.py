@@ -48,11 +48,13 @@ def test_a_grid_across_data_sets(lab, write):
     assert list(study.effects.difference) == pytest.approx([0.09, 0.03, -0.02], abs=0.002)
     assert " ".join(study.across.columns[:9]) == "arm easy hard mean mean_rank wins ties losses verdict"
     assert list(study.across["mean"]) == pytest.approx([0.5, 0.54, 0.6, 0.62], abs=0.002)
-    assert list(study.across.mean_rank) == [4, 3, 2, 1] and list(study.across.wins[1:]) == [2, 2, 2]
+    assert list(study.across.mean_rank) == [4, 3, 2, 1]
+    assert list(study.across.wins[1:]) == [2, 2, 2]
     shown = "".join(
         read(f"table{kind}.{end}") for kind in ("", "-effects", "-across", "-tasks") for end in ("md", "tex")
     )
-    assert "augment=" not in shown + output.partition("Profile: full. Data")[2] and "✓" in shown
+    assert "augment=" not in shown + output.partition("Profile: full. Data")[2]
+    assert "✓" in shown
 
     trained = Path("calls").read_text()
     style = {
@@ -73,16 +75,19 @@ def test_a_grid_across_data_sets(lab, write):
     header, _, best = (
         [cell.strip() for cell in line.split("|")[1:-1]] for line in read("table.md").splitlines()[2:5]
     )
-    assert header == ["data", "Aug.", "mixup", r"Δ \[95% interval\]", "Top-1 (%)"] and best[:3] == [
+    assert header == ["data", "Aug.", "mixup", r"Δ \[95% interval\]", "Top-1 (%)"]
+    assert best[:3] == [
         "E_1",
         "✓",
         "✓",
     ]
-    assert best[3].startswith("+1") and r"\*" in best[3] and best[4].startswith("**82.")
-    assert r"\caption{Mine. Profile: smoke." in read("table.tex") and r"\label{t:a-effects}" in read(
-        "table-effects.tex"
-    )
-    assert Path("calls").read_text() == trained and sorted(lab.table().main_acc) == sorted(table.main_acc)
+    assert best[3].startswith("+1")
+    assert r"\*" in best[3]
+    assert best[4].startswith("**82.")
+    assert r"\caption{Mine. Profile: smoke." in read("table.tex")
+    assert r"\label{t:a-effects}" in read("table-effects.tex")
+    assert Path("calls").read_text() == trained
+    assert sorted(lab.table().main_acc) == sorted(table.main_acc)
 
     Path("look.yaml").write_text("digits: 5")
     assert f"{table.main_acc[0]:.5f}" in lab.call(report.main, "--table", "look.yaml")
@@ -95,7 +100,8 @@ def test_named_arms_get_added_seeds_within_each_data_set(lab, write):
     write(arms=arms, baseline="plain", grid={"data": ["easy", "hard"]}, across="data", seeds=2, max_seeds=10)
     lab.run("study.yaml")
     table = lab.table()
-    assert list(table.verdict) == ["better", "baseline", "worse"] * 2 and table.n.min() > 2
+    assert list(table.verdict) == ["better", "baseline", "worse"] * 2
+    assert table.n.min() > 2
     assert list(table.versus[3:].dropna()) == ["plain, data=hard", "augmented, data=hard"]
 
 
@@ -110,7 +116,8 @@ def test_components_are_check_marks_and_have_no_interactions(lab, write):
     assert read("table.md").count("✓") == 4
     effects = analysis.load_study("study").effects
     assert list(effects.difference[:2]) == pytest.approx([0.08, 0.02], abs=0.003)
-    assert effects.verdict[2] == "cannot be estimated" and "Cannot be estimated" in read("table-effects.md")
+    assert effects.verdict[2] == "cannot be estimated"
+    assert "Cannot be estimated" in read("table-effects.md")
 
 
 def test_an_incomplete_grid_does_not_mix_up_its_factors():
@@ -119,7 +126,8 @@ def test_an_incomplete_grid_does_not_mix_up_its_factors():
     study = analysis.from_runs(
         pd.DataFrame(rows, columns=["a", "b", "seed", "acc"]), arm=["a", "b"], metric="acc"
     )
-    assert list(study.effects.difference[:2]) == pytest.approx([0.1, 0.4]) and study.effects.settings[2] == 0
+    assert list(study.effects.difference[:2]) == pytest.approx([0.1, 0.4])
+    assert study.effects.settings[2] == 0
 
 
 def test_arms_of_different_studies_are_compared(lab, write):
@@ -149,7 +157,8 @@ def test_tables_and_numbers_go_into_a_two_column_paper(tmp_path):
         )
 
     done = compiled("runs/effects/use_it/difference")
-    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
+    assert done.returncode == 0, done.stdout
+    assert "Overfull" not in done.stdout, done.stdout
     assert (
         f"use_it/difference}}{{{study.effects.difference[1]:+.3f}}}"
         in (tmp_path / "runs/numbers.tex").read_text()

@@ -199,10 +199,8 @@ def test_classifiers_across_85_data_sets(public, command):
     assert list(found.mean_rank[["resnet", "fcn", "encoder", "tlenet"]].round(2)) == [1.99, 2.68, 3.68, 8.42]
     assert tuple(found.loc["resnet", ["wins", "losses", "verdict"]]) == (58, 24, "better")
     assert found.p_holm.resnet == pytest.approx(2.5e-5, rel=0.1)
-    assert (
-        len(table("tsc-10-runs")) == 765
-        and Path("reports/tsc-10-runs/table.tex").read_text().count("\\\\") < 15
-    )
+    assert len(table("tsc-10-runs")) == 765
+    assert Path("reports/tsc-10-runs/table.tex").read_text().count("\\\\") < 15
 
 
 def test_100_seeds_with_summary_rows(public, command):
@@ -221,7 +219,8 @@ def test_an_export_of_wandb(public, command):
 def test_an_export_of_mlflow(public, command):
     output = command(public / "mlflow-search-runs.csv", "--arm", "n_images_to_train", "--metric", "val_acc")
     found = table("mlflow-search-runs").set_index("arm").loc[[64, 1024]]
-    assert list(found.main_val_acc) == pytest.approx([0.817125, 0.911458], abs=5e-7) and list(found.n) == [
+    assert list(found.main_val_acc) == pytest.approx([0.817125, 0.911458], abs=5e-7)
+    assert list(found.n) == [
         125,
         123,
     ]

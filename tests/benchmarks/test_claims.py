@@ -70,7 +70,8 @@ def test_what_is_recorded_is_what_the_report_says(lab):
     lab.run("claims/p2-claims.yaml", *flags, "--set", "stages.steps.epochs=1")
     findings = Findings(lab.stored("p2-claims"))
     measured, table = Measured.of(findings), lab.table("p2-claims").set_index("arm").dropna(subset="versus")
-    assert measured.trials == 8 and list(measured.comparisons) == list(table.index)
+    assert measured.trials == 8
+    assert list(measured.comparisons) == list(table.index)
     for arm, row in table.iterrows():
         found = measured.comparisons[arm]
         assert (found.versus, found.verdict) == (row.versus, row.verdict)

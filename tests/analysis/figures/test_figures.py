@@ -47,7 +47,8 @@ def test_every_figure_names_its_source_and_no_label_is_cut_off(awkward_study, mo
         figure.draw_without_rendering()
         assert "Profile: demo. Data:" in " ".join(text.get_text() for text in figure.findobj(Text))
         drawn, size = figure.get_tightbbox(), figure.get_size_inches()
-        assert (drawn.min >= 0).all() and (drawn.max <= size).all(), name
+        assert (drawn.min >= 0).all(), name
+        assert (drawn.max <= size).all(), name
         return name
 
     monkeypatch.setattr(Canvas, "finish", check)

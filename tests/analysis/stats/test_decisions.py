@@ -57,7 +57,8 @@ def test_an_interval_agrees_with_its_verdict():
     for _ in range(300):
         found = Decision(known(draws.normal(0, 0.01), draws.uniform(0.001, 0.01)), Look(5, 3), 3, 0.01)
         low, high = found.interval(found.level)
-        assert (low * high > 0) == found.different and (max(-low, high) < 0.01) == found.within
+        assert (low * high > 0) == found.different
+        assert (max(-low, high) < 0.01) == found.within
 
 
 def test_the_tail_at_five_seeds_holds_a_corrected_level():
@@ -82,8 +83,10 @@ def test_it_gives_up_only_where_the_examples_keep_a_comparison_open():
 
         return decide({"arm": test}, planned_looks(3, 40), 0.01)["arm"]
 
-    assert last(0.02).futile and last(0.02).look.seeds == 3
-    assert last(0.002).within and not last(0.002).futile
+    assert last(0.02).futile
+    assert last(0.02).look.seeds == 3
+    assert last(0.002).within
+    assert not last(0.002).futile
 
 
 def test_five_clean_seeds_rule_out_only_common_failures():
@@ -105,4 +108,5 @@ def test_whole_tables_are_seldom_wrong(scenario):
 
 def test_added_seeds_decide_the_mixed_table_cheaply():
     added = simulate(Scenario("predictions", "mixed", 5), 200)["added"]
-    assert added.decided >= 0.95 and added.trials <= 65
+    assert added.decided >= 0.95
+    assert added.trials <= 65

@@ -16,10 +16,13 @@ def table_of(losses, **fields):
 
 def test_a_row_leans_for_people_and_stays_open_in_the_data():
     table = table_of({"base": [1, 1, 1], "lower": [0.7, 0.8, 0.86], "same": [0.9, 1.1, 1.01]})
-    assert "leans better" in to_markdown(table) and "leans worse" not in to_markdown(table)
+    assert "leans better" in to_markdown(table)
+    assert "leans worse" not in to_markdown(table)
     assert list(table.data.verdict[1:]) == ["not distinguishable"] * 2
-    assert table.advice[0][0] == "To decide lower, add seeds:" and "--max-seeds" in table.advice[0][1]
-    assert "same" in table.advice[1][0] and "--margin" in table.advice[1][1]
+    assert table.advice[0][0] == "To decide lower, add seeds:"
+    assert "--max-seeds" in table.advice[0][1]
+    assert "same" in table.advice[1][0]
+    assert "--margin" in table.advice[1][1]
 
 
 def test_a_difference_within_the_margin_keeps_its_sign():
@@ -29,8 +32,10 @@ def test_a_difference_within_the_margin_keeps_its_sign():
         "same": [1.001, 0.999, 1, 1.002, 0.998],
     }
     table = table_of(losses, margin=0.05)
-    assert list(table.data.verdict[1:]) == ["worse", "equivalent"] and table.data.within_margin[1:].all()
-    assert "(within the margin)" in to_markdown(table) and "more than 45% of runs" in to_markdown(table)
+    assert list(table.data.verdict[1:]) == ["worse", "equivalent"]
+    assert table.data.within_margin[1:].all()
+    assert "(within the margin)" in to_markdown(table)
+    assert "more than 45% of runs" in to_markdown(table)
     assert not table.advice
 
 

@@ -7,14 +7,14 @@ from analysis.contents import build_tables
 from analysis.findings import Findings
 from analysis.frames import records
 from analysis.published import is_misprint, published_rows
-from analysis.tables.styling import finished
+from analysis.tables.styling import with_user_texts
 from harness.metrics import METRICS
 from tests.analysis.factory import TASKS, loss_trial, stopped, study, study_of, trial, trial_from
 
 
 def tables(record):
     findings = Findings(record)
-    return {table.name: table for table in finished(build_tables(findings), findings)}
+    return {table.name: table for table in with_user_texts(build_tables(findings), findings)}
 
 
 def main(record, name="table"):
