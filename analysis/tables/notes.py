@@ -100,7 +100,11 @@ def verdicts(comparisons: Sequence[Comparison], split: str, shared_seeds: bool =
         yield "Leans: the interval points that way, but the corrected test does not decide."
     if any(comparison.provisional for comparison in comparisons):
         yield "Provisional: some seeds have yet to finish, and the verdicts may change when they do."
-    equivalent_on = [main.seeds for comparison, main in tested if comparison.verdict == EQUIVALENT]
+    equivalent_on = [
+        found.decision.estimate.seeds
+        for found in comparisons
+        if found.decision and found.verdict == EQUIVALENT
+    ]
     if equivalent_on:
         yield (
             f"Equivalence on {min(equivalent_on)} seeds rules out only failures that hit more than "

@@ -5,6 +5,7 @@ from dataclasses import replace
 from analysis.findings import Findings
 from analysis.tables.arms import arms_table
 from analysis.tables.plain import to_markdown
+from harness.records import Holdings
 from tests.analysis.factory import loss_trial, study_of, trial
 
 
@@ -53,3 +54,12 @@ def test_a_row_that_the_examples_keep_open_asks_for_more_of_them():
     assert "would not decide same: it would take more dev examples" in to_markdown(
         arms_table(findings, "dev")
     )
+
+
+def test_unpaired_runs_can_be_equivalent():
+    losses = [1.0, 1.001, 0.999, 1.002, 0.998]
+    trials = [loss_trial("base", seed, loss) for seed, loss in enumerate(losses)]
+    trials += [loss_trial("same", seed, loss) for seed, loss in enumerate(losses * 2, start=5)]
+    table = arms_table(Findings(study_of(trials, margin=0.05, holds=Holdings(shared_seeds=False))), "dev")
+    assert table.data.verdict[1] == "equivalent"
+    assert "Equivalence on 5 seeds" in to_markdown(table)
