@@ -1,4 +1,4 @@
-"""Learning curves: select one from a `curves_frame`, and summarise it over the seeds."""
+"""Learning curves: select a curve from a `curves_frame`, and summarise that curve over the seeds."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -7,18 +7,21 @@ import pandas as pd
 
 from analysis.arms import ArmResults
 from analysis.measures import Measure
-from harness.metrics import CORRELATIONS
+from harness.metrics import undefined_is_zero
 from harness.records import Result
 
 
 def curve(curves: pd.DataFrame, measure: Measure, split: str) -> pd.Series:
-    """One measure's values, indexed by arm, position and seed. An undefined correlation counts as 0."""
+    """One measure's values, indexed by arm, position, seed and any fold. An undefined correlation counts as 0."""
     wanted = (
         (curves["split"] == split) & (curves["task"] == measure.task) & (curves["metric"] == measure.metric)
     )
-    points = curves[wanted].drop_duplicates(["arm", "position", "seed"], keep="last")
-    values = points.set_index(["arm", "position", "seed"])["value"].sort_index()
-    return values.fillna(0) if measure.metric in CORRELATIONS else values.dropna()
+    index = [column for column in ("arm", "position", "seed", "fold") if column in curves]
+    points = curves[wanted].drop_duplicates(index, keep="last")
+    values = points.set_index(index)["value"].sort_index()
+    if undefined_is_zero(measure.metric):
+        return values.fillna(0)
+    return values.dropna()
 
 
 def gap(curves: pd.DataFrame, measure: Measure) -> pd.Series:
@@ -27,10 +30,10 @@ def gap(curves: pd.DataFrame, measure: Measure) -> pd.Series:
 
 
 def bands(values: pd.Series) -> dict[str, pd.DataFrame]:
-    """For each arm, the mean, min and max over seeds, indexed by epoch or step."""
+    """For each arm, the mean, min and max over seeds, indexed by epoch or step. A seed's folds are averaged first."""
     found = {}
     for arm, own in values.groupby(level=0):
-        # Seeds may log at different steps, as episodes end. Each is joined by straight lines within its own range.
+        # Seeds may log at different steps, as episodes end. Each seed is interpolated within its own range.
         by_seed = own.droplevel(0).groupby(level=[0, 1]).mean().unstack()
         by_seed = by_seed.interpolate("index", limit_area="inside")
         found[arm] = pd.DataFrame(
@@ -40,19 +43,19 @@ def bands(values: pd.Series) -> dict[str, pd.DataFrame]:
 
 
 def other_curves(curves: pd.DataFrame, arms: Iterable[ArmResults]) -> list[tuple[str, Measure]]:
-    """The split and measure of each curve that a trainer with no predictions reported, and no table shows."""
+    """The split and measure of each curve that no table shows, from tasks that have no predictions."""
     found = []
     for arm in arms:
-        free = [name for name, task in arm.tasks.items() if task.kind is None]
-        rows = curves[(curves["arm"] == arm.name) & curves["task"].isin(free)]
+        without_predictions = [name for name, task in arm.tasks.items() if task.kind is None]
+        rows = curves[(curves["arm"] == arm.name) & curves["task"].isin(without_predictions)]
         for split, task, metric in rows[["split", "task", "metric"]].drop_duplicates().to_numpy():
-            if split != "dev" or Measure(task, metric) not in arm.measures("dev"):
+            if split != "dev" or Measure(task, metric) not in arm.shown_measures("dev"):
                 found.append((split, Measure(task, metric)))
     return list(dict.fromkeys(found))
 
 
 def stages(result: Result) -> Iterator[tuple[str, int, int]]:
-    """Each stage with its first and last epoch."""
+    """Each stage of a trial, as (name, first epoch, last epoch)."""
     for stage, epochs in groupby(result.epochs, key=lambda epoch: epoch.stage):
         numbers = [epoch.number for epoch in epochs]
         yield stage, numbers[0], numbers[-1]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
-from harness.metrics import METRICS, Direction, Kind, score_scale, total_score
+from harness.metrics import Direction, Kind, score_scale, standard_metrics, total_score
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -136,7 +136,7 @@ class TaskInfo(Record):
     @property
     def computed_metrics(self) -> tuple[str, ...]:
         """The names of the metrics that are computed from the task's predictions."""
-        return (*METRICS[self.kind], *self.optional_metrics) if self.kind else ()
+        return (*standard_metrics(self.kind), *self.optional_metrics) if self.kind else ()
 
     def metric_on(self, split: str) -> str:
         """The metric that is scored on a split."""
@@ -360,8 +360,6 @@ class Manifest(Record):
     table: dict[str, Any] = {}
     """The study's `table` key."""
     holds: Holdings = _added(Holdings())
-    imported: bool = False
-    """Whether its runs were not made as one study, so that they need not share seeds."""
     search: SearchInfo | None = None
     columns: tuple[Literal["train", "minutes_per_epoch"], ...] = ()
     """Extra columns that the table is asked to show."""

@@ -9,6 +9,7 @@ import pytest
 
 from harness.driver import executors, strategies
 from harness.formats import result_files
+from harness.metrics import ENTRIES, MetricEntry
 from harness.trainers import registry
 from tests.support import ROOT
 
@@ -45,6 +46,19 @@ def test_a_trainer(lab, example, monkeypatch):
     )
     lab.run_job = lambda job: pytest.fail("a finished trial went to a worker")
     lab.run(study)
+
+
+def test_a_metric(lab, example, monkeypatch):
+    mae = example("mae")
+    (entry,) = re.findall(r'`"mae": (MetricEntry.*?)`', PAGE)
+    monkeypatch.setitem(ENTRIES, "mae", eval(entry, {"MetricEntry": MetricEntry, "mae": mae}))
+    recipe = {"max_length": 16, "tasks": {"sts": {"dataset": "sts", "metric": "mae"}}}
+    lab.run(lab.write(recipe=recipe | {"stages": {"only": {"epochs": 2}}}))
+    (trial,) = lab.stored().trials
+    rows = trial.predictions(None).query("split == 'dev'")
+    errors = [epoch.metrics["dev/sts/mae"] for epoch in trial.result.epochs]
+    assert lab.table().sts_mae[0] == pytest.approx((rows.label - rows.prediction).abs().mean())
+    assert lab.table().sts_mae[0] == pytest.approx(min(errors))
 
 
 def test_a_format(lab, example, monkeypatch):

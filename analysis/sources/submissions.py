@@ -17,7 +17,7 @@ from harness.data.readers.text import text_file
 from harness.data.source import DataSource
 from harness.data.task import Task
 from harness.errors import InputError
-from harness.metrics import METRICS
+from harness.metrics import standard_metrics
 from harness.numerals import plain_number
 from harness.records import ArmInfo, Manifest, Result, StudyRecord, TaskInfo, TrialRecord
 
@@ -94,7 +94,7 @@ def _dev_set(dataset: str, data: Path) -> tuple[TaskInfo, pd.DataFrame]:
     frame = loaded.splits["dev"].table.to_pandas().reindex(columns=["id", "text_a", "text_b", "label"])
     info = TaskInfo(
         kind=loaded.kind,
-        metric=next(iter(METRICS[loaded.kind])),
+        metric=standard_metrics(loaded.kind)[0],
         classes=loaded.classes,
         dataset=dataset,
         source=loaded.source,

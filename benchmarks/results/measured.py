@@ -8,13 +8,13 @@ from analysis.comparisons import Comparison
 from analysis.findings import Findings
 from analysis.measures import TOTAL
 from harness.errors import InputError
-from harness.records import EpochResult, Record
+from harness.records import Record, Repeat
 
 DIGITS = 6
 
 
 class Compared(Record):
-    """An arm's score minus its reference's, with the interval that its verdict rests on."""
+    """An arm's score minus the reference's score, with the interval that the verdict rests on."""
 
     versus: str
     difference: float
@@ -23,28 +23,29 @@ class Compared(Record):
     verdict: str
     by_seed: dict[int, float]
     training_seconds: float
-    """Of both sides on those seeds, with an epoch that they share counted once."""
+    """The training time of both arms on the compared seeds. An epoch that the arms share counts once."""
 
 
 class Measured(Record):
-    """One study of claims."""
+    """The recorded results of one study of claims."""
 
     margin: float
     hardware: str
     rows: dict[str, dict[str, dict[str, int]]]
-    """The examples by arm, split and task, for the arms that train."""
+    """The number of examples by arm, split and task, for the arms that train."""
     scores: dict[str, dict[int, float]]
-    """By arm and seed."""
+    """The dev score, by arm and seed."""
     trials: int
     began: float
     ended: float
-    """When its first epoch began and its last one ended, in Unix time."""
+    """When the study's first epoch began and the last epoch ended, in Unix time."""
     comparisons: dict[str, Compared]
-    """By arm."""
+    """Each arm's comparison with the arm's reference, by arm name."""
 
     @classmethod
     def of(cls, findings: Findings) -> Self:
-        if not (margin := findings.manifest.margin):
+        margin = findings.manifest.margin
+        if not margin:
             raise InputError(f"The study '{findings.manifest.name}' has no margin.")
         results = [result for arm in findings.arms for result in arm.results]
         epochs = [epoch for result in results for epoch in result.epochs]
@@ -67,29 +68,35 @@ def _rows(arm: ArmResults) -> dict[str, dict[str, int]]:
     return {"train": {name: task.rows["train"] for name, task in arm.tasks.items()}, "dev": scored}
 
 
-def _rounded(by_seed: dict[int, float]) -> dict[int, float]:
-    return {seed: round(value, DIGITS) for seed, value in by_seed.items()}
+def _rounded(by_repeat: dict[Repeat, float]) -> dict[int, float]:
+    """The rounded values by seed. The claims' studies have no folds."""
+    return {repeat.seed: round(value, DIGITS) for repeat, value in by_repeat.items()}
 
 
 def _compared(findings: Findings, comparison: Comparison) -> Compared:
-    if not (main := comparison.main) or not main.interval:
+    main = comparison.main
+    if main is None or main.interval is None:
         raise InputError(f"The arm '{comparison.arm.name}' has no verdict: {comparison.reason}.")
     trained = {name for arm in comparison.contrast.arms for name in arm.info.members or [arm.name]}
-    epochs = {(e.trained_by, e.number, e.finished_at): e for e in _epochs(findings, trained, main.by_seed)}
     low, high = main.interval
     return Compared(
         versus=comparison.reference.name,
-        difference=round(main.mean, DIGITS),
+        difference=round(main.value, DIGITS),
         low=round(low, DIGITS),
         high=round(high, DIGITS),
         verdict=comparison.verdict,
-        by_seed=_rounded(main.by_seed),
-        training_seconds=round(sum(epoch.seconds for epoch in epochs.values())),
+        by_seed=_rounded(main.by_repeat),
+        training_seconds=round(_training_seconds(findings, trained, main.by_repeat)),
     )
 
 
-def _epochs(findings: Findings, arms: Iterable[str], seeds: Collection[int]) -> list[EpochResult]:
-    results = (
-        result for arm in arms for seed, result in findings.reader.results(arm).items() if seed in seeds
-    )
-    return [epoch for result in results for epoch in result.epochs]
+def _training_seconds(findings: Findings, arms: Iterable[str], repeats: Collection[Repeat]) -> float:
+    """The time that these arms trained for in these repeats. An epoch that several arms share counts once."""
+    seconds = {
+        (epoch.trained_by, epoch.number, epoch.finished_at): epoch.seconds
+        for arm in arms
+        for repeat, result in findings.reader.results(arm).items()
+        if repeat in repeats
+        for epoch in result.epochs
+    }
+    return sum(seconds.values())

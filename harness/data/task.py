@@ -2,7 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from harness.errors import suggest
+from harness.metrics import model_metrics
+from pydantic import AfterValidator, WithJsonSchema, Field, model_validator
 
 from harness.spec.settings import ONE_OR_MANY, Fraction, NonNegative, PositiveCount, Settings, Text
 
@@ -10,6 +12,15 @@ Dataset = Literal["sst", "qqp", "sts", "cfimdb", "cfimdb_all", "nli", "sick", "y
 Extra = Literal["cfimdb", "yelp", "amazon", "sick"]
 Encoding = Literal["cross", "bi", "cosine"]
 Divergence = Literal["kl", "symmetric_kl", "mse"]
+
+
+def _known_metric(name: str) -> str:
+    if name not in model_metrics():
+        raise ValueError(f"'{name}' is no metric. {suggest(name, model_metrics())}".rstrip("."))
+    return name
+
+
+MetricName = Annotated[str, AfterValidator(_known_metric), WithJsonSchema({"type": "string", "enum": [*model_metrics()]})]
 
 
 class FileFormat(Settings):
@@ -74,7 +85,7 @@ class Task(Settings):
     compared (`cosine`)."""
     max_length: Annotated[PositiveCount, Field(ge=8)] | None = None
     """Tokens per sequence. The default is the recipe's, or 512 for review data."""
-    metric: Literal["accuracy", "macro_f1", "mcc", "auc", "f1", "pearson", "spearman", "rmse"] | None = None
+    metric: MetricName | None = None
     """The task's metric in the total score. The default is accuracy, or Pearson for regression."""
     positive_class: Text | None = None
     """The class, by label or name, whose F1 is `f1`. With the labels 0 and 1 the default is 1. Naming one also

@@ -16,7 +16,7 @@ from harness.driver.retraining import Discarded
 from harness.errors import InputError
 from harness.files import digest
 from harness.hardware import Hardware
-from harness.metrics import margin_warning
+from harness.metrics import margin_warning, usual_direction
 from harness.options import STORE, Options
 from harness.records import ArmInfo, Manifest, PublishedRow, Repeat, SearchInfo
 from harness.spec.overrides import flatten
@@ -192,7 +192,7 @@ class Plan:
         """Warn of a margin that looks like percentage points, where the score is known to lie from 0 to 1."""
         tasks = [task for trial in self.samples for task in known_tasks_of(trial).values() if task.weight]
         warning = margin_warning(self.study.file.margin)
-        if warning and tasks and all(task.metric != "rmse" for task in tasks):
+        if warning and tasks and all(usual_direction(task.metric) == "maximize" for task in tasks):
             self.trainer.workspace.say(warning)
 
     def _search_info(self) -> SearchInfo | None:

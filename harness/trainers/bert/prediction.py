@@ -141,7 +141,7 @@ def _load_member(ledger: Ledger, reader: ArmReader, arm: ArmInfo, seed: int) -> 
     key = arm.trials[Repeat(seed)]
     command = reader.study.manifest.command
     result = ledger.result(key)
-    study_result = reader.results(arm.name).get(seed)
+    study_result = reader.results(arm.name).get(Repeat(seed))
     if result is None or study_result is None:
         raise InputError(
             f"'{arm.name}' has no finished trial for seed {seed} in {ledger.root}. Run: {command}"

@@ -14,7 +14,7 @@ from harness.data.task import Divergence, Task
 from harness.errors import InputError
 from harness.files import atomic, digest
 from harness.hardware import Hardware
-from harness.metrics import METRICS, OPTIONAL_METRICS
+from harness.metrics import is_standard_metric, model_metrics, standard_metrics
 from harness.records import TaskInfo
 from harness.store.ledger import Ledger
 from harness.streams import stream
@@ -146,12 +146,12 @@ class Preparer:
         optional_metrics: tuple[str, ...] = ()
         if positive is not None:
             optional_metrics = ("auc", "f1")
-        elif task.metric == "auc":
-            optional_metrics = ("auc",)
+        if task.metric and not is_standard_metric(task.metric) and task.metric not in optional_metrics:
+            optional_metrics += (task.metric,)
         whole = {**splits, "train": train}  # All of the training rows, in place of the sample.
         info = TaskInfo(
             kind=data.kind,
-            metric=task.metric or next(iter(METRICS[data.kind])),
+            metric=task.metric or standard_metrics(data.kind)[0],
             weight=task.weight,
             classes=data.classes,
             values=data.values,
@@ -194,9 +194,7 @@ class Preparer:
 
 def _check_task(task: Task, data: TaskData) -> None:
     """Refuse settings of a task that do not suit the task's data."""
-    metrics = list(METRICS[data.kind])
-    if data.classes:
-        metrics += OPTIONAL_METRICS
+    metrics = model_metrics(data.kind)
     if task.metric and task.metric not in metrics:
         raise InputError(f"'{task.metric}' is no metric for {data.kind}. Use {', '.join(metrics)}.")
     if data.kind == "regression" and task.divergence not in (None, "mse"):

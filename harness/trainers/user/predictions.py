@@ -17,7 +17,7 @@ from harness.data.task import FileFormat
 from harness.errors import InputError, TrialError
 from harness.files import atomic, digest
 from harness.formats.names import SPLITS, is_loss, stem
-from harness.metrics import METRICS, Array, Kind, measure
+from harness.metrics import Array, Kind, measure, standard_metrics
 from harness.numerals import agree
 from harness.records import ONLY_TASK, PREDICTIONS_FILE, Metrics, Result, TaskInfo
 from harness.store.ledger import Ledger
@@ -262,7 +262,7 @@ def _kind(labels: Array, guesses: Array, objective: str, notes: list[str]) -> Ki
         return "classification"
     continuous = "f" in (labels.dtype.kind, guesses.dtype.kind)
     named = set(_computed_as(objective))
-    if named.isdisjoint(METRICS["classification"]):
+    if named.isdisjoint(standard_metrics("classification")):
         return "regression" if continuous or named else "classification"
     if continuous and (guesses % 1).any() and not (labels % 1).any():
         notes.append(

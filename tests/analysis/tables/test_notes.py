@@ -5,6 +5,7 @@ from dataclasses import replace
 from analysis.findings import Findings
 from analysis.tables.arms import arms_table
 from analysis.tables.plain import to_markdown
+from harness.records import Holdings
 from tests.analysis.factory import loss_trial, study_of, trial
 
 
@@ -16,10 +17,13 @@ def table_of(losses, **fields):
 
 def test_a_row_leans_for_people_and_stays_open_in_the_data():
     table = table_of({"base": [1, 1, 1], "lower": [0.7, 0.8, 0.86], "same": [0.9, 1.1, 1.01]})
-    assert "leans better" in to_markdown(table) and "leans worse" not in to_markdown(table)
+    assert "leans better" in to_markdown(table)
+    assert "leans worse" not in to_markdown(table)
     assert list(table.data.verdict[1:]) == ["not distinguishable"] * 2
-    assert table.advice[0][0] == "To decide lower, add seeds:" and "--max-seeds" in table.advice[0][1]
-    assert "same" in table.advice[1][0] and "--margin" in table.advice[1][1]
+    assert table.advice[0][0] == "To decide lower, add seeds:"
+    assert "--max-seeds" in table.advice[0][1]
+    assert "same" in table.advice[1][0]
+    assert "--margin" in table.advice[1][1]
 
 
 def test_a_difference_within_the_margin_keeps_its_sign():
@@ -29,8 +33,10 @@ def test_a_difference_within_the_margin_keeps_its_sign():
         "same": [1.001, 0.999, 1, 1.002, 0.998],
     }
     table = table_of(losses, margin=0.05)
-    assert list(table.data.verdict[1:]) == ["worse", "equivalent"] and table.data.within_margin[1:].all()
-    assert "(within the margin)" in to_markdown(table) and "more than 45% of runs" in to_markdown(table)
+    assert list(table.data.verdict[1:]) == ["worse", "equivalent"]
+    assert table.data.within_margin[1:].all()
+    assert "(within the margin)" in to_markdown(table)
+    assert "more than 45% of runs" in to_markdown(table)
     assert not table.advice
 
 
@@ -48,3 +54,12 @@ def test_a_row_that_the_examples_keep_open_asks_for_more_of_them():
     assert "would not decide same: it would take more dev examples" in to_markdown(
         arms_table(findings, "dev")
     )
+
+
+def test_unpaired_runs_can_be_equivalent():
+    losses = [1.0, 1.001, 0.999, 1.002, 0.998]
+    trials = [loss_trial("base", seed, loss) for seed, loss in enumerate(losses)]
+    trials += [loss_trial("same", seed, loss) for seed, loss in enumerate(losses * 2, start=5)]
+    table = arms_table(Findings(study_of(trials, margin=0.05, holds=Holdings(shared_seeds=False))), "dev")
+    assert table.data.verdict[1] == "equivalent"
+    assert "Equivalence on 5 seeds" in to_markdown(table)

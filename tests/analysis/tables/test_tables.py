@@ -7,14 +7,14 @@ from analysis.contents import build_tables
 from analysis.findings import Findings
 from analysis.frames import records
 from analysis.published import is_misprint, published_rows
-from analysis.tables.styling import finished
-from harness.metrics import METRICS
+from analysis.tables.styling import with_user_texts
+from harness.metrics import ENTRIES, is_standard_metric
 from tests.analysis.factory import TASKS, loss_trial, stopped, study, study_of, trial, trial_from
 
 
 def tables(record):
     findings = Findings(record)
-    return {table.name: table for table in finished(build_tables(findings), findings)}
+    return {table.name: table for table in with_user_texts(build_tables(findings), findings)}
 
 
 def main(record, name="table"):
@@ -69,7 +69,7 @@ def test_metrics_come_from_predictions_whatever_their_order():
 
 
 @pytest.mark.parametrize(
-    ("kind", "metric"), [(kind, name) for kind, named in METRICS.items() for name in named]
+    ("kind", "metric"), [(ENTRIES[name].kind, name) for name in filter(is_standard_metric, ENTRIES)]
 )
 def test_one_task_is_judged_by_its_own_metric(kind, metric):
     name = "sst" if kind == "classification" else "sts"

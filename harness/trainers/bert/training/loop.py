@@ -15,7 +15,7 @@ from torch import Tensor
 
 from harness.errors import TrialError
 from harness.hardware import describe_hardware
-from harness.metrics import auc, by_class, measure
+from harness.metrics import ENTRIES, by_class, model_metrics, needs_positive_class
 from harness.records import CurvePoint, EpochResult, Metrics, Result
 from harness.store import checkpoints
 from harness.store.ledger import EpochRecord
@@ -262,11 +262,17 @@ class TrainingLoop:
         known = ~np.isnan(labels)
         if not (kind and known.any()):
             return {}
-        metrics = measure(kind, labels[known], values[known])
+        labels, values = labels[known], values[known]
         if probabilities is not None:
-            scores = by_class(labels[known], values[known], probabilities.shape[1])["f1"].tolist()
+            probabilities = probabilities[known]
+        metrics = {
+            name: ENTRIES[name].value(*ENTRIES[name].arguments(labels, values, probabilities, None))
+            for name in model_metrics(kind)
+            if not needs_positive_class(name)
+        }
+        if probabilities is not None:
+            scores = by_class(labels, values, probabilities.shape[1])["f1"].tolist()
             metrics |= {class_f1(index): score for index, score in enumerate(scores)}
-            metrics["auc"] = auc(labels[known], probabilities[known])
         return metrics
 
     def _finish(self, history: list[EpochResult]) -> None:
