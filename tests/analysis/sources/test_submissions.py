@@ -112,7 +112,7 @@ def test_one_models_interval_agrees_with_the_bootstrap(real_data, models):
     (arm,) = Findings(read_submissions(models[:1], real_data)).arms
     rng, resampled = np.random.default_rng(0), np.zeros(500)
     for part, weight in scored_weights(arm.tasks).items():
-        labels, predictions = arm.answers("dev", part.task)[0].inputs(part.metric)
+        labels, predictions = arm.answers("dev", part.task)[0, None].inputs(part.metric)
         for index in range(len(resampled)):
             rows = rng.integers(len(labels), size=len(labels))
             pair = labels[rows], predictions[rows]
