@@ -1,4 +1,4 @@
-"""Show what each study in the store is doing: its trials, its failures and its best arms. It only reads."""
+"""Show each study's trials, failures and best arms, even while the study runs. This command only reads."""
 
 import argparse
 import json
@@ -6,6 +6,7 @@ import shlex
 import sys
 import time
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from statistics import fmean
@@ -20,12 +21,27 @@ from harness.store.study_state import StudyState, TrialState, all_states, is_liv
 from harness.wording import duration, failure_pattern, printable
 
 STATES = ("complete", "running", "failed", "pruned", "unfinished")
-BEST_ARMS, SHOWN_TRIALS = 5, 16
+BEST_ARMS = 5
+SHOWN_TRIALS = 16
+"""How many running trials of one study are listed."""
+
+Summary = dict[str, Any]
+"""One study, as `--json` prints it."""
 
 
-def _read(store: Path) -> list[StudyState]:
+# Reading the store
+
+
+def _read_states(store: Path) -> list[StudyState]:
     """The state of every run of every study, the oldest first."""
-    if store_format(store) == FORMAT:
+    version = store_format(store)
+    if version is None:
+        sentences = [f"There is no store in {store}."]
+        if matches(store, "*.db") or matches(store, "*/meta.yaml"):
+            sentences.append("It holds another program's MLflow runs, which python -m analysis.runs reports.")
+        sentences.append("Run a study first, or name the store with --store.")
+        raise InputError(" ".join(sentences))
+    if version == FORMAT:
         states = [state for _, state in all_states(store)]
     else:
         from harness.store.migration import format_1_runs
@@ -34,165 +50,258 @@ def _read(store: Path) -> list[StudyState]:
     return sorted(states, key=lambda state: state.updated_at)
 
 
-def _choose(states: list[StudyState], given: str | None, profile: str | None) -> list[StudyState]:
-    """The latest run of each study, or of the one with this name or file."""
-    if given is not None:
-        found = [item for item in states if item.source in (given, str(Path(given).resolve()))]
-        found = found or [item for item in states if item.name in (given, Path(given).stem)]
-        if not found:
-            names = sorted({item.name for item in states})
-            raise InputError(
-                f"{given}: the store holds no run of this study. {suggest(Path(given).stem, names)}"
-            )
-        states = found
-    if profile and profile not in (profiles := sorted({item.profile for item in states})):
+def _runs_of_study(states: list[StudyState], given: str) -> list[StudyState]:
+    """The runs of the study whose file is `given`, or else of the studies with that name."""
+    by_file = [state for state in states if state.source in (given, str(Path(given).resolve()))]
+    if by_file:
+        return by_file
+    stem = Path(given).stem
+    by_name = [state for state in states if state.name in (given, stem)]
+    if by_name:
+        return by_name
+    names = sorted({state.name for state in states})
+    raise InputError(f"{given}: the store holds no run of this study. {suggest(stem, names)}")
+
+
+def _latest_runs(states: list[StudyState], profile: str | None) -> list[StudyState]:
+    """The latest run of each study, given all runs with the oldest first. A profile limits the choice."""
+    profiles = sorted({state.profile for state in states})
+    if profile and profile not in profiles:
         raise InputError(f"--profile: no run has the profile '{profile}'. {suggest(profile, profiles)}")
-    return list({item.source: item for item in states if profile in (None, item.profile)}.values())
+    latest = {state.source: state for state in states if profile in (None, state.profile)}
+    return list(latest.values())
 
 
-def _summary(store: Path, study: StudyState) -> dict[str, Any]:
-    """What `--json` prints for a study."""
+# A study's summary
+
+
+def _summary(store: Path, study: StudyState) -> Summary:
     live = is_live(store, study)
-    states = Counter(
-        "unfinished" if t["state"] == "running" and not live else t["state"] for t in study.trials
-    )
-    scores, failures = defaultdict(list), defaultdict(list)
-    for trial in study.trials:
-        if trial["state"] == "complete" and "score" in trial:
-            scores[trial["arm"]].append(trial["score"])
-        elif trial["state"] == "failed":
-            failures[failure_pattern(trial.get("reason", ""))].append(trial)
-    best = sorted(scores, key=lambda arm: -fmean(scores[arm]))[:BEST_ARMS]
-    running = [trial for trial in study.trials if live and trial["state"] == "running"]
+    counts = Counter(trial["state"] for trial in study.trials)
+    running = [trial for trial in study.trials if trial["state"] == "running"]
+    if not live:
+        # The trials that a dead driver was running have stopped with the driver.
+        counts["unfinished"] += counts.pop("running", 0)
+        running = []
     return {
         "name": study.name,
-        **{state: states[state] for state in STATES},
-        "state": "running" if live else "dead" if study.driver else "finished" if study.done else "stopped",
-        **{
-            key: getattr(study, key)
-            for key in ("source", "profile", "command", "driver", "updated_at", "metric", "split")
-        },
+        **{state: counts[state] for state in STATES},
+        "state": _state_of_study(study, live),
+        "source": study.source,
+        "profile": study.profile,
+        "command": study.command,
+        "driver": study.driver,
+        "updated_at": study.updated_at,
+        "metric": study.metric,
+        "split": study.split,
         "seconds_left": study.seconds_left if live else None,
         "running_trials": [
-            {key: t.get(key) for key in ("arm", "seed", "since", "progress")} for t in running
+            _identity(trial) | {"since": trial.get("since"), "progress": trial.get("progress")}
+            for trial in running
         ],
-        "best": [
-            {"arm": arm, "mean": study.sign * fmean(scores[arm]), "n": len(scores[arm])} for arm in best
-        ],
+        "best": _best_arms(study),
         "origins": [
-            {"arm": trial["arm"], "seed": trial["seed"], "metrics": trial["origins"]}
-            for trial in study.trials
-            if "origins" in trial
+            _identity(trial) | {"metrics": trial["origins"]} for trial in study.trials if "origins" in trial
         ],
-        "failures": [
-            {
-                "reason": first.get("reason", ""),
-                "count": 1 + len(others),
-                "arm": first["arm"],
-                "seed": first["seed"],
-            }
-            for first, *others in sorted(failures.values(), key=len, reverse=True)
-        ],
+        "failures": _failures(study),
     }
 
 
-def _lines(study: dict[str, Any], store: Path) -> list[str]:
+def _state_of_study(study: StudyState, live: bool) -> str:
+    if live:
+        return "running"
+    if study.driver:
+        return "dead"
+    if study.done:
+        return "finished"
+    return "stopped"
+
+
+def _identity(trial: TrialState) -> dict[str, Any]:
+    """The JSON keys that name a trial: the arm, the seed, and in cross-validation the fold."""
+    identity = {"arm": trial["arm"], "seed": trial["seed"]}
+    if "fold" in trial:
+        identity["fold"] = trial["fold"]
+    return identity
+
+
+def _best_arms(study: StudyState) -> list[dict[str, Any]]:
+    """The few arms with the best mean score, each with the mean in the metric's own sign."""
+    scores = defaultdict(list)
+    for trial in study.trials:
+        if trial["state"] == "complete" and "score" in trial:
+            scores[trial["arm"]].append(trial["score"])
+    best = sorted(scores, key=lambda arm: -fmean(scores[arm]))[:BEST_ARMS]
+    return [{"arm": arm, "mean": study.sign * fmean(scores[arm]), "n": len(scores[arm])} for arm in best]
+
+
+def _failures(study: StudyState) -> list[dict[str, Any]]:
+    """Each distinct failure with a count and the first trial that failed so, the commonest first."""
+    by_pattern = defaultdict(list)
+    for trial in study.trials:
+        if trial["state"] == "failed":
+            by_pattern[failure_pattern(trial.get("reason", ""))].append(trial)
+    return [
+        {"reason": trials[0].get("reason", ""), "count": len(trials), **_identity(trials[0])}
+        for trials in sorted(by_pattern.values(), key=len, reverse=True)
+    ]
+
+
+# A summary as text
+
+
+def _label(trial: Mapping[str, Any]) -> str:
+    """A trial's name in the output: `bi, seed 3`, or in cross-validation `bi, seed 3, fold 1`."""
+    # `records.Repeat.label` has the same words, but importing that module would load pydantic.
+    label = f"{trial['arm']}, seed {trial['seed']}"
+    if "fold" in trial:
+        label += f", fold {trial['fold']}"
+    return label
+
+
+def _describe(study: Summary, store: Path) -> str:
+    """The block of text that the command prints for one study."""
+    counts = ", ".join(f"{study[state]:,} {state}" for state in STATES if study[state])
+    lines = [
+        f"{study['name']} ({study['profile']}): {_state_in_words(study)}",
+        f"  Trials: {counts or 'none yet'}",
+        *_running_lines(study),
+        *_best_lines(study),
+        *_origin_lines(study),
+        *_failure_lines(study, store),
+    ]
+    if study["state"] in ("dead", "stopped"):
+        lines.append(f"  To go on: {study['command']}")
+    return "\n".join(lines)
+
+
+def _state_in_words(study: Summary) -> str:
+    if study["state"] == "running":
+        words = f"running in {study['driver']}"
+        if study["seconds_left"]:
+            words += f", about {duration(study['seconds_left'])} left in its command"
+        return words
     when = f"{datetime.fromtimestamp(study['updated_at']):%Y-%m-%d %H:%M}"
-    left = f", about {duration(study['seconds_left'])} left in its command" if study["seconds_left"] else ""
-    state = {
-        "running": f"running in {study['driver']}{left}",
-        "dead": f"its driver, {study['driver']}, is dead. It was last heard from at {when}",
-    }.get(study["state"], f"{study['state']} at {when}")
-    counts = ", ".join(f"{study[name]:,} {name}" for name in STATES if study[name]) or "none yet"
-    lines = [f"{study['name']} ({study['profile']}): {state}", f"  Trials: {counts}"]
-    if running := study["running_trials"]:
-        lines.append("  Running:")
-        for trial in running[:SHOWN_TRIALS]:
-            began = trial["since"]
-            since = f"since {datetime.fromtimestamp(began):%H:%M:%S} ({duration(time.time() - began)})"
-            lines.append(
-                "    "
-                + ", ".join(filter(None, (trial["arm"], f"seed {trial['seed']}", since, trial["progress"])))
-            )
-        lines += [f"    and {len(running) - SHOWN_TRIALS} more"] * (len(running) > SHOWN_TRIALS)
-    if best := study["best"]:
-        width = max(len(item["arm"]) for item in best)
-        lines.append(f"  Best by mean {study['split']} {study['metric']}, with no test of the differences:")
-        lines += [f"    {item['arm']:<{width}}  {item['mean']:#.4g}  (n = {item['n']})" for item in best]
-    for trial in study["origins"][:1]:
-        lines.append(
-            f"  Where the numbers of {trial['arm']}, seed {trial['seed']} came from (--log shows any trial's):"
-        )
-        lines += [f"    {name}: {origin}" for name, origin in trial["metrics"].items()]
-    lines += ["  Failures:"] * bool(study["failures"])
+    if study["state"] == "dead":
+        return f"its driver, {study['driver']}, is dead. It was last heard from at {when}"
+    return f"{study['state']} at {when}"
+
+
+def _running_lines(study: Summary) -> list[str]:
+    running = study["running_trials"]
+    if not running:
+        return []
+    lines = ["  Running:"]
+    for trial in running[:SHOWN_TRIALS]:
+        began = datetime.fromtimestamp(trial["since"])
+        line = f"    {_label(trial)}, since {began:%H:%M:%S} ({duration(time.time() - trial['since'])})"
+        if trial["progress"]:
+            line += f", {trial['progress']}"
+        lines.append(line)
+    if len(running) > SHOWN_TRIALS:
+        lines.append(f"    and {len(running) - SHOWN_TRIALS} more")
+    return lines
+
+
+def _best_lines(study: Summary) -> list[str]:
+    best = study["best"]
+    if not best:
+        return []
+    width = max(len(arm["arm"]) for arm in best)
+    return [
+        f"  Best by mean {study['split']} {study['metric']}, with no test of the differences:",
+        *(f"    {arm['arm']:<{width}}  {arm['mean']:#.4g}  (n = {arm['n']})" for arm in best),
+    ]
+
+
+def _origin_lines(study: Summary) -> list[str]:
+    """The lines that say where a user's code gave each metric, for the first trial that has metrics."""
+    if not study["origins"]:
+        return []
+    trial = study["origins"][0]
+    return [
+        f"  Where the numbers of {_label(trial)} came from (--log shows any trial's):",
+        *(f"    {name}: {origin}" for name, origin in trial["metrics"].items()),
+    ]
+
+
+def _failure_lines(study: Summary, store: Path) -> list[str]:
+    """The lines that give each distinct failure, with the command that prints the traceback."""
+    if not study["failures"]:
+        return []
+    lines = ["  Failures:"]
     for failure in study["failures"]:
-        words = [
-            "python",
-            "-m",
-            "harness.status",
-            study["name"],
-            "--log",
-            failure["arm"],
-            "--seed",
-            str(failure["seed"]),
-        ]
-        words += ["--store", str(store)] * (store != Path("mlruns"))
-        lines += [f"    {failure['count']:,} x {failure['reason']}", f"      {shlex.join(words)}"]
-    return lines + [f"  To go on: {study['command']}"] * (study["state"] in ("dead", "stopped"))
+        command = ["python", "-m", "harness.status", study["name"]]
+        command += ["--log", failure["arm"], "--seed", str(failure["seed"])]
+        if store != Path("mlruns"):
+            command += ["--store", str(store)]
+        lines += [f"    {failure['count']:,} x {failure['reason']}", f"      {shlex.join(command)}"]
+    return lines
 
 
-def _trial(studies: list[StudyState], arm: str, seed: int | None) -> TrialState:
-    """With no seed, the one that a user most likely wants: a running one, else a failed one, else the first."""
-    having = [study for study in studies if any(trial["arm"] == arm for trial in study.trials)]
-    if not having:
+# One trial's log
+
+
+def _choose_trial(studies: list[StudyState], arm: str, seed: int | None) -> TrialState:
+    """The trial that `--log` shows. If several fit, that is a running trial, else a failed trial, else the first."""
+    with_arm = [study for study in studies if any(trial["arm"] == arm for trial in study.trials)]
+    if not with_arm:
         arms = dict.fromkeys(trial["arm"] for study in studies for trial in study.trials)
         raise InputError(f"--log: there is no arm '{arm}'. {suggest(arm, arms)}")
-    if len(having) > 1:
-        raise InputError(
-            f"--log: several studies have an arm '{arm}'. Name one: {', '.join(s.name for s in having)}."
-        )
-    trials = [trial for trial in having[0].trials if trial["arm"] == arm]
-    if not (chosen := [trial for trial in trials if seed in (None, trial["seed"])]):
-        raise InputError(f"--seed {seed}: '{arm}' has the seeds {', '.join(str(t['seed']) for t in trials)}.")
+    if len(with_arm) > 1:
+        names = ", ".join(study.name for study in with_arm)
+        raise InputError(f"--log: several studies have an arm '{arm}'. Name one: {names}.")
+    trials = [trial for trial in with_arm[0].trials if trial["arm"] == arm]
+    chosen = [trial for trial in trials if seed in (None, trial["seed"])]
+    if not chosen:
+        seeds = dict.fromkeys(str(trial["seed"]) for trial in trials)
+        raise InputError(f"--seed {seed}: '{arm}' has the seeds {', '.join(seeds)}.")
     return min(chosen, key=lambda trial: (trial["state"] != "running", trial["state"] != "failed"))
 
 
 def _print_log(store: Path, trial: TrialState) -> None:
+    """Print a trial's output and failure. The log's path and the metrics' origins go to standard error."""
     path = log_path(store, trial["key"])
-    print(printable(f"{trial['arm']}, seed {trial['seed']}: {path}"), file=sys.stderr)
+    print(printable(f"{_label(trial)}: {path}"), file=sys.stderr)
     for name, origin in trial.get("origins", {}).items():
         print(printable(f"{name} came from {origin}"), file=sys.stderr)
-    output = path.read_bytes().decode(errors="replace") if path.is_file() else ""
-    # A progress bar draws over its line, and a terminal would show only the last of it.
-    lines = [line.rstrip("\r").rpartition("\r")[2] for line in output.rstrip().split("\n")]
-    ending = [trial.get("details", "").rstrip(), f"It failed: {trial.get('reason')}"] * (
-        trial["state"] == "failed"
-    )
-    print(printable("\n".join([*lines, *filter(None, ending)]).strip("\n") or "It has printed nothing."))
+    lines = []
+    if path.is_file():
+        output = path.read_bytes().decode(errors="replace")
+        # A progress bar redraws its line after each carriage return. As a terminal would, show the last drawing.
+        lines = [line.rstrip("\r").rpartition("\r")[2] for line in output.rstrip().split("\n")]
+    if trial["state"] == "failed":
+        details = trial.get("details", "").rstrip()
+        if details:
+            lines.append(details)
+        lines.append(f"It failed: {trial.get('reason')}")
+    text = "\n".join(lines).strip("\n")
+    print(printable(text or "It has printed nothing."))
+
+
+# The command
 
 
 def _run(arguments: argparse.Namespace) -> int:
     store = arguments.store
     if arguments.seed is not None and arguments.log is None:
         raise InputError("--seed chooses the trial for --log. Add --log ARM.")
-    if store_format(store) is None:
-        foreign = bool(matches(store, "*.db") or matches(store, "*/meta.yaml"))
-        other = " It holds another program's MLflow runs, which python -m analysis.runs reports." * foreign
-        raise InputError(
-            f"There is no store in {store}.{other} Run a study first, or name the store with --store."
-        )
-    studies = _choose(_read(store), arguments.study, arguments.profile)
+    states = _read_states(store)
+    if arguments.study is not None:
+        states = _runs_of_study(states, arguments.study)
+    studies = _latest_runs(states, arguments.profile)
     if arguments.log is not None:
-        _print_log(store, _trial(studies, arguments.log, arguments.seed))
+        _print_log(store, _choose_trial(studies, arguments.log, arguments.seed))
         return 0
     summaries = [_summary(store, study) for study in studies]
     if arguments.json:
         print(json.dumps(summaries, indent=1))
         return 0
-    blocks = ["\n".join(_lines(study, store)) for study in summaries] or [
-        f"The store {store} holds no study yet."
-    ]
-    if (driver := current_driver(store)) and not any(study["state"] == "running" for study in summaries):
+    blocks = [_describe(study, store) for study in summaries]
+    if not blocks:
+        blocks.append(f"The store {store} holds no study yet.")
+    driver = current_driver(store)
+    if driver and not any(study["state"] == "running" for study in summaries):
         blocks.append(f"The store is in use by {driver}.")
     print(printable("\n\n".join(blocks)))
     return 0
@@ -202,9 +311,9 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m harness.status", description=__doc__)
     add = parser.add_argument
     add("study", nargs="?", metavar="STUDY", help="a study's name or file (default: every study)")
-    instead = parser.add_mutually_exclusive_group().add_argument
-    instead("--json", action="store_true", help="print a list of studies as JSON")
-    instead("--log", metavar="ARM", help="print a trial's output and traceback, even while it runs")
+    add_mode = parser.add_mutually_exclusive_group().add_argument
+    add_mode("--json", action="store_true", help="print a list of studies as JSON")
+    add_mode("--log", metavar="ARM", help="print a trial's output and traceback, even while it runs")
     add(
         "--seed",
         type=int,

@@ -8,7 +8,9 @@ import pytest
 
 from harness import __main__ as program
 from harness import status
+from harness.driver.plan import Plan
 from harness.driver.progress import position
+from harness.records import Repeat
 from harness.store.client import Connection
 from harness.store.folder import create_store
 from harness.trainers.trial import Cost, Part
@@ -54,8 +56,10 @@ def test_a_study_is_followed_while_it_runs_after_its_driver_dies_and_to_its_end(
                 lambda: (lab.store / "records").exists() and [*map(counts, studies(lab))] == [[4, 2, 2, 0, 0]]
             )
             said = lab.call(status.main)
-            assert f"running in process {driver.pid}" in said and "slow, seed 1, since" in said
-            assert said.count("ValueError: no batch") == 1 and "2 x it exited with code 1" in said
+            assert f"running in process {driver.pid}" in said
+            assert "slow, seed 1, since" in said
+            assert said.count("ValueError: no batch") == 1
+            assert "2 x it exited with code 1" in said
             assert [(item["arm"], item["mean"]) for item in studies(lab)[0]["best"]] == [
                 ("a", 1.5),
                 ("long", 4.5),
@@ -64,7 +68,8 @@ def test_a_study_is_followed_while_it_runs_after_its_driver_dies_and_to_its_end(
             assert "Traceback" in lab.call(status.main, "--log", "broken", "--seed", 1)
         finally:
             driver.send_signal(signal.SIGKILL)
-    assert counts(studies(lab)[0]) == [4, 0, 2, 0, 2] and "is dead" in lab.call(status.main, "levels.yaml")
+    assert counts(studies(lab)[0]) == [4, 0, 2, 0, 2]
+    assert "is dead" in lab.call(status.main, "levels.yaml")
     (lab.folder / "go").touch()
     lab.run("levels.yaml", code=1)
     before = listing(lab.folder)
@@ -74,7 +79,9 @@ def test_a_study_is_followed_while_it_runs_after_its_driver_dies_and_to_its_end(
 
 def test_a_recipes_log_and_traceback_are_printed_and_logged(lab, monkeypatch):
     lab.run(lab.write())
-    assert "dev/overall/score=" in (said := lab.call(status.main, "--log", "default")) and "loss/sst=" in said
+    said = lab.call(status.main, "--log", "default")
+    assert "dev/overall/score=" in said
+    assert "loss/sst=" in said
     assert b"Finished" in Connection(lab.store).read(lab.runs()[0], "output.log")
     monkeypatch.setattr("harness.trainers.bert.training.loop.predict", lambda *_: 1 / 0)
     lab.run(lab.write(), "--retrain", code=1)
@@ -88,6 +95,28 @@ def test_a_recipes_log_and_traceback_are_printed_and_logged(lab, monkeypatch):
         assert message in lab.call(status.main, *arguments, code=2)
 
 
+@pytest.mark.parametrize(
+    ("folds", "label", "named"),
+    [([None], "broken, seed 0", {}), ([0, 1], "broken, seed 0, fold 0", {"fold": 0})],
+)
+def test_a_fold_is_named_beside_the_seed_only_if_there_is_one(lab, monkeypatch, folds, label, named):
+    def repeats(plan, seeds):
+        return [Repeat(seed, fold) for seed in seeds for fold in folds]
+
+    monkeypatch.setattr(Plan, "repeats", repeats)
+    lab.files(train_py=SCRIPT)
+    arms = {"a": {}, "broken": {"level": "broken"}}
+    lab.run(lab.write(command="python train.py {level} {seed}", recipe={"level": "a"}, arms=arms), code=1)
+    (study,) = studies(lab)
+    for entry in (study["failures"][0], study["origins"][0]):
+        assert {key: entry[key] for key in entry if key in ("seed", "fold")} == {"seed": 0, **named}
+    assert f"the numbers of {label.replace('broken', 'a')} came from" in lab.call(status.main)
+    assert f"{label}: " in lab.call(status.main, "--log", "broken")
+    assert lab.call(status.main, "--log", "a", "--seed", 9, code=2).endswith("has the seeds 0.\n")
+    attributes = [trial.user_attrs for trial in lab.optuna_trials()["study/arms"]]
+    assert {entry.get("fold", "absent") for entry in attributes} == (set(folds) if named else {"absent"})
+
+
 def test_a_missing_empty_or_foreign_store_is_named_and_left_alone(lab):
     lab.files(empty__notes_txt="", foreign__0__meta_yaml="", other__format_json="{}")
     create_store(lab.folder / "new")
@@ -99,7 +128,8 @@ def test_a_missing_empty_or_foreign_store_is_named_and_left_alone(lab):
         ("other", "not a store's"),
     ):
         assert message in lab.call(status.main, "--store", name, code=2)
-    assert "no study yet" in lab.call(status.main, "--store", "new") and studies(lab, "--store", "new") == []
+    assert "no study yet" in lab.call(status.main, "--store", "new")
+    assert studies(lab, "--store", "new") == []
     assert listing(lab.folder) == before
 
 
@@ -107,7 +137,7 @@ def test_a_missing_empty_or_foreign_store_is_named_and_left_alone(lab):
 def test_a_long_epoch_shows_how_far_it_has_come(step, words):
     trial = SimpleNamespace(cost=Cost((Part("key", steps=1600, stage="joint"),)))
     assert (
-        position(SimpleNamespace(trial=trial, epoch_keys=["key"], progress=(0, step)))[0]
+        position(SimpleNamespace(trial=trial, epoch_keys=["key"], progress=(0, step))).words
         == f"joint, epoch 1 of 1, {words}"
     )
 

@@ -1,7 +1,8 @@
-"""Add seeds at planned looks, to the comparisons that are still open and to their references.
+"""Add seeds at planned looks, to the arms whose comparisons are still open and to the references of those arms.
 
-A look is taken only when all its trials have ended, so the outcome does not depend on the workers or on the
-order in which trials end. The report's own code decides, from the same record that the report gets.
+A look is a planned number of seeds at which the comparisons are tested. The test waits until every trial of the look
+has ended, so the outcome does not depend on the workers or on the order in which trials end. The report's own code
+does the test, on the same record that the report gets.
 """
 
 from harness.driver.plan import Plan
@@ -13,21 +14,25 @@ from harness.wording import first_few
 
 
 class AddedSeeds(FixedSeeds):
+    """The strategy of a study with `max_seeds`: arms get more seeds until their comparisons are decided."""
+
     def __init__(self, plan: Plan, storage: Storage) -> None:
         from analysis.stats.decisions import planned_looks
 
         super().__init__(plan, storage)
-        self.first, self.most = plan.study.seeds, plan.study.file.max_seeds or 0
-        self.looks = [look.seeds for look in planned_looks(len(self.first), self.most)]
-        """The seeds at each look that is still to be started."""
-        self.last = self.looks[-1]
-        self.open = [arm.info.name for arm in plan.arms if arm.trials]
-        """The arms that the next look may train."""
-        self._started = 0
-        later = [look.seeds for look in planned_looks(len(self.first)) if look.seeds > self.last]
-        if self.last < self.most and later:
+        self._first_seeds = plan.study.seeds
+        max_seeds = plan.study.file.max_seeds or 0
+        self._looks = [look.seeds for look in planned_looks(len(self._first_seeds), max_seeds)]
+        """The number of seeds at each look that has not been started."""
+        self._last_look = self._looks[-1]
+        self._seeds_started = len(self._first_seeds)
+        """The number of seeds at the latest look that was started. Before any look, the study's own number."""
+        self._open_arms = [arm.info.name for arm in plan.arms if arm.trials]
+        """The names of the arms that the next look may train."""
+        later = [look.seeds for look in planned_looks(len(self._first_seeds)) if look.seeds > self._last_look]
+        if self._last_look < max_seeds and later:
             plan.trainer.workspace.say(
-                f"The last look within max_seeds is at {self.last} seeds. The next would be at {later[0]}."
+                f"The last look within max_seeds is at {self._last_look} seeds. The next would be at {later[0]}."
             )
 
     @classmethod
@@ -35,55 +40,69 @@ class AddedSeeds(FixedSeeds):
         return bool(plan.arms and plan.study.file.max_seeds)
 
     def start(self, study: StudyRuns) -> None:
-        seeds = seed_order(self.first, self._take_look())
+        seeds = self._begin_next_look()
         arms = [self.plan.arm(arm, seeds) for arm in self.plan.study.arms.values()]
-        self._start(study, arms, seeds)
-        self._look(study)
+        self._start_runs(study, arms, seeds)
+        self._take_due_looks(study)
 
     def advance(self, study: StudyRuns) -> None:
         if study.changed:
-            self._look(study)
+            self._take_due_looks(study)
         super().advance(study)
 
-    def _take_look(self) -> int:
-        self._started = self.looks.pop(0)
-        return self._started
+    def _begin_next_look(self) -> tuple[int, ...]:
+        """Move on to the next look, and return all the seeds that an open arm has at that look."""
+        self._seeds_started = self._looks.pop(0)
+        return seed_order(self._first_seeds, self._seeds_started)
 
-    def _look(self, study: StudyRuns) -> None:
-        """Take every look whose trials have ended. After an interruption, that retraces the way so far."""
-        while not self.done and all(
-            run.state != "unfinished" or run.arm.info.role != "arm" for run in reversed(study.runs)
-        ):
-            if not (wanting := _open_arms(study)):
-                self.open = []
-                return
-            self.open, seeds = (
-                [name for name in self.plan.study.arms if name in wanting],
-                seed_order(self.first, self._take_look()),
+    def _take_due_looks(self, study: StudyRuns) -> None:
+        """Test the comparisons if the current look's trials have ended, and start the next look for the open arms.
+
+        After an interruption the store holds the results of several looks, so the loop retraces all of them.
+        """
+        while not self.done and not _has_unfinished_arm(study):
+            undecided = _undecided_arms(study)
+            self._open_arms = [name for name in self.plan.study.arms if name in undecided]
+            if self._open_arms:
+                self._add_seeds(study, self._begin_next_look())
+
+    def _add_seeds(self, study: StudyRuns, seeds: tuple[int, ...]) -> None:
+        """Start each open arm on the given seeds that the arm does not have yet."""
+        # No open arm has missed a look, because a comparison that is closed stays closed.
+        arms = [
+            self.plan.arm(self.plan.study.arms[name], _missing_seeds(study, name, seeds))
+            for name in self._open_arms
+        ]
+        runs = self._start_runs(study, arms, seeds)
+        if any(run.state == "unfinished" for run in runs):
+            self.plan.trainer.workspace.say(
+                f"Going on to {len(seeds)} seeds for {first_few(self._open_arms)}."
             )
-            # An arm is never behind: a comparison that is closed stays closed.
-            arms = [self.plan.study.arms[name] for name in self.open]
-            added = [self.plan.arm(arm, _missing_seeds(study, arm.name, seeds)) for arm in arms]
-            self._start(study, added, seeds)
-            if any(run.state == "unfinished" for run in study.runs[-sum(len(arm.trials) for arm in added) :]):
-                self.plan.trainer.workspace.say(f"Going on to {len(seeds)} seeds for {first_few(self.open)}.")
 
     @property
     def done(self) -> bool:
-        return not (self.looks and self.open)
+        return not self._looks or not self._open_arms
 
     @property
     def seconds_to_come(self) -> float:
-        seeds = self.last - (self._started or len(self.first))
-        arms = (arm for arm in self.plan.arms if arm.info.name in self.open)
-        return len(self.plan.repeats(range(seeds))) * sum(arm.first_trial.cost.seconds for arm in arms)
+        repeats_left = len(self.plan.repeats(range(self._last_look - self._seeds_started)))
+        arms = (arm for arm in self.plan.arms if arm.info.name in self._open_arms)
+        return repeats_left * sum(arm.first_trial.cost.seconds for arm in arms)
 
     def forecast(self) -> str:
-        arms = len(self.open)
+        looks = ", ".join(map(str, self._looks))
+        fewest = len(self._open_arms) * self._looks[0]
+        most = len(self._open_arms) * self._last_look
         return (
-            f"looks at {', '.join(map(str, self.looks))} seeds: at least {arms * self.looks[0]:,} trials, and at most "
-            f"{arms * self.last:,} if no comparison is decided before the last."
+            f"looks at {looks} seeds: at least {fewest:,} trials, and at most "
+            f"{most:,} if no comparison is decided before the last."
         )
+
+
+def _has_unfinished_arm(study: StudyRuns) -> bool:
+    """Whether a run of a named arm is unfinished. A search's points do not count."""
+    # The last runs are the likeliest to be unfinished.
+    return any(run.state == "unfinished" and run.arm.info.role == "arm" for run in reversed(study.runs))
 
 
 def _missing_seeds(study: StudyRuns, arm: str, seeds: tuple[int, ...]) -> list[int]:
@@ -92,15 +111,14 @@ def _missing_seeds(study: StudyRuns, arm: str, seeds: tuple[int, ...]) -> list[i
     return [seed for seed in seeds if seed not in present]
 
 
-def _open_arms(study: StudyRuns) -> set[str]:
-    """The arms that train, of the comparisons that more seeds could decide."""
+def _undecided_arms(study: StudyRuns) -> set[str]:
+    """The names of the arms in the comparisons that more seeds could decide. An ensemble stands for its members."""
     from analysis.findings import Findings
 
-    def trained(name: str) -> tuple[str, ...]:
-        return study.arms[name].members or (name,)
-
     findings = Findings(study.record())
-    comparisons = findings.comparisons[findings.split].values()
-    return {
-        name for c in comparisons if c.wants_seeds for arm in c.contrast.arms for name in trained(arm.name)
-    }
+    names: set[str] = set()
+    for comparison in findings.comparisons[findings.split].values():
+        if comparison.wants_seeds:
+            for arm in comparison.contrast.arms:
+                names.update(study.arms[arm.name].members or [arm.name])
+    return names

@@ -13,26 +13,31 @@ from harness.records import score_name
 
 
 class FixedSeeds(Strategy):
-    """Arms and seeds are enumerated, not sampled, so each run enters Optuna whole, once it has ended."""
+    """The strategy of a study with named arms and a fixed number of seeds.
+
+    Optuna chooses nothing here. Each run is added to Optuna's study `STUDY/arms` once the run has ended.
+    """
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
         return bool(plan.arms) and not plan.study.file.max_seeds
 
     def start(self, study: StudyRuns) -> None:
-        self._start(study, self.plan.arms, self.plan.study.seeds)
+        self._start_runs(study, self.plan.arms, self.plan.study.seeds)
 
-    def _start(self, study: StudyRuns, arms: Iterable[PlannedArm], seeds: Sequence[int]) -> None:
+    def _start_runs(self, study: StudyRuns, arms: Iterable[PlannedArm], seeds: Sequence[int]) -> list[Run]:
+        """Add some arms' runs to a study, start the runs in the order of `seeds`, and return them."""
         runs = [run for arm in arms for run in study.add(arm)]
         places = {seed: place for place, seed in enumerate(seeds)}
         # Seed by seed, so that an unfinished study already has a whole table.
         for run in sorted(runs, key=lambda run: places[run.repeat.seed]):
             study.start(run)
+        return runs
 
     def advance(self, study: StudyRuns) -> None:
         for run in study.changed:
             if run.arm.info.role == "arm" and run.state != "unfinished":
-                self._enter(run)
+                self._add_to_optuna(run)
 
     @property
     def done(self) -> bool:
@@ -46,15 +51,21 @@ class FixedSeeds(Strategy):
         )
 
     @cached_property
-    def _entered(self) -> set[tuple[str | None, float | None]]:
+    def _in_optuna(self) -> set[tuple[str | None, float | None]]:
+        """The tag and the score of each run that Optuna's study holds."""
         return {
             (trial.user_attrs.get("trial"), trial.value) for trial in self._optuna.get_trials(deepcopy=False)
         }
 
-    def _enter(self, run: Run) -> None:
-        score = result.metrics[score_name("dev")] if (result := run.result) else None
-        if (run.tag, score) not in self._entered:
-            self._entered.add((run.tag, score))
-            state = TrialState.FAIL if score is None else TrialState.COMPLETE
-            attributes = {"trial": run.tag, "arm": run.arm.info.name, "seed": run.repeat.seed}
-            self._optuna.add_trial(optuna.trial.create_trial(state=state, value=score, user_attrs=attributes))
+    def _add_to_optuna(self, run: Run) -> None:
+        """Add a run that has ended to Optuna's study, unless the run is there already with the same score."""
+        result = run.result
+        score = result.metrics[score_name("dev")] if result else None
+        if (run.tag, score) in self._in_optuna:
+            return
+        self._in_optuna.add((run.tag, score))
+        state = TrialState.FAIL if score is None else TrialState.COMPLETE
+        attributes = {"trial": run.tag, "arm": run.arm.info.name, "seed": run.repeat.seed}
+        if run.repeat.fold is not None:
+            attributes["fold"] = run.repeat.fold
+        self._optuna.add_trial(optuna.trial.create_trial(state=state, value=score, user_attrs=attributes))
