@@ -17,19 +17,40 @@ __all__ = ["HarnessError", "InputError", "Reporter", "ResourceError", "run_study
 
 
 class Reporter(Protocol):
-    """The optional third argument of your own training function."""
+    """The type of `report`, the optional third argument of your own training function.
+
+    Call `report` after each epoch to draw the trial's curve, and to let a search prune the trial.
+
+    Example:
+        A function for a study with `trainer: fit:train`:
+
+        >>> def train(config: dict, seed: int, report: Reporter) -> dict:
+        ...     x = 1.0
+        ...     for _ in range(config["steps"]):
+        ...         x -= config["lr"] * 2 * x
+        ...         report(loss=x * x)
+        ...     return {"loss": x * x}
+    """
 
     device: str
-    """`cuda` or `cpu`."""
+    """The device to train on: `cuda` or `cpu`."""
     profile: str
-    """The profile's name, by which the function can scale itself down."""
+    """The name of the study's profile, such as `smoke`, by which the function can scale its work down."""
     folder: Path
-    """For the function's own checkpoints. It outlives an interruption, and is kept within the disk budget."""
+    """A folder for the function's own checkpoints. It outlives an interruption, and is kept within the disk budget."""
 
     def __call__(self, epoch: float | None = None, **metrics: Any) -> None:
-        """Record the metrics of one epoch. A function that resumes gives `epoch`, counted from 1.
+        """Record the metrics of one epoch.
 
-        If the trial is pruned or the study stopped, the call does not return.
+        Args:
+            epoch: The epoch's number, counted from 1. By default the calls are counted, so a function that resumes
+                from a checkpoint must give the number.
+            **metrics: The numbers by name, such as `val_acc=0.9`. Names such as `train_loss` and `test_acc` belong
+                to those splits, and all other names to dev.
+
+        Returns:
+            Nothing. If the trial has been pruned or the study stopped, the call does not return, and the function
+            ends there.
         """
 
 
@@ -50,10 +71,41 @@ def run_study(
     accept_changes: bool = False,
     budget: str | float | None = None,
 ) -> "StudyFrames":
-    """Run or resume a study, as `python -m harness.study` does, and return its results as DataFrames.
+    """Run or resume a study, as `python -m harness.study` does, and return the results as DataFrames.
 
-    `study` is a path, or a study file's content, which is then stored under `name`. `overrides` is `--set`.
-    A failed trial does not raise: `trials` says how each one ended.
+    Trials whose results are in the store are not trained again.
+
+    Args:
+        study: The path of a study file, the name of a packaged study such as `ablations/encoding.yaml`, or a
+            mapping with a study file's content.
+        name: The name under which a study that is given as a mapping is stored and reported. A file has its own.
+        profile: The scale to run at: `full`, `quick`, `demo`, `smoke`, `auto` or a profile file. By default the
+            study chooses.
+        data: The folder of the catalog's data. By default `$HARNESS_DATA`, then `./data`, then the Hugging Face Hub.
+        store: The folder that holds results and checkpoints. It is created if need be.
+        out: The folder for reports. The study's report goes in a subfolder with the study's name.
+        seeds: How many seeds each arm gets, instead of the study's `seeds`.
+        overrides: Changes to the recipe or the study by dotted key, as `--set` makes them.
+        workers: How many trials run at once. By default one for each GPU, or else for each core.
+        ray: The address of a Ray cluster to train on. By default trials run on this machine.
+        retrain: Discard the study's stored results, and train them again.
+        quiet: Print no progress and no table.
+        accept_changes: Keep your code's results after an edit that you know cannot change them.
+        budget: End with a table after this long, as seconds or as a text such as `30m`. The next call goes on.
+
+    Returns:
+        The study's table, results and curves. A failed trial does not raise: `trials` says how each trial ended.
+
+    Raises:
+        InputError: The study, the data or an argument is wrong, or the study must be told which number is the score.
+        ResourceError: The disk is full, another process is using the store, or a server cannot be reached.
+        KeyboardInterrupt: The study was interrupted. The work so far is saved, and the same call goes on from there.
+
+    Example:
+        ::
+
+            study = harness.run_study("ablations/encoding.yaml", profile="smoke", seeds=2)
+            print(study.table[["arm", "score", "verdict"]])
     """
     began = time.monotonic()
     from harness.driver.run import run_one
@@ -70,5 +122,7 @@ def run_study(
         budget=Budget.starting(budget, began),
         accept_changes=accept_changes,
     )
-    changes = {**(overrides or {}), **({} if seeds is None else {"seeds": seeds})}
+    changes = dict(overrides or {})
+    if seeds is not None:
+        changes["seeds"] = seeds
     return run_one(study, name, changes, options, quiet)

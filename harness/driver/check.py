@@ -1,4 +1,4 @@
-"""`--check`: run a study's first trial, and show what it got and what it gave."""
+"""`--check`: run a study's first trial, and show the settings that the trial took and the metrics that it gave."""
 
 import json
 from contextlib import closing
@@ -25,29 +25,30 @@ from harness.store.migration import migrate
 from harness.trainers.capabilities import ChosenMetric, CommandLine, ObservedInputs
 
 MOST_FILES = 30
+"""How many of the files that a trial read are listed."""
 
 
 @dataclass(frozen=True)
 class Checked:
-    """One study's check."""
+    """What `--check` found out about one study."""
 
     ended: Ended
     facts: dict[str, Any]
+    """The trial's arm, seed and command, with either the failure or the settings, metrics and files read."""
 
     @property
     def exit_code(self) -> int:
         return self.ended.exit_code
 
     def as_json(self) -> dict[str, Any]:
-        return (
-            self.ended.as_json()
-            if self.ended.question
-            else {"name": self.ended.record.manifest.name, **self.facts}
-        )
+        """What `--json` prints: the study's question if there is one, or else the facts."""
+        if self.ended.question:
+            return self.ended.as_json()
+        return {"name": self.ended.record.manifest.name, **self.facts}
 
 
-class _Progress:
-    """An `Observer` that writes no report, since one trial must not replace a whole study's."""
+class _ProgressOnly:
+    """An `Observer` that only shows progress. A report of one trial must not replace the whole study's report."""
 
     def __init__(self, display: Display) -> None:
         self.display = display
@@ -65,6 +66,7 @@ class _Progress:
 
 
 def check_studies(studies: list[Study], options: Options, console: Console) -> list[Checked]:
+    """Run the first trial of each study, and print what was found. The trials are stored like any other."""
     if options.retrain:
         raise InputError("--check runs one trial, and --retrain discards a whole study. Leave one out.")
     create_store(options.store)
@@ -74,17 +76,18 @@ def check_studies(studies: list[Study], options: Options, console: Console) -> l
         scheduler = Scheduler(executor, options, console.print)
         for plan in plans:
             show_command_lines(plan, console)
-        runs = [_first_run(plan, scheduler) for plan in plans]
-        with stop_signals() as stop, (display := Display(console, scheduler)).showing():
-            scheduler.run(_Progress(display), stop)
-    checked = [Checked(Ended.of(run.study), _facts(run)) for run in runs]
+        runs = [_start_first_run(plan, scheduler) for plan in plans]
+        display = Display(console, scheduler)
+        with stop_signals() as stop, display.showing():
+            scheduler.run(_ProgressOnly(display), stop)
+    checked = [Checked(Ended.from_study(run.study), _facts(run)) for run in runs]
     for run, found in zip(runs, checked, strict=True):
         console.print("\n".join(["", *_lines(run, found)]), soft_wrap=True)
     return checked
 
 
-def _first_run(plan: Plan, scheduler: Scheduler) -> Run:
-    """The baseline on the first seed, or for a search alone, its recipe as written."""
+def _start_first_run(plan: Plan, scheduler: Scheduler) -> Run:
+    """Start the baseline on the first seed. A study that has only a search starts the recipe as written."""
     study = scheduler.add_study(plan, [])
     arm = plan.study.arms.get(plan.study.baseline or "") or plan.study.variant("the recipe", {})
     run, *_ = study.add(plan.arm(arm, plan.study.seeds[:1]))
@@ -93,72 +96,90 @@ def _first_run(plan: Plan, scheduler: Scheduler) -> Run:
 
 
 def _facts(run: Run) -> dict[str, Any]:
+    """The `Checked.facts` of a run that has ended."""
     result, trial, ledger = run.result, run.trial, run.study.ledger
-    command = trial.command_line(ledger) if isinstance(trial, CommandLine) else ""
+    command = ""
+    if isinstance(trial, CommandLine):
+        command = trial.command_line(ledger)
     facts = {"arm": run.arm.info.name, "seed": run.repeat.seed, "command": command}
     if result is None:
         return facts | {"failure": run.reason or "it did not finish"}
-    recipe = flatten(run.arm.info.recipe) if facts["command"] else {}
-    return facts | {
-        "settings": {key: _arrival(value, result.arrivals.get(key)) for key, value in recipe.items()},
-        "metrics": _metrics(result),
-        "files": trial.files_read(ledger) if isinstance(trial, ObservedInputs) else [],
-    }
+    settings = {}
+    if command:
+        for key, value in flatten(run.arm.info.recipe).items():
+            settings[key] = _describe_arrival(value, result.arrivals.get(key))
+    files = trial.files_read(ledger) if isinstance(trial, ObservedInputs) else []
+    return facts | {"settings": settings, "metrics": _metrics(result), "files": files}
 
 
-def _arrival(value: Any, arrival: Arrival | None) -> str:
+def _describe_arrival(value: Any, arrival: Arrival | None) -> str:
+    """Say in words how one setting's value reached a script. `arrival` is None if that was not observed."""
+    given = json.dumps(value)
     if arrival is None:
-        return f"{json.dumps(value)} was given, and what the script made of it could not be seen"
+        return f"{given} was given, and what the script made of it could not be seen"
     if arrival.how == "left out":
-        return (
-            f"{json.dumps(value)} gives no argument, so the script's default applied, which could not be seen"
-        )
+        return f"{given} gives no argument, so the script's default applied, which could not be seen"
     if arrival.how == "ignored":
-        return f"{json.dumps(value)} was given, and the script's parser passed it over"
-    spelling = (
-        "" if arrival.respelt is None else f", spelt as its parser asks: {arrival.respelt or 'no argument'}"
-    )
-    return f"the script took {json.dumps(arrival.value)}{spelling}"
+        return f"{given} was given, and the script's parser passed it over"
+    words = f"the script took {json.dumps(arrival.value)}"
+    if arrival.respelt is not None:
+        words += f", spelt as its parser asks: {arrival.respelt or 'no argument'}"
+    return words
 
 
 def _metrics(result: Result) -> list[dict[str, Any]]:
-    found = []
+    """The split, name, value and origin of each metric of a result, without the total scores."""
+    metrics = []
     for key, value in result.metrics.items():
         split, task, name = key.split("/", 2)
-        if task != OVERALL:
-            name = name if task == ONLY_TASK else f"{task} {name}"
-            found.append(
-                {"split": split, "name": name, "value": value, "origin": result.origins.get(key, "")}
-            )
-    return found
+        if task == OVERALL:
+            continue
+        if task != ONLY_TASK:
+            name = f"{task} {name}"
+        metrics.append({"split": split, "name": name, "value": value, "origin": result.origins.get(key, "")})
+    return metrics
 
 
 def _lines(run: Run, checked: Checked) -> list[str]:
-    facts = checked.facts
+    """The lines that `--check` prints for one study."""
+    facts, result = checked.facts, run.result
     if checked.ended.question:
-        return [checked.ended.asked]
-    if (result := run.result) is None:
-        return [f"{run.label} FAILED: {facts['failure']}.", run.failure.details if run.failure else ""]
-    lines = [f"{run.label}."]
+        return [checked.ended.question_text]
+    if result is None:
+        details = run.failure.details if run.failure else ""
+        return [f"{run.label} FAILED: {facts['failure']}.", details]
+    heading = f"{run.label}."
     if isinstance(run.trial, ChosenMetric):
-        lines[0] += " " + run.trial.explain_score(result).splitlines()[0]
-    lines += ["Settings:"] * bool(facts["settings"])
-    lines += [f"  {key}: {text}" for key, text in facts["settings"].items()]
+        heading += " " + run.trial.explain_score(result).splitlines()[0]
+    lines = [heading]
+    if facts["settings"]:
+        lines.append("Settings:")
+        lines += [f"  {key}: {text}" for key, text in facts["settings"].items()]
     lines.append("Metrics:")
-    for metric in facts["metrics"]:
-        value = "undefined" if metric["value"] is None else f"{metric['value']:.6g}"
-        lines.append(
-            f"  {metric['name']} ({metric['split']}) = {value}"
-            + f", from {metric['origin']}" * bool(metric["origin"])
-        )
-    if files := facts["files"]:
-        lines += ["Files that it read:", *(f"  {name}" for name in files[:MOST_FILES])]
-        lines += [f"  and {len(files) - MOST_FILES:,} more"] * (len(files) > MOST_FILES)
-    notes = [*result.notes, *([f"It printed a traceback: {result.crash}"] if result.crash else [])]
+    lines += map(_metric_line, facts["metrics"])
+    files = facts["files"]
+    if files:
+        lines.append("Files that it read:")
+        lines += [f"  {name}" for name in files[:MOST_FILES]]
+    if len(files) > MOST_FILES:
+        lines.append(f"  and {len(files) - MOST_FILES:,} more")
+    lines += [f"note: {note}" for note in _notes(run, result)]
+    lines.append("This trial is stored, and counts toward the study.")
+    return lines
+
+
+def _metric_line(metric: dict[str, Any]) -> str:
+    value = "undefined" if metric["value"] is None else f"{metric['value']:.6g}"
+    line = f"  {metric['name']} ({metric['split']}) = {value}"
+    if metric["origin"]:
+        line += f", from {metric['origin']}"
+    return line
+
+
+def _notes(run: Run, result: Result) -> list[str]:
+    notes = list(result.notes)
+    if result.crash:
+        notes.append(f"It printed a traceback: {result.crash}")
     if run.study.manifest.seed_passed is False:
         notes.append("The command has no {seed}, so the script gets no seed.")
-    return [
-        *lines,
-        *(f"note: {note}" for note in notes),
-        "This trial is stored, and counts toward the study.",
-    ]
+    return notes

@@ -1,4 +1,4 @@
-"""Say what a command would do and what that would cost, and train nothing."""
+"""`--dry-run`: say what a command would train, and how much time and disk that would take. Nothing is trained."""
 
 import json
 from contextlib import closing
@@ -25,7 +25,7 @@ from harness.store.ledger import Ledger
 from harness.store.optuna_storage import open_storage
 from harness.trainers.capabilities import CommandLine, Rehearsals, epochs_done_by
 from harness.trainers.registry import trainer_class
-from harness.trainers.trial import Trial
+from harness.trainers.trial import Part, Trial
 from harness.wording import duration
 
 WORTH_A_HINT = 1.2
@@ -34,81 +34,116 @@ WORTH_A_HINT = 1.2
 
 @dataclass
 class Tally:
-    """Optimizer steps, or whole trials where a trainer does not count steps."""
+    """An amount of training, in optimizer steps, or in whole trials where a trainer does not count steps."""
 
     cached: int = 0
+    """The training that the store holds already."""
     shared: int = 0
+    """The training that an earlier trial of the same command will do."""
     left: int = 0
+    """The training that remains to be done."""
+
+    def add(self, other: "Tally") -> None:
+        self.cached += other.cached
+        self.shared += other.shared
+        self.left += other.left
 
 
 class Forecast:
-    def __init__(self, ledger: Ledger, retrain: bool, discarded: set[str]) -> None:
-        """`discarded` holds the keys that an interrupted `--retrain` has dealt with."""
-        self.ledger, self.retrain, self.discarded = ledger, retrain, discarded
-        self.seen: set[str] = set()
-        self.queued: set[str] = set()
-        self.total = Tally()
-        self.disk = 0.0
-        self.queue: list[Pending] = []
-        """The trials whose time can be estimated."""
-        self.to_come: list[tuple[Plan, float]] = []
-        """The guessed seconds for the trials that strategies may add, if none is pruned and none shares an epoch."""
+    """Adds up the training that a command has left to do, arm by arm. An epoch that trials share counts once.
 
-    def count(self, arm: PlannedArm) -> Tally:
+    Args:
+        ledger: The store's finished work.
+        retrain: Whether the command has `--retrain`, so that stored work does not count.
+        discarded: The keys that an interrupted `--retrain` has discarded already. Work under these keys counts.
+    """
+
+    def __init__(self, ledger: Ledger, retrain: bool, discarded: set[str]) -> None:
+        self.ledger, self.retrain, self.discarded = ledger, retrain, discarded
+        self.total = Tally()
+        self.kept_bytes = 0.0
+        """The size of the checkpoints that the trials in `queue` will leave on disk."""
+        self.queue: list[Pending] = []
+        """The trials that have training left whose time can be estimated."""
+        self.to_come: list[tuple[Plan, float]] = []
+        """For each strategy that may add trials, the study and the most that those trials can cost, in the units of
+        `Cost.seconds`."""
+        self._counted_parts: set[str] = set()
+        self._queued_parts: set[str] = set()
+
+    def add_arm(self, arm: PlannedArm) -> Tally:
+        """Add an arm's trials to the forecast, and return that arm's tally."""
         tally = Tally()
         for trial in arm.trials.values():
-            done, left, after = self._done(trial), [], None
-            for index, part in enumerate(trial.cost.parts):
-                kind = "cached" if index < done else "shared" if part.key in self.seen else "left"
-                for counts in (tally, self.total):
-                    setattr(counts, kind, getattr(counts, kind) + part.steps)
-                if kind == "left" and part.work:
-                    left.append(part)
-                    self.disk += part.kept_bytes
-                elif kind == "shared" and part.key in self.queued:
-                    after = part.key
-                self.seen.add(part.key)
-            if left:
-                self.queue.append(Pending(trial, left, after))
-                self.queued |= {part.key for part in left}
+            self._add_trial(trial, tally)
+        self.total.add(tally)
         return tally
 
-    def _done(self, trial: Trial) -> int:
+    def _add_trial(self, trial: Trial, tally: Tally) -> None:
+        parts_done = self._parts_done(trial)
+        to_train: list[Part] = []
+        waits_for = None
+        for index, part in enumerate(trial.cost.parts):
+            if index < parts_done:
+                tally.cached += part.steps
+            elif part.key in self._counted_parts:
+                tally.shared += part.steps
+                if part.key in self._queued_parts:
+                    waits_for = part.key
+            else:
+                tally.left += part.steps
+                if part.work:
+                    to_train.append(part)
+                    self.kept_bytes += part.kept_bytes
+            self._counted_parts.add(part.key)
+        if to_train:
+            self.queue.append(Pending(trial, to_train, waits_for))
+            self._queued_parts |= {part.key for part in to_train}
+
+    def _parts_done(self, trial: Trial) -> int:
+        """How many of a trial's parts the command will take from the store."""
         if self.retrain and trial.key not in self.discarded:
             return 0
-        return len(trial.cost.parts) if self.ledger.result(trial.key) else epochs_done_by(trial, self.ledger)
+        if self.ledger.result(trial.key):
+            return len(trial.cost.parts)
+        return epochs_done_by(trial, self.ledger)
 
 
 def _is_timed(plan: Plan) -> bool:
+    """Whether a study's trainer can time a few steps without training. Such a trainer also counts steps."""
     return isinstance(plan.trainer, Rehearsals)
 
 
 def dry_run(studies: list[Study], options: Options, console: Console) -> None:
+    """Print each study's arms with the training that is left, and estimate the command's disk space and time."""
     create_store(options.store)
     with closing(open_executor(options)) as executor:
         plans = plan_studies(studies, executor, options, console)
         discarded = {key for plan in plans for key in plan.discarded.names}
         forecast = Forecast(Ledger(options.store.resolve()), options.retrain, discarded)
         for plan in plans:
-            _show_study(plan, forecast, console)
+            _count_and_show(plan, forecast, console)
         total = forecast.total
         unit = "optimizer steps" if forecast.queue or all(map(_is_timed, plans)) else "trials"
         console.print(
             f"Left to train: {total.left:,} {unit}. Shared: {total.shared:,}. Cached: {total.cached:,}."
         )
-        if forecast.queue or forecast.to_come:
-            console.print(_disk(forecast, plans, executor, options.disk_budget_gb))
-            try:
-                with console.status("Timing a few steps"):
-                    lines = _time(forecast, executor, options)
-            except TrialError as error:
-                lines = [f"Time: unknown, because a trial failed in its first steps: {error}."]
-            console.print(*lines, sep="\n")
+        if not forecast.queue and not forecast.to_come:
+            return
+        console.print(_disk_line(forecast, plans, executor, options.disk_budget_gb))
+        try:
+            with console.status("Timing a few steps"):
+                lines = _time_lines(forecast, executor, options)
+        except TrialError as error:
+            lines = [f"Time: unknown, because a trial failed in its first steps: {error}."]
+        console.print(*lines, sep="\n")
 
 
-def _show_study(plan: Plan, forecast: Forecast, console: Console) -> None:
+def _count_and_show(plan: Plan, forecast: Forecast, console: Console) -> None:
+    """Add a study to the forecast, and print the study's arms, command lines and warnings."""
     if plan.arms:
-        console.print(_table(plan, forecast))
+        tallies = [forecast.add_arm(arm) for arm in plan.arms]
+        console.print(_arms_table(plan, tallies))
     show_command_lines(plan, console)
     for arm in plan.arms:
         if len(arm.info.changes) > 1:
@@ -116,15 +151,17 @@ def _show_study(plan: Plan, forecast: Forecast, console: Console) -> None:
                 f"warning: '{arm.info.name}' changes {len(arm.info.changes)} settings from "
                 f"'{arm.info.versus}', so a difference cannot be put down to any one of them."
             )
-    for strategy in strategies_for(plan, partial(open_storage, forecast.ledger.root, plan.options.optuna)):
+    storage = partial(open_storage, forecast.ledger.root, plan.options.optuna)
+    for strategy in strategies_for(plan, storage):
         if strategy.seconds_to_come and _is_timed(plan):
             forecast.to_come.append((plan, strategy.seconds_to_come))
-        if sentence := strategy.forecast():
+        sentence = strategy.forecast()
+        if sentence:
             console.print(f"{plan.study.name}: {sentence}")
 
 
 def show_command_lines(plan: Plan, console: Console) -> None:
-    """Each arm's, on the first seed."""
+    """For a study that runs a script, print the command line of each arm's first trial, and of one search point."""
     trials = {arm.info.name: arm.first_trial for arm in plan.arms if arm.trials}
     if plan.search:
         trials["a point of the search"] = plan.search.extremes[0]
@@ -133,48 +170,66 @@ def show_command_lines(plan: Plan, console: Console) -> None:
             console.print(f"{name}: {trial.command_line(plan.trainer.workspace.ledger)}", soft_wrap=True)
 
 
-def _time(forecast: Forecast, executor: Executor, options: Options) -> list[str]:
-    workers = executor.slots if forecast.to_come else min(executor.slots, len(forecast.queue))
+def _time_lines(forecast: Forecast, executor: Executor, options: Options) -> list[str]:
+    """Time a few steps on the workers, and say how long the command would take and what would be faster."""
+    workers = executor.slots
+    if not forecast.to_come:
+        workers = min(workers, len(forecast.queue))
     stopwatch = Stopwatch(executor, options, workers)
-    seconds: dict[str, float] = {}
+    part_seconds: dict[str, float] = {}
     # The costliest trials go first, so that the steps which are timed are those that matter most.
-    by_cost = sorted(forecast.queue, key=lambda item: -sum(part.seconds for part in item.parts))
+    by_cost = sorted(forecast.queue, key=lambda pending: -sum(part.seconds for part in pending.parts))
     for trial, parts, _ in by_cost:
-        seconds |= dict(zip((part.key for part in parts), stopwatch.seconds(trial, parts), strict=True))
-    more = sum(
-        guess * sum(map(stopwatch.whole, plan.samples)) / sum(trial.cost.seconds for trial in plan.samples)
-        for plan, guess in forecast.to_come
-    )
-    later = (
-        f", and up to {duration(more / workers)} more for the trials that are chosen as it runs"
-        if more
-        else ""
-    )
-    lines = [
-        f"Time: {duration(time_to_finish(forecast.queue, seconds, workers))} of training{later}, on {workers} "
-        "worker(s), going by a few steps timed just now."
+        keys = [part.key for part in parts]
+        part_seconds.update(zip(keys, stopwatch.seconds(trial, parts), strict=True))
+    sentence = f"Time: {duration(time_to_finish(forecast.queue, part_seconds, workers))} of training"
+    more = sum(_seconds_on_workers(cost, plan, stopwatch) for plan, cost in forecast.to_come)
+    if more:
+        sentence += f", and up to {duration(more / workers)} more for the trials that are chosen as it runs"
+    sentence += f", on {workers} worker(s), going by a few steps timed just now."
+    if by_cost:
+        costliest = by_cost[0].trial
+    else:
+        first_plan, _ = forecast.to_come[0]
+        costliest = first_plan.samples[0]
+    return [sentence, *_speed_hint(costliest, stopwatch)]
+
+
+def _seconds_on_workers(cost: float, plan: Plan, stopwatch: Stopwatch) -> float:
+    """Turn a rough cost, in the units of `Cost.seconds`, into real seconds by timing a study's sample trials."""
+    timed = sum(map(stopwatch.whole, plan.samples))
+    guessed = sum(trial.cost.seconds for trial in plan.samples)
+    return cost * timed / guessed
+
+
+def _speed_hint(trial: Trial, stopwatch: Stopwatch) -> list[str]:
+    """A line that names a setting with which a trial would run much faster, or no line."""
+    variant = trainer_class(trial.kind).faster_variant(trial, stopwatch.executor.hardware)
+    if not variant:
+        return []
+    setting, faster_trial = variant
+    gain = stopwatch.whole(trial) / stopwatch.whole(faster_trial)
+    if gain < WORTH_A_HINT:
+        return []
+    return [
+        f"With --set {setting} it would be about {gain:.1f} times as fast here. That changes the numbers a "
+        "little, so those trials share nothing with these."
     ]
-    costliest = by_cost[0].trial if by_cost else forecast.to_come[0][0].samples[0]
-    if variant := trainer_class(costliest.kind).faster_variant(costliest, executor.hardware):
-        setting, other = variant
-        if (gain := stopwatch.whole(costliest) / stopwatch.whole(other)) >= WORTH_A_HINT:
-            lines.append(
-                f"With --set {setting} it would be about {gain:.1f} times as fast here. That changes the numbers a "
-                "little, so those trials share nothing with these."
-            )
-    return lines
 
 
-def _disk(forecast: Forecast, plans: list[Plan], executor: Executor, budget_gb: float) -> str:
+def _disk_line(forecast: Forecast, plans: list[Plan], executor: Executor, budget_gb: float) -> str:
     working = executor.slots * max(trial.cost.disk_bytes for plan in plans for trial in plan.samples)
-    kept = budget_gb * GB if forecast.to_come else min(forecast.disk, budget_gb * GB)
+    kept = budget_gb * GB
+    if not forecast.to_come:
+        kept = min(forecast.kept_bytes, kept)
     return (
         f"Disk: up to {decimal(int(kept))} kept (--disk-budget {budget_gb:g}) and {decimal(working)} "
         f"while training; {decimal(checkpoints.free_bytes(forecast.ledger))} is free."
     )
 
 
-def _table(plan: Plan, forecast: Forecast) -> Table:
+def _arms_table(plan: Plan, tallies: list[Tally]) -> Table:
+    """A table of a study's arms, with each arm's changes and tally."""
     unit = "optimizer steps" if _is_timed(plan) else "trials"
     title = Text(f"{plan.study.name}: {unit} over {len(plan.study.seeds)} seed(s)")
     table = Table(title=title, title_justify="left", box=None, header_style="bold")
@@ -182,13 +237,19 @@ def _table(plan: Plan, forecast: Forecast) -> Table:
         table.add_column(name, overflow="fold")
     for name in ("Cached", "Shared", "To train"):
         table.add_column(name, justify="right", no_wrap=True)
-    for arm in plan.arms:
-        info, tally = arm.info, forecast.count(arm)
-        lines = [f"{key}: {json.dumps(old)} → {json.dumps(new)}" for key, (old, new) in info.changes.items()]
-        if info.members:
-            lines = [f"{info.combine} of {', '.join(info.members)}"]
-        elif info.versus != plan.study.baseline:
-            lines.insert(0, f"from '{info.versus}':" if info.versus else "(the baseline)")
+    for arm, tally in zip(plan.arms, tallies, strict=True):
         counts = (f"{count:,}" for count in (tally.cached, tally.shared, tally.left))
-        table.add_row(Text(info.name), Text("\n".join(lines) or "nothing"), *counts)
+        table.add_row(Text(arm.info.name), Text(_changes_cell(arm, plan.study.baseline)), *counts)
     return table
+
+
+def _changes_cell(arm: PlannedArm, baseline: str | None) -> str:
+    """How an arm differs from its reference, with one setting on each line."""
+    info = arm.info
+    if info.members:
+        return f"{info.combine} of {', '.join(info.members)}"
+    lines = []
+    if info.versus != baseline:
+        lines.append(f"from '{info.versus}':" if info.versus else "(the baseline)")
+    lines += [f"{key}: {json.dumps(old)} → {json.dumps(new)}" for key, (old, new) in info.changes.items()]
+    return "\n".join(lines) or "nothing"

@@ -1,4 +1,4 @@
-"""Estimate how long trials will take, from a few of their steps timed on the workers that would run them."""
+"""Estimate how long trials will take, by timing a few steps on the workers that would run the trials."""
 
 import heapq
 import math
@@ -15,35 +15,46 @@ from harness.trainers.trial import Part, Trial
 
 
 class Pending(NamedTuple):
-    """What is left of a trial."""
+    """A trial with the parts that remain to be trained."""
 
     trial: Trial
     parts: list[Part]
-    after: str | None
-    """The key of the last part that another trial will train for it."""
+    waits_for: str | None
+    """The key of the last shared part that another trial must train first. None if the trial can start at once."""
 
 
 class Stopwatch:
-    """Times each unit of work once, on all the workers together, since they slow each other down."""
+    """Estimates the time of trials, by timing each unit of `Part.work` once.
+
+    Args:
+        executor: Where the steps are timed.
+        options: The command's flags.
+        workers: How many workers will run at once. All are timed together, since workers slow each other down.
+    """
 
     def __init__(self, executor: Executor, options: Options, workers: int) -> None:
         self.executor, self.options, self.workers = executor, options, workers
         self.rates: dict[str, float] = {}
+        """The seconds that one unit takes, for each unit of work that has been timed."""
 
     def seconds(self, trial: Trial, parts: Iterable[Part]) -> list[float]:
-        """For each of these parts of a trial. Raises `TrialError` if the trial cannot run."""
+        """The seconds that each of some parts of a trial will take. Raises `TrialError` if the trial cannot run."""
         parts = list(parts)
-        if unknown := {unit for part in parts for unit in part.work} - self.rates.keys():
-            outcomes = self._rehearse(trial, tuple(unknown))
-            if failed := next((outcome for outcome in outcomes if outcome.state != "complete"), None):
-                raise TrialError(failed.reason)
-            self.rates |= {unit: fmean(outcome.rates[unit] for outcome in outcomes) for unit in unknown}
+        untimed = {unit for part in parts for unit in part.work} - self.rates.keys()
+        if untimed:
+            outcomes = self._rehearse(trial, tuple(untimed))
+            for outcome in outcomes:
+                if outcome.state != "complete":
+                    raise TrialError(outcome.reason)
+            self.rates |= {unit: fmean(outcome.rates[unit] for outcome in outcomes) for unit in untimed}
         return [sum(self.rates[unit] * amount for unit, amount in part.work.items()) for part in parts]
 
     def whole(self, trial: Trial) -> float:
+        """The seconds that a trial will take from start to end."""
         return sum(self.seconds(trial, trial.cost.parts))
 
     def _rehearse(self, trial: Trial, units: tuple[str, ...]) -> list[Outcome]:
+        """Time some units of a trial's work on every worker at once, and return each worker's outcome."""
         for _ in range(self.workers):
             self.executor.submit(
                 Job(
@@ -62,15 +73,30 @@ class Stopwatch:
         return outcomes
 
 
-def time_to_finish(queue: Sequence[Pending], seconds: dict[str, float], workers: int) -> float:
-    """Play the scheduler: each free worker takes the first trial that waits for no other. `seconds` is by part."""
-    free, waiting = [0.0] * workers, list(queue)
-    reached: dict[str | None, float] = {None: 0.0}
+def time_to_finish(queue: Sequence[Pending], part_seconds: dict[str, float], workers: int) -> float:
+    """The seconds until the last trial ends, if each free worker takes the first trial that waits for no other.
+
+    Args:
+        queue: The trials, in the scheduler's order.
+        part_seconds: The seconds that each part takes, by the part's key.
+        workers: How many trials run at once.
+    """
+    free_at = [0.0] * workers
+    part_ends_at: dict[str, float] = {}
+    waiting = list(queue)
+
+    def ready_at(pending: Pending) -> float:
+        if pending.waits_for is None:
+            return 0.0
+        return part_ends_at.get(pending.waits_for, math.inf)
+
     while waiting:
-        now = heapq.heappop(free)
-        starts = [max(now, reached.get(item.after, math.inf)) for item in waiting]
+        worker_free_at = heapq.heappop(free_at)
+        starts = [max(worker_free_at, ready_at(pending)) for pending in waiting]
         now = min(starts)
-        for part in waiting.pop(starts.index(now)).parts:
-            reached[part.key] = now = now + seconds[part.key]
-        heapq.heappush(free, now)
-    return max(free)
+        chosen = waiting.pop(starts.index(now))
+        for part in chosen.parts:
+            now += part_seconds[part.key]
+            part_ends_at[part.key] = now
+        heapq.heappush(free_at, now)
+    return max(free_at)

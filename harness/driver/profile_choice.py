@@ -18,27 +18,32 @@ class ProfileChoice:
     """The profile that a study runs with, and why."""
 
     given: str
-    """What `--profile` takes to get it again."""
+    """The value of `--profile` that chooses this profile: a name or a file."""
     profile: Profile
     data: Path | None
+    """The folder of the catalog's data. None if the study needs no such folder, or none was found."""
     why: str
+    """The reason for the choice, as a clause to follow "because"."""
     marker: Path | None
-    """While this file exists the study is unfinished, and `auto` keeps the choice that it made."""
+    """The file that keeps the choice of `auto` while the study is unfinished. None if the profile was named."""
 
     @property
     def name(self) -> str:
         return Path(self.given).stem
 
     def announcement(self) -> str:
+        """The line that tells the user which profile runs, why, and how to choose another."""
         others = "|".join(name for name in ("full", "quick", "demo", "smoke") if name != self.name)
         about = f" ({self.profile.about})" if self.profile.about else ""
         return f"Profile {self.name}{about}, because {self.why}. For another: --profile {others}"
 
     def remember(self) -> None:
+        """Make `auto` choose the same profile when the study resumes, even on other hardware."""
         if self.marker:
             write_text(self.marker, self.given)
 
     def forget(self) -> None:
+        """Let `auto` choose afresh next time. Call this when the study has finished."""
         if self.marker:
             self.marker.unlink(missing_ok=True)
 
@@ -46,9 +51,9 @@ class ProfileChoice:
 def choose_profile(study: Study, options: Options, hardware: Hardware) -> ProfileChoice:
     """The profile that the flag or the study names. For `auto`, the trainer chooses by the hardware and the data."""
     trainer = trainer_class(study.trainer_kind)
-    scales = issubclass(trainer, AutoProfile)
+    trainer_chooses = issubclass(trainer, AutoProfile)
     data = None
-    if options.data or (scales and trainer.uses_catalog(study)):
+    if options.data or (trainer_chooses and trainer.uses_catalog(study)):
         data = find_data_folder(options.data)
     given = options.profile or study.file.profile
     if given != "auto":
@@ -56,7 +61,7 @@ def choose_profile(study: Study, options: Options, hardware: Hardware) -> Profil
     marker = options.store / "cache" / "unfinished" / digest(study.name, study.file.title, data is None)
     if marker.exists():
         given, why = marker.read_text(), "this unfinished study began with it"
-    elif scales:
+    elif trainer_chooses:
         given, why = trainer.auto_profile(study, data, hardware)
     else:
         given, why = "full", "the study has a trainer of its own"
@@ -64,13 +69,19 @@ def choose_profile(study: Study, options: Options, hardware: Hardware) -> Profil
 
 
 def _why_named(study: Study, options: Options) -> str:
+    """The `ProfileChoice.why` of any profile but `auto`."""
     if options.profile:
         return "you asked for it"
-    return "the study names it" if "profile" in study.file.model_fields_set else "that is the default"
+    if "profile" in study.file.model_fields_set:
+        return "the study names it"
+    return "that is the default"
 
 
 def possible_profiles(study: Study, options: Options) -> tuple[str | None, ...]:
-    """The values of `--profile` that a command may amount to, on any machine that has the data."""
+    """The values of `Options.profile` that a command may come to use, on any machine that has the data.
+
+    There are several only for `auto`. As in `Options`, None stands for the study's own profile.
+    """
     trainer = trainer_class(study.trainer_kind)
     if (options.profile or study.file.profile) == "auto" and issubclass(trainer, AutoProfile):
         return trainer.auto_profiles

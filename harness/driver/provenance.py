@@ -21,7 +21,6 @@ def provenance(folder: Path) -> dict[str, str]:
             found[name] = version(name)
     with suppress(OSError, subprocess.SubprocessError):
         command = ["git", "describe", "--always", "--abbrev=40", "--exclude=*", "--dirty= (with changes)"]
-        found["git"] = subprocess.run(
-            command, cwd=folder, capture_output=True, text=True, check=True, timeout=10
-        ).stdout.strip()
+        git = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True, timeout=10)
+        found["git"] = git.stdout.strip()
     return found | {"machine": f"{probe_cpu().name}, {platform.system()}"}

@@ -1,4 +1,8 @@
-"""`--retrain`: discard a study's results once, however often the command is interrupted, and no other's."""
+"""`--retrain`: discard a study's results, so that the trials are trained again.
+
+Each result is discarded once, however often the command is interrupted. Other trials keep their results and their
+models, even if they share epochs with a discarded trial.
+"""
 
 import shutil
 from collections import defaultdict
@@ -16,11 +20,19 @@ from harness.trainers.trial import Trial
 
 
 class Discarded:
-    """What a study's `--retrain` has discarded so far. The list is on disk until its command has run to the end."""
+    """The keys that one study's `--retrain` has discarded so far. The list stays on disk until the command finishes.
+
+    Args:
+        ledger: The store's files.
+        *study: What identifies the study: the path of the study file, and the profile's name.
+    """
 
     def __init__(self, ledger: Ledger, *study: str) -> None:
         self.path = ledger.cache / "retraining" / digest(study)
-        self.names = set(self.path.read_text().split()) if self.path.exists() else set()
+        self.names: set[str] = set()
+        """The discarded result keys and epoch keys, and the identities of discarded searches."""
+        if self.path.exists():
+            self.names = set(self.path.read_text().split())
 
     def add(self, names: Iterable[str]) -> None:
         new = set(names) - self.names
@@ -30,40 +42,47 @@ class Discarded:
             file.writelines(f"{name}\n" for name in new)
 
     def finish(self) -> None:
+        """Delete the list from the disk, so that the next `--retrain` discards everything again."""
         self.path.unlink(missing_ok=True)
 
 
 class Retrainer:
-    """Discards for all the studies of a command, which may share epochs."""
+    """Discards results and epochs for all the studies of a command. An epoch that studies share is discarded once."""
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.forgotten: set[str] = set()
+        self._forgotten: set[str] = set()
 
     def discard(self, trial: Trial, discarded: Discarded) -> None:
+        """Delete a trial's result and epochs, and add the keys to `discarded`. No key is deleted twice."""
         keys = {trial.key, *epoch_keys_of(trial)}
-        for key in keys - self.forgotten - discarded.names:
-            for path, owner in self._models.get(self.ledger.checkpoints / key, ()):
+        for key in keys - self._forgotten - discarded.names:
+            for path, owner in self._models_by_epoch.get(self.ledger.checkpoints / key, ()):
                 if owner != trial.key and path.exists() and self.ledger.has_result(owner):
                     self._copy_to_owner(path, owner)
             self.ledger.forget(key)
-        self.forgotten |= keys
+        self._forgotten |= keys
         discarded.add(keys)
 
     @cached_property
-    def _models(self) -> dict[Path, list[tuple[Path, str]]]:
-        """By an epoch's folder, the files in it that are finished trials' models, with those trials' keys."""
-        found = defaultdict(list)
+    def _models_by_epoch(self) -> dict[Path, list[tuple[Path, str]]]:
+        """For each epoch's folder, the files there that are a finished trial's model, each with that trial's key."""
+        models = defaultdict(list)
         for key in self.ledger.result_keys():
             with suppress(OSError, ValueError):
-                if result := self.ledger.result(key):
-                    for path in parse_trial(self.ledger.trial(key)).model_files(self.ledger, result):
-                        if path.parent.name != key:
-                            found[path.parent].append((path, key))
-        return found
+                for path in self._model_files(key):
+                    if path.parent.name != key:
+                        models[path.parent].append((path, key))
+        return models
+
+    def _model_files(self, key: str) -> Iterable[Path]:
+        result = self.ledger.result(key)
+        if result is None:
+            return ()
+        return parse_trial(self.ledger.trial(key)).model_files(self.ledger, result)
 
     def _copy_to_owner(self, path: Path, owner: str) -> None:
-        """Put a model under its own trial's key, where training the epoch again cannot touch it."""
+        """Copy a model's file to the folder of the trial with the key `owner`, so that the model outlives the epoch."""
         own = self.ledger.checkpoint(owner, path.name)
         own.parent.mkdir(exist_ok=True)
         with atomic(own) as temporary:

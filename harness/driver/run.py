@@ -38,47 +38,69 @@ if TYPE_CHECKING:
     from analysis.frames import StudyFrames
 
 LONG_BACKLOG = 50
+"""With more MLflow updates than this still to send, the command says why it has not ended yet."""
+EXIT_SECONDS = 4
+"""The time that is kept free at the end of a budget, for the process to exit."""
 MAX_REPEATS = 2
-"""How often a study goes round again because a file was edited between its trials."""
+"""How often a study is run again because a user's file was edited between the study's trials."""
 
 
 def run_studies(studies: list[Study], options: Options, console: Console) -> list[Ended]:
-    """Train what the studies still need, and write their reports. A stop saves the work and raises."""
+    """Train what some studies still need, on one set of workers, and write each study's report.
+
+    Args:
+        studies: The checked study files.
+        options: The command's flags.
+        console: Where progress and tables are printed.
+
+    Returns:
+        How each study ended, in the order given.
+
+    Raises:
+        KeyboardInterrupt: A signal stopped the command. The work so far is saved.
+    """
     _check_out(options)
     check_server()
     create_store(options.store)
-    records: dict[str, Ended] = {}
-    left = studies
+    ended: dict[str, Ended] = {}
+    to_run = studies
     with sole_driver(options.store):
         migrate(options.store)
         for repeats_left in range(MAX_REPEATS, -1, -1):
-            ended, left = _run_once(left, options, console, may_repeat=repeats_left > 0)
-            records |= {study.plan.study.name: Ended.of(study) for study in ended}
-            if not left:
+            ran, to_run = _run_once(to_run, options, console, may_repeat=repeats_left > 0)
+            ended |= {study.name: Ended.from_study(study) for study in ran}
+            if not to_run:
                 break
             options = replace(options, retrain=False, accept_changes=False)
     if len(studies) > 1:
         console.print(
             f"\nAll {len(studies)} reports: {options.out / 'index.html'}", style="bold", soft_wrap=True
         )
-    return list(records.values())
+    return list(ended.values())
 
 
 def _run_once(
     studies: list[Study], options: Options, console: Console, may_repeat: bool
 ) -> tuple[list[StudyRuns], list[Study]]:
-    """Also returns the studies to run again, because their results come from different versions of a file."""
+    """Plan and run some studies.
+
+    Returns:
+        The runs of every study, and the studies that must run again because their results come from different
+        versions of a user's file. The second list is empty unless `may_repeat` is set.
+    """
     with closing(open_executor(options)) as executor:
         plans = plan_studies(studies, executor, options, console)
         scheduler = Scheduler(executor, options, console.print)
         root = scheduler.ledger.root
         checkpoints.sweep(scheduler.ledger)
-        storage = cache(partial(open_storage, root, options.optuna or os.environ.get("HARNESS_OPTUNA_URL")))
+        optuna_url = options.optuna or os.environ.get("HARNESS_OPTUNA_URL")
+        storage = cache(partial(open_storage, root, optuna_url))
         added = [scheduler.add_study(plan, strategies_for(plan, storage)) for plan in plans]
         for plan in plans:
             plan.choice.remember()
         if scheduler.trials:
-            left, cached = len(scheduler.waiting), len(scheduler.trials) - len(scheduler.waiting)
+            left = len(scheduler.waiting)
+            cached = len(scheduler.trials) - left
             console.print(f"{left} trial(s) to train on {executor.slots} worker(s); {cached} already done.")
         with stop_signals() as stop, database_errors():
             # Workers start first, and load torch while this process loads MLflow.
@@ -87,9 +109,11 @@ def _run_once(
                 root, str(store_id(root)), lambda text: console.print(f"warning: {text}", style="yellow")
             )
             try:
-                storage()
-                with (display := Display(console, scheduler)).showing():
-                    scheduler.run(recorder := Recorder(tracker, display, options, console, may_repeat), stop)
+                storage()  # A database that cannot be opened fails here, and not when the first trial ends.
+                display = Display(console, scheduler)
+                recorder = Recorder(tracker, display, options, console, may_repeat)
+                with display.showing():
+                    scheduler.run(recorder, stop)
             except BaseException:
                 with suppress(KeyboardInterrupt, HarnessError):
                     tracker.close(patient=False)
@@ -99,11 +123,12 @@ def _run_once(
             plan.discarded.finish()
     if tracker.backlog > LONG_BACKLOG:
         console.print(f"Still logging to MLflow: {tracker.backlog:,} updates to go.")
-    tracker.close(deadline=options.budget.overrun(4))
+    tracker.close(deadline=options.budget.overrun(EXIT_SECONDS))
     return added, recorder.to_repeat
 
 
 def _check_out(options: Options) -> None:
+    """Before any training, refuse an `--out` that is a file or lies under a file."""
     existing = next(path for path in (options.out, *options.out.resolve().parents) if path.exists())
     if not existing.is_dir():
         raise InputError(f"--out {options.out}: {existing} is a file. Name a folder.")
@@ -112,7 +137,7 @@ def _check_out(options: Options) -> None:
 def prefetch(studies: list[Study], options: Options, console: Console) -> None:
     """Download and tokenise all that studies need, for nodes with no network.
 
-    The node that trains may have a GPU where this one has none, so `auto` fetches for both cases.
+    The node that trains may have a GPU where this one has none, so the profile `auto` fetches for both cases.
     """
     create_store(options.store)
     with closing(LocalExecutor(options)) as executor:
@@ -129,23 +154,28 @@ def run_one(
     options: Options,
     quiet: bool,
 ) -> "StudyFrames":
-    """Run a study that is given as a path or as a mapping."""
+    """Run one study for `harness.run_study`, which describes the arguments."""
     from analysis.frames import StudyFrames
 
     overrides = from_python(overrides)
+    study = _load_study(given, name, overrides)
+    flags = []
+    for key, value in overrides.items():
+        flags += ["--set", f"{key}={json.dumps(value)}"]
+    (ended,) = run_studies([study], replace(options, flags=tuple(flags)), plain_console(quiet))
+    if ended.is_bad_input:
+        raise InputError(ended.question_text)
+    return StudyFrames(ended.record)
+
+
+def _load_study(given: str | Path | Mapping[str, Any], name: str, overrides: Mapping[str, Any]) -> Study:
+    """Load a study from a path, or build a study called `name` from a study file's content."""
     if isinstance(given, Mapping):
         if not re.fullmatch(r"\w[\w\-. ]*", name):
             raise InputError(f"name: '{name}' names the report's folder. Use letters, digits, - and _.")
-        study = build_study(
-            from_python(given), name, str(Path(f"{name}.yaml").resolve()), Path.cwd(), overrides
-        )
-    else:
-        path, *others = find_studies([str(given)])
-        if others:
-            raise InputError(f"{given}: this folder holds several studies. Name one of them.")
-        study = load_study_file(path, overrides)
-    flags = [part for key, value in overrides.items() for part in ("--set", f"{key}={json.dumps(value)}")]
-    (ended,) = run_studies([study], replace(options, flags=tuple(flags)), plain_console(quiet))
-    if ended.exit_code == InputError.exit_code:
-        raise InputError(ended.asked)
-    return StudyFrames(ended.record)
+        source = str(Path(f"{name}.yaml").resolve())
+        return build_study(from_python(given), name, source, Path.cwd(), overrides)
+    path, *others = find_studies([str(given)])
+    if others:
+        raise InputError(f"{given}: this folder holds several studies. Name one of them.")
+    return load_study_file(path, overrides)

@@ -1,4 +1,4 @@
-"""A worker: it takes jobs as JSON lines on standard input and answers each with an outcome. It only trains."""
+"""A worker process, which reads jobs as JSON lines on standard input, and answers each job with an outcome."""
 
 import os
 import queue
@@ -10,18 +10,25 @@ from harness.trainers.job import Channel, Job, Outcome, outcome_of
 from harness.trainers.registry import trainer_class
 
 MALLOC_SETTINGS = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
-"""Aligning a tensor leaves a sliver of memory, which glibc's caches would hold on to. Freed tensors could then
-never merge, and the heap would grow with every new size. glibc reads this only as a process starts."""
+"""The environment that turns off glibc's caches of small blocks. glibc reads it only as a process starts.
+
+Aligning a tensor leaves a sliver of memory, which those caches would hold on to. Freed tensors could then never merge,
+and the heap would grow with every new size."""
 
 
 def hide_malloc_settings() -> None:
     """Take `MALLOC_SETTINGS` out of this worker's environment, so that a user's script does not inherit them."""
-    for name, _ in MALLOC_SETTINGS.items() & os.environ.items():
-        del os.environ[name]
+    for name, value in MALLOC_SETTINGS.items():
+        if os.environ.get(name) == value:
+            del os.environ[name]
 
 
 def run_job(job: Job) -> Outcome:
-    """Train or rehearse a job's trial in this process, and say how that ended. A failure does not raise."""
+    """Train a job's trial in this process, or only time a few steps if `job.rehearse` is set.
+
+    Returns:
+        How the job ended. A failure is an outcome too, and does not raise. The result itself is in the store.
+    """
     trainer = trainer_class(job.trial.kind)
     if not job.rehearse:
         return outcome_of(lambda: trainer.run(job))
@@ -32,7 +39,8 @@ def run_job(job: Job) -> Outcome:
 
 def main() -> None:
     # The pipes move to private descriptors, so that a trainer's print() or input() cannot garble them.
-    requests, answers = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
+    requests = os.fdopen(os.dup(0), encoding="utf-8")
+    answers = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     hide_malloc_settings()
@@ -43,7 +51,7 @@ def main() -> None:
     def listen() -> None:
         for line in requests:
             jobs.put(line)
-        # The driver is gone, however it went. Take along any process that a trainer started.
+        # The pipe has closed, so the driver has ended or died. Exit, with every process that a trainer started.
         if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
             os.killpg(os.getpid(), signal.SIGKILL)
         os._exit(0)

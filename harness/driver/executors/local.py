@@ -16,32 +16,35 @@ from harness.trainers.job import THREAD_VARIABLES, USERS_PYTHONPATH, Job, Outcom
 
 
 class LocalExecutor:
-    """Runs jobs in worker processes on this machine."""
+    """The `Executor` for this machine. Each slot has one worker process, which runs job after job."""
 
     def __init__(self, options: Options) -> None:
         self.options = options
         self.hardware = probe_hardware()
-        self.slots = self.threads = self._gpus = 1
+        self.slots = self.threads = self._gpus_per_worker = 1
         self._workers: dict[int, subprocess.Popen[str]] = {}
+        """The worker processes, by slot."""
         self._jobs: dict[int, Job] = {}
+        """The running jobs, by slot."""
         self._answers: queue.Queue[tuple[int, subprocess.Popen[str], str]] = queue.Queue()
+        """Each line that a worker has written, with the slot and the worker."""
 
     def size(self, demand: Demand) -> None:
         self.slots, self.threads = share_machine(self.hardware, self.options, demand)
-        self._gpus = demand.gpus
+        self._gpus_per_worker = demand.gpus
 
     def submit(self, job: Job) -> None:
         slot = min(set(range(self.slots)) - set(self._jobs))
         if slot in self._workers and self._workers[slot].poll() is not None:
-            self._end(slot)
+            self._end_worker(slot)
         if slot not in self._workers:
-            self._workers[slot] = self._start(slot)
+            self._workers[slot] = self._start_worker(slot)
         self._jobs[slot] = job
-        # If the worker has just died, its listener reports that.
+        # If the worker has just died, `wait` reports that.
         with suppress(BrokenPipeError):
             print(job.model_dump_json(), file=self._workers[slot].stdin, flush=True)
 
-    def _start(self, slot: int) -> "subprocess.Popen[str]":
+    def _environment(self, slot: int) -> dict[str, str]:
         environment = MALLOC_SETTINGS | os.environ | dict.fromkeys(THREAD_VARIABLES, str(self.threads))
         environment |= {
             USERS_PYTHONPATH: os.environ.get("PYTHONPATH", ""),
@@ -50,12 +53,18 @@ class LocalExecutor:
         # The worker imports what this process would, wherever that was found.
         environment["PYTHONPATH"] = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
         if self.hardware.gpus:
-            environment["CUDA_VISIBLE_DEVICES"] = visible_gpus(slot, self.hardware.gpus, self._gpus)
+            environment["CUDA_VISIBLE_DEVICES"] = visible_gpus(
+                slot, self.hardware.gpus, self._gpus_per_worker
+            )
+        return environment
+
+    def _start_worker(self, slot: int) -> "subprocess.Popen[str]":
+        """Start a worker process, and a thread that puts the worker's answers in `_answers`."""
         worker = subprocess.Popen(
             [sys.executable, "-P", "-m", "harness.driver.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=environment,
+            env=self._environment(slot),
             encoding="utf-8",
             # Ctrl-C is for the driver, which then lets each worker save.
             process_group=0,
@@ -71,32 +80,41 @@ class LocalExecutor:
         return worker
 
     def wait(self, seconds: float) -> list[tuple[str, Outcome]]:
-        # Deaths are noted first, so that an answer given just before one still counts.
-        dead = {slot: code for slot in self._jobs if (code := self._workers[slot].poll()) is not None}
+        # Deaths are noted first, so that an answer that a worker gave just before dying still counts.
+        exit_codes = {slot: self._workers[slot].poll() for slot in self._jobs}
+        ended = self._take_answers(seconds)
+        for slot, code in exit_codes.items():
+            if code is not None and slot in self._jobs:
+                ended.append((self._jobs.pop(slot).id, _crash(code)))
+                self._end_worker(slot)
+        return ended
+
+    def _take_answers(self, seconds: float) -> list[tuple[str, Outcome]]:
+        """Wait some seconds for a first answer, and return the id and outcome of every job that has answered."""
         ended: list[tuple[str, Outcome]] = []
         with suppress(queue.Empty):
             while True:
                 slot, worker, line = self._answers.get(timeout=0 if ended else seconds)
-                if self._workers.get(slot) is worker and line.endswith("\n"):
-                    job, outcome = self._jobs.pop(slot), Outcome.model_validate_json(line)
-                    ended.append((job.id, outcome))
-                    if self._is_spent(outcome):
-                        self._end(slot)
-        for slot in dead.keys() & self._jobs.keys():
-            how = (
-                f"was killed by signal {-dead[slot]}" if dead[slot] < 0 else f"exited with code {dead[slot]}"
-            )
-            ended.append((self._jobs.pop(slot).id, Outcome(state="crashed", reason=f"its worker {how}")))
-            self._end(slot)
+                # Skip a line from a worker that has been replaced, or that died in the middle of the line.
+                if self._workers.get(slot) is not worker or not line.endswith("\n"):
+                    continue
+                job = self._jobs.pop(slot)
+                outcome = Outcome.model_validate_json(line)
+                ended.append((job.id, outcome))
+                if self._needs_new_worker(outcome):
+                    self._end_worker(slot)
         return ended
 
-    def _is_spent(self, outcome: Outcome) -> bool:
-        """Whether a worker must be replaced. A failure can leave memory held, or a CUDA context unusable."""
+    def _needs_new_worker(self, outcome: Outcome) -> bool:
+        """Whether a job's worker must be replaced. A failure can leave memory held, or a CUDA context unusable."""
         if outcome.in_child_process:
             return False
-        return outcome.state in ("out_of_memory", "no_graphs") or bool(outcome.details and self.hardware.gpus)
+        if outcome.state in ("out_of_memory", "no_graphs"):
+            return True
+        return bool(outcome.details and self.hardware.gpus)
 
-    def _end(self, slot: int) -> None:
+    def _end_worker(self, slot: int) -> None:
+        """Close a worker's input, which makes the worker exit. A worker that lingers is killed."""
         worker = self._workers.pop(slot)
         assert worker.stdin
         with suppress(BrokenPipeError):
@@ -109,11 +127,28 @@ class LocalExecutor:
 
     def close(self) -> None:
         for slot in list(self._workers):
-            self._end(slot)
+            self._end_worker(slot)
+
+
+def _crash(exit_code: int) -> Outcome:
+    """The outcome of a job whose worker died. A negative exit code is a signal's number."""
+    if exit_code < 0:
+        return Outcome(state="crashed", reason=f"its worker was killed by signal {-exit_code}")
+    return Outcome(state="crashed", reason=f"its worker exited with code {exit_code}")
 
 
 def visible_gpus(slot: int, gpus: int, each: int = 1) -> str:
-    """Workers take the visible GPUs in turn, `each` at a time."""
-    names = (os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))).split(",")
-    first = slot % (gpus // each) * each if each else 0
-    return ",".join(name.strip() for name in names[first : first + each])
+    """The value of `CUDA_VISIBLE_DEVICES` for one worker. Workers take the driver's visible GPUs in turn.
+
+    Args:
+        slot: The worker's number, counted from 0.
+        gpus: How many GPUs the driver sees.
+        each: How many GPUs one worker gets.
+    """
+    if not each:
+        return ""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
+    names = [name.strip() for name in visible.split(",")]
+    groups = gpus // each
+    first = (slot % groups) * each
+    return ",".join(names[first : first + each])

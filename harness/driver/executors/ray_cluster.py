@@ -1,4 +1,4 @@
-"""Run jobs on a Ray cluster. Ray only places them: the driver retries, from the last checkpoint."""
+"""Run jobs on a Ray cluster. Ray only places the jobs. The driver does the retrying, from the last checkpoint."""
 
 import logging
 import math
@@ -18,18 +18,23 @@ from harness.store.folder import store_id
 from harness.trainers.job import Job, Outcome
 
 PROBE_SECONDS = 120
+"""How long a node may take to describe itself."""
 
 
 def _run(job: str) -> str:
+    """On a node, run a job that is given as JSON, and return the outcome as JSON."""
     hide_malloc_settings()
     return run_job(Job.model_validate_json(job)).model_dump_json()
 
 
-def _look(store: Path) -> tuple[str | None, Hardware]:
+def _describe_node(store: Path) -> tuple[str | None, Hardware]:
+    """On a node, return the id of the store that the node sees at a path, if any, and the node's hardware."""
     return store_id(store), probe_hardware()
 
 
 class RayExecutor:
+    """The `Executor` for a Ray cluster. Each job is one Ray task, and every node must see the store."""
+
     def __init__(self, options: Options) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
@@ -39,46 +44,35 @@ class RayExecutor:
                 "--ray needs Ray. Install this package with its extra: pip install '.[ray]'"
             ) from None
         self.ray, self.options = ray, options
-        self._ours = not ray.is_initialized()
+        self._owns_connection = not ray.is_initialized()
         try:
-            if self._ours:
+            if self._owns_connection:
                 ray.init(options.ray, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise ResourceError(f"Could not join the Ray cluster at {options.ray}: {error}") from None
         nodes = [node for node in ray.nodes() if node["Alive"]]
-        self._nodes = [node["Resources"] for node in nodes]
+        self._node_resources = [node["Resources"] for node in nodes]
         self.hardware = self._probe([node for node in nodes if node["Resources"].get("CPU")])
         self.slots = self.threads = 1
-        self._share = 0.0
+        self._gpu_share = 0.0
+        """The fraction of a GPU that a one-GPU job reserves. Less than 1 if there are more slots than GPUs."""
         self._running: dict[Any, str] = {}
+        """The ids of the running jobs, by Ray's reference to the task."""
 
     def _probe(self, nodes: list[dict[str, Any]]) -> Hardware:
-        """Look at every node that can take a job. The cluster has only what all of them have."""
+        """The hardware of the nodes that can take a job. The cluster has a feature only if all those nodes do."""
         cores, memory, gpus = (
-            int(sum(node.get(name, 0) for node in self._nodes)) for name in ("CPU", "memory", "GPU")
+            int(sum(node.get(name, 0) for node in self._node_resources)) for name in ("CPU", "memory", "GPU")
         )
         # Ray would wait forever for a request that no node can meet.
         if not cores:
             raise ResourceError("The Ray cluster has no node with a CPU to spare. Start its workers first.")
         store = self.options.store.resolve()
-        looks = [
-            self._remote(_look, 0.01 if node["Resources"].get("GPU") else 0)
-            .options(num_cpus=0, label_selector={"ray.io/node-id": node["NodeID"]})
-            .remote(store)
-            for node in nodes
-        ]
+        tasks = [self._start_describing(node, store) for node in nodes]
         found = []
-        for node, look in zip(nodes, looks, strict=True):
-            name = f"Ray node {node['NodeManagerAddress']}"
-            try:
-                seen, hardware = self.ray.get(look, timeout=PROBE_SECONDS)
-            except self.ray.exceptions.RayError as error:
-                raise ResourceError(
-                    f"{name} could not run the harness ({str(error).strip().splitlines()[-1]}). Install the "
-                    "same release on every node, and check that the cluster has room."
-                ) from None
-            if seen != store_id(store):
-                raise InputError(f"{name} does not see the store at {store}. Put --store on shared storage.")
+        for node, task in zip(nodes, tasks, strict=True):
+            hardware = self._checked_hardware(node, task, store)
+            # In a cluster with GPUs, the features are those of the GPU nodes.
             if node["Resources"].get("GPU") or not gpus:
                 found.append(hardware)
         return Hardware(
@@ -91,24 +85,56 @@ class RayExecutor:
             gpu_problem=next((node.gpu_problem for node in found if node.gpu_problem), ""),
         )
 
+    def _start_describing(self, node: dict[str, Any], store: Path) -> Any:
+        """Start `_describe_node` on one node, and return Ray's reference to the task."""
+        # A task sees a node's GPU only if it reserves a share of one.
+        gpus = 0.01 if node["Resources"].get("GPU") else 0
+        on_node = {"ray.io/node-id": node["NodeID"]}
+        return self._remote(_describe_node, gpus).options(num_cpus=0, label_selector=on_node).remote(store)
+
+    def _checked_hardware(self, node: dict[str, Any], task: Any, store: Path) -> Hardware:
+        """Wait for a node's `_describe_node` task. Raises if the node cannot run the harness or see the store."""
+        name = f"Ray node {node['NodeManagerAddress']}"
+        try:
+            seen_store, hardware = self.ray.get(task, timeout=PROBE_SECONDS)
+        except self.ray.exceptions.RayError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise ResourceError(
+                f"{name} could not run the harness ({cause}). Install the "
+                "same release on every node, and check that the cluster has room."
+            ) from None
+        if seen_store != store_id(store):
+            raise InputError(f"{name} does not see the store at {store}. Put --store on shared storage.")
+        return hardware
+
     def _remote(self, function: Callable[..., Any], gpus: float) -> Any:
-        """A process that has used CUDA ignores the GPU that it is given next, so each GPU task gets a new one."""
+        """Wrap a function as a Ray task that reserves some GPUs.
+
+        Each GPU task gets a new process, since a process that has used CUDA ignores the GPU that it is given next.
+        """
         return self.ray.remote(num_gpus=gpus, max_calls=1 if gpus else 0)(function)
 
     def size(self, demand: Demand) -> None:
         options = replace(self.options, threads=self.options.threads or 1)
         self.slots, self.threads = share_machine(self.hardware, options, demand)
-        usable = [node for node in self._nodes if node.get("GPU") or not self.hardware.gpus]
-        if self.threads > (most := max(node.get("CPU", 0) for node in usable)):
-            raise InputError(f"--threads {self.threads}: no node of the cluster has more than {most:g} CPUs.")
-        if self.hardware.gpus and demand.gpus:
-            if demand.gpus > (most := max(node.get("GPU", 0) for node in usable)):
-                raise InputError(f"gpus: {demand.gpus}: no node of the cluster has more than {most:g} GPUs.")
-            self._share = math.floor(1e4 / math.ceil(self.slots / self.hardware.gpus)) / 1e4
+        usable = [node for node in self._node_resources if node.get("GPU") or not self.hardware.gpus]
+        most_cpus = max(node.get("CPU", 0) for node in usable)
+        if self.threads > most_cpus:
+            raise InputError(
+                f"--threads {self.threads}: no node of the cluster has more than {most_cpus:g} CPUs."
+            )
+        if not self.hardware.gpus or not demand.gpus:
+            return
+        most_gpus = max(node.get("GPU", 0) for node in usable)
+        if demand.gpus > most_gpus:
+            raise InputError(f"gpus: {demand.gpus}: no node of the cluster has more than {most_gpus:g} GPUs.")
+        jobs_per_gpu = math.ceil(self.slots / self.hardware.gpus)
+        # Ray counts resources to four decimals. Rounding down lets all the jobs fit.
+        self._gpu_share = math.floor(1e4 / jobs_per_gpu) / 1e4
 
     def submit(self, job: Job) -> None:
         gpus = job.trial.cost.gpus
-        share = self._share if gpus == 1 else gpus
+        share = self._gpu_share if gpus == 1 else gpus
         settings = {"env_vars": MALLOC_SETTINGS}
         task = self._remote(_run, share).options(num_cpus=self.threads, max_retries=0, runtime_env=settings)
         self._running[task.remote(job.model_dump_json())] = job.id
@@ -129,5 +155,5 @@ class RayExecutor:
     def close(self) -> None:
         for reference in self._running:
             self.ray.cancel(reference, force=True)
-        if self._ours:
+        if self._owns_connection:
             self.ray.shutdown()
