@@ -20,21 +20,23 @@ COMMANDS = {
     "disk": ("harness.disk", "Show and free the store's space"),
     "bench": ("harness.bench", "Time the training step against other implementations"),
 }
+"""By command name, the module that runs the command and a line of help."""
 
 
 def main() -> int:
-    name = sys.argv[1] if sys.argv[1:] else "--help"
-    if name in ("-h", "--help", "help"):
+    if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help", "help"):
         rows = "".join(f"  {command:<9}{about}\n" for command, (_, about) in COMMANDS.items())
         print(f"usage: harness COMMAND [...]\n\n{rows}\nEach command takes --help.")
         return 0
+    name = sys.argv[1]
     if name not in COMMANDS:
         print(f"error: there is no command '{name}'. {suggest(name, COMMANDS)}", file=sys.stderr)
         return 2
     # As under `python -m`, a study can import from the working folder.
     sys.path.append(str(Path.cwd()))
     del sys.argv[1]
-    runpy.run_module(COMMANDS[name][0], run_name="__main__", alter_sys=True)
+    module, _ = COMMANDS[name]
+    runpy.run_module(module, run_name="__main__", alter_sys=True)
     return 0
 
 

@@ -1,4 +1,4 @@
-"""What every command shares: its exit codes and its common flags."""
+"""The exit codes, the error handling and the flags that all commands share."""
 
 import argparse
 import io
@@ -12,10 +12,18 @@ from pathlib import Path
 from harness.errors import HarnessError
 
 INTERRUPTED = 130
+"""The exit code after Ctrl-C or SIGTERM."""
 
 
 def run_command(command: Callable[[], int]) -> int:
-    """Run a command and turn expected failures into a message and an exit code."""
+    """Run a command's body, and turn an expected failure into a message on standard error.
+
+    Args:
+        command: Does the command's work, and returns the exit code.
+
+    Returns:
+        The exit code of `command`, or the code that stands for the failure.
+    """
     # A user's text may hold characters that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -43,8 +51,10 @@ def add_json_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def only_json(wanted: bool) -> AbstractContextManager[object]:
-    """With `--json`, whatever is printed in this block goes to standard error."""
-    return redirect_stdout(sys.stderr) if wanted else nullcontext()
+    """A context that keeps standard output free for JSON: if `wanted`, all printing goes to standard error."""
+    if wanted:
+        return redirect_stdout(sys.stderr)
+    return nullcontext()
 
 
 def print_json(value: object) -> None:

@@ -14,10 +14,11 @@ KINDS = {
     "models": ("model", "finished trials' selected weights, for harness.predict"),
     "unfinished": ("unfinished", "where interrupted or failed trials resume"),
 }
+"""By the name that `--free` takes, the kind of checkpoint and a description."""
 
 
 def _record_bytes(store: Path) -> int:
-    """The size of all that a store holds but checkpoints. A file with several hard links counts once."""
+    """The size of a store without the checkpoints. A file with several hard links counts once."""
     sizes = {}
     for path in files_under(store):
         if not path.is_relative_to(store / "checkpoints"):
@@ -41,11 +42,11 @@ def _run(arguments: argparse.Namespace) -> int:
         kinds = [kind for name, (kind, _) in KINDS.items() if {name, "all"} & set(arguments.free)]
         with sole_driver(arguments.store):
             checkpoints.sweep(ledger)
-            gone = checkpoints.evict(ledger, kinds, float("inf"))
-        print(f"Freed {decimal(sum(kept.size for kept in gone))}.")
-    kept = checkpoints.inventory(ledger)
+            deleted = checkpoints.evict(ledger, kinds, float("inf"))
+        print(f"Freed {decimal(sum(file.size for file in deleted))}.")
+    files = checkpoints.inventory(ledger)
     rows = [
-        (name, sum(item.size for item in kept if item.kind == kind), about)
+        (name, sum(file.size for file in files if file.kind == kind), about)
         for name, (kind, about) in KINDS.items()
     ]
     rows.append(("records", _record_bytes(arguments.store), "results, predictions, tokens and databases"))

@@ -9,12 +9,17 @@ from harness.cli import add_store_flag, run_command
 from harness.errors import InputError
 
 
-def _run(arguments: argparse.Namespace) -> int:
-    out, name = arguments.out, arguments.register
+def _check_target(out: Path | None, name: str | None) -> None:
+    """Refuse an `--out` folder that is in use, or a `--register` name that MLflow cannot take."""
     if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"--out {out}: it exists and is not an empty folder. Name a new one.")
     if name is not None and (not name.strip() or set(name) & set("/:@")):
         raise InputError(f"--register '{name}': a model's name cannot be empty, or hold '/', ':' or '@'.")
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    out, name = arguments.out, arguments.register
+    _check_target(out, name)
     from harness.store.registry import register_model
     from harness.trainers.bert.export.folder import SERVING_FILE, write_model
     from harness.trainers.bert.prediction import load_arm
@@ -24,11 +29,12 @@ def _run(arguments: argparse.Namespace) -> int:
     print(
         f"Exporting '{arm.info.name}', seed {arm.seed}, task {task}, profile {arm.profile}.", file=sys.stderr
     )
-    # The folder appears whole or not at all, so it is built beside its place.
+    # The model is built on the same disk as its target and then renamed, so that it appears whole or not at all.
     parent = out.resolve().parent if out else arguments.store
     parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=parent) as scratch:
-        exported = write_model(arm, task, folder := Path(scratch, "model"))
+        folder = Path(scratch, "model")
+        exported = write_model(arm, task, folder)
         if out:
             folder.replace(out.resolve())
             print(f"Wrote {out}. Use it with:\n\n{exported.usage(str(out))}")
@@ -55,7 +61,7 @@ def main(argv: list[str] | None = None) -> int:
     add = parser.add_argument
     add("study", metavar="STUDY", help="a study in the store, by name or path")
     add("--arm", metavar="NAME", help="an arm (default: the baseline, or a search's winner)")
-    add("--seed", type=int, metavar="N", help="which of its seeds (default: the first)")
+    add("--seed", type=int, metavar="N", help="which of the arm's seeds (default: the first)")
     add("--task", metavar="NAME", help="the task whose head to export, if there are several")
     add("--profile", metavar="NAME", help="the run with this profile (default: the latest run)")
     target = parser.add_mutually_exclusive_group(required=True)

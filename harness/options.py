@@ -1,4 +1,4 @@
-"""The command's flags. They say how to run a study, and none of them enters a content key."""
+"""The flags of `harness.study`, which say how to run a study. No flag enters a content key."""
 
 import math
 import time
@@ -14,32 +14,42 @@ CHECKPOINT_MINUTES = 5.0
 
 @dataclass(frozen=True)
 class Budget:
-    """`--budget`, as moments on the clock of `time.monotonic`. It may be overrun by a tenth, or by 10 s."""
+    """The time that `--budget` gives a command.
+
+    To finish its reports, the command may overrun the budget by a tenth, or by 10 s if that is more.
+    """
 
     seconds: float = math.inf
     began: float = 0.0
+    """When the command began, on the clock of `time.monotonic`."""
 
     @classmethod
     def starting(cls, text: str | float | None, began: float) -> "Budget":
+        """The budget for a duration such as `30m`, counted from the moment `began`. None means no limit."""
         from harness.spec.settings import parse_duration
 
+        if text is None:
+            return cls()
         try:
-            return cls() if text is None else cls(parse_duration(text), began)
+            return cls(parse_duration(text), began)
         except ValueError as error:
             raise InputError(f"--budget {text}: {error}.") from None
 
     @property
     def left(self) -> float:
-        """Seconds for training."""
+        """The seconds that are left for training. Negative once the budget is spent."""
         return self.began + self.seconds - time.monotonic()
 
     def overrun(self, spare: float) -> float:
-        """The moment that is this many seconds before the command must have ended."""
-        return self.began + self.seconds + max(self.seconds / 10, 10) - spare
+        """A deadline on the clock of `time.monotonic`: `spare` seconds before the allowed overrun ends."""
+        allowed_overrun = max(self.seconds / 10, 10)
+        return self.began + self.seconds + allowed_overrun - spare
 
 
 @dataclass(frozen=True)
 class Options:
+    """How to run a command's studies. `python -m harness.study --help` describes each field's flag."""
+
     profile: str | None = None
     data: Path | None = None
     store: Path = STORE
@@ -52,9 +62,10 @@ class Options:
     budget: Budget = Budget()
     accept_changes: bool = False
     dry_run: bool = False
+    """Whether the command trains nothing, as with `--dry-run` and `--prefetch`."""
     figures: bool = True
     disk_budget_gb: float = DISK_BUDGET_GB
     checkpoint_minutes: float = CHECKPOINT_MINUTES
     cuda_graphs: bool = True
     flags: tuple[str, ...] = ()
-    """The flags given that change a study's keys, for the command that reproduces a study."""
+    """The given flags that change a study's settings, such as `--set`. The command in a report repeats them."""

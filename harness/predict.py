@@ -19,15 +19,16 @@ def _run(arguments: argparse.Namespace) -> int:
     arm = load_arm(arguments.study, arguments.arm, arguments.seed, arguments.store, arguments.profile)
     print(f"Predicting with '{arm.info.name}', seed {arm.seed}, profile {arm.profile}.", file=sys.stderr)
     if file is None:
-        for path in write_submissions(
-            arm, DataSource(find_data_folder(arguments.data)), out or Path("predictions")
-        ):
+        source = DataSource(find_data_folder(arguments.data))
+        for path in write_submissions(arm, source, out or Path("predictions")):
             print(f"Wrote {path}", file=sys.stderr)
-    elif out:
-        write_text(out, predictions_csv(arm, arguments.task, file, arguments.text))
+        return 0
+    table = predictions_csv(arm, arguments.task, file, arguments.text)
+    if out:
+        write_text(out, table)
         print(f"Wrote {out}", file=sys.stderr)
     else:
-        sys.stdout.write(predictions_csv(arm, arguments.task, file, arguments.text))
+        sys.stdout.write(table)
     return 0
 
 
@@ -37,7 +38,7 @@ def main(argv: list[str] | None = None) -> int:
     add("study", metavar="STUDY", help="a study in the store, by name or path")
     add("file", metavar="FILE", nargs="?", type=Path, help="the texts to predict")
     add("--arm", metavar="NAME", help="an arm or an ensemble (default: the baseline, or a search's winner)")
-    add("--seed", type=int, metavar="N", help="which of its seeds (default: the first)")
+    add("--seed", type=int, metavar="N", help="which of the arm's seeds (default: the first)")
     add("--task", metavar="NAME", help="the task to predict FILE for, if there are several")
     add("--text", nargs="+", metavar="COL", help="FILE's text columns (default: inferred)")
     add("--profile", metavar="NAME", help="the run with this profile (default: the latest run)")

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from harness.cli import (
     add_data_flag,
@@ -21,12 +21,18 @@ from harness.cli import (
 from harness.errors import InputError
 from harness.options import CHECKPOINT_MINUTES, DISK_BUDGET_GB, Budget, Options
 
+if TYPE_CHECKING:
+    from harness.spec.study import Study
+
 Number = TypeVar("Number", int, float)
 
 
 def _at_least(least: Number) -> Callable[[str], Number]:
+    """An argparse type for a number with a lower bound. The number has the same type as the bound."""
+
     def number(text: str) -> Number:
-        if not (value := type(least)(text)) >= least:
+        value = type(least)(text)
+        if not value >= least:  # Unlike `<`, this also refuses NaN.
             raise argparse.ArgumentTypeError(f"must be at least {least}")
         return value
 
@@ -70,18 +76,18 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KEY=VALUE",
         help="change the recipe or the study; repeatable",
     )
-    instead = parser.add_mutually_exclusive_group().add_argument
-    instead(
+    add_mode = parser.add_mutually_exclusive_group().add_argument
+    add_mode(
         "--dry-run",
         action="store_true",
         help="show what would be trained, its disk, and its time as measured here",
     )
-    instead(
+    add_mode(
         "--check",
         action="store_true",
         help="run only the first trial, and show the settings that it took and where each metric came from",
     )
-    instead("--prefetch", action="store_true", help="only download and tokenise, for offline nodes")
+    add_mode("--prefetch", action="store_true", help="only download and tokenise, for offline nodes")
     add("--retrain", action="store_true", help="discard these studies' results and train them again")
     add(
         "--accept-changes",
@@ -123,27 +129,43 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(arguments: argparse.Namespace) -> int:
-    began = time.monotonic()
-    if arguments.json and (arguments.dry_run or arguments.prefetch):
-        raise InputError(
-            "--json prints a study's table, and --dry-run and --prefetch make none. Leave one out."
-        )
+def _decision_flags(arguments: argparse.Namespace) -> dict[str, float]:
+    """The values of `--max-seeds` and `--margin` by flag, for each of the two that was given."""
+    values = {"--max-seeds": arguments.max_seeds, "--margin": arguments.margin}
+    return {flag: value for flag, value in values.items() if value is not None}
+
+
+def _load_studies(arguments: argparse.Namespace) -> list["Study"]:
+    """Load and check the named studies, with the changes that the flags make."""
     from harness.spec.document import Key
     from harness.spec.overrides import parse_assignments
     from harness.spec.study import find_studies, load_study_file
 
-    seeds = [f"seeds={arguments.seeds}"] if arguments.seeds else []
-    overrides = parse_assignments([*arguments.set, *seeds])
-    deciding = {"--max-seeds": arguments.max_seeds, "--margin": arguments.margin}
-    deciding = {flag: value for flag, value in deciding.items() if value is not None}
-    keys: dict[str, object] = {
-        Key.at(flag[2:].replace("-", "_"), flag, Path.cwd()): value for flag, value in deciding.items()
-    }
-    studies = [load_study_file(path, overrides, keys) for path in find_studies(arguments.studies)]
-    flags = [part for assignment in arguments.set for part in ("--set", assignment)]
-    flags += [str(part) for item in deciding.items() for part in item]
-    options = Options(
+    assignments = list(arguments.set)
+    if arguments.seeds:
+        assignments.append(f"seeds={arguments.seeds}")
+    overrides = parse_assignments(assignments)
+    study_keys: dict[str, object] = {}
+    for flag, value in _decision_flags(arguments).items():
+        name = flag.removeprefix("--").replace("-", "_")
+        study_keys[Key.at(name, flag, Path.cwd())] = value
+    return [load_study_file(path, overrides, study_keys) for path in find_studies(arguments.studies)]
+
+
+def _flags_to_repeat(arguments: argparse.Namespace) -> tuple[str, ...]:
+    """The given flags that change a study's settings, as the words of a command line."""
+    words = []
+    for assignment in arguments.set:
+        words += ["--set", assignment]
+    for flag, value in _decision_flags(arguments).items():
+        words += [flag, str(value)]
+    if arguments.seeds:
+        words += ["--seeds", str(arguments.seeds)]
+    return tuple(words)
+
+
+def _options(arguments: argparse.Namespace, began: float) -> Options:
+    return Options(
         budget=Budget.starting(arguments.budget, began),
         profile=arguments.profile,
         data=arguments.data,
@@ -160,20 +182,34 @@ def _run(arguments: argparse.Namespace) -> int:
         disk_budget_gb=arguments.disk_budget,
         checkpoint_minutes=arguments.checkpoint_minutes,
         cuda_graphs=not arguments.no_cuda_graphs,
-        flags=(*flags, *(["--seeds", str(arguments.seeds)] if seeds else [])),
+        flags=_flags_to_repeat(arguments),
     )
 
-    # Only now, so that a mistake in a study file is reported at once.
+
+def _run(arguments: argparse.Namespace) -> int:
+    began = time.monotonic()
+    if arguments.json and (arguments.dry_run or arguments.prefetch):
+        raise InputError(
+            "--json prints a study's table, and --dry-run and --prefetch make none. Leave one out."
+        )
+    studies = _load_studies(arguments)
+    options = _options(arguments, began)
+
+    # These imports are slow. They come last, so that a mistake in a study file is reported at once.
     from harness.driver.check import check_studies
     from harness.driver.dry_run import dry_run
     from harness.driver.progress import plain_console
     from harness.driver.run import prefetch, run_studies
 
-    if arguments.dry_run or arguments.prefetch:
-        (dry_run if arguments.dry_run else prefetch)(studies, options, plain_console())
+    if arguments.dry_run:
+        dry_run(studies, options, plain_console())
         return 0
+    if arguments.prefetch:
+        prefetch(studies, options, plain_console())
+        return 0
+    run = check_studies if arguments.check else run_studies
     with only_json(arguments.json):
-        ended = (check_studies if arguments.check else run_studies)(studies, options, plain_console())
+        ended = run(studies, options, plain_console())
     if arguments.json:
         print_json([study.as_json() for study in ended])
     return max(study.exit_code for study in ended)
@@ -186,7 +222,7 @@ def main(argv: list[str] | None = None) -> int:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # The driver's objects are mostly its libraries', and live to the end. Searching them for garbage,
+    # Most of the driver's objects belong to libraries, and live to the end. Searching them for garbage,
     # as they are imported and again at exit, would take a second of every command.
     gc.set_threshold(50_000)
     code = main()

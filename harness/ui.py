@@ -15,19 +15,20 @@ def _serve(arguments: argparse.Namespace) -> int:
     # The oldest comes first, so that the latest run of each study is the one that stays.
     latest = {study.manifest.name: study for study in reversed(logged_studies(arguments.store))}
 
-    def show(base: str) -> None:
+    def print_links(base: str) -> None:
         print(f"MLflow is at {base}")
         for name, study in latest.items():
             print(f"\n{name} ({study.manifest.profile})")
             print(f"  trials: {trials_link(base, study.experiment_id)}")
             print(f"  table and figures: {study_link(base, study.experiment_id, study.run_id)}")
 
-    if (uri := server_uri()) and uri.startswith("http"):
-        show(shown(uri).rstrip("/"))
+    uri = server_uri()
+    if uri and uri.startswith("http"):
+        print_links(shown(uri).rstrip("/"))
         return 0
     port = free_port(arguments.port)
     with serving(arguments.store, port) as server:
-        show(f"http://{HOST}:{port}")
+        print_links(f"http://{HOST}:{port}")
         print("\nPress Ctrl-C to stop.", flush=True)
         return server.wait()
 

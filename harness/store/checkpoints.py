@@ -1,7 +1,8 @@
-"""Which checkpoint files are kept, and which go first when space is short.
+"""Which checkpoints are kept, and which go first when space is short.
 
-An empty marker beside a file, or beside the folder of a user's code, says why it is kept: as a `model`, or as a
-`branch` point that a later trial could start from. One with no marker belongs to an unfinished trial.
+A checkpoint is a file of weights, or the folder in which a user's code saves its own. An empty marker file beside the
+checkpoint says why it is kept: as a finished trial's `model`, or as a `branch` point that a later trial could start
+from. A checkpoint without a marker belongs to an `unfinished` trial.
 """
 
 import math
@@ -18,14 +19,18 @@ from harness.files import TEMPORARY_SUFFIX, files_under, matches
 from harness.store.ledger import Ledger
 
 KINDS = ("branch", "model", "unfinished")
+"""The kinds of checkpoint, in the order in which they are deleted."""
 GB = 1e9
 
 
 @dataclass(frozen=True)
 class CheckpointFile:
+    """One checkpoint on disk: a file or a folder."""
+
     path: Path
     kind: str
     size: int
+    """The size in bytes."""
     modified: float
 
 
@@ -34,10 +39,14 @@ def _marker(path: Path, kind: str) -> Path:
 
 
 def _kind(path: Path) -> str:
-    return next((kind for kind in ("model", "branch") if _marker(path, kind).exists()), "unfinished")
+    for kind in ("model", "branch"):
+        if _marker(path, kind).exists():
+            return kind
+    return "unfinished"
 
 
 def mark(paths: Iterable[Path], kind: str) -> None:
+    """Mark some checkpoints as a `model` or a `branch` point. A checkpoint that does not exist is skipped."""
     for path in paths:
         with suppress(OSError):
             if path.exists() and not _marker(path, kind).exists():
@@ -45,7 +54,7 @@ def mark(paths: Iterable[Path], kind: str) -> None:
 
 
 def drop_passed(ledger: Ledger, epoch_keys: Iterable[str], needed: Collection[Path]) -> None:
-    """Delete the checkpoints of these epochs, unless they are marked or needed."""
+    """Delete the checkpoints of some epochs, except for marked checkpoints and the paths in `needed`."""
     for key in epoch_keys:
         for path in matches(ledger.checkpoints / key, "*"):
             if _is_checkpoint(path) and path not in needed and _kind(path) == "unfinished":
@@ -53,10 +62,12 @@ def drop_passed(ledger: Ledger, epoch_keys: Iterable[str], needed: Collection[Pa
 
 
 def _is_checkpoint(path: Path) -> bool:
+    """Whether a path under `checkpoints` is a checkpoint, and not a marker or a temporary file."""
     return path.suffix not in (".model", ".branch") and not path.name.startswith(".")
 
 
 def remove(path: Path) -> None:
+    """Delete a checkpoint with any markers, and then the key's folder if nothing else is in there."""
     shutil.rmtree(path, ignore_errors=True)
     for item in (path, _marker(path, "model"), _marker(path, "branch")):
         item.unlink(missing_ok=True)
@@ -65,39 +76,50 @@ def remove(path: Path) -> None:
 
 
 def size_of(path: Path) -> int:
-    """The bytes in a file, or in all of a folder."""
+    """The size in bytes of a file, or of all the files in a folder."""
+    files = files_under(path) if path.is_dir() else [path]
     size = 0
-    for item in files_under(path) if path.is_dir() else [path]:
+    for file in files:
         with suppress(FileNotFoundError):
-            size += item.lstat().st_size
+            size += file.lstat().st_size
     return size
 
 
 def inventory(ledger: Ledger) -> list[CheckpointFile]:
-    """In the order of eviction: branch points, then models, then unfinished work; the oldest first."""
+    """All checkpoints in the order of eviction: branch points, models, unfinished work, each with the oldest first."""
     found = []
     for path in matches(ledger.checkpoints, "*/*"):
         with suppress(FileNotFoundError):
             if _is_checkpoint(path):
                 found.append(CheckpointFile(path, _kind(path), size_of(path), path.stat().st_mtime))
-    return sorted(found, key=lambda kept: (KINDS.index(kept.kind), kept.modified))
+    return sorted(found, key=lambda file: (KINDS.index(file.kind), file.modified))
 
 
 def evict(
     ledger: Ledger, kinds: Collection[str], excess: float, needed: Collection[Path] = ()
 ) -> list[CheckpointFile]:
-    """Delete files of these kinds until `excess` bytes are free, or none is left."""
-    gone = []
-    for kept in inventory(ledger):
-        if excess > 0 and kept.kind in kinds and kept.path not in needed:
-            remove(kept.path)
-            excess -= kept.size
-            gone.append(kept)
-    return gone
+    """Delete checkpoints in the order of `inventory`, until enough space is freed or none is left to delete.
+
+    Args:
+        ledger: The store's files.
+        kinds: The kinds of checkpoint that may be deleted.
+        excess: How many bytes to free.
+        needed: Checkpoints that must stay.
+
+    Returns:
+        The deleted checkpoints.
+    """
+    deleted = []
+    for file in inventory(ledger):
+        if excess > 0 and file.kind in kinds and file.path not in needed:
+            remove(file.path)
+            excess -= file.size
+            deleted.append(file)
+    return deleted
 
 
 def sweep(ledger: Ledger) -> None:
-    """Clear what a killed driver's workers were in the middle of. Deleting their leases stops any straggler."""
+    """Delete the half-written files and the leases that a killed driver left. A worker without a lease stops."""
     shutil.rmtree(ledger.root / "jobs", ignore_errors=True)
     for pattern in ("checkpoints/*/.*", f"cache/results/*/.*{TEMPORARY_SUFFIX}"):
         for path in matches(ledger.root, pattern):
@@ -106,6 +128,7 @@ def sweep(ledger: Ledger) -> None:
 
 
 def free_bytes(ledger: Ledger) -> int:
+    """The free space on the disk that holds the store."""
     return shutil.disk_usage(ledger.root).free
 
 
@@ -116,35 +139,44 @@ class DiskBudget:
     ledger: Ledger
     gigabytes: float
     needed: Callable[[], set[Path]]
-    """The files that this command's unfinished trials need. They are never deleted."""
+    """Returns the checkpoints that this command's unfinished trials need. These are never deleted."""
     say: Callable[[str], None]
-    _at_most: float = math.inf
+    _size_bound: float = math.inf
     """An upper bound on the checkpoints' size, which spares a look at every file after every trial."""
 
     def enforce(self, keys: Iterable[str]) -> None:
-        """Call when a trial has written under these keys. Needed files do not count, or they would push out models."""
+        """Delete branch points, and then models, until the rest fit the budget. Call this when a trial has finished.
+
+        Checkpoints that unfinished trials need do not count toward the budget, or they would push out models.
+
+        Args:
+            keys: The result key and the epoch keys under which the trial may have written checkpoints.
+        """
         budget = self.gigabytes * GB
-        self._at_most += sum(size_of(self.ledger.checkpoints / key) for key in keys)
-        if self._at_most <= budget:
+        self._size_bound += sum(size_of(self.ledger.checkpoints / key) for key in keys)
+        if self._size_bound <= budget:
             return
         files = inventory(self.ledger)
-        self._at_most = sum(kept.size for kept in files)
-        if self._at_most <= budget:
+        self._size_bound = sum(file.size for file in files)
+        if self._size_bound <= budget:
             return
         needed = self.needed()
-        size = sum(kept.size for kept in files if kept.kind != "unfinished" and kept.path not in needed)
-        gone = evict(self.ledger, ["branch", "model"], size - budget, needed)
-        if models := sum(kept.kind == "model" for kept in gone):
+        size = sum(file.size for file in files if file.kind != "unfinished" and file.path not in needed)
+        deleted = evict(self.ledger, ["branch", "model"], size - budget, needed)
+        models = sum(file.kind == "model" for file in deleted)
+        if models:
             self.say(
                 f"Deleted the weights of {models} finished trial(s), whose results stay, to keep within "
                 f"--disk-budget {self.gigabytes:g} (GB)."
             )
 
     def make_room(self, size: int, label: str) -> None:
-        """Free this many bytes for a trial that is about to start, or raise."""
-        if (short := size - free_bytes(self.ledger)) > 0:
-            evict(self.ledger, ["branch"], short, self.needed())
-        if (free := free_bytes(self.ledger)) < size:
+        """Delete branch points until `size` bytes are free for the trial called `label`. Raises if that fails."""
+        missing = size - free_bytes(self.ledger)
+        if missing > 0:
+            evict(self.ledger, ["branch"], missing, self.needed())
+        free = free_bytes(self.ledger)
+        if free < size:
             raise _no_room(
                 f"{label} needs up to {decimal(size)} for its checkpoints, and the disk that holds "
                 f"{self.ledger.root} has {decimal(free)} free."

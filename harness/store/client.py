@@ -6,7 +6,6 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
@@ -24,23 +23,32 @@ QUIET = {
     # By default one call to a server that is down blocks for four minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
 }
-"""Settings that MLflow reads when it is imported. The user's own win."""
+"""Environment variables that MLflow reads when it is imported. A value that the user has set takes precedence."""
 
 PORTABLE = "mlflow-artifacts:/"
+"""The start of an artifact URI that is relative to the store's `artifacts` folder, so that the store can move."""
 PAGE = 1000
+"""How many runs or experiments one request asks for."""
 PROBE_SECONDS = 5
 
 
 def server_uri() -> str | None:
+    """The tracking server or database that the user has named. None means the store's own SQLite file."""
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
 def shown(uri: str) -> str:
-    """A URI without its password."""
+    """A URI, or a text that holds URIs, with the passwords hidden.
+
+    Example:
+        >>> shown("postgresql://me:secret@db/mlflow")
+        'postgresql://me:***@db/mlflow'
+    """
     return re.sub(r"(://[^/:@]*):[^/]*@", r"\1:***@", uri)
 
 
 def import_mlflow() -> Any:
+    """Import and return `mlflow`, with telemetry, progress bars and routine logging turned off."""
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     import mlflow
@@ -51,6 +59,8 @@ def import_mlflow() -> Any:
 
 
 def database_url(root: Path) -> str:
+    """The URL of a store's own MLflow database, which is created if need be."""
+
     def initialise(url: str) -> None:
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
@@ -61,6 +71,12 @@ def database_url(root: Path) -> str:
 
 
 class Connection:
+    """An MLflow client for a store, which reads and writes artifacts alike on a server and in the store's folder.
+
+    Args:
+        root: The store's folder.
+    """
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.uri = server_uri() or database_url(root)
@@ -72,30 +88,43 @@ class Connection:
             self.client._tracking_client.store.engine.dispose()
 
     def experiments(self) -> Iterator[Any]:
+        """Every experiment that has not been deleted."""
         return pages(self.client.search_experiments)
 
     def runs(self, experiment_ids: list[str], condition: str) -> Iterator[Any]:
-        return pages(self.client.search_runs, experiment_ids, condition) if experiment_ids else iter(())
+        """The runs of some experiments that meet a condition in MLflow's search syntax."""
+        if not experiment_ids:
+            return iter(())
+        return pages(self.client.search_runs, experiment_ids, condition)
 
     def ensure_experiment(self, name: str) -> str:
+        """The id of the experiment with this name. The experiment is created or restored if need be."""
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
-            # An absolute location would not survive a move of the store.
-            folder = f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:40]}-{digest(name)[:6]}"
-            return self.client.create_experiment(name, None if self.served else PORTABLE + folder)
+            return self.client.create_experiment(name, self._artifact_location(name))
         if experiment.lifecycle_stage != "active":
             self.client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id
 
-    def _folder(self, run: Any) -> Path | None:
+    def _artifact_location(self, experiment_name: str) -> str | None:
+        """Where a new experiment's artifacts go. None leaves the choice to the server."""
+        if self.served:
+            return None
+        # An absolute location would not survive a move of the store.
+        safe_name = re.sub(r"[^A-Za-z0-9_-]", "_", experiment_name)[:40]
+        return f"{PORTABLE}{safe_name}-{digest(experiment_name)[:6]}"
+
+    def _local_folder(self, run: Any) -> Path | None:
+        """The folder in the store that holds a run's artifacts. None if only MLflow can reach the artifacts."""
         uri = run.info.artifact_uri
         if self.served or not uri.startswith(PORTABLE):
             return None
         return self.root / "artifacts" / uri.removeprefix(PORTABLE)
 
     def write(self, run: Any, name: str, content: bytes | Path) -> None:
+        """Write one artifact of a run, from bytes or from a file. `name` may include subfolders."""
         with tempfile.TemporaryDirectory() as scratch:
-            folder = self._folder(run)
+            folder = self._local_folder(run)
             target = (folder or Path(scratch)) / name
             with atomic(target) as temporary:
                 if isinstance(content, Path):
@@ -103,17 +132,20 @@ class Connection:
                 else:
                     temporary.write_bytes(content)
             if folder is None:
-                self.client.log_artifact(run.info.run_id, str(target), name.rpartition("/")[0] or None)
+                subfolder, _, _ = name.rpartition("/")
+                self.client.log_artifact(run.info.run_id, str(target), subfolder or None)
 
     def has_lost(self, run: Any, *names: str) -> bool:
-        """Whether one of these artifacts has been deleted from the store. A server's are taken on trust."""
-        folder = self._folder(run)
+        """Whether any of a run's named artifacts is missing from the store. Artifacts on a server are not checked."""
+        folder = self._local_folder(run)
         return folder is not None and not all((folder / name).exists() for name in names)
 
     def read(self, run: Any, name: str) -> bytes | None:
-        """None if the run has no such artifact."""
-        if folder := self._folder(run):
-            return (folder / name).read_bytes() if (folder / name).exists() else None
+        """The content of one artifact of a run. None if the run has no such artifact."""
+        folder = self._local_folder(run)
+        if folder:
+            path = folder / name
+            return path.read_bytes() if path.exists() else None
         if name not in {item.path for item in self.client.list_artifacts(run.info.run_id)}:
             return None
         with tempfile.TemporaryDirectory() as scratch:
@@ -125,39 +157,51 @@ def oldest_first(runs: Iterable[Any]) -> list[Any]:
 
 
 def check_server() -> None:
-    """Refuse a tracking URI that waiting would not mend. A server that is down is no reason not to train."""
-    if not (uri := server_uri()):
+    """Raise `InputError` if MLFLOW_TRACKING_URI is a folder, or a server that refuses the user's credentials.
+
+    A server that is down passes the check, since logging can catch up later.
+    """
+    uri = server_uri()
+    if not uri:
         return
     fix = "Unset MLFLOW_TRACKING_URI to log to the store, or name a server or a database."
     is_folder = urlparse(uri).scheme in ("", "file") and not uri.startswith("databricks")
     if is_folder and os.environ.get("MLFLOW_ALLOW_FILE_STORE", "").lower() not in ("true", "1"):
         raise InputError(f"MLFLOW_TRACKING_URI is a folder, {uri}, and MLflow no longer logs to one. {fix}")
     if uri.startswith("http"):
-        import_mlflow()
-        from mlflow.exceptions import MlflowException
-        from mlflow.utils.credentials import get_default_host_creds
-        from mlflow.utils.rest_utils import http_request
+        _check_credentials(uri)
 
-        with suppress(MlflowException):
-            answer = http_request(
-                get_default_host_creds(uri),
-                "/api/2.0/mlflow/experiments/search",
-                "POST",
-                json={"max_results": 1},
-                max_retries=0,
-                timeout=PROBE_SECONDS,
-            )
-            if answer.status_code in (401, 403):
-                raise InputError(
-                    f"MLflow at {shown(uri)} refuses your credentials ({answer.status_code}). Set "
-                    "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
-                )
+
+def _check_credentials(uri: str) -> None:
+    import_mlflow()
+    from mlflow.exceptions import MlflowException
+    from mlflow.utils.credentials import get_default_host_creds
+    from mlflow.utils.rest_utils import http_request
+
+    try:
+        answer = http_request(
+            get_default_host_creds(uri),
+            "/api/2.0/mlflow/experiments/search",
+            "POST",
+            json={"max_results": 1},
+            max_retries=0,
+            timeout=PROBE_SECONDS,
+        )
+    except MlflowException:
+        return
+    if answer.status_code in (401, 403):
+        raise InputError(
+            f"MLflow at {shown(uri)} refuses your credentials ({answer.status_code}). Set "
+            "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+        )
 
 
 def pages(search: Any, *arguments: Any, **options: Any) -> Iterator[Any]:
+    """Every result of one of MLflow's `search_` methods, fetched page by page."""
     token = None
     while True:
         page = search(*arguments, max_results=PAGE, page_token=token, **options)
         yield from page
-        if not (token := page.token):
+        token = page.token
+        if not token:
             return

@@ -1,4 +1,4 @@
-"""The store's folder: its format version, its lock and its SQLite files."""
+"""A store's folder: the format version, the driver's lock and the SQLite files."""
 
 import fcntl
 import json
@@ -17,8 +17,9 @@ from harness.errors import InputError, ResourceError
 from harness.files import matches, write_text
 
 FORMAT = 2
+"""The version of the store's layout that this release writes."""
 LOCK_SECONDS = 5
-"""A driver that was just told to stop needs a moment to save."""
+"""How long to wait for a store's lock, since a driver that was just told to stop needs a moment to save."""
 
 
 class _Marker(NamedTuple):
@@ -29,6 +30,7 @@ class _Marker(NamedTuple):
 
 
 def _read_marker(root: Path) -> _Marker | None:
+    """A store's `format.json`, or None if there is none. Raises if the file is foreign or from a later release."""
     path = root / "format.json"
     if not path.is_file():
         return None
@@ -57,7 +59,7 @@ def store_format(root: Path) -> int | None:
 
 
 def mark_format(root: Path) -> None:
-    """Declare, in one atomic write, that a folder is a store of today's format. A store keeps its id."""
+    """Declare, in one atomic write, that a folder is a store of the current format. A store's id is kept."""
     marker = _Marker(FORMAT, store_id(root) or uuid.uuid4().hex)
     write_text(root / "format.json", json.dumps(marker._asdict()))
 
@@ -76,8 +78,15 @@ def create_store(root: Path) -> str:
 
 @contextmanager
 def sole_driver(root: Path) -> Iterator[None]:
-    """Hold the store. The system drops the lock when its holder dies, so none is ever stale."""
-    lock, holder = FileLock(root / "driver.lock"), root / "driver.txt"
+    """A context in which this process holds the store's lock, and so is the store's only driver.
+
+    The operating system drops the lock when the holder dies, so a lock is never stale.
+
+    Raises:
+        ResourceError: Another process holds the lock.
+    """
+    lock = FileLock(root / "driver.lock")
+    holder = root / "driver.txt"
     try:
         lock.acquire(timeout=LOCK_SECONDS)
     except Timeout:
@@ -95,11 +104,12 @@ def sole_driver(root: Path) -> Iterator[None]:
 
 
 def this_driver() -> str:
+    """The name of this process in messages and records, such as `process 4711 on node3`."""
     return f"process {os.getpid()} on {socket.gethostname()}"
 
 
 def current_driver(root: Path) -> str:
-    """Who holds the store, if anyone does. Unlike taking the lock, asking creates no file."""
+    """The name of the process that holds a store's lock, or an empty string. Asking creates no file."""
     with suppress(OSError), (root / "driver.lock").open() as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -113,13 +123,22 @@ def sqlite_url(path: Path) -> str:
 
 
 def create_database(path: Path, initialise: Callable[[str], None]) -> str:
-    """Return a database's URL, building it under another name first: a half-built one never opens."""
-    if not path.exists():
-        with FileLock(path.parent / "create.lock"):
-            if not path.exists():
-                for leftover in matches(path.parent, f".{path.name}.*"):
-                    leftover.unlink(missing_ok=True)
-                draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-                initialise(sqlite_url(draft))
-                draft.rename(path)
+    """Create an SQLite database unless the file exists, and return the database's URL.
+
+    The database is built under another name and then renamed, so that a half-built database is never opened.
+
+    Args:
+        path: The database's file.
+        initialise: Creates the tables, given the URL of an empty database.
+    """
+    if path.exists():
+        return sqlite_url(path)
+    with FileLock(path.parent / "create.lock"):
+        # Another process may have built the database while this one waited for the lock.
+        if not path.exists():
+            for leftover in matches(path.parent, f".{path.name}.*"):
+                leftover.unlink(missing_ok=True)
+            draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+            initialise(sqlite_url(draft))
+            draft.rename(path)
     return sqlite_url(path)

@@ -24,13 +24,14 @@ Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class EpochRecord(Record):
-    """A trained epoch, with all that any trial has measured after it."""
+    """A trained epoch, with every metric that any trial has measured at the end of the epoch."""
 
     steps: int
     seconds: float
     evaluation_seconds: float = 0.0
     finished_at: float
     trained_by: str = Field(alias="payer")
+    """The tag of the run that is credited with the epoch's time."""
     curve: tuple[CurvePoint, ...]
     measured: dict[str, Metrics]
     """Evaluation key -> metric name -> value."""
@@ -38,7 +39,10 @@ class EpochRecord(Record):
 
 @dataclass(frozen=True)
 class Ledger:
+    """Where each file of finished work lies in a store, and how epochs and results are read and written."""
+
     root: Path
+    """The store's folder."""
 
     @property
     def cache(self) -> Path:
@@ -53,17 +57,21 @@ class Ledger:
         return self.cache / "tokenizers"
 
     def tokens(self, examples: str, encoder: str) -> Path:
+        """The file of some examples' tokens, given the digests of the examples and of the encoder."""
         return self.cache / "tokens" / f"{examples}-{encoder}.safetensors"
 
     def examples(self, examples: str) -> Path:
+        """The file of a dev or test split's examples, given the digest of the examples."""
         return self.cache / "examples" / f"{examples}.parquet"
 
     def checkpoint(self, key: str, name: str) -> Path:
+        """The path of a checkpoint under a result key or an epoch key."""
         return self.checkpoints / key / name
 
     def predictions(self, key: str, result: Result | None = None) -> Path:
-        """With `result`, the predictions as that reading of the trial has them."""
-        return self.cache / "results" / key / (result.predictions_file if result else PREDICTIONS_FILE)
+        """The file of a trial's predictions. Given a scored `result`, the file as that study scores the trial."""
+        name = result.predictions_file if result else PREDICTIONS_FILE
+        return self.cache / "results" / key / name
 
     def read_predictions(self, key: str, columns: list[str]) -> "pd.DataFrame":
         import pandas as pd
@@ -71,14 +79,15 @@ class Ledger:
         return pd.read_parquet(self.predictions(key), columns=columns)
 
     def evidence(self, key: str) -> Path:
-        """The folder of all that a user's code gave. A result from a release that kept none has no such folder."""
+        """The folder of all the output of a user's code. Absent if the release that ran the trial kept no evidence."""
         return self.cache / "results" / key / "evidence"
 
     def inputs(self, key: str) -> Path:
-        """The record of the user's files that a trial used."""
+        """The file that lists the user's files that a trial used."""
         return self.cache / "results" / key / "inputs.json"
 
     def log(self, key: str) -> Path:
+        """The file of a trial's output."""
         return log_path(self.root, key)
 
     def versions(self, recipe_key: str) -> Path:
@@ -95,16 +104,21 @@ class Ledger:
         return self.cache / "epochs" / f"{key}.json"
 
     def epoch(self, key: str) -> EpochRecord | None:
+        """The record of a finished epoch. None if the record is missing or damaged."""
         return read_record(EpochRecord, self._epoch_file(key))
 
     def write_epoch(self, key: str, record: EpochRecord) -> None:
         write_text(self._epoch_file(key), record.model_dump_json())
 
     def result(self, key: str) -> Result | None:
+        """A trial's stored result. None if the result is missing or damaged, or has lost the predictions file."""
         result = read_record(Result, self._result_file(key))
-        return result if result and (self.predictions(key).exists() or not result.has_predictions) else None
+        if result and result.has_predictions and not self.predictions(key).exists():
+            return None
+        return result
 
     def has_result(self, key: str) -> bool:
+        """Whether a result's file exists. Unlike `result`, this reads and checks nothing."""
         return self._result_file(key).exists()
 
     def result_keys(self) -> list[str]:
@@ -120,11 +134,12 @@ class Ledger:
         return json.loads(self._trial_file(key).read_bytes())
 
     def write_result(self, key: str, trial: BaseModel, result: Result) -> None:
+        """Store a trial's settings and result, which makes the trial finished. Write any predictions first."""
         write_text(self._trial_file(key), trial.model_dump_json())
         write_text(self._result_file(key), result.model_dump_json())
 
     def forget(self, key: str) -> None:
-        """Drop everything under a result key or an epoch key."""
+        """Delete everything that is stored under a result key or an epoch key, checkpoints included."""
         self._epoch_file(key).unlink(missing_ok=True)
         self._result_file(key).unlink(missing_ok=True)
         for folder in (self._result_file(key).parent, self.checkpoints / key):
@@ -132,7 +147,7 @@ class Ledger:
 
 
 def read_record(kind: type[Stored], path: Path) -> Stored | None:
-    """None if the file is missing or damaged."""
+    """Read a JSON file as a pydantic model. Returns None if the file is missing or damaged."""
     try:
         return kind.model_validate_json(path.read_bytes())
     except (FileNotFoundError, ValidationError):

@@ -1,4 +1,4 @@
-"""The per-example record of a trial, from which every reported metric is recomputed."""
+"""Write a trial's predictions, one row for each example. Every reported metric is recomputed from these rows."""
 
 from pathlib import Path
 
@@ -22,6 +22,15 @@ SCHEMA = pa.schema(
 def prediction_table(
     split: str, task: str, examples: pa.Table, values: Array, probabilities: Array | None
 ) -> pa.Table:
+    """The predictions for one split of one task, as a table with the columns of `SCHEMA`.
+
+    Args:
+        split: The split's name, such as `dev`.
+        task: The task's name.
+        examples: The examples, with any of the columns `id`, `text_a`, `text_b` and `label`. A missing column is null.
+        values: For each example, the index of the predicted class, or the predicted value.
+        probabilities: One row for each example and one column for each class. None if there are no probabilities.
+    """
     rows = len(examples)
     columns = {name: examples[name] for name in examples.column_names}
     columns |= {
@@ -38,5 +47,6 @@ def prediction_table(
 
 
 def write_predictions(path: Path, tables: list[pa.Table]) -> None:
+    """Write tables from `prediction_table` to one Parquet file, atomically."""
     with atomic(path) as temporary:
         pq.write_table(pa.concat_tables(tables), temporary, compression="zstd")

@@ -1,6 +1,6 @@
-"""Log to MLflow from a thread of its own, so that a slow or absent server never holds up training.
+"""Log to MLflow from a separate thread, so that a slow or absent server never holds up training.
 
-Results are safe in the ledger before they get here. What cannot be logged now is logged by the next run.
+Results are safe in the ledger before they are logged. What one command cannot log, the next command logs.
 """
 
 import math
@@ -18,30 +18,43 @@ from harness.store.mirror import StudyMirror, close_abandoned
 PATIENCE_SECONDS = 120
 """How long a finished command waits for a server that is down."""
 BUSY_SECONDS = 10
-"""The same for the store's own database, which a reader can hold for a moment."""
+"""How long a finished command waits for the store's own database, which a reader can lock for a moment."""
 RETRY_SECONDS = 2
 
 Action = Callable[[StudyMirror], None]
+"""Something to log for one study. An action that fails is called again, so it must be safe to repeat."""
 
 
 class Tracker:
-    def __init__(self, root: Path, store: str, warn: Callable[[str], None]) -> None:
-        # Here, since two threads that import the same large packages can deadlock.
+    """A queue of things to log, and the thread that works through the queue in order, retrying after failures.
+
+    Args:
+        root: The store's folder.
+        store_id: The id of the store, with which every run is tagged.
+        warn: Prints a warning for the user. It is called from the tracker's thread too.
+    """
+
+    def __init__(self, root: Path, store_id: str, warn: Callable[[str], None]) -> None:
+        # MLflow is imported before the thread starts, since two threads that import one large package can deadlock.
         import_mlflow()
-        self._root, self._store, self._warn = root, store, warn
+        self._root, self._store_id, self._warn = root, store_id, warn
         self._queue: queue.Queue[tuple[str, Action] | None] = queue.Queue()
+        """Each action with the `source` of its study. None ends the thread."""
+        # These three are keyed by the study's `source`.
         self._manifests: dict[str, Manifest] = {}
         self._record_ids: dict[str, str] = {}
-        self._studies: dict[str, StudyMirror] = {}
+        self._mirrors: dict[str, StudyMirror] = {}
         self._connection: Connection | None = None
-        self._patience: float | None = None
+        self._patience = math.inf
+        """For how many seconds a failing action is retried. There is no limit until `close` is called."""
         self._abandoned = False
         self._error: Exception | None = None
+        """Why the latest attempt failed. None if it succeeded."""
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
     def describe(self, manifest: Manifest, record_id: str) -> None:
-        """Log a study's manifest, unless that has been asked already. Call this before `submit`."""
+        """Queue a study's manifest, unless the same manifest was queued last. Call this before the first `submit`."""
         self._record_ids[manifest.source] = record_id
         if self._manifests.get(manifest.source) is manifest:
             return
@@ -55,65 +68,91 @@ class Tracker:
         self.submit(manifest, action)
 
     def submit(self, manifest: Manifest, action: Action) -> None:
+        """Queue an action on the mirror of the study with this manifest."""
         self._queue.put((manifest.source, action))
 
     @property
     def backlog(self) -> int:
+        """How many actions are waiting."""
         return self._queue.qsize()
 
     def close(self, patient: bool = True, deadline: float = math.inf) -> None:
-        """Wait until everything is logged, or until `time.monotonic()` passes the deadline. Raises on a failure."""
-        self._patience = (PATIENCE_SECONDS if server_uri() else BUSY_SECONDS) if patient else 0
+        """Wait until everything is logged, and end the thread.
+
+        Args:
+            patient: Whether to keep retrying for a while if MLflow does not answer.
+            deadline: When to stop waiting and only warn, on the clock of `time.monotonic`.
+
+        Raises:
+            ResourceError: MLflow still failed when the retries ran out.
+        """
+        if not patient:
+            self._patience = 0
+        elif server_uri():
+            self._patience = PATIENCE_SECONDS
+        else:
+            self._patience = BUSY_SECONDS
         self._queue.put(None)
-        self._thread.join(None if math.isinf(deadline) else max(deadline - time.monotonic(), 0))
+        timeout = None if math.isinf(deadline) else max(deadline - time.monotonic(), 0)
+        self._thread.join(timeout)
         if self._thread.is_alive():
             self._abandoned = True
             self._warn("The budget left no time to log everything to MLflow. The next command logs the rest.")
             return
         if self._error:
             raise ResourceError(
-                f"Could not log to MLflow at {self._place()} ({_brief(self._error)}). Every finished result "
+                f"Could not log to MLflow at {self._address()} ({_brief(self._error)}). Every finished result "
                 "is kept: once that is mended, run the same command, which logs them and trains nothing again."
             )
 
-    def _place(self) -> str:
+    def _address(self) -> str:
         return shown(server_uri() or str(self._root / "mlflow.db"))
 
     def _serve(self) -> None:
-        while not self._abandoned and (item := self._queue.get()) and self._perform(*item):
-            pass
+        while not self._abandoned:
+            item = self._queue.get()
+            if item is None or not self._perform(*item):
+                return
 
     def _perform(self, source: str, action: Action) -> bool:
-        deadline = None
+        """Run an action, and retry after failures until patience runs out. Returns whether the action succeeded."""
+        give_up_at = math.inf
         while True:
             try:
                 action(self._mirror(source))
             except Exception as error:
                 if self._error is None:
-                    self._warn(f"MLflow at {self._place()} does not answer ({_brief(error)}). Trying again.")
-                # A call that timed out may have gone through, so what we know of the runs is stale.
-                self._error, self._studies = error, {}
-                if self._patience is not None:
-                    deadline = deadline or time.monotonic() + self._patience
-                    if time.monotonic() >= deadline:
-                        return False
+                    self._warn(
+                        f"MLflow at {self._address()} does not answer ({_brief(error)}). Trying again."
+                    )
+                self._error = error
+                # A call that timed out may have gone through, so what the mirrors know of the runs is stale.
+                self._mirrors = {}
+                # The wait is counted from the first failure after `close` was called.
+                give_up_at = min(give_up_at, time.monotonic() + self._patience)
+                if time.monotonic() >= give_up_at:
+                    return False
                 time.sleep(RETRY_SECONDS)
             else:
                 self._error = None
                 return True
 
     def _mirror(self, source: str) -> StudyMirror:
+        """A study's mirror. The first call connects to MLflow, and ends the runs that a dead driver left."""
         if self._connection is None:
             connection = Connection(self._root)
-            close_abandoned(connection, self._store)
+            close_abandoned(connection, self._store_id)
             self._connection = connection
-        if source not in self._studies:
-            self._studies[source] = StudyMirror(
-                self._connection, self._store, self._manifests[source], self._record_ids[source]
+        if source not in self._mirrors:
+            self._mirrors[source] = StudyMirror(
+                self._connection, self._store_id, self._manifests[source], self._record_ids[source]
             )
-        return self._studies[source]
+        return self._mirrors[source]
 
 
 def _brief(error: Exception) -> str:
+    """An error in one short line, without passwords."""
     text = str(error) or type(error).__name__
-    return "connection refused" if "Connection refused" in text else shown(text.splitlines()[0])[:200]
+    if "Connection refused" in text:
+        return "connection refused"
+    return shown(text.splitlines()[0])[:200]

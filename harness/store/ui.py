@@ -23,24 +23,38 @@ from harness.store.names import PARENT
 
 SCORE = "metrics.`final/dev/overall/score`"
 MOST_SETTINGS = 12
+"""How many of a study's settings get a column in the saved view."""
 VIEW = "harness"
+"""The name of the saved view."""
+HOST = "127.0.0.1"
+START_SECONDS = 180
 
 
 def varied_settings(manifest: Manifest) -> list[str]:
-    """The dotted keys by which a study's arms or points differ, as params name them."""
-    changes = [{key: value} for arm in manifest.arms for key, pair in arm.changes.items() for value in pair]
+    """The names of the params in which a study's arms or points differ, up to `MOST_SETTINGS`."""
+    settings = [(key, value) for arm in manifest.arms for key, pair in arm.changes.items() for value in pair]
     space = manifest.search.space if manifest.search else {}
-    choices = [
-        {key: value}
-        for key, values in space.items()
-        for value in (values if isinstance(values, list) else [0])
-    ]
-    found = (name for item in changes + choices for name, value in flatten(item).items() if value is not None)
-    return list(dict.fromkeys(found))[:MOST_SETTINGS]
+    for key, choices in space.items():
+        if isinstance(choices, list):
+            settings += [(key, choice) for choice in choices]
+        else:
+            settings.append((key, 0))  # Any number can stand for a range.
+    # A value that is a mapping is logged as one param for each of its keys.
+    names = []
+    for key, value in settings:
+        names += [name for name, leaf in flatten({key: value}).items() if leaf is not None]
+    return list(dict.fromkeys(names))[:MOST_SETTINGS]
 
 
 def saved_view(study_run: str, settings: list[str]) -> tuple[str, str]:
-    """The experiment's tag that holds it. Sorting by a metric makes the list flat."""
+    """The name and value of the experiment tag that holds a view of one study's trials, sorted by score.
+
+    Sorting by a metric also makes MLflow list child runs flat, and not collapsed under their parent.
+
+    Args:
+        study_run: The id of the study's parent run.
+        settings: The params that get a column, beside the arm and the seed.
+    """
     view = {
         "searchFilter": f"tags.`{PARENT}` = '{study_run}'",
         "orderByKey": SCORE,
@@ -54,21 +68,20 @@ def saved_view(study_run: str, settings: list[str]) -> tuple[str, str]:
 
 
 def trials_link(base: str, experiment: str) -> str:
+    """The URL of an experiment's saved view, in the MLflow UI at the URL `base`."""
     return f"{base}/#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
 
 
 def study_link(base: str, experiment: str, study_run: str) -> str:
+    """The URL of a study's report, in the MLflow UI at the URL `base`."""
     page = f"runs/{study_run}/artifacts/report/index.html"
     return f"{base}/#/experiments/{experiment}/{page}?workflowType=machine_learning"
 
 
-HOST = "127.0.0.1"
-START_SECONDS = 180
-
-
 def free_port(wanted: int | None) -> int:
-    """The port asked for, or else MLflow's usual one or the next that is free."""
-    for port in range(5000, 5100) if wanted is None else [wanted]:
+    """A free port for the UI: the wanted port, or with None the first free port from MLflow's usual 5000."""
+    ports = range(5000, 5100) if wanted is None else [wanted]
+    for port in ports:
         with suppress(OSError, OverflowError), socket.create_server((HOST, port)) as probe:
             return probe.getsockname()[1]
     raise InputError(f"Port {wanted or 5000} is in use or not allowed. Choose another with --port.")
@@ -76,14 +89,9 @@ def free_port(wanted: int | None) -> int:
 
 @contextmanager
 def serving(root: Path, port: int) -> Iterator["subprocess.Popen[bytes]"]:
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "ui",
-        "--backend-store-uri",
-        server_uri() or database_url(root),
-    ]
+    """A context in which MLflow's UI serves a store. Yields the server's process once the port answers."""
+    command = [sys.executable, "-m", "mlflow", "ui"]
+    command += ["--backend-store-uri", server_uri() or database_url(root)]
     command += ["--artifacts-destination", str((root / "artifacts").resolve())]
     command += ["--host", HOST, "--port", str(port), "--workers", "1"]
     # The job runner costs 40 s and 2 GB, and the server looks for Docker if it is on the PATH.
