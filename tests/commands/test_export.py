@@ -49,7 +49,7 @@ def assert_same(lab, task, found, *flags):
 
 
 def exported(lab, task, *flags):
-    """Its folder's library, once the usage that was printed has run."""
+    """Export a task's model, run the usage that is printed, and return the library that the model card names."""
     said = lab.call(export.main, "study", "--task", task, "--out", task, *flags)
     exec(said.partition("Use it with:")[2].partition("Exporting")[0], {})
     return yaml.safe_load((lab.folder / task / "README.md").read_text().split("---")[1])["library_name"]
@@ -66,7 +66,8 @@ def test_single_texts_pairs_and_regression_with_lora_merged(lab):
         assert exported(lab, task) == "transformers"
         assert_same(lab, task, through_pipeline(task, task))
     card = (lab.folder / "sst/README.md").read_text()
-    assert f"| dev | accuracy | {lab.table()['sst_accuracy'][0]:.4f} |" in card and "rank: 2" in card
+    assert f"| dev | accuracy | {lab.table()['sst_accuracy'][0]:.4f} |" in card
+    assert "rank: 2" in card
 
 
 @pytest.mark.parametrize(
@@ -142,7 +143,8 @@ def test_labels_are_this_studys_whoever_trained_the_weights(lab):
         lab.files(rows_csv=f"text,label\n{rows}")
         task = {"train": "rows.csv", "dev": "rows.csv", "classes": {first: first, second: second}}
         lab.run(lab.write(recipe={"tasks": {"sst": task}}))
-    assert lab.steps == 0 and exported(lab, "sst")
+    assert lab.steps == 0
+    assert exported(lab, "sst")
     assert transformers.AutoConfig.from_pretrained("sst").id2label == {0: "yes", 1: "no"}
     assert_same(lab, "sst", through_pipeline("sst", "sst"))
 

@@ -41,7 +41,8 @@ def test_own_labels_come_back_as_they_were_written_and_text_stays_text(lab):
     lab.run(lab.write(recipe={"tasks": {"mail": {"train": "mail.csv"}}}))
     assert predict.main(["study.yaml", "new.csv"]) == 0
     found = pd.read_csv(io.StringIO(lab.capsys.readouterr().out))
-    assert set(found.prediction) <= {"ham", "spam"} and found.text_a[0] == "'=SUM(A1) and more words"
+    assert set(found.prediction) <= {"ham", "spam"}
+    assert found.text_a[0] == "'=SUM(A1) and more words"
 
 
 def test_submission_files_have_the_courses_format(lab, real_data):

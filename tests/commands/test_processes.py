@@ -27,7 +27,8 @@ from tests.support import (
 def test_any_number_of_workers_gives_the_bits_of_a_trial_trained_alone(lab, workers):
     lab.use_worker_processes()
     lab.run(lab.write(arms=METHOD_ARMS, seeds=2), "--workers", workers, "--threads", 1)
-    assert lab.steps == 0 and same_as_alone(lab.stored(), lab.folder)
+    assert lab.steps == 0
+    assert same_as_alone(lab.stored(), lab.folder)
 
 
 def test_sigterm_to_every_process_saves_within_the_epoch(lab, tmp_path):
@@ -124,10 +125,12 @@ def test_workers_take_the_visible_gpus_in_turn(monkeypatch):
 def test_help_loads_no_heavy_library(module, tmp_path):
     output = run(module, "--help", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in output.splitlines()}
-    assert "argparse" in imported and not imported & {"torch", "mlflow", "optuna", "pandas", "numpy"}
+    assert "argparse" in imported
+    assert not imported & {"torch", "mlflow", "optuna", "pandas", "numpy"}
 
 
 def test_the_benchmarks_contenders_compute_the_same_loss(tmp_path):
     flags = ["--encoders", "micro", "--threads", 1, "--steps", 1]
     output = run("harness.bench", *flags, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
-    assert output.count("| micro |") == 5 and "losses agree" in output
+    assert output.count("| micro |") == 5
+    assert "losses agree" in output

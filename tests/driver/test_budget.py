@@ -16,7 +16,7 @@ def train(config, seed):
 
 @pytest.fixture
 def run(lab, monkeypatch):
-    """Runs studies under a budget in minutes. Returns the output and how many trials it trained."""
+    """A function that runs studies under a budget in minutes, and returns the output and a count of new trials."""
     jobs = []
     lab.files(toy_py=FUNCTION)
     lab.run_job = lambda job: jobs.append(job) or run_job(job)
@@ -37,9 +37,13 @@ def write(lab, name="study", **keys):
 def test_fixed_seeds_end_with_a_provisional_table_and_go_on(run, lab):
     write(lab, grid={"x": [0, 5, 9]}, seeds=4)
     output, trained = run(7.5)
-    assert trained == 7 and list(lab.table().n) == [3, 2, 2] and "(provisional)" in output
+    assert trained == 7
+    assert list(lab.table().n) == [3, 2, 2]
+    assert "(provisional)" in output
     output, trained = run(60)
-    assert trained == 5 and list(lab.table().n) == [4, 4, 4] and "provisional" not in output.lower()
+    assert trained == 5
+    assert list(lab.table().n) == [4, 4, 4]
+    assert "provisional" not in output.lower()
 
 
 def test_every_arm_of_every_study_gets_its_first_seed(run, lab):
@@ -54,8 +58,10 @@ def test_added_seeds_reach_the_same_table_in_instalments(run, lab):
     lab.new_store(lab.folder / "whole")
     _, total = run(600, "study.yaml", "--store", "whole")
     whole = lab.table()
-    assert run(7.5)[1] == 7 and lab.table().seeds_compared.max() == 3
-    assert run(600)[1] == total - 7 and lab.table().equals(whole)
+    assert run(7.5)[1] == 7
+    assert lab.table().seeds_compared.max() == 3
+    assert run(600)[1] == total - 7
+    assert lab.table().equals(whole)
 
 
 def test_a_search_keeps_time_to_run_its_best_point_again(run, lab):

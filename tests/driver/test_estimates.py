@@ -36,11 +36,13 @@ def test_the_estimate_is_the_time_that_the_study_then_takes(lab, clock):
     now, real = clock
     study = lab.write(arms={"a": {}, "b": {"stages.joint.smart.weight": 1}, "c": {"batch_size": 2}}, seeds=3)
     minutes = int(re.search(r"Time: (\d+) min", lab.run(study, "--dry-run", "--workers", 1))[1])
-    assert not list(lab.store.glob("checkpoints/*")) and not list(lab.store.glob("cache/epochs/*"))
+    assert not list(lab.store.glob("checkpoints/*"))
+    assert not list(lab.store.glob("cache/epochs/*"))
     now[0] = 0
     real.append(True)
     lab.run(study)
-    assert minutes == pytest.approx(now[0] / 60, abs=1) and minutes > 20
+    assert minutes == pytest.approx(now[0] / 60, abs=1)
+    assert minutes > 20
 
 
 @pytest.mark.parametrize("has_bf16", [False, True])
@@ -48,7 +50,8 @@ def test_bf16_is_suggested_where_it_pays_and_warned_of_where_it_cannot(lab, cloc
     monkeypatch.setattr(InProcessExecutor, "hardware", replace(CPU, cpu_bf16=has_bf16))
     assert ("precision=bf16 it would be about 2.0 times" in lab.run(lab.write(), "--dry-run")) == has_bf16
     output = lab.run(lab.write(recipe=RECIPE | {"precision": "bf16"}), "--dry-run")
-    assert ("no bf16 instructions" in output) != has_bf16 and "times as fast" not in output
+    assert ("no bf16 instructions" in output) != has_bf16
+    assert "times as fast" not in output
 
 
 def test_a_trial_that_cannot_take_a_step_has_no_estimate(lab):
@@ -64,7 +67,9 @@ def test_every_unit_of_a_trials_work_can_be_timed(tmp_path, monkeypatch):
     trial = make_trial(tmp_path, stages | {"stages.last": {"freeze_encoder": True, "start_from": "best"}})
     units = {unit for part in trial.cost.parts for unit in part.work}
     rates = run_job(make_job(tmp_path, trial, rehearse=tuple(units))).rates
-    assert rates.keys() == units and len(units) == 8 and min(rates.values()) >= 0
+    assert rates.keys() == units
+    assert len(units) == 8
+    assert min(rates.values()) >= 0
 
 
 @pytest.mark.parametrize(("workers", "expected"), [(1, 17), (2, 14), (3, 12), (9, 12)])

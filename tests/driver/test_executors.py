@@ -26,14 +26,16 @@ def test_a_worker_is_reused_until_a_capture_has_failed_in_it(tmp_path, monkeypat
 
     with closing(executors.LocalExecutor(Options())) as executor:
         executor.hardware = CPU
-        assert len(first := workers_after(0)) == 1 and workers_after(1) == first
+        first = workers_after(0)
+        assert len(first) == 1
+        assert workers_after(1) == first
         assert "tcache_count=0" in next(iter(first)).environ()["GLIBC_TUNABLES"]
         monkeypatch.setattr(Outcome, "model_validate_json", lambda _: Outcome(state="no_graphs"))
         assert workers_after(2) == set()
 
 
 class FakeRay:
-    """Nodes, each as what a task on it would see, and the options of every task that was started."""
+    """A stand-in for Ray. `sights` has each node's store id and hardware, and `tasks` each started task's options."""
 
     exceptions = SimpleNamespace(RayError=type("RayError", (Exception,), {}))
 

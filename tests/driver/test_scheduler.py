@@ -24,7 +24,8 @@ def statuses(lab):
 
 def test_a_diverging_trial_fails_alone(lab):
     output = lab.run(lab.write(arms={"wild": {"optimizer": {"name": "sgd", "lr": 1e12}}} | ARMS), code=1)
-    assert "diverged" in output and "Traceback" not in output
+    assert "diverged" in output
+    assert "Traceback" not in output
     assert statuses(lab) == {"wild": "FAILED", "a": "FINISHED", "b": "FINISHED"}
     assert set(lab.results().arm) == {"a", "b"}
     assert [trial.state.name for trial in lab.optuna_trials()["study/arms"]].count("FAIL") == 1
@@ -43,7 +44,8 @@ def test_out_of_memory_fails_one_trial_which_the_next_run_takes_up(lab, monkeypa
         assert "Lower batch_size" in lab.run(lab.write(arms=ARMS), code=1)
     assert statuses(lab) == {"a": "FINISHED", "b": "FAILED"}
     lab.run("study.yaml")
-    assert lab.steps == 6 and statuses(lab) == {"a": "FINISHED", "b": "FINISHED"}
+    assert lab.steps == 6
+    assert statuses(lab) == {"a": "FINISHED", "b": "FINISHED"}
 
 
 def test_a_trial_whose_worker_keeps_dying_is_given_up(lab):
@@ -56,7 +58,8 @@ def test_a_trial_whose_worker_keeps_dying_is_given_up(lab):
 
     lab.run_job = dies
     output = lab.run(lab.write(arms=ARMS), code=1)
-    assert output.count("It resumes") == 3 and "want of memory" in output
+    assert output.count("It resumes") == 3
+    assert "want of memory" in output
     assert statuses(lab) == {"a": "FINISHED", "b": "FAILED"}
 
 
@@ -73,7 +76,8 @@ def test_a_signal_leaves_no_run_alive_and_the_same_command_continues(lab, number
     assert "RUNNING" not in {run.info.status for run in lab.runs() + lab.runs("study")}
     assert [trial.state for trial in lab.stored().trials].count("unfinished") == 3
     lab.run("study.yaml")
-    assert before + lab.steps == 2 * STEPS and len(lab.runs()) == 4
+    assert before + lab.steps == 2 * STEPS
+    assert len(lab.runs()) == 4
 
 
 def test_a_full_disk_stops_the_study_with_its_results_kept(lab, monkeypatch):
@@ -87,7 +91,8 @@ def test_a_full_disk_stops_the_study_with_its_results_kept(lab, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(saving, "save_file", limited)
         output = lab.run(lab.write(arms=ARMS), code=1)
-    assert "No space left on device" in output and "Finished results are kept" in output
+    assert "No space left on device" in output
+    assert "Finished results are kept" in output
     assert statuses(lab) == {"a": "FINISHED", "b": "KILLED"}
     lab.run("study.yaml")
     assert lab.steps == 6
@@ -95,7 +100,8 @@ def test_a_full_disk_stops_the_study_with_its_results_kept(lab, monkeypatch):
 
 def test_room_is_checked_before_training(lab, monkeypatch):
     monkeypatch.setattr(checkpoints, "free_bytes", lambda _: 1000)
-    assert "1.0 kB free" in lab.run(lab.write(), code=1) and lab.steps == 0
+    assert "1.0 kB free" in lab.run(lab.write(), code=1)
+    assert lab.steps == 0
 
 
 def test_a_second_driver_is_told_who_has_the_store(lab, monkeypatch):
@@ -111,10 +117,12 @@ def test_with_mlflow_down_the_table_is_still_written_and_the_next_run_logs_it(la
         patch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}")
         patch.setattr(tracker, "PATIENCE_SECONDS", 0)
         output = lab.run(lab.write(arms=ARMS), code=1)
-    assert "Could not log to MLflow" in output and "secret" not in output
+    assert "Could not log to MLflow" in output
+    assert "secret" not in output
     assert set(lab.results().arm) == {"a", "b"}
     lab.run("study.yaml")
-    assert lab.steps == 0 and statuses(lab) == {"a": "FINISHED", "b": "FINISHED"}
+    assert lab.steps == 0
+    assert statuses(lab) == {"a": "FINISHED", "b": "FINISHED"}
 
 
 def test_a_call_that_went_through_but_seemed_to_fail_makes_no_duplicate(lab, monkeypatch):
@@ -138,7 +146,8 @@ def test_an_undefined_metric_is_not_logged_as_nan(lab):
     (lab.folder / "flat.csv").write_text(f"text,score\n{rows}")
     lab.run(lab.write(recipe={"tasks": {"flat": {"train": "flat.csv", "text": "text", "label": "score"}}}))
     metrics = lab.runs()[0].data.metrics
-    assert "final/dev/flat/rmse" in metrics and "final/dev/flat/pearson" not in metrics
+    assert "final/dev/flat/rmse" in metrics
+    assert "final/dev/flat/pearson" not in metrics
 
 
 def test_an_unfinished_study_keeps_the_profile_that_auto_chose(lab, monkeypatch):

@@ -38,7 +38,8 @@ def test_a_deleted_experiment_is_restored_and_logged_again(lab):
     connection = client.Connection(lab.store)
     connection.client.delete_experiment(lab.runs()[0].info.experiment_id)
     lab.run(study)
-    assert lab.steps == 0 and [run.info.status for run in lab.runs()] == ["FINISHED"] * 2
+    assert lab.steps == 0
+    assert [run.info.status for run in lab.runs()] == ["FINISHED"] * 2
 
 
 @pytest.mark.parametrize("name", ["artifacts", "mlflow.db", "records", "cache/tokenizers"])
@@ -46,14 +47,20 @@ def test_what_is_deleted_is_read_from_the_other_copy_and_written_again(lab, name
     def artifacts():
         return {(path.parent.name, path.name) for path in lab.store.glob("artifacts/**/*.*")}
 
-    lab.run(study := lab.write(arms=ARMS))
+    study = lab.write(arms=ARMS)
+    lab.run(study)
     table, logged = analysis.load_study("study").table, artifacts()
-    shutil.rmtree(lab.store / name) if (lab.store / name).is_dir() else (lab.store / name).unlink()
+    deleted = lab.store / name
+    if deleted.is_dir():
+        shutil.rmtree(deleted)
+    else:
+        deleted.unlink()
     assert analysis.load_study("study").table.equals(table)
     lab.files(new_csv="text\nA fine film.\n")
     lab.call(predict.main, "study", "new.csv", "--task", "sst")
     lab.run(study)
-    assert lab.steps == 0 and artifacts() == logged
+    assert lab.steps == 0
+    assert artifacts() == logged
     assert [trial.state for trial in lab.logged().trials] == ["complete"] * 2
 
 
@@ -64,15 +71,20 @@ def test_retrain_keeps_another_studys_model_and_resumes(lab):
     )
     lab.run(short, long)
     whole, run_job = lab.steps, lab.run_job
-    lab.run_job = lambda job: (
-        (run_job(job), signal.raise_signal(signal.SIGINT))[0]
-        if job.trial.seed == 0
-        else Outcome(state="stopped")
-    )
+
+    def interrupt_after_the_first_seed(job):
+        if job.trial.seed != 0:
+            return Outcome(state="stopped")
+        outcome = run_job(job)
+        signal.raise_signal(signal.SIGINT)
+        return outcome
+
+    lab.run_job = interrupt_after_the_first_seed
     lab.run(long, "--retrain", code=130)
     assert lab.steps == whole / 2
     lab.run_job = run_job
-    assert "going on with the --retrain" in lab.run(long, "--retrain") and lab.steps == whole / 2
+    assert "going on with the --retrain" in lab.run(long, "--retrain")
+    assert lab.steps == whole / 2
     lab.run(long, "--retrain")
     assert lab.steps == whole
     lab.files(new_csv="text\nA fine film.\n")
@@ -100,7 +112,8 @@ def test_a_tracking_uri_that_cannot_work_is_refused_before_training(lab, monkeyp
             (f"http://127.0.0.1:{server.server_port}", "_TOKEN"),
         ):
             monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-            assert fix in lab.run(lab.write(), code=2) and lab.steps == 0
+            assert fix in lab.run(lab.write(), code=2)
+            assert lab.steps == 0
 
 
 def test_a_long_param_is_marked_as_cut_and_the_view_shows_what_varies(lab):
@@ -115,7 +128,8 @@ def test_a_long_param_is_marked_as_cut_and_the_view_shows_what_varies(lab):
     tags = client.Connection(lab.store).client.get_experiment(run.info.experiment_id).tags
     columns = json.loads(tags["mlflow.sharedViewState.harness"])["selectedColumns"]
     names = [column.split("`")[1] for column in columns[1:]]
-    assert names == ["arm", "seed", "opt.lr", "extra.on"] and run.data.params.keys() >= set(names)
+    assert names == ["arm", "seed", "opt.lr", "extra.on"]
+    assert run.data.params.keys() >= set(names)
 
 
 def test_a_corrected_metric_refreshes_a_report(lab, monkeypatch):

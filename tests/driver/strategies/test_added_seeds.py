@@ -29,18 +29,19 @@ def test_seeds_go_to_open_comparisons_and_raising_the_limit_goes_on(lab):
     whole, trained = lab.table(), calls(lab)
     table = whole.set_index("arm")
     assert table.verdict.drop("base").to_dict() == {"large": "worse", "small": "better", "none": "equivalent"}
-    assert table.n.large == 3 < table.n.small and table.n.base == table.n.max() < 40
+    assert table.n.large == 3 < table.n.small
+    assert table.n.base == table.n.max() < 40
     assert len(set(trained)) == len(trained) == table.n.sum()
-    assert (
-        table.difference_high.large < 0 < table.difference_low.small
-        and -0.01 < table.difference_low.none < table.difference_high.none < 0.01
-    )
+    assert table.difference_high.large < 0 < table.difference_low.small
+    assert -0.01 < table.difference_low.none < table.difference_high.none < 0.01
 
     (lab.folder / "calls").unlink()
     output = lab.run("study.yaml", "--margin", 0.01, "--max-seeds", 6, "--workers", 5)
-    assert "at 5 seeds. The next would be at 7" in output and lab.table().n.max() == 5
+    assert "at 5 seeds. The next would be at 7" in output
+    assert lab.table().n.max() == 5
     lab.run("study.yaml", "--margin", 0.01, "--max-seeds", 40, "--workers", 3)
-    assert lab.table().equals(whole) and sorted(calls(lab)) == sorted(trained)
+    assert lab.table().equals(whole)
+    assert sorted(calls(lab)) == sorted(trained)
 
     lab.run("study.yaml", "--margin", 0.01, "--max-seeds", 6)
     assert lab.table().n.max() == 5
@@ -93,4 +94,5 @@ def test_a_recipe_keeps_a_margin_of_its_own(lab):
     )
     lab.run("study.yaml", "--set", "margin=0.2", "--margin", 0.01)
     manifest = lab.stored().manifest
-    assert manifest.margin == 0.01 and [arm.recipe["margin"] for arm in manifest.arms] == [0.2, 0.5]
+    assert manifest.margin == 0.01
+    assert [arm.recipe["margin"] for arm in manifest.arms] == [0.2, 0.5]

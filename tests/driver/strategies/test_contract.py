@@ -52,7 +52,9 @@ def test_it_ends_with_every_run_ended_and_a_second_command_trains_nothing(strate
     assert len(set(trained)) == len(trained) == len(lab.runs())
     entered = lab.optuna_trials()
     lab.run("study.yaml")
-    assert calls(lab) == trained and lab.results().equals(table) and lab.optuna_trials() == entered
+    assert calls(lab) == trained
+    assert lab.results().equals(table)
+    assert lab.optuna_trials() == entered
 
 
 def test_an_interrupted_study_goes_on_to_the_same_results(strategy, lab):

@@ -18,7 +18,8 @@ PRE, JOINT = 4, 6
 
 def test_each_arm_and_seed_runs_once_and_shared_epochs_are_trained_once(lab):
     output = lab.run(lab.write(arms=ARMS, seeds=2))
-    assert output.startswith("Profile smoke") and "synthetic" in output
+    assert output.startswith("Profile smoke")
+    assert "synthetic" in output
     assert lab.steps == 2 * (PRE + 3 * JOINT)
     expected = Counter((arm, seed) for arm in ARMS for seed in (0, 1))
     assert Counter((run.data.params["arm"], int(run.data.params["seed"])) for run in lab.runs()) == expected
@@ -50,7 +51,8 @@ def test_a_run_holds_its_whole_curve_its_costs_and_its_provenance(lab):
     ]
     score = lab.results().query("arm == 'bi' and split == 'dev' and task == 'overall'").value.item()
     assert branched["final/dev/overall/score"] == pytest.approx(score)
-    assert run.data.params["tasks.qqp.encoding"] == "bi" and "data.sst.train" in run.data.params
+    assert run.data.params["tasks.qqp.encoding"] == "bi"
+    assert "data.sst.train" in run.data.params
     assert {"torch", "python", "hardware", "profile"} <= run.data.tags.keys()
     files = {path.name for path in lab.store.glob(f"artifacts/*/{run.info.run_id}/artifacts/*")}
     assert files == {"config.json", "output.log", "predictions.parquet", "result.json"}
@@ -61,7 +63,8 @@ def test_only_what_is_new_is_trained(lab):
     lab.run(study)
     table = (lab.folder / "reports/study/table.md").read_bytes()
     lab.run(study)
-    assert lab.steps == 0 and (lab.folder / "reports/study/table.md").read_bytes() == table
+    assert lab.steps == 0
+    assert (lab.folder / "reports/study/table.md").read_bytes() == table
     lab.run(study, "--seeds", 2)
     assert lab.steps == PRE + 3 * JOINT
     lab.run(lab.write(seeds=2, arms=ARMS | {"longer": {"stages.joint.epochs": 3}}))
@@ -79,7 +82,8 @@ def test_an_edited_recipe_gets_new_numbers_and_the_old_run_stays(lab):
     lab.run(study)
     before = lab.results()
     lab.run(study, "--set", "optimizer.lr=3e-5")
-    assert lab.steps == PRE + JOINT and not before.equals(lab.results())
+    assert lab.steps == PRE + JOINT
+    assert not before.equals(lab.results())
     assert ["--set" in run.manifest.command for run in logged_studies(lab.store)] == [True, False]
 
 
@@ -88,7 +92,9 @@ def test_retrain_trains_everything_once_more_and_leaves_no_duplicate(lab):
     lab.run(study)
     before = lab.results()
     lab.run(study, "--retrain")
-    assert lab.steps == PRE + 3 * JOINT and before.equals(lab.results()) and len(lab.runs()) == 3
+    assert lab.steps == PRE + 3 * JOINT
+    assert before.equals(lab.results())
+    assert len(lab.runs()) == 3
 
 
 def test_arms_that_differ_only_in_how_they_are_judged_share_all_training(lab):
@@ -98,7 +104,8 @@ def test_arms_that_differ_only_in_how_they_are_judged_share_all_training(lab):
 
 def test_studies_in_one_command_share_their_work(lab):
     lab.run(lab.write("a", arms={"x": {}}), lab.write("b", arms={"y": {}, "z": ARMS["bi"]}))
-    assert lab.steps == PRE + 2 * JOINT and len(lab.runs()) == 3
+    assert lab.steps == PRE + 2 * JOINT
+    assert len(lab.runs()) == 3
 
 
 def test_a_dry_run_counts_what_the_real_one_then_does(lab):
@@ -106,7 +113,9 @@ def test_a_dry_run_counts_what_the_real_one_then_does(lab):
     lab.run(lab.write(arms={"cross": {}}))
     output = lab.run(lab.write(arms=arms, seeds=2), "--dry-run")
     assert len(lab.runs()) == 1
-    assert 'tasks.qqp.encoding: "cross" → "bi"' in output and "Time:" in output and "Disk:" in output
+    assert 'tasks.qqp.encoding: "cross" → "bi"' in output
+    assert "Time:" in output
+    assert "Disk:" in output
     assert [line for line in output.splitlines() if "warning" in line] == [
         "warning: 'two things' changes 2 settings from 'cross', so a difference cannot be put down to any one of them."
     ]
@@ -144,8 +153,10 @@ def test_only_stage_ends_and_models_are_kept(lab):
 def test_the_budget_takes_branch_points_first_and_costs_no_work(lab):
     study = lab.write(arms=ARMS, recipe=RECIPE | {"select": "last"})
     lab.run(study, "--disk-budget", 0.00025)
-    assert lab.steps == PRE + 3 * JOINT and kinds(lab) == {"model": 3}
+    assert lab.steps == PRE + 3 * JOINT
+    assert kinds(lab) == {"model": 3}
     assert "Deleted the weights" in lab.run(study, "--seeds", 2, "--disk-budget", 0)
-    assert lab.steps == PRE + 3 * JOINT and not kinds(lab)
+    assert lab.steps == PRE + 3 * JOINT
+    assert not kinds(lab)
     lab.run(study, "--seeds", 2)
     assert lab.steps == 0

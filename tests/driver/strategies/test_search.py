@@ -44,7 +44,8 @@ def test_the_budget_is_a_total_and_a_resumed_search_draws_new_points(lab, search
     lab.run(search(5))
     assert calls(lab) == []
     lab.run(search(12))
-    assert len(calls(lab)) == 7 and points(lab)[:5] == first
+    assert len(calls(lab)) == 7
+    assert points(lab)[:5] == first
     assert len({point["x"] for point in points(lab)}) == 12
 
 
@@ -58,7 +59,8 @@ def test_a_small_space_is_tried_once_whole_with_true_and_one_apart(lab, search):
 def test_a_changed_space_keeps_the_points_that_still_apply(lab, search):
     lab.run(search(3, {"x": [1, 2, 3]}))
     lab.run(search(3, {"x": [2, 3, 4, 5]}))
-    assert len(calls(lab)) == 1 and {2, 3} < {point["x"] for point in points(lab)}
+    assert len(calls(lab)) == 1
+    assert {2, 3} < {point["x"] for point in points(lab)}
 
 
 def test_an_interrupted_point_is_taken_up_again(lab, search):
@@ -72,7 +74,8 @@ def test_an_interrupted_point_is_taken_up_again(lab, search):
     drawn = points(lab)
     lab.run(search(6))
     (trials,) = lab.optuna_trials().values()
-    assert [trial.state.name for trial in trials] == ["COMPLETE"] * 6 and points(lab)[: len(drawn)] == drawn
+    assert [trial.state.name for trial in trials] == ["COMPLETE"] * 6
+    assert points(lab)[: len(drawn)] == drawn
 
 
 def test_the_top_points_run_again_on_fresh_seeds_and_the_best_can_be_run(lab, search):
@@ -81,7 +84,8 @@ def test_the_top_points_run_again_on_fresh_seeds_and_the_best_can_be_run(lab, se
         [(x, s) for x in (1, 7, 9, 30) for s in (0, 1)] + [(x, s) for x in (7, 9) for s in (1000, 1001)]
     )
     best = lab.folder / "reports/study/best.yaml"
-    assert yaml.safe_load(best.read_text())["recipe"]["x"] == 7 and "Best recipe" in output
+    assert yaml.safe_load(best.read_text())["recipe"]["x"] == 7
+    assert "Best recipe" in output
     lab.run(best)
     assert lab.results("best").query("task == 'overall'").value.tolist() == pytest.approx([3, 3.0001])
 
@@ -105,7 +109,9 @@ def test_a_search_over_a_recipe_shares_stages_and_never_looks_at_test(lab):
 def test_a_point_whose_values_do_not_fit_together_is_reported(lab):
     space = {"stages.joint.pcgrad": [False, True], "stages.joint.schedule": ["combined", "sequential"]}
     output = lab.run(lab.write(search={"trials": 4, "space": space, "confirm": 0}))
-    assert "could not run" in output and "PCGrad needs" in output and len(points(lab)) == 3
+    assert "could not run" in output
+    assert "PCGrad needs" in output
+    assert len(points(lab)) == 3
 
 
 def test_the_last_points_of_a_discrete_space_are_found(lab, monkeypatch):
@@ -120,10 +126,8 @@ def test_the_last_points_of_a_discrete_space_are_found(lab, monkeypatch):
         )
     )
     points = [arm.params for arm in lab.stored().manifest.arms]
-    assert (
-        "only 9 points" in said
-        and sorted(point["x"] for point in points) == [0.1] * 3 + [0.2] * 3 + [0.3] * 3
-    )
+    assert "only 9 points" in said
+    assert sorted(point["x"] for point in points) == [0.1] * 3 + [0.2] * 3 + [0.3] * 3
 
 
 def test_a_whole_range_on_a_key_that_takes_fractions_gets_a_note(tmp_path):
@@ -131,6 +135,5 @@ def test_a_whole_range_on_a_key_that_takes_fractions_gets_a_note(tmp_path):
         study = {"recipe": RECIPE, "search": {"trials": 2, "space": {key: {"low": 0, "high": 1}}}}
         return " ".join(plan_study(tmp_path, study).notes)
 
-    assert "{low: 0.0, high: 1.0}" in notes("smart.weight") and "whole numbers" not in notes(
-        "stages.pre.epochs"
-    )
+    assert "{low: 0.0, high: 1.0}" in notes("smart.weight")
+    assert "whole numbers" not in notes("stages.pre.epochs")
