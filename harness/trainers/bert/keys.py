@@ -1,7 +1,11 @@
 """What a BERT trial consists of, and the content keys that follow from that. Nothing here imports torch.
 
-An epoch's key names the weights after that epoch: it hashes the previous key and all that the epoch does. Paths, arm
-and stage names, dev data and worker counts stay out of it. The result's key adds how the trial is scored.
+An epoch's key names the weights after that epoch. The key hashes the previous epoch's key and all that the epoch
+does. It leaves out paths, arm and stage names, dev data and worker counts. The result's key adds how the trial is
+scored.
+
+Any change to what these keys hash orphans every stored result. So a setting that was added after the first
+release enters a key only where a recipe uses that setting.
 """
 
 from functools import cached_property
@@ -22,40 +26,50 @@ NUMERICS = 1
 
 
 class TaskSetup(Settings):
-    """A task with its data resolved."""
+    """A task whose data has been read and hashed."""
 
     head: HeadShape
     pairs: bool = False
+    """Whether each example is a pair of texts."""
     max_length: int
     data: str
-    """The digest of its training examples."""
+    """The digest of the task's training examples."""
     splits: dict[str, str]
-    """The digests of what it is measured on: `train` (a sample), `holdout`, `dev` and `test`."""
+    """The digests of the examples to measure on, by split: `train` (a sample), `holdout`, `dev` and `test`."""
     has_test_labels: bool = False
     loss_weight: float = 1.0
     class_weights: tuple[float, ...] = ()
     divergence: Divergence = "kl"
+    """How SMART compares two outputs of the task's head."""
     values: tuple[str, ...] = ()
     """Each class's label, as the data writes it."""
     tokens_per_example: float = 0.0
-    """For estimates of time and memory."""
+    """The mean length of an example, for estimates of time and memory."""
     sample_rows: int = 0
-    """The size of the `train` sample, for the same."""
+    """The size of the `train` sample, for estimates of time."""
     info: TaskInfo
 
     def reported(self, measured: Metrics) -> Metrics | None:
-        """Its own metrics, out of all that were measured. None if one is missing."""
-        stored = {
-            name: class_f1(self.info.positive) if name == "f1" else name
-            for name in self.info.computed_metrics
-        }
-        if measured and not measured.keys() >= set(stored.values()):
+        """Pick the metrics that the task reports out of all that were measured on one split.
+
+        Returns:
+            The task's metrics by name, which are empty if `measured` is. None if `measured` lacks one of them.
+        """
+        if not measured:
+            return {}
+        stored_names = {name: name for name in self.info.computed_metrics}
+        if "f1" in stored_names:
+            stored_names["f1"] = class_f1(self.info.positive)
+        if any(stored_name not in measured for stored_name in stored_names.values()):
             return None
-        return {name: measured[key] for name, key in stored.items() if measured}
+        return {name: measured[stored_name] for name, stored_name in stored_names.items()}
 
 
 def class_f1(index: int | None) -> str:
-    """Every class's F1 is stored with an epoch, so that choosing another trains nothing."""
+    """The name under which an epoch stores one class's F1.
+
+    Every class's F1 is stored, so that choosing another positive class trains nothing.
+    """
     return f"f1 of {index}"
 
 
@@ -64,20 +78,26 @@ class Evaluation(NamedTuple):
 
     task: str
     examples: str
-    """Their digest."""
+    """The digest of the examples."""
 
     @property
     def key(self) -> str:
+        """The name under which an epoch's record holds the measured metrics."""
         return f"{self.task}/{self.examples}"
 
 
-def _positive(info: TaskInfo) -> list[int]:
-    """Part of a key only where there is one."""
-    return [] if info.positive is None else [info.positive]
+def _positive_class(info: TaskInfo) -> list[int]:
+    """A task's positive class as a list to splice into a key. A task without one adds nothing to the key."""
+    if info.positive is None:
+        return []
+    return [info.positive]
 
 
 class KeyedTrial(Trial):
-    """A recipe on one seed, with its encoder and data resolved and its stages unrolled into epochs."""
+    """A recipe on one seed, with the encoder and the data resolved, and the stages unrolled into epochs.
+
+    Epochs are numbered from 1, so epoch `n` is `epochs[n - 1]`. Number 0 stands for the untrained model.
+    """
 
     kind: Literal["recipe"] = "recipe"
     encoder: EncoderSource
@@ -91,102 +111,126 @@ class KeyedTrial(Trial):
     @cached_property
     def weight_keys(self) -> tuple[str, ...]:
         """The key of the weights after 0, 1, 2... epochs."""
-        start = (NUMERICS, self.encoder.digest, self.seed, self.pooling, self.device, self.bf16)
-        keys = [digest(*start, *["corrected"] * bool(self.encoder.correction))]
-        for number, epoch in enumerate(self.epochs, 1):
-            settings = epoch.identity()
-            del settings["stage"]
-            settings.pop("patience", None)
-            if rule := self._stopping_rules.get(number - 1):
-                settings["after"] = rule
-            if self.bf16 and has_teacher(epoch.method):
-                # A store may hold epochs without this, whose teacher was wrongly rounded to bf16.
-                settings["teacher"] = "fp32"
-            tasks = [self._training(feed.task, smart=epoch.method.smart is not None) for feed in epoch.feeds]
-            choice = self._selection_rule(self.selection_split) if epoch.from_best else None
-            keys.append(digest(keys[-1], settings, tasks, choice))
+        start: list[object] = [NUMERICS, self.encoder.digest, self.seed, self.pooling, self.device, self.bf16]
+        if self.encoder.correction:
+            start.append("corrected")
+        keys = [digest(*start)]
+        for number in range(1, len(self.epochs) + 1):
+            keys.append(self._epoch_key(number, previous_key=keys[-1]))
         return tuple(keys)
+
+    def _epoch_key(self, number: int, previous_key: str) -> str:
+        epoch = self.epochs[number - 1]
+        settings = epoch.identity()
+        del settings["stage"]
+        settings.pop("patience", None)
+        if number - 1 in self._stopping_rules:
+            # The weights that this epoch starts from depend on where the previous stage stopped.
+            settings["after"] = self._stopping_rules[number - 1]
+        if self.bf16 and has_teacher(epoch.method):
+            # A store may hold epochs without this, whose teacher was wrongly rounded to bf16.
+            settings["teacher"] = "fp32"
+        uses_smart = epoch.method.smart is not None
+        tasks = [self._training_settings(feed.task, uses_smart) for feed in epoch.feeds]
+        best_epoch_rule = self._selection_rule() if epoch.from_best else None
+        return digest(previous_key, settings, tasks, best_epoch_rule)
 
     @cached_property
     def key(self) -> str:
-        shapes = {
-            name: (task.head.identity(), task.max_length, task.splits, *_positive(task.info))
+        measured_tasks = {
+            name: (task.head.identity(), task.max_length, task.splits, *_positive_class(task.info))
             for name, task in self.tasks.items()
         }
-        rule = self._stopping_rules.get(len(self.epochs))
-        return digest(
-            self.weight_keys[-1], shapes, self._selection_rule(self.selection_split), *filter(None, [rule])
-        )
+        parts: list[object] = [self.weight_keys[-1], measured_tasks, self._selection_rule()]
+        last_number = len(self.epochs)
+        if last_number in self._stopping_rules:
+            parts.append(self._stopping_rules[last_number])
+        return digest(*parts)
 
-    def _training(self, name: str, smart: bool) -> dict[str, Any]:
-        task = self.tasks[name]
-        fields = {"head", "max_length", "data", "loss_weight", "class_weights", *["divergence"] * smart}
-        return task.model_dump(mode="json", include=fields, exclude_defaults=True)
+    def _training_settings(self, task_name: str, uses_smart: bool) -> dict[str, Any]:
+        """The settings of a task that change what training on that task does to the weights."""
+        fields = {"head", "max_length", "data", "loss_weight", "class_weights"}
+        if uses_smart:
+            fields.add("divergence")
+        return self.tasks[task_name].model_dump(mode="json", include=fields, exclude_defaults=True)
 
-    def _selection_rule(self, split: str) -> tuple[str, dict[str, Any]]:
-        return self.select, {
-            name: (task.splits[split], task.info.metric, task.info.weight, *_positive(task.info))
+    def _selection_rule(self) -> tuple[str, dict[str, Any]]:
+        """All that decides which epoch is selected: the `select` setting, and how each scored task counts."""
+        split = self.selection_split
+        scored_tasks = {
+            name: (task.splits[split], task.info.metric, task.info.weight, *_positive_class(task.info))
             for name, task in self.tasks.items()
             if task.info.weight
         }
+        return self.select, scored_tasks
 
     @cached_property
     def stage_epochs(self) -> dict[str, range]:
-        """The numbers of each stage's epochs."""
-        stages: dict[str, range] = {}
+        """The numbers of each stage's epochs, by the stage's name."""
+        first_numbers: dict[str, int] = {}
+        stages = {}
         for number, epoch in enumerate(self.epochs, 1):
-            stages[epoch.stage] = range(stages.get(epoch.stage, [number])[0], number + 1)
+            first = first_numbers.setdefault(epoch.stage, number)
+            stages[epoch.stage] = range(first, number + 1)
         return stages
 
     def watched(self, epoch: Epoch) -> list[tuple[str, str, float]]:
         """The split, name and weight of each task by which `patience` scores an epoch.
 
-        These are the stage's scored tasks or, if it has none, those with a dev split.
+        These are the stage's scored tasks. In a stage without any, they are the tasks that have a dev split.
         """
         tasks = {feed.task: self.tasks[feed.task] for feed in epoch.feeds}
-        scored = [(self.selection_split, name, t.info.weight) for name, t in tasks.items() if t.info.weight]
-        return scored or [("dev", name, 1.0) for name, task in tasks.items() if "dev" in task.splits]
+        split = self.selection_split
+        scored = [(split, name, task.info.weight) for name, task in tasks.items() if task.info.weight]
+        if scored:
+            return scored
+        return [("dev", name, 1.0) for name, task in tasks.items() if "dev" in task.splits]
 
     @cached_property
     def _stopping_rules(self) -> dict[int, object]:
-        """All that decides where a stage with `patience` ends, by the number of its last epoch."""
+        """All that decides where each stage with `patience` ends, by the number of the stage's last epoch."""
         rules: dict[int, object] = {}
         for numbers in self.stage_epochs.values():
-            if (epoch := self.epochs[numbers[0] - 1]).patience:
-                tasks = [(self.tasks[name], split, weight) for split, name, weight in self.watched(epoch)]
-                scores = [(t.splits[split], t.info.metric, t.info.positive, w) for t, split, w in tasks]
-                rules[numbers[-1]] = (epoch.patience, len(numbers), scores)
+            first_epoch = self.epochs[numbers[0] - 1]
+            if not first_epoch.patience:
+                continue
+            scores = []
+            for split, name, weight in self.watched(first_epoch):
+                task = self.tasks[name]
+                scores.append((task.splits[split], task.info.metric, task.info.positive, weight))
+            rules[numbers[-1]] = (first_epoch.patience, len(numbers), scores)
         return rules
 
     @property
     def selection_split(self) -> str:
+        """The split on which the best epoch is chosen."""
         return "holdout" if self.select == "holdout" else "dev"
 
     @cached_property
     def trained(self) -> tuple[frozenset[str], ...]:
-        """The tasks that have been trained after 0, 1, 2... epochs."""
-        sets = [frozenset[str]()]
+        """The names of the tasks that have been trained after 0, 1, 2... epochs."""
+        names = [frozenset[str]()]
         for epoch in self.epochs:
-            sets.append(sets[-1] | {feed.task for feed in epoch.feeds})
-        return tuple(sets)
+            names.append(names[-1] | {feed.task for feed in epoch.feeds})
+        return tuple(names)
 
     @cached_property
     def eligible(self) -> tuple[int, ...]:
-        """The epochs by whose end every scored task has been trained."""
+        """The numbers of the epochs that may be reported, because every scored task has been trained by then."""
         scored = {name for name, task in self.tasks.items() if task.info.weight}
         return tuple(number for number, tasks in enumerate(self.trained) if scored <= tasks)
 
     def evaluations(self, number: int) -> dict[tuple[str, str], Evaluation]:
-        """What is measured after an epoch, by (split, task).
+        """What is measured after an epoch, by (split, task name).
 
-        A head that is still random is not: it would tell nothing, and would differ between arms that share
-        the epoch. An unscored task is measured only while it trains.
+        A task whose head is still random is not measured. The score would tell nothing, and would differ between
+        arms that share the epoch. An unscored task is measured only in the epochs that train it.
         """
-        current = {feed.task for feed in self.epochs[number - 1].feeds}
+        in_epoch = {feed.task for feed in self.epochs[number - 1].feeds}
         return {
             (split, name): Evaluation(task=name, examples=examples)
             for name, task in self.tasks.items()
-            if name in current or (task.info.weight and name in self.trained[number])
+            if name in in_epoch or (task.info.weight and name in self.trained[number])
             for split, examples in task.splits.items()
             if split != "test"
         }

@@ -24,7 +24,7 @@ from harness.trainers.bert.recipe import (
 
 
 class BertRules(RecipeRules):
-    """The rules of recipes that have a schema: `Recipe`."""
+    """How the built-in trainer's recipes are checked and compared. The schema is `Recipe`."""
 
     sections = {
         "`recipe`": Recipe,
@@ -39,20 +39,22 @@ class BertRules(RecipeRules):
     }
 
     def expand(self, document: dict[str, Any]) -> dict[str, Any]:
-        document = _two_rates(document)
+        """A recipe with the default stages filled in, and each single `dropout` rate spelt out."""
+        document = _expand_dropout(document)
         stages = document.get("stages", DEFAULT_STAGES)
         if isinstance(stages, dict):
-            stages = {name: _two_rates(stage) for name, stage in stages.items()}
+            stages = {name: _expand_dropout(stage) for name, stage in stages.items()}
         return {**document, "stages": stages}
 
     def check_overrides(self, document: dict[str, Any], overrides: Mapping[str, Any]) -> None:
-        """Refuse `stages.jiont.epochs`, which would otherwise add a stage without a word."""
+        """Refuse an override such as `stages.jiont.epochs`, which would otherwise silently add a stage."""
         for dotted, value in overrides.items():
             block, *names = dotted.split(".")
             known = document.get(block)
             if block not in ("stages", "tasks") or not names or not isinstance(known, dict):
                 continue
-            if names[0] not in known and (len(names) > 1 or value is None):
+            is_given_whole = len(names) == 1 and value is not None
+            if names[0] not in known and not is_given_whole:
                 raise InputError(
                     f"{where(dotted)}{dotted}: the recipe has no '{names[0]}' among its {block}. "
                     f"{suggest(names[0], known)} To add one, give it whole: {block}.{names[0]}: {{...}}"
@@ -60,61 +62,95 @@ class BertRules(RecipeRules):
             document = override(document, {dotted: value})
 
     def validate(self, document: dict[str, Any], origin: str, context: str) -> tuple[Recipe, dict[str, Any]]:
-        document = _absolute_paths(without_nulls(document))
+        document = without_nulls(document)
+        document = _resolve_encoder_path(document)
+        document = _resolve_data_paths(document)
         return validate(Recipe, document, origin, context), plain(document)
 
     def changes(self, reference: Arm, arm: Arm) -> dict[str, tuple[Any, Any]]:
-        """Spelling out a default or an inherited value is no change."""
-        before, after = _settings(reference.recipe), _settings(arm.recipe)
-        shown = {
-            key: (_shown(reference, before, key, old), _shown(arm, after, key, new))
-            for key, (old, new) in differences(before, after).items()
-        }
-        return {key: (old, new) for key, (old, new) in shown.items() if old != new}
+        """The reference's value and the arm's value of each setting that differs, by dotted key.
+
+        Spelling out a default or an inherited value is no change.
+        """
+        before = _with_defaults(reference.recipe)
+        after = _with_defaults(arm.recipe)
+        changes = {}
+        for key, (old, new) in differences(before, after).items():
+            old_shown = _shown_value(reference, before, key, old)
+            new_shown = _shown_value(arm, after, key, new)
+            if old_shown != new_shown:
+                changes[key] = (old_shown, new_shown)
+        return changes
 
 
-def _two_rates(block: Any) -> Any:
-    rate = block.get("dropout") if isinstance(block, dict) else None
-    return {**block, "dropout": {"encoder": rate, "head": rate}} if isinstance(rate, int | float) else block
+def _expand_dropout(block: Any) -> Any:
+    """Turn a recipe's or a stage's `dropout: RATE` into one rate for the encoder and one for the heads."""
+    if not isinstance(block, dict):
+        return block
+    rate = block.get("dropout")
+    if not isinstance(rate, int | float):
+        return block
+    return {**block, "dropout": {"encoder": rate, "head": rate}}
 
 
-def _absolute_paths(document: dict[str, Any]) -> dict[str, Any]:
+def _resolve_encoder_path(document: dict[str, Any]) -> dict[str, Any]:
+    """Make a recipe's `encoder` an absolute path, if the encoder is a folder and not a model's name."""
     encoder = document.get("encoder")
-    if isinstance(encoder, str) and encoder:
-        folder = folder_of(own_key(document, "encoder")) / Path(encoder).expanduser()
-        if folder.is_dir() or encoder.startswith((".", "/", "~")):
-            document = {**document, "encoder": str(folder.resolve())}
-    tasks = document.get("tasks")
-    for name, task in tasks.items() if isinstance(tasks, dict) else ():
-        for key, value in task.items() if isinstance(task, dict) else ():
-            if key in ("train", "dev", "test") and isinstance(value, str) and "://" not in value:
-                path = (folder_of(key) / Path(value).expanduser()).resolve()
-                if not path.is_file():
-                    raise InputError(
-                        f"{where(key)}tasks.{name}.{key}: there is no file {path}. "
-                        "A path is relative to the file that names it."
-                    )
-                document = merge(document, {"tasks": {name: {key: str(path)}}})
+    if not isinstance(encoder, str) or not encoder:
+        return document
+    folder = folder_of(own_key(document, "encoder")) / Path(encoder).expanduser()
+    if folder.is_dir() or encoder.startswith((".", "/", "~")):
+        return {**document, "encoder": str(folder.resolve())}
     return document
 
 
-def _settings(recipe: Recipe) -> dict[str, Any]:
-    """A recipe with its defaults filled in, except for what a stage inherits."""
+def _resolve_data_paths(document: dict[str, Any]) -> dict[str, Any]:
+    """Make the paths of each task's local data files absolute. Raises `InputError` if a file is missing."""
+    tasks = document.get("tasks")
+    if not isinstance(tasks, dict):
+        return document
+    for name, task in tasks.items():
+        if not isinstance(task, dict):
+            continue
+        for key, value in task.items():
+            is_local_file = key in ("train", "dev", "test") and isinstance(value, str) and "://" not in value
+            if not is_local_file:
+                continue
+            path = (folder_of(key) / Path(value).expanduser()).resolve()
+            if not path.is_file():
+                raise InputError(
+                    f"{where(key)}tasks.{name}.{key}: there is no file {path}. "
+                    "A path is relative to the file that names it."
+                )
+            document = merge(document, {"tasks": {name: {key: str(path)}}})
+    return document
+
+
+def _with_defaults(recipe: Recipe) -> dict[str, Any]:
+    """A recipe's settings with the defaults filled in, except for the settings that a stage inherits."""
     settings = recipe.model_dump(mode="json")
     for name, stage in recipe.stages.items():
         for block in INHERITED:
-            settings["stages"][name][block] = getattr(stage, block).model_dump(
-                mode="json", exclude_unset=True
-            )
+            own_settings = getattr(stage, block).model_dump(mode="json", exclude_unset=True)
+            settings["stages"][name][block] = own_settings
     return settings
 
 
-def _shown(arm: Arm, settings: dict[str, Any], key: str, value: Any) -> Any:
+def _shown_value(arm: Arm, settings: dict[str, Any], key: str, value: Any) -> Any:
+    """The value to show for a changed setting. Where a stage leaves the setting unset, that is the recipe's value.
+
+    Args:
+        arm: The arm whose value is shown.
+        settings: The arm's recipe, from `_with_defaults`.
+        key: The setting's dotted key.
+        value: What `settings` holds under the key.
+    """
     if isinstance(value, dict):
         # A whole task or stage reads better as it was written than with all its defaults.
         return lookup(arm.document, key)
-    block, *names = key.split(".", 2)
-    if value is None and block == "stages" and names[1:] and names[1] != "tasks":
+    parts = key.split(".", 2)
+    is_stage_setting = len(parts) == 3 and parts[0] == "stages"
+    if value is None and is_stage_setting and parts[2] != "tasks":
         with suppress(KeyError):
-            return lookup(settings, names[1])
+            return lookup(settings, parts[2])
     return value

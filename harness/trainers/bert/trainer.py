@@ -84,7 +84,9 @@ class BertTrainer(Trainer, AutoProfile, Rehearsals):
             return "demo", "no data folder was given (--data DIR) and the Hub does not serve the data"
         if hardware.device == "cuda":
             return "full", f"there is a GPU ({hardware.gpu_description})"
-        return "quick", "no GPU can be used" if hardware.gpu_problem else "there is no GPU"
+        if hardware.gpu_problem:
+            return "quick", "no GPU can be used"
+        return "quick", "there is no GPU"
 
     def __init__(self, study: Study, workspace: Workspace) -> None:
         from harness.data.source import DataSource
@@ -105,6 +107,11 @@ class BertTrainer(Trainer, AutoProfile, Rehearsals):
             )
         trial, notes = self.preparer.trial(recipe, self.source, self.workspace.profile.rows, repeat.seed)
         self.notes |= dict.fromkeys(notes)
+        self._warn_about(trial)
+        return trial
+
+    def _warn_about(self, trial: "BertTrial") -> None:
+        """Tell the user if a trial is trained again unexpectedly, or will be slow on this machine."""
         hardware = self.workspace.hardware
         if trial.replaces_wrong_result(self.workspace.ledger):
             self.workspace.say(
@@ -117,7 +124,6 @@ class BertTrainer(Trainer, AutoProfile, Rehearsals):
             self.workspace.say(
                 "warning: this CPU has no bf16 instructions, so 'precision: bf16' is slower here than fp32."
             )
-        return trial
 
     def settings(self, arm: Arm) -> dict[str, Any]:
         return self.scaler.scale(arm.recipe).model_dump(mode="json")
@@ -125,17 +131,19 @@ class BertTrainer(Trainer, AutoProfile, Rehearsals):
     def describe(self, trials: "Sequence[BertTrial]") -> Description:  # type: ignore[override]
         from harness.trainers.bert.keys import NUMERICS
 
-        catalog = {task.info.dataset is not None for trial in trials for task in trial.tasks.values()}
-        sources = [
-            self.source.label if listed else "your own files" for listed in sorted(catalog, reverse=True)
-        ]
+        datasets = {task.info.dataset for trial in trials for task in trial.tasks.values()}
+        sources = []
+        if datasets - {None}:
+            sources.append(self.source.label)
+        if None in datasets:
+            sources.append("your own files")
         encoders = dict.fromkeys(trial.encoder.name for trial in trials)
         return Description(" and ".join(sources), ", ".join(encoders), {"numerics": str(NUMERICS)})
 
 
 @cache
 def _hub_serves_data() -> bool:
-    """Asked once for all the studies of a command."""
+    """Whether the Hub serves the catalog's data. The Hub is asked once for all the studies of a command."""
     from harness.data.catalog.loading import hub_serves_data
 
     return hub_serves_data()

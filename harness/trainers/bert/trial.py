@@ -1,4 +1,4 @@
-"""A BERT trial: what the store already holds of it, and where it resumes. Nothing here imports torch."""
+"""Read a BERT trial's finished epochs from the store, and find where training resumes. Nothing here imports torch."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,11 +17,16 @@ from harness.trainers.bert.schedules import Epoch
 from harness.trainers.capabilities import KnownTasks, LiveCurve, Resumable, SharedEpochs
 from harness.trainers.trial import Cost, Selection
 
-WEIGHTS, STATE, MIDWAY = "weights.safetensors", "state.safetensors", "midway.safetensors"
+WEIGHTS = "weights.safetensors"
+"""The checkpoint file of the model's weights after an epoch."""
+STATE = "state.safetensors"
+"""The checkpoint file of what training needs beside the weights, such as the optimizer's moments."""
+MIDWAY = "midway.safetensors"
+"""The checkpoint file of an epoch that is not finished."""
 
 
 def is_whole(path: Path) -> bool:
-    """Whether a safetensors file is there and as long as its header says."""
+    """Whether a safetensors file exists and is as long as the header says."""
     try:
         with safe_open(path, "np"):
             return True
@@ -31,21 +36,24 @@ def is_whole(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class ResumePoint:
-    """Where a trial picks up."""
+    """The point from which a trial's training goes on."""
 
     done: int
-    """Epochs that need no training, those that `patience` skips included."""
+    """How many epochs need no training, counting the epochs that `patience` skips."""
     until: int
-    """The last epoch to train. It is an earlier one than the trial's last if only its weights are missing."""
+    """The number of the last epoch to train.
+
+    If every epoch is recorded, this is the selected epoch, since only that epoch's weights can be missing.
+    """
     files: frozenset[Path]
-    """The checkpoint files that it needs."""
+    """The checkpoint files that training starts from."""
 
 
 class BertTrial(KeyedTrial, SharedEpochs, LiveCurve, Resumable, KnownTasks):
-    """A trial of the built-in trainer, with all that the driver may ask of it."""
+    """A trial of the built-in trainer, which can share epochs, resume, and show a curve while training."""
 
     def replaces_wrong_result(self, ledger: Ledger) -> bool:
-        """Whether it is still to run, and the store has it from before its encoder's `correction`."""
+        """Whether the store has this trial's result only from before the encoder's `correction`."""
         if not self.encoder.correction or ledger.has_result(self.key):
             return False
         settings = self.model_dump()
@@ -53,17 +61,21 @@ class BertTrial(KeyedTrial, SharedEpochs, LiveCurve, Resumable, KnownTasks):
         return ledger.has_result(BertTrial.model_validate(settings).key)
 
     def reached(self, history: Sequence[EpochResult]) -> int:
-        """The number of the last epoch in a history, or of its stage's last if `patience` skips the rest."""
+        """The number of the last epoch in a history, or of the stage's last epoch if `patience` skips the rest."""
         if not history:
             return 0
-        epoch = self.epochs[history[-1].number - 1]
-        if epoch.patience:
-            scores = [self._stage_score(epoch, done) for done in history if done.stage == epoch.stage]
-            if len(scores) - 1 - scores.index(max(scores)) >= epoch.patience:
-                return self.stage_epochs[epoch.stage][-1]
-        return history[-1].number
+        last_number = history[-1].number
+        epoch = self.epochs[last_number - 1]
+        if not epoch.patience:
+            return last_number
+        scores = [self._patience_score(epoch, done) for done in history if done.stage == epoch.stage]
+        epochs_since_best = len(scores) - 1 - scores.index(max(scores))
+        if epochs_since_best >= epoch.patience:
+            return self.stage_epochs[epoch.stage][-1]
+        return last_number
 
-    def _stage_score(self, epoch: Epoch, done: EpochResult) -> float:
+    def _patience_score(self, epoch: Epoch, done: EpochResult) -> float:
+        """The score of a finished epoch on the tasks that `patience` watches in the stage of `epoch`."""
         infos = self.task_infos
         return total_score(
             (weight, infos[name].term, done.metrics[f"{split}/{name}/{infos[name].metric}"])
@@ -95,71 +107,89 @@ class BertTrial(KeyedTrial, SharedEpochs, LiveCurve, Resumable, KnownTasks):
         return Selection(self.select)
 
     def selected_epoch(self, history: Sequence[EpochResult]) -> int:
-        """The epoch that would be reported if training ended here. The earliest wins a tie."""
+        """The number of the epoch that would be reported if training ended here. The earliest wins a tie."""
+        if not history:
+            return 0
         eligible = [epoch for epoch in history if epoch.number in self.eligible]
         if self.select == "last" or not eligible:
-            return history[-1].number if history else 0
+            return history[-1].number
         name = score_name(self.selection_split)
         return max(eligible, key=lambda epoch: epoch.metrics[name] or 0.0).number
 
     def with_totals(self, metrics: Metrics) -> Metrics:
+        """The tasks' metrics, with the overall score added for each split that has one."""
         infos = self.task_infos
-        totals = {
-            split: overall(infos, metrics, split)
-            for split in sorted({name.split("/")[0] for name in metrics})
-        }
+        splits = sorted({name.split("/")[0] for name in metrics})
+        totals = {split: overall(infos, metrics, split) for split in splits}
         return metrics | {score_name(split): total for split, total in totals.items() if total is not None}
 
     def history(self, ledger: Ledger) -> list[EpochResult]:
-        """The trial's first epochs, for as far as they have been trained and measured as it needs.
+        """The trial's epochs, up to the first that has not been trained and measured as this trial needs.
 
-        The numbers of epochs that `patience` skips are left out.
+        The epochs that `patience` skips are left out, so the numbers may have gaps.
         """
         history: list[EpochResult] = []
-        while (number := self.reached(history) + 1) <= len(self.epochs):
-            if (epoch := self.recorded(number, ledger)) is None:
+        number = 1
+        while number <= len(self.epochs):
+            epoch = self.recorded(number, ledger)
+            if epoch is None:
                 break
             history.append(epoch)
+            number = self.reached(history) + 1
         return history
 
     def recorded(self, number: int, ledger: Ledger) -> EpochResult | None:
-        """One epoch, if it has been trained and measured as this trial needs."""
-        record, metrics = ledger.epoch(self.weight_keys[number]), Metrics()
+        """One epoch's result. None if the epoch is untrained, or lacks a measurement that this trial needs."""
+        record = ledger.epoch(self.weight_keys[number])
         if record is None:
             return None
-        for (split, task), item in self.evaluations(number).items():
-            own = (
-                self.tasks[task].reported(record.measured[item.key]) if item.key in record.measured else None
-            )
-            if own is None:
+        metrics = Metrics()
+        for (split, task), evaluation in self.evaluations(number).items():
+            if evaluation.key not in record.measured:
                 return None
-            metrics |= {f"{split}/{task}/{name}": value for name, value in own.items()}
-        shared = {
-            name: getattr(record, name) for name in ("steps", "seconds", "finished_at", "trained_by", "curve")
-        }
-        stage = self.epochs[number - 1].stage
-        return EpochResult(number=number, stage=stage, metrics=self.with_totals(metrics), **shared)
+            task_metrics = self.tasks[task].reported(record.measured[evaluation.key])
+            if task_metrics is None:
+                return None
+            metrics |= {f"{split}/{task}/{name}": value for name, value in task_metrics.items()}
+        copied_fields = ("steps", "seconds", "finished_at", "trained_by", "curve")
+        return EpochResult(
+            number=number,
+            stage=self.epochs[number - 1].stage,
+            metrics=self.with_totals(metrics),
+            **{name: getattr(record, name) for name in copied_fields},
+        )
 
     def resume_point(self, ledger: Ledger) -> ResumePoint:
         """The latest point from which the files on disk let the trial go on."""
         history = self.history(ledger)
-        finished = self.reached(history) == len(self.epochs)
-        until = self.selected_epoch(history) if finished else len(self.epochs)
+        until = len(self.epochs)
+        if self.reached(history) == until:
+            until = self.selected_epoch(history)
         history = [epoch for epoch in history if epoch.number <= until]
         while history:
             done = min(self.reached(history), until)
-            files = {ledger.checkpoint(self.weight_keys[self.selected_epoch(history)], WEIGHTS)}
+            files = {self._selected_weights(history, ledger)}
+            # An epoch that starts from the best weights needs nothing of the epoch just before.
             if done < until and not self.epochs[done].from_best:
-                last = self.weight_keys[history[-1].number]
-                files |= {ledger.checkpoint(last, name) for name in (WEIGHTS, STATE)}
+                files.update(self._checkpoint_files(history[-1].number, ledger))
             if all(map(is_whole, files)):
                 return ResumePoint(done, until, frozenset(files))
             history.pop()
         return ResumePoint(0, until, frozenset())
 
+    def _selected_weights(self, history: Sequence[EpochResult], ledger: Ledger) -> Path:
+        """The weights file of the epoch that would be reported if training ended after this history."""
+        return ledger.checkpoint(self.weight_keys[self.selected_epoch(history)], WEIGHTS)
+
+    def _checkpoint_files(self, number: int, ledger: Ledger) -> list[Path]:
+        """The files from which training can go on after an epoch."""
+        return [ledger.checkpoint(self.weight_keys[number], name) for name in (WEIGHTS, STATE)]
+
     def epochs_done(self, ledger: Ledger) -> int:
-        start = self.resume_point(ledger)
-        return len(self.epochs) if start.done == start.until else start.done
+        point = self.resume_point(ledger)
+        if point.done == point.until:
+            return len(self.epochs)
+        return point.done
 
     def tasks_without_test_labels(self) -> list[str]:
         return [name for name, task in self.tasks.items() if task.info.weight and not task.has_test_labels]
@@ -172,6 +202,7 @@ class BertTrial(KeyedTrial, SharedEpochs, LiveCurve, Resumable, KnownTasks):
         return stored.model_copy(update={"tasks": self.task_infos, "epochs": epochs})
 
     def objective_metric(self, name: str) -> tuple[str, Direction]:
+        """The key and direction of the objective `name`, which is `TASK` for a task's main metric, or `TASK/METRIC`."""
         known = {}
         for task, setup in self.tasks.items():
             if setup.info.kind and "dev" in setup.splits:
@@ -180,31 +211,41 @@ class BertTrial(KeyedTrial, SharedEpochs, LiveCurve, Resumable, KnownTasks):
         if name not in known:
             raise InputError(f"'{name}' is not measured. {suggest(name, ['score', *known])}")
         task, metric = known[name]
-        return f"dev/{task}/{metric}", "maximize" if score_scale(metric)[0] > 0 else "minimize"
+        slope, _ = score_scale(metric)
+        direction: Direction = "maximize" if slope > 0 else "minimize"
+        return f"dev/{task}/{metric}", direction
 
     def pruning_curve(
         self, history: Sequence[EpochResult], metric: str, reference_result: Result
     ) -> list[float]:
-        """Points differ in their pre-training, so the curve starts once every scored task has been trained."""
-        return super().pruning_curve(
-            [epoch for epoch in history if epoch.number in self.eligible], metric, reference_result
-        )
+        """The curve from the epoch by which every scored task has been trained, since points differ in pre-training."""
+        eligible = [epoch for epoch in history if epoch.number in self.eligible]
+        return super().pruning_curve(eligible, metric, reference_result)
 
     def resume_files(self, ledger: Ledger) -> set[Path]:
         point = self.resume_point(ledger)
-        return {*point.files, *(ledger.checkpoint(key, MIDWAY) for key in self.epoch_keys[point.done :][:1])}
+        files = set(point.files)
+        if point.done < len(self.epochs):
+            files.add(ledger.checkpoint(self.weight_keys[point.done + 1], MIDWAY))
+        return files
 
     def branch_files(self, ledger: Ledger, in_search: bool) -> Iterator[Path]:
-        """Each stage's end. A search also varies how long the early stages are, so it keeps all their epochs."""
+        """The checkpoint at each stage's end, with the weights that were selected up to there.
+
+        A search also varies the length of the early stages, so in a search all their epochs are kept.
+        """
         history = self.history(ledger)
         for count, epoch in enumerate(history, 1):
-            ends_stage = self.reached(history[:count]) == self.stage_epochs[epoch.stage][-1]
-            if ends_stage or (in_search and epoch.stage != self.epochs[-1].stage):
-                key, best = self.weight_keys[epoch.number], self.selected_epoch(history[:count])
-                yield from (ledger.checkpoint(key, name) for name in (WEIGHTS, STATE))
-                yield ledger.checkpoint(self.weight_keys[best], WEIGHTS)
+            so_far = history[:count]
+            ends_stage = self.reached(so_far) == self.stage_epochs[epoch.stage][-1]
+            is_in_early_stage = epoch.stage != self.epochs[-1].stage
+            if ends_stage or (in_search and is_in_early_stage):
+                yield from self._checkpoint_files(epoch.number, ledger)
+                yield self._selected_weights(so_far, ledger)
 
     def model_files(self, ledger: Ledger, result: Result) -> list[Path]:
-        # It has a copy of its own if another study's --retrain has discarded the epoch.
-        own = ledger.checkpoint(self.key, WEIGHTS)
-        return [own if own.exists() else ledger.checkpoint(self.weight_keys[result.selected_epoch], WEIGHTS)]
+        # The result has its own copy of the weights if another study's --retrain has discarded the epoch.
+        own_copy = ledger.checkpoint(self.key, WEIGHTS)
+        if own_copy.exists():
+            return [own_copy]
+        return [ledger.checkpoint(self.weight_keys[result.selected_epoch], WEIGHTS)]
