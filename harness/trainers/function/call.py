@@ -1,4 +1,4 @@
-"""Call a user's function, in the process that was forked for its trial."""
+"""Call a user's function, in the process that was forked for the trial."""
 
 import importlib
 import inspect
@@ -6,7 +6,7 @@ import os
 import random
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,35 +15,43 @@ import numpy as np
 from harness.errors import NoMetricError, TrialError
 from harness.formats.records import numbers
 from harness.records import ONLY_TASK, EpochResult, Record, Result, TaskInfo
-from harness.trainers.function.trial import BARE, FunctionTrial
+from harness.trainers.function.trial import BARE_NUMBER, FunctionTrial
 from harness.trainers.job import Channel, Job, Outcome
 from harness.trainers.user.predictions import given_rows, keep_returned
 from harness.trainers.user.results import Curve, default_objective, named_metrics
 
 
 class Returned(Record):
-    """What the trial's process leaves for the worker."""
+    """How the call of a function ended. The trial's process writes this record for the worker to read."""
 
     outcome: Outcome
     result: Result | None
+    """None unless the call was complete."""
 
 
 def returned_file(job: Job) -> Path:
+    """The file that holds a job's `Returned`."""
     return job.lease.with_suffix(".returned")
 
 
 class EpochReporter:
-    """A `harness.Reporter`."""
+    """The `report` argument of a user's function. `harness.Reporter` is the public interface."""
 
     def __init__(self, job: Job, trial: FunctionTrial) -> None:
-        self.device, self.profile, self.folder = trial.device, trial.profile, trial.own_folder(job.ledger)
+        self.device = trial.device
+        self.profile = trial.profile
+        self.folder = trial.own_folder(job.ledger)
         self.epochs: list[EpochResult] = []
-        self._job, self._channel, self._curve = job, Channel(job), Curve(job.ledger, trial.key)
-        self._last = time.monotonic()
+        """The curve so far, including the points that stand from earlier attempts."""
+        self._job = job
+        self._channel = Channel(job)
+        self._curve = Curve(job.ledger, trial.key)
+        self._epoch_began = time.monotonic()
 
     def __call__(self, epoch: float | None = None, **metrics: Any) -> None:
         position = None if epoch is None else float(epoch)
         if not self.epochs:
+            # The first report shows where the function resumed, and so which earlier points still stand.
             self.epochs = self._curve.before(position)
             self._curve.write(self.epochs)
         point = EpochResult(
@@ -51,46 +59,65 @@ class EpochReporter:
             position=position,
             stage="train",
             steps=1,
-            seconds=time.monotonic() - self._last,
+            seconds=time.monotonic() - self._epoch_began,
             finished_at=time.time(),
             trained_by=self._job.trained_by,
             metrics=named_metrics(numbers(metrics)),
         )
         self.epochs.append(point)
         self._curve.append(point)
-        self._last = time.monotonic()
+        self._epoch_began = time.monotonic()
         self._channel.report(len(self.epochs), 0, now=True)
 
 
 def call_function(job: Job, trial: FunctionTrial) -> Result:
-    module, name = trial.function.split(":")
+    """Import, seed and call the trial's function, and return the unscored result.
+
+    This changes the working directory, the import path and the random state, so it needs a process of its own.
+    """
     os.chdir(trial.folder)
     sys.path.insert(0, trial.folder)
     sys.dont_write_bytecode = True
     importlib.invalidate_caches()
-    # Once for what the module draws as it is imported, and again so that the import does not move the draws.
-    _seed(trial.seed, job.threads)
+    # Seed once for what the module draws as it is imported, and again so that the import does not move the draws.
+    _seed_libraries(trial.seed, job.threads)
+    function = _import_function(trial.function)
+    _seed_libraries(trial.seed, job.threads)
+    report = EpochReporter(job, trial)
+    if len(inspect.signature(function).parameters) == 2:
+        returned = function(trial.recipe(), trial.seed)
+    else:
+        returned = function(trial.recipe(), trial.seed, report)
+    return _as_result(returned, tuple(report.epochs), job)
+
+
+def _import_function(path: str) -> Callable[..., Any]:
+    """Import the function that `module:function` names."""
+    module, name = path.split(":")
     function = getattr(importlib.import_module(module), name, None)
     if not callable(function):
         raise TrialError(f"the module '{module}' has no function '{name}'")
-    _seed(trial.seed, job.threads)
-    report = EpochReporter(job, trial)
-    arguments = (trial.recipe(), trial.seed, report)
-    returned = function(*arguments[: 2 if len(inspect.signature(function).parameters) == 2 else 3])
-    values = dict(returned) if isinstance(returned, Mapping) else {BARE: returned}
-    given = {"dev": values.pop("predictions", None), "test": values.pop("test_predictions", None)}
-    rows, metrics = given_rows(given), named_metrics(numbers(values))
-    if rows is None and default_objective(metrics) is None:
+    return function
+
+
+def _as_result(returned: Any, epochs: tuple[EpochResult, ...], job: Job) -> Result:
+    """Turn a function's return value into an unscored result, and keep any predictions as evidence."""
+    is_mapping = isinstance(returned, Mapping)
+    values = dict(returned) if is_mapping else {BARE_NUMBER: returned}
+    predictions = {"dev": values.pop("predictions", None), "test": values.pop("test_predictions", None)}
+    rows = given_rows(predictions)
+    metrics = named_metrics(numbers(values))
+    first_metric = default_objective(metrics)
+    if rows is None and first_metric is None:
         raise NoMetricError("it gave no metric: a result must be a number, or a mapping that holds numbers")
     if rows is not None:
-        keep_returned(job.ledger, trial.key, rows)
+        keep_returned(job.ledger, job.trial.key, rows)
     # An empty name marks a number that was returned by itself.
-    task = TaskInfo(
-        kind=None, metric=(default_objective(metrics) or BARE) if isinstance(returned, Mapping) else ""
-    )
-    epochs = tuple(report.epochs)
+    metric = ""
+    if is_mapping:
+        metric = first_metric or BARE_NUMBER
     return Result(
-        tasks={ONLY_TASK: task},
+        tasks={ONLY_TASK: TaskInfo(kind=None, metric=metric)},
         epochs=epochs,
         selected_epoch=len(epochs),
         metrics=metrics,
@@ -98,9 +125,12 @@ def call_function(job: Job, trial: FunctionTrial) -> Result:
     )
 
 
-def _seed(seed: int, threads: int) -> None:
+def _seed_libraries(seed: int, threads: int) -> None:
+    """Seed Python's and NumPy's generators. If torch is imported, seed torch too and limit torch's threads."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    if manual_seed := getattr(torch := sys.modules.get("torch"), "manual_seed", None):
-        manual_seed(seed)
-        torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", threads)))  # type: ignore[union-attr]
+    torch: Any = sys.modules.get("torch")
+    # The module may be absent, or a user's own that is only named torch.
+    if hasattr(torch, "manual_seed"):
+        torch.manual_seed(seed)
+        torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", threads)))

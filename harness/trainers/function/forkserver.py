@@ -1,8 +1,10 @@
 """Fork a clean process for each trial of a function, from a server that has the large libraries loaded.
 
-The server never runs a user's code, so no trial inherits another's state. After each trial it imports the
-parts of `LIBRARIES` that the trial did, which later ones then get for nothing. On macOS, where a fork
-is unsafe once those are loaded, each trial starts a new interpreter.
+The server never runs a user's code, so no trial inherits another's state. After each trial, the server imports
+the modules of `LIBRARIES` that the trial imported, and later trials start with these loaded. On macOS a fork is
+unsafe once such libraries are loaded, so there each trial starts a new interpreter.
+
+This module is also the program that the server, or the new interpreter, runs.
 """
 
 import atexit
@@ -22,11 +24,14 @@ from pathlib import Path
 from typing import ClassVar, NoReturn, Self
 
 from harness.files import write_text
+from harness.records import Result
 from harness.trainers.function.call import Returned, call_function, returned_file
+from harness.trainers.function.trial import FunctionTrial
 from harness.trainers.job import Job, outcome_of
 from harness.trainers.user.tracer.sitecustomize import Tracer
 
 LIBRARIES = {"pandas", "scipy", "sklearn", "torch", "torchvision", "transformers"}
+"""The packages that are slow enough to import for the server to preload them."""
 EXIT_SECONDS = 10
 """How long a finished function's exit handlers may take."""
 CAN_FORK = sys.platform != "darwin"
@@ -35,7 +40,10 @@ CAN_FORK = sys.platform != "darwin"
 def spawn(
     environment: dict[str, str], job: Job, variables: dict[str, str], group: int, stdout: int, stderr: int
 ) -> "subprocess.Popen[bytes]":
-    """Start a trial's process without a fork server."""
+    """Start a trial in a new interpreter, where a fork is unsafe.
+
+    `environment` is the interpreter's environment. The other arguments are as for `ForkServer.launch`.
+    """
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         env=environment,
@@ -51,56 +59,76 @@ def spawn(
 
 
 class ForkServer:
-    """The worker's end. As a `Process`, it stands for the trial that it is running."""
+    """The worker's handle on a fork server.
+
+    After `launch`, the handle also serves as the `Process` of the running trial, with `pid` and `poll`.
+    """
 
     _current: ClassVar["ForkServer | None"] = None
 
     @classmethod
     def get(cls, environment: dict[str, str], folder: str) -> "ForkServer":
-        """Libraries read their environment when they are imported, so another one needs another server."""
+        """The worker's server, which is replaced if it has died or was started for another environment or folder.
+
+        Libraries read the environment when they are imported, so a server cannot serve another environment.
+        """
         server = cls._current
-        if server and (server._for != (environment, folder) or server._process.poll() is not None):
+        if server and server._started_with == (environment, folder) and server._process.poll() is None:
+            return server
+        if server:
             server.close()
-            server = None
-        cls._current = server or cls(environment, folder)
+        cls._current = cls(environment, folder)
         return cls._current
 
     def __init__(self, environment: dict[str, str], folder: str) -> None:
-        self._for, self.pid = (environment, folder), 0
-        self._code: int | None = None
-        self._connection, theirs = Pipe()
-        with theirs:
+        self.pid = 0
+        """The process id of the latest trial, and not of the server."""
+        self._started_with = (environment, folder)
+        self._exit_code: int | None = None
+        self._connection, server_end = Pipe()
+        with server_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                # Asked the usual way whether there is a GPU, torch makes CUDA unusable in forked processes.
+                [sys.executable, "-P", "-m", __name__, str(server_end.fileno())],
+                # Torch's usual check for a GPU makes CUDA unusable in forked processes. NVML's does not.
                 env={"PYTORCH_NVML_BASED_CUDA_CHECK": "1"} | environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[server_end.fileno()],
             )
 
     def launch(self, job: Job, variables: dict[str, str], group: int, stdout: int, stderr: int) -> Self:
-        self._code = None
+        """Have the server fork a process that runs a job.
+
+        Args:
+            job: The attempt at a function's trial.
+            variables: Environment variables for this trial alone.
+            group: The process group that the new process joins.
+            stdout: The file descriptor for the trial's standard output.
+            stderr: The file descriptor for the trial's standard error.
+        """
+        self._exit_code = None
         try:
             self._connection.send((job.model_dump_json(), variables, group))
             for descriptor in (stdout, stderr):
                 send_handle(self._connection, descriptor, self._process.pid)
             self.pid = self._connection.recv()
         except (EOFError, OSError):
-            self._code = self._died()
+            self._handle_lost_server()
         return self
 
     def poll(self) -> int | None:
+        """The trial's exit code, or None while the trial runs."""
         try:
-            if self._code is None and self._connection.poll():
-                self._code = self._connection.recv()
+            if self._exit_code is None and self._connection.poll():
+                self._exit_code = self._connection.recv()
         except (EOFError, OSError):
-            self._code = self._died()
-        return self._code
+            self._handle_lost_server()
+        return self._exit_code
 
-    def _died(self) -> int:
+    def _handle_lost_server(self) -> None:
+        """Close a server that has stopped answering, and take the server's exit code for the trial's."""
         self.close()
-        return self._process.returncode
+        self._exit_code = self._process.returncode
 
     def close(self) -> None:
         self._connection.close()
@@ -109,48 +137,61 @@ class ForkServer:
 
 
 def _serve(connection: Connection) -> None:
+    """The server's loop: for each job, fork a trial, and send back first the process id and then the exit code."""
     while True:
-        text, variables, group = connection.recv()
-        job, outputs = Job.model_validate_json(text), [recv_handle(connection) for _ in range(2)]
+        job_text, variables, group = connection.recv()
+        job = Job.model_validate_json(job_text)
+        outputs = [recv_handle(connection) for _ in ("stdout", "stderr")]
         with warnings.catch_warnings(action="ignore"):
             pid = os.fork()
-        if not pid:
+        if pid == 0:
             connection.close()
             _run_trial(job, variables, group, outputs)
-        # Both sides set the group, since either may get there first.
+        # Both the parent and the child set the group, since either may get there first.
         with suppress(OSError):
             os.setpgid(pid, group)
         for descriptor in outputs:
             os.close(descriptor)
         connection.send(pid)
-        connection.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-        _preload(job.lease.with_suffix(".imports"))
+        _, status = os.waitpid(pid, 0)
+        connection.send(os.waitstatus_to_exitcode(status))
+        _preload(_imports_file(job))
 
 
-def _preload(names: Path) -> None:
+def _imports_file(job: Job) -> Path:
+    """The file in which a trial lists the modules that the server should preload."""
+    return job.lease.with_suffix(".imports")
+
+
+def _preload(imports_file: Path) -> None:
     with suppress(FileNotFoundError), warnings.catch_warnings(action="ignore"):
-        for name in names.read_text().split():
+        for name in imports_file.read_text().split():
             with suppress(Exception):
                 importlib.import_module(name)
-        names.unlink()
+        imports_file.unlink()
 
 
 def _run_trial(job: Job, variables: dict[str, str], group: int, outputs: list[int]) -> NoReturn:
+    """The whole life of a trial's process.
+
+    `outputs` holds the descriptors for standard output and standard error, or is empty to leave both as they are.
+    """
     try:
         os.setpgid(0, group)
         for target, descriptor in enumerate(outputs, 1):
             os.dup2(descriptor, target)
             os.close(descriptor)
         os.environ.update(variables)
-        trial, results, before, inherited = job.trial, [], dict(os.environ), set(sys.modules)
+        environment_before = dict(os.environ)
+        modules_before = set(sys.modules)
         Tracer().install()
-        outcome = outcome_of(lambda: results.append(call_function(job, trial)))  # type: ignore[arg-type]
-        sys.stderr.write(outcome.details)
-        write_text(
-            returned_file(job), Returned(outcome=outcome, result=next(iter(results), None)).model_dump_json()
-        )
-        if names := _worth_preloading(set(sys.modules) - inherited, before, on_gpu=bool(trial.cost.gpus)):
-            job.lease.with_suffix(".imports").write_text(" ".join(names))
+        returned = _call(job)
+        sys.stderr.write(returned.outcome.details)
+        write_text(returned_file(job), returned.model_dump_json())
+        imported = set(sys.modules) - modules_before
+        names = _worth_preloading(imported, environment_before, on_gpu=bool(job.trial.cost.gpus))
+        if names:
+            _imports_file(job).write_text(" ".join(names))
         signal.alarm(EXIT_SECONDS)
         atexit._run_exitfuncs()
         sys.stdout.flush()
@@ -161,23 +202,47 @@ def _run_trial(job: Job, variables: dict[str, str], group: int, outputs: list[in
     os._exit(0)
 
 
-def _worth_preloading(imported: set[str], environment: dict[str, str], on_gpu: bool) -> list[str]:
-    """The installed modules of `LIBRARIES` that a trial imported, as far as importing them early changes nothing."""
-    # Code that sets Hugging Face's variables before it imports transformers means them to be read then.
-    changed = {name for name, _ in os.environ.items() ^ environment.items()}
-    libraries = LIBRARIES - {"transformers" for name in changed if name.startswith(("HF_", "TRANSFORMERS_"))}
+def _call(job: Job) -> Returned:
+    """Call the job's function, and turn any error into an outcome."""
+    result: Result | None = None
+
+    def work() -> None:
+        nonlocal result
+        assert isinstance(job.trial, FunctionTrial)
+        result = call_function(job, job.trial)
+
+    outcome = outcome_of(work)
+    return Returned(outcome=outcome, result=result)
+
+
+def _worth_preloading(imported: set[str], environment_before: dict[str, str], on_gpu: bool) -> list[str]:
+    """The installed modules of `LIBRARIES` that a trial imported, and that are safe to import before a trial.
+
+    Args:
+        imported: The names of all the modules that the trial imported.
+        environment_before: The environment as it was before the user's code ran.
+        on_gpu: Whether the trial uses a GPU.
+    """
+    libraries = set(LIBRARIES)
+    changed_variables = {name for name, _ in os.environ.items() ^ environment_before.items()}
+    if any(name.startswith(("HF_", "TRANSFORMERS_")) for name in changed_variables):
+        # Code that sets Hugging Face's variables before it imports transformers means them to be read then.
+        libraries.remove("transformers")
     names = [
         name
         for name, module in list(sys.modules.items())
         if name in imported and name.partition(".")[0] in libraries
         if "-packages" in (vars(module).get("__file__") or "")
     ]
-    # Some of torch's optional parts start CUDA when they are imported.
-    return [name for name in names if "." not in name] if on_gpu else names
+    if on_gpu:
+        # Some of torch's optional parts start CUDA when they are imported, so only whole packages are preloaded.
+        return [name for name in names if "." not in name]
+    return names
 
 
 if __name__ == "__main__":
     if len(sys.argv) == 1:
+        # Started by `spawn`, for one trial.
         job_text, job_variables = json.load(sys.stdin)
         _run_trial(Job.model_validate_json(job_text), job_variables, os.getpgrp(), [])
     with suppress(EOFError, ConnectionError):

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,22 +16,25 @@ from harness.trainers.base import Workspace
 from harness.trainers.function.call import Returned, returned_file
 from harness.trainers.function.sources import keyed_files, source_files
 from harness.trainers.function.trial import FunctionTrial
-from harness.trainers.job import Job, JobEnded
-from harness.trainers.user.attempt import Attempt
-from harness.trainers.user.process import Process
+from harness.trainers.job import JobEnded
+from harness.trainers.user.attempt import Attempt, Launch
 from harness.trainers.user.trainer import UserStudy, UserTrainer
 from harness.trainers.user.trial import UserTrial
 
 NOTICE_SECONDS = 2.0
-"""How long a function that should stop is given to reach its next `report`, before it is sent SIGTERM."""
+"""How long a function that should stop has to reach the next `report`, before the process gets SIGTERM."""
 
 
 class FunctionStudy(UserStudy):
+    """A study of a user's function."""
+
     trainer: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
     """Your own training function, as `module:function`. The module lies in `workdir`, or is installed."""
 
 
 class FunctionTrainer(UserTrainer):
+    """The trainer for a study with a `trainer` key, which calls the user's function once for each trial."""
+
     study_type = FunctionStudy
 
     @classmethod
@@ -41,25 +43,14 @@ class FunctionTrainer(UserTrainer):
 
     @classmethod
     def train(cls, attempt: Attempt) -> Result:
-        from harness.trainers.function import forkserver
-
         trial = attempt.trial
         assert isinstance(trial, FunctionTrial)
         attempt.write_config(trial.recipe())
         attempt.trace.declare(map(attempt.project.name, trial.installed), certain=True)
-        # The function imports what the driver would, wherever that was found.
-        search_path = [str(Path(entry).resolve()) for entry in sys.path]
-        environment = attempt.environment("")
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment["PYTHONPATH"], *search_path]))
-        tracing = attempt.trace.environment(environment["PYTHONPATH"])
-        launch: Callable[[Job, dict[str, str], int, int, int], Process] = partial(
-            forkserver.spawn, environment
-        )
-        if forkserver.CAN_FORK:
-            launch = forkserver.ForkServer.get(environment, trial.folder).launch
-        code = attempt.supervise(partial(launch, attempt.job, tracing), notice_seconds=NOTICE_SECONDS)
-        if (returned := read_record(Returned, returned_file(attempt.job))) is None:
-            raise attempt.exit_failure(code)
+        exit_code = attempt.supervise(_launcher(attempt), notice_seconds=NOTICE_SECONDS)
+        returned = read_record(Returned, returned_file(attempt.job))
+        if returned is None:
+            raise attempt.exit_failure(exit_code)
         returned_file(attempt.job).unlink()
         if returned.result is None:
             raise JobEnded(returned.outcome)
@@ -73,22 +64,46 @@ class FunctionTrainer(UserTrainer):
 
     @property
     def code_name(self) -> str:
-        assert isinstance(self.file, FunctionStudy) and self.file.trainer
+        assert isinstance(self.file, FunctionStudy)
+        assert self.file.trainer
         return self.file.trainer
 
     def draft(self, fields: dict[str, Any], arm: Arm) -> FunctionTrial:
-        data = [self._digest_file(path) for path in keyed_files(fields["config"], self.folder)]
-        installed = tuple(str(path) for path in self._sources.values() if "-packages" in str(path))
+        data_digests = [self._digest_file(path) for path in keyed_files(fields["config"], self.folder)]
         trial = FunctionTrial(
-            **fields, function=self.code_name, inputs=digest(self._source_digest, data), installed=installed
+            **fields,
+            function=self.code_name,
+            inputs=digest(self._source_digest, data_digests),
+            installed=tuple(str(path) for path in self._sources.values() if "-packages" in str(path)),
         )
-        with_text_keys = trial.model_copy(update={"typed_keys": ()}).first_key
-        ledger = self.workspace.ledger
-        if trial.typed_keys and ledger.has_result(with_text_keys) and not ledger.has_result(trial.first_key):
+        if trial.typed_keys and self._is_stored_only_with_text_keys(trial):
             self.workspace.say(
                 "Training again, because the stored results got the recipe's number keys as text."
             )
         return trial
 
+    def _is_stored_only_with_text_keys(self, trial: FunctionTrial) -> bool:
+        """Whether the store's only result for a trial is from a release that passed number keys as text."""
+        ledger = self.workspace.ledger
+        with_text_keys = trial.model_copy(update={"typed_keys": ()})
+        return ledger.has_result(with_text_keys.first_key) and not ledger.has_result(trial.first_key)
+
     def declared_inputs(self, trial: UserTrial) -> list[str]:
         return [*super().declared_inputs(trial), *map(self.project.name, self._sources.values())]
+
+
+def _launcher(attempt: Attempt) -> Launch:
+    """A function that starts the trial's process: by a fork where that is safe, or else in a new interpreter."""
+    from harness.trainers.function import forkserver
+
+    environment = attempt.environment(python_path="")
+    # The function imports what the driver would, wherever that was found.
+    search_path = [str(Path(entry).resolve()) for entry in sys.path]
+    if environment["PYTHONPATH"]:
+        search_path.insert(0, environment["PYTHONPATH"])
+    environment["PYTHONPATH"] = os.pathsep.join(search_path)
+    tracer_variables = attempt.trace.environment(environment["PYTHONPATH"])
+    if forkserver.CAN_FORK:
+        server = forkserver.ForkServer.get(environment, attempt.trial.folder)
+        return partial(server.launch, attempt.job, tracer_variables)
+    return partial(forkserver.spawn, environment, attempt.job, tracer_variables)

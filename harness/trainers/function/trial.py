@@ -1,16 +1,16 @@
-"""The trial of a user's function, and how its result is scored."""
+"""The trial of a user's function, and how the function's result is scored."""
 
 from typing import ClassVar, Literal
 
 from harness.errors import NoMetricError, suggest
-from harness.records import ONLY_TASK, Result, metric_name, score_name
+from harness.records import ONLY_TASK, Metrics, Result, metric_name, score_name
 from harness.store.ledger import Ledger
-from harness.trainers.user.predictions import TrialPredictions, judged, released_rows, returned_rows
+from harness.trainers.user.predictions import Rows, TrialPredictions, judged, released_rows, returned_rows
 from harness.trainers.user.results import default_objective, find_metric, metric_key
 from harness.trainers.user.trial import UserTrial
 
-BARE = "score"
-"""The name of a number that a function returns by itself, until an objective gives it another."""
+BARE_NUMBER = "score"
+"""The name of a number that a function returns outside any mapping, unless the study's `objective` renames it."""
 
 
 class FunctionTrial(UserTrial):
@@ -18,42 +18,65 @@ class FunctionTrial(UserTrial):
 
     kind: Literal["own"] = "own"
     function: str
+    """The function, as `module:function`."""
     inputs: str
-    """The digest of its source files and of the files that its config names, when the study was planned."""
+    """The digest of the function's source files and of the files that the config names, at the time of planning."""
     installed: tuple[str, ...] = ()
-    """Its source files among the installed packages, where the tracer does not look."""
+    """The function's source files that lie among the installed packages, where the tracer does not look."""
     outside_key: ClassVar[set[str]] = {*UserTrial.outside_key, "installed"}
 
     def scored(self, stored: Result, ledger: Ledger) -> Result:
-        task = stored.tasks[ONLY_TASK]
-        metrics = {key: value for key, value in stored.metrics.items() if key != score_name("dev")}
-        if not task.metric:
-            name = self.objective or BARE
-            metrics = {
-                metric_key(name + key.removeprefix(metric_key(BARE))): value for key, value in metrics.items()
-            }
-        rows = (
-            released_rows(ledger, self.key, stored)
-            if stored.has_predictions
-            else returned_rows(ledger, self.key)
-        )
-        predictions = TrialPredictions.read(
-            rows, self.objective or default_objective(metrics), f"{self.function}'s predictions"
-        )
-        available = [*metrics, *(predictions.metrics if predictions else ())]
-        metric = find_metric(self.objective, available) if self.objective else default_objective(available)
-        if metric is None:
-            nearest = suggest(str(self.objective), map(metric_name, available))[:-1]
-            raise NoMetricError(f"it gave no metric '{self.objective}'. {nearest}")
+        metrics = self._returned_metrics(stored)
+        rows = self._prediction_rows(stored, ledger)
+        objective = self.objective or default_objective(metrics)
+        predictions = TrialPredictions.read(rows, objective, f"{self.function}'s predictions")
+        available = list(metrics)
+        if predictions:
+            available += predictions.metrics
+        metric = self._choose_metric(available)
         origins = dict.fromkeys(metrics, f"what {self.function} returned")
         result = stored.model_copy(update={"metrics": metrics, "origins": origins})
         return judged(result, metric, self.scoring, predictions, ledger, self.key)
 
-    def lacks(self, ledger: Ledger) -> str:
-        """A release that kept no evidence stored a lone number under the objective of the time."""
-        if ledger.evidence(self.key).exists() or not (result := ledger.result(self.key)):
+    def _returned_metrics(self, stored: Result) -> Metrics:
+        """The metrics that the function returned, with a bare number named after the study's objective."""
+        metrics = {key: value for key, value in stored.metrics.items() if key != score_name("dev")}
+        is_bare_number = not stored.tasks[ONLY_TASK].metric
+        if not is_bare_number:
+            return metrics
+        name = self.objective or BARE_NUMBER
+        bare_key = metric_key(BARE_NUMBER)
+        return {metric_key(name + key.removeprefix(bare_key)): value for key, value in metrics.items()}
+
+    def _prediction_rows(self, stored: Result, ledger: Ledger) -> Rows | None:
+        """The rows of the function's predictions. None if the function returned no predictions."""
+        if stored.has_predictions:
+            # Only a release that kept no evidence stored predictions with the result.
+            return released_rows(ledger, self.key, stored)
+        return returned_rows(ledger, self.key)
+
+    def _choose_metric(self, available: list[str]) -> str:
+        """The name of the metric that is the score, given the full keys of all the trial's metrics."""
+        metric = find_metric(self.objective, available) if self.objective else default_objective(available)
+        if metric is None:
+            suggestion = suggest(str(self.objective), map(metric_name, available))
+            # A reason ends without punctuation.
+            raise NoMetricError(f"it gave no metric '{self.objective}'. {suggestion[:-1]}")
+        return metric
+
+    def missing_evidence(self, ledger: Ledger) -> str:
+        """What is missing if the stored result may be a bare number, and the study asks for another name.
+
+        A release that kept no evidence stored a bare number under the objective of the time. That cannot be told
+        from a metric that the function itself named so.
+        """
+        if ledger.evidence(self.key).exists():
             return ""
-        then = ledger.trial(self.key)["objective"]
-        is_lone = list(result.metrics) == [metric_key(then or BARE)]
-        is_found = not self.objective or find_metric(self.objective, result.metrics)
-        return "whether the function named its number" if is_lone and not is_found else ""
+        result = ledger.result(self.key)
+        if not result:
+            return ""
+        stored_objective = ledger.trial(self.key)["objective"]
+        may_be_bare = list(result.metrics) == [metric_key(stored_objective or BARE_NUMBER)]
+        if may_be_bare and self.objective and not find_metric(self.objective, result.metrics):
+            return "whether the function named its number"
+        return ""

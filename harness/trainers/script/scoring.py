@@ -1,23 +1,21 @@
-"""Score a script's finished trial from its evidence, or ask which number is meant."""
+"""Score a script's finished trial from the stored evidence, or ask the user which number is meant."""
 
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from harness.errors import Candidate, Question, suggest
-from harness.formats.console import Lines
-from harness.formats.patterns import nearest_lines
+from harness.errors import Question
 from harness.metrics import METRICS
-from harness.records import ONLY_TASK, EpochResult, Result, TaskInfo, dev_key
+from harness.records import ONLY_TASK, EpochResult, Result, TaskInfo
 from harness.store.ledger import Ledger
 from harness.trainers.script import files, sources
 from harness.trainers.script.choice import is_candidate
 from harness.trainers.script.evidence import STREAMS, Kept, Timing, attempt_folders
 from harness.trainers.script.logged import PrivateMlflow
 from harness.trainers.script.merging import Doubt, Metric, metrics_of
+from harness.trainers.script.missing_score import MissingScore
 from harness.trainers.script.questions import candidates
 from harness.trainers.script.reading import EvidenceReading, Reader, Stored
 from harness.trainers.script.results import find_score, score_label, unscored
@@ -31,25 +29,49 @@ NOTHING_READ = Result(
     metrics={},
     has_predictions=False,
 )
-"""What is stored as a script's result. Its numbers are in its evidence."""
-COMPUTED = {name for names in METRICS.values() for name in names}
+"""The result that is stored for every script's trial. It holds no numbers, since these are read from the evidence."""
+COMPUTED_METRICS = {name for names in METRICS.values() for name in names}
+"""The names of the metrics that the harness can compute from predictions."""
 LONG_OUTPUT = "the whole of their long output"
-SEARCHED_LINES = 20_000
-PLACES = {"stdout": "in its output", "mlflow": "in its MLflow calls", "tensorboard": "in TensorBoard's files"}
+"""What `missing_evidence` says of trials whose output was too long to keep."""
 
 
 def curve_so_far(
     reading: EvidenceReading, given: Mapping[str, Any], objective: str | None, timing: Timing
 ) -> Sequence[EpochResult]:
-    """The points of a trial that is still running."""
-    metrics, chosen = metrics_of(reading.series, given), None
+    """The points of a trial that is still running. A doubt about the score stops nothing until the trial ends.
+
+    Args:
+        reading: What the script has given so far.
+        given: The script's settings. A number that only repeats a setting is no metric.
+        objective: The study's `objective`.
+        timing: When each point arrived.
+    """
+    metrics = metrics_of(reading.series, given)
+    chosen = None
     with suppress(Doubt):
         chosen = find_score(metrics, objective, unread="")
-    return unscored(metrics, chosen, score_label(chosen, objective) if chosen else "", timing).epochs
+    return unscored(metrics, chosen, _label(chosen, objective), timing).epochs
+
+
+def _label(chosen: Metric | None, objective: str | None) -> str:
+    """The name under which the chosen metric is reported. Empty if no metric was chosen."""
+    if not chosen:
+        return ""
+    return score_label(chosen, objective)
 
 
 class ScriptScorer:
-    """Reads one finished trial's evidence as a study asks. `released.py` adapts this to results without evidence."""
+    """Scores one finished trial of a script. `ReleasedScorer` adapts this class to results without evidence.
+
+    Args:
+        ledger: The store's files.
+        key: The key of the trial's result.
+        reader: Reads evidence as the study's `metrics` asks.
+        mlflow: The store that received the script's own MLflow calls.
+        scoring: The study's settings that say which number is the score.
+        given: The recipe's settings and the seed. A number that only repeats one of these is no metric.
+    """
 
     def __init__(
         self,
@@ -60,82 +82,119 @@ class ScriptScorer:
         scoring: Scoring,
         given: Mapping[str, Any],
     ) -> None:
-        """`given` is the recipe, with the seed."""
-        self.ledger, self.key, self.reader, self.mlflow = ledger, key, reader, mlflow
-        self.scoring, self.given, self.wanted = scoring, given, reader.wanted
+        self.ledger = ledger
+        self.key = key
+        self.reader = reader
+        self.mlflow = mlflow
+        self.scoring = scoring
+        self.given = given
+        self.wanted = reader.wanted
+        """The study's `metrics`."""
         self.attempts = [Stored(folder, reader.folders) for folder in attempt_folders(ledger.evidence(key))]
+        """The evidence of each attempt at the trial, the oldest first."""
         self.kept = self.attempts[-1].kept if self.attempts else Kept()
-        self._unused_predictions: list[str] = []
-        """A note for each predictions file that lacks its columns."""
+        """What the last attempt left, apart from the output."""
+        self._prediction_notes: list[str] = []
+        """A note for each predictions file that is unused because it lacks a column."""
 
-    def lacks(self) -> str:
-        """The evidence that the study's `metrics` needs and that was not kept, for a message. Empty if all is there."""
+    def missing_evidence(self) -> str:
+        """What the study's `metrics` needs and the store did not keep, for a message. Empty if nothing is missing."""
         patterns = sources.printed_patterns(self.wanted)
-        if not all(stored.folder.can_read(pattern) for stored in self.attempts for pattern in patterns):
+        if not all(attempt.folder.can_read(pattern) for attempt in self.attempts for pattern in patterns):
             return LONG_OUTPUT
-        return next(filter(self._lacks_file, sources.named_files(self.wanted)), "")
+        for path in sources.named_files(self.wanted):
+            if self._is_file_missing(path):
+                return path
+        return ""
 
-    def _lacks_file(self, path: str) -> bool:
-        folders, pattern = self.reader.folders, self.reader.glob_for(path)
-        if path in self.kept.sought or folders.matching(
-            pattern, self.attempts[-1].file_names(named_only=True)
-        ):
+    def _is_file_missing(self, path: str) -> bool:
+        """Whether a path under `metrics` names a file that was not kept, and that training again would keep."""
+        if path in self.kept.sought:
+            return False
+        folders = self.reader.folders
+        pattern = self.reader.glob_for(path)
+        if folders.matching(pattern, self.attempts[-1].file_names(named_only=True)):
             return False
         # A path that names no file at all is a mistake, and worth no training.
         return bool(folders.matching(pattern, self.kept.unkept) or folders.on_disk(pattern))
 
-    def _read(self, reader: Reader) -> EvidenceReading:
-        reading = EvidenceReading()
-        for stored in self.attempts:
-            reading = reading.then(reader.read(stored), stored.folder.found_files.exists())
-        return reading
-
-    def _metrics(self, reading: EvidenceReading) -> list[Metric]:
-        return metrics_of(reading.series, self.kept.parsed.get("numbers", {}) | dict(self.given))
-
     def scored(self, stored: Result) -> Result:
-        """Raises `Question` where the evidence does not settle the score."""
-        reading, objective = self._read(self.reader), self.scoring.objective
-        metrics, rows, chosen = self._metrics(reading), self._prediction_rows(stored), None
-        try:
-            chosen = self._find_score(metrics, reading)
-        except Doubt as doubt:
-            has_rival = any(
-                is_candidate(s) and s.split != "train" for metric in metrics for s in metric.series
-            )
-            if rows is None or (objective not in COMPUTED and (objective or has_rival)):
-                raise self._question(doubt, metrics, reading) from None
-        label = score_label(chosen, objective) if chosen else ""
-        is_computed = rows is not None and objective in COMPUTED and label != objective
-        if is_computed or (chosen and rows is not None and not objective and chosen.split == "train"):
-            chosen, label = None, ""
+        """The trial's result, with the metrics and the score read from the evidence.
+
+        The score is either a number that the script gave, or a metric computed from the script's predictions.
+
+        Raises:
+            Question: The evidence does not settle which number is the score.
+        """
+        objective = self.scoring.objective
+        reading = self._read(self.reader)
+        metrics = self._metrics_in(reading)
+        rows = self._prediction_rows(stored)
+        chosen = self._choose_metric(metrics, reading, has_predictions=rows is not None)
+        label = _label(chosen, objective)
         origin = " and ".join(files.PREDICTIONS[split] for split in self._prediction_files or ["dev"])
         predictions = TrialPredictions.read(rows, objective or label, origin)
         if not chosen:
-            computed = predictions.metrics if predictions else {}
-            found = find_metric(objective, computed) if objective else default_objective(computed)
-            if found is None:
-                raise self._lack(metrics, reading)
-            label = found
-        from_curve = bool(
-            chosen and len(chosen.curve.points) > 1 and (self.scoring.best or self.scoring.mean_of_last)
-        )
+            computed = self._computed_score_name(predictions)
+            if computed is None:
+                raise self._missing_score_question(metrics, reading)
+            label = computed
+        has_curve = chosen is not None and len(chosen.curve.points) > 1
+        from_curve = has_curve and bool(self.scoring.best or self.scoring.mean_of_last)
         result = unscored(metrics, chosen, label, self._timing(stored), from_curve)
-        fields = {"seconds": stored.seconds, "hardware": stored.hardware, "crash": self.kept.crash}
-        result = result.model_copy(
-            update=fields | {"notes": tuple(dict.fromkeys([*stored.notes, *self._unused_predictions]))}
-        )
+        fields = {
+            "seconds": stored.seconds,
+            "hardware": stored.hardware,
+            "crash": self.kept.crash,
+            "notes": tuple(dict.fromkeys([*stored.notes, *self._prediction_notes])),
+        }
+        result = result.model_copy(update=fields)
         return judged(result, label, self.scoring, predictions, self.ledger, self.key)
 
-    def _find_score(self, metrics: Sequence[Metric], reading: EvidenceReading) -> Metric | None:
-        return find_score(metrics, self.scoring.objective, reading.unread)
+    def _choose_metric(
+        self, metrics: Sequence[Metric], reading: EvidenceReading, has_predictions: bool
+    ) -> Metric | None:
+        """The script's own metric that is the score. None if there is none, or if the predictions come first."""
+        try:
+            chosen = self._find_score(metrics, reading)
+        except Doubt as doubt:
+            if has_predictions and self._predictions_settle_doubt(metrics):
+                return None
+            raise self._doubt_question(doubt, metrics, reading) from None
+        if chosen and has_predictions and self._prefers_predictions_to(chosen):
+            return None
+        return chosen
 
-    def _timing(self, stored: Result) -> Timing:
-        return self.kept.timing
+    def _predictions_settle_doubt(self, metrics: Sequence[Metric]) -> bool:
+        """Whether the score is computed from the predictions, so that a doubt about the script's numbers is moot."""
+        if self.scoring.objective:
+            return self.scoring.objective in COMPUTED_METRICS
+        all_series = (series for metric in metrics for series in metric.series)
+        return not any(is_candidate(series) and series.split != "train" for series in all_series)
 
-    def _kept_path(self, name: str) -> Path:
-        """Where the evidence holds a file that the script wrote."""
-        return self.attempts[-1].path(name)
+    def _prefers_predictions_to(self, chosen: Metric) -> bool:
+        """Whether a metric computed from the predictions is a better score than the script's own number.
+
+        That is so if the objective names a computed metric that the script calls something else. Without an
+        objective, it is so if the script's number is from the training set.
+        """
+        objective = self.scoring.objective
+        if objective:
+            return objective in COMPUTED_METRICS and score_label(chosen, objective) != objective
+        return chosen.split == "train"
+
+    def _computed_score_name(self, predictions: TrialPredictions | None) -> str | None:
+        """The name of the predictions' metric that is the score. None if the predictions give no such metric."""
+        if not predictions:
+            return None
+        if self.scoring.objective:
+            return find_metric(self.scoring.objective, predictions.metrics)
+        return default_objective(predictions.metrics)
+
+    def _metrics_in(self, reading: EvidenceReading) -> list[Metric]:
+        """Merge a reading's series into metrics, leaving out the numbers that only repeat a setting."""
+        settings = self.kept.parsed.get("numbers", {}) | dict(self.given)
+        return metrics_of(reading.series, settings)
 
     @cached_property
     def _prediction_files(self) -> dict[str, Path]:
@@ -143,86 +202,64 @@ class ScriptScorer:
         paths = {split: self._kept_path(name) for split, name in files.PREDICTIONS.items()}
         return {split: path for split, path in paths.items() if path.is_file()}
 
-    def _prediction_rows(self, stored: Result) -> Rows | None:
-        return file_rows(self._prediction_files, files.PREDICTIONS, self._unused_predictions)
-
-    def _question(self, doubt: Doubt, metrics: Sequence[Metric], reading: EvidenceReading) -> Question:
+    def _doubt_question(self, doubt: Doubt, metrics: Sequence[Metric], reading: EvidenceReading) -> Question:
+        """The question for a trial in which no one number is evidently the score."""
         found = candidates(metrics, doubt.between)
         if not found and not reading.unread:
-            return self._lack(metrics, reading)
-        unread = [reading.unread.strip()] if reading.unread and not doubt.between else []
-        return Question(f"the score is not evident: {self._doubt_text(doubt)}", found, unread)
+            return self._missing_score_question(metrics, reading)
+        lines = []
+        if reading.unread and not doubt.between:
+            lines.append(reading.unread.strip())
+        return Question(f"the score is not evident: {self._doubt_text(doubt)}", found, lines)
 
-    def _doubt_text(self, doubt: Doubt) -> str:
-        return str(doubt)
+    def _missing_score_question(self, metrics: Sequence[Metric], reading: EvidenceReading) -> Question:
+        """The question for a trial that gave nothing of what the study names."""
 
-    def _lack(self, metrics: Sequence[Metric], reading: EvidenceReading) -> Question:
-        """For a trial that gave nothing of what the study names."""
-        objective, wanted = self.scoring.objective, self.wanted
-        found = candidates(metrics)
-        if wanted is not None and (isinstance(wanted, Mapping) or not found):
-            found = self._elsewhere()
-        sought = objective or ""
-        if isinstance(wanted, Mapping):
-            name = find_metric(objective, [dev_key(name) for name in wanted]) if objective else None
-            name = name if name and name in wanted else next(iter(wanted))
-            text, sought = self._not_at(name, wanted[name], reading), str(wanted[name])
-        elif reading.problems and (wanted or not metrics):
-            text = f"its results cannot be read: {reading.problems[0].rstrip('.')}"
-        elif metrics:
-            names = [metric.name for metric in metrics if any(map(is_candidate, metric.series))]
-            nearest = suggest(str(objective), names) if names else ""
-            text = f"it gave no metric '{objective}'. {nearest}".rstrip(".? ")
-        elif sources.named_files(wanted):
-            text = self._no_file(str(wanted))
-        else:
-            place = PLACES.get(
-                wanted or "", "in its files, its output, its MLflow calls or TensorBoard's files"
-            )
-            text = (
-                f"no metric was found {place}. "
-                "Print lines such as accuracy=0.9, write metrics.json to {dir}, or set 'metrics' to its file"
-            )
-        lines = nearest_lines(sought, self._output()) if sought else []
-        return Question(text, found, lines, is_lack=True)
+        def read_as(wanted: sources.Wanted) -> EvidenceReading:
+            return self._read(Reader(wanted, self.reader.folders, self.reader.glob_for))
 
-    def _elsewhere(self) -> list[Candidate]:
-        """The candidates that the study would have without its `metrics`."""
-        everything = Reader(None, self.reader.folders, self.reader.glob_for)
-        return candidates(self._metrics(self._read(everything)), can_name=False)
-
-    def _not_at(self, name: str, place: sources.Place, reading: EvidenceReading) -> str:
-        if isinstance(place, str):
-            return f"no line of its output matches the pattern of '{name}', {place}"
-        if not isinstance(place, sources.InFile):
-            ((kind, key),) = place.model_dump().items()
-            return (
-                f"there is no '{key}' {PLACES[kind]}. Only those in {{dir}}, or that Python wrote, are found"
-            )
-        if reading.problems:
-            return f"its results cannot be read: {reading.problems[0].rstrip('.')}"
-        keys = [
-            series.key
-            for series in self._read(Reader(place.file, self.reader.folders, self.reader.glob_for)).series
-        ]
-        if not keys:
-            return self._no_file(place.file)
-        return f"{place.file} has no key '{place.key or name}'. {suggest(place.key or name, keys)}".rstrip(
-            ".?"
+        missing = MissingScore(
+            objective=self.scoring.objective,
+            wanted=self.wanted,
+            reading=reading,
+            metrics=metrics,
+            has_stale_file=bool(self.kept.stale),
+            streams=self._streams(),
+            read_as=read_as,
+            metrics_in=self._metrics_in,
         )
+        return missing.question()
 
-    def _no_file(self, path: str) -> str:
-        left = ". The file that is there is from an earlier run" if self.kept.stale else ""
-        return f"it wrote no metric to {path}{left}. Check the path that 'metrics' names"
+    # `ReleasedScorer` overrides the methods below.
+
+    def _read(self, reader: Reader) -> EvidenceReading:
+        """Read the evidence of all the attempts, joined into one reading."""
+        reading = EvidenceReading()
+        for attempt in self.attempts:
+            may_have_resumed = attempt.folder.found_files.exists()
+            reading = reading.then(reader.read(attempt), may_have_resumed)
+        return reading
 
     def _streams(self) -> list[Iterator[bytes]]:
-        """The chunks of each output stream."""
+        """The chunks of each output stream of the last attempt."""
         return [self.attempts[-1].folder.chunks(stream) for stream in STREAMS]
 
-    def _output(self) -> Iterator[str]:
-        """The last lines of each stream."""
-        for stream in self._streams():
-            lines = Lines()
-            yield from deque(
-                (line[-500:] for chunk in stream for _, line in lines.feed(chunk)), SEARCHED_LINES
-            )
+    def _kept_path(self, name: str) -> Path:
+        """Where the evidence holds a file that the script wrote."""
+        return self.attempts[-1].path(name)
+
+    def _prediction_rows(self, stored: Result) -> Rows | None:
+        """The rows of the script's predictions. None if the script wrote no usable predictions."""
+        return file_rows(self._prediction_files, files.PREDICTIONS, self._prediction_notes)
+
+    def _find_score(self, metrics: Sequence[Metric], reading: EvidenceReading) -> Metric | None:
+        """The metric that is the score, or None if the objective names none. Raises `Doubt` if that is unclear."""
+        return find_score(metrics, self.scoring.objective, reading.unread)
+
+    def _timing(self, stored: Result) -> Timing:
+        """When the points of the trial's curve arrived."""
+        return self.kept.timing
+
+    def _doubt_text(self, doubt: Doubt) -> str:
+        """The words in which a question explains a doubt."""
+        return str(doubt)

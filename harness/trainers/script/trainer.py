@@ -1,38 +1,38 @@
-"""Check a study of a user's script, and prepare its trials."""
+"""Check a study of a user's script, and prepare the study's trials."""
 
 import itertools
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from harness.errors import InputError, suggest
-from harness.metrics import METRICS
+from harness.errors import suggest
 from harness.records import Result
 from harness.spec.arms import removed_keys
-from harness.spec.document import own_key, where
 from harness.spec.overrides import flatten, varied_keys
 from harness.spec.settings import Text
 from harness.spec.study import Arm, Study
 from harness.trainers.base import Description, Workspace
 from harness.trainers.script import sources
-from harness.trainers.script.command import (
-    Spelling,
-    is_named,
-)
+from harness.trainers.script.command import Spelling, is_named
 from harness.trainers.script.running import run_script
+from harness.trainers.script.scoring import COMPUTED_METRICS
 from harness.trainers.script.trial import ScriptTrial
 from harness.trainers.trial import Trial
 from harness.trainers.user.attempt import Attempt, serial_note
 from harness.trainers.user.results import find_metric, metric_key
-from harness.trainers.user.trainer import UserStudy, UserTrainer
+from harness.trainers.user.trainer import BUILT_IN_PLACEHOLDERS, UserStudy, UserTrainer
 from harness.trainers.user.trial import as_text, placeholders
+
+SHELL_OPERATORS = frozenset({"|", "||", "&&", ";", ">", ">>", "<", "2>&1"})
 
 
 class ScriptStudy(UserStudy):
+    """A study of a user's script."""
+
     command: (
         Annotated[str, Field(pattern=r"\S")] | Annotated[tuple[Text, ...], Field(min_length=1)] | None
     ) = None
@@ -44,6 +44,8 @@ class ScriptStudy(UserStudy):
 
 
 class ScriptTrainer(UserTrainer):
+    """The trainer for a study with a `command` key, which runs that command once for each trial."""
+
     study_type = ScriptStudy
 
     @classmethod
@@ -57,89 +59,116 @@ class ScriptTrainer(UserTrainer):
 
     def __init__(self, study: Study, workspace: Workspace) -> None:
         super().__init__(study, workspace)
-        assert isinstance(study.file, ScriptStudy) and study.file.command
-        self.script, place = study.file, f"{where(own_key(study.document, 'command'))}command: "
-        try:
-            given = study.file.command
-            self.command = tuple(shlex.split(given.replace("\\\n", " ")) if isinstance(given, str) else given)
-        except ValueError as error:
-            raise InputError(f"{place}{error}. Close the quote, or give the command as a list.") from None
-        self.named = placeholders([*self.command, *map(as_text, self.file.env.values())])
-        if "args" in placeholders(
-            [*(word for word in self.command if word != "{args}"), *map(as_text, self.file.env.values())]
-        ):
-            raise InputError(f"{place}{{args}} is several arguments, so it must be a word of its own.")
-        if isinstance(given, str) and (
-            operators := {"|", "||", "&&", ";", ">", ">>", "<", "2>&1"} & {*given.split()} & {*self.command}
-        ):
-            raise InputError(
-                f"{place}no shell runs it, so '{min(operators)}' would be an argument. Put the line in a script."
-            )
-        if re.fullmatch(r"[A-Za-z_]\w*=.*", self.command[0]):
-            raise InputError(f"{place}no shell runs it. Set {self.command[0].partition('=')[0]} under 'env'.")
-        self._check_recipe_arrives(place)
-
-    def _check_recipe_arrives(self, place: str) -> None:
-        """Arms that differ in a setting that the script never gets would be one arm under several names."""
-        recipes = list(self.study.recipes())
+        assert isinstance(study.file, ScriptStudy)
+        assert study.file.command
+        self.script = study.file
+        self.command = self._split_command(study.file.command)
+        """The command's words, with the placeholders still in them."""
+        variables = [as_text(value) for value in self.file.env.values()]
+        self.used_placeholders = placeholders([*self.command, *variables])
+        """The names of the placeholders in the command and in `env`."""
+        self._check_args_stands_alone(variables)
+        self._check_needs_no_shell(study.file.command)
+        recipes = list(study.recipes())
         varied = varied_keys(recipes)
-        ours = self.named & {"seed", "dir", "config", "args"}
-        for key in varied:
-            if key in ours:
-                raise InputError(
-                    f"{place}{{{key}}} is the trial's own, and hides the recipe's '{key}'. Rename that key."
-                )
-            if not self.named & {"args", "config"} and not is_named(key, self.named):
-                raise InputError(
-                    f"{place}the study varies '{key}', which the script never gets. Add {{args}} or {{{key}}}."
-                )
-        has_own_seed = "seed" not in varied and any("seed" in flatten(recipe) for recipe in recipes)
-        self.seeds_config = "config" in self.named and "seed" not in self.named and has_own_seed
+        self._check_varied_keys_arrive(varied)
+        has_fixed_seed = "seed" not in varied and any("seed" in flatten(recipe) for recipe in recipes)
+        passes_only_config = "config" in self.used_placeholders and "seed" not in self.used_placeholders
+        self.seeds_config = passes_only_config and has_fixed_seed
+        """Whether each trial's seed replaces the recipe's own `seed` in `{config}`."""
         if self.seeds_config:
             self.notes["In {config}, each trial's seed replaces the recipe's own 'seed'."] = None
-        metrics = self.script.metrics
-        if isinstance(metrics, str) and sources.looks_like_a_pattern(metrics):
-            raise InputError(
-                f"{where(own_key(self.study.document, 'metrics'))}metrics: a pattern needs a name, as in "
-                f"metrics: {{val_loss: '{metrics}'}}."
-            )
-        objective = self.script.objective
-        is_computed = any(objective in names for names in METRICS.values())
-        if isinstance(metrics, dict) and objective and not is_computed:
-            self._check_objective_is_named(objective, list(metrics))
-        for path in sources.named_files(metrics):
+        self._check_metrics()
+        for path in sources.named_files(self.script.metrics):
             if not placeholders([path]):
                 self.notes[serial_note(path)] = None
 
-    def _check_objective_is_named(self, objective: str, names: list[str]) -> None:
-        if not find_metric(objective, list(map(metric_key, names))):
-            place = where(own_key(self.study.document, "objective"))
-            raise InputError(f"{place}objective: 'metrics' has no '{objective}'. {suggest(objective, names)}")
+    def _split_command(self, command: str | tuple[str, ...]) -> tuple[str, ...]:
+        """The words of a command. A line is split as a shell would split it."""
+        if not isinstance(command, str):
+            return command
+        try:
+            return tuple(shlex.split(command.replace("\\\n", " ")))
+        except ValueError as error:
+            problem = f"{error}. Close the quote, or give the command as a list."
+            raise self.key_error("command", problem) from None
+
+    def _check_args_stands_alone(self, variables: list[str]) -> None:
+        """Refuse `{args}` inside a longer word, or in the value of an environment variable."""
+        other_words = [word for word in self.command if word != "{args}"]
+        if "args" in placeholders([*other_words, *variables]):
+            raise self.key_error("command", "{args} is several arguments, so it must be a word of its own.")
+
+    def _check_needs_no_shell(self, as_written: str | tuple[str, ...]) -> None:
+        """Refuse a command with a pipe, a redirection or a variable assignment, which only a shell understands."""
+        if isinstance(as_written, str):
+            # An operator in quotes is an ordinary argument, and is missing from one of these two lists.
+            operators = SHELL_OPERATORS.intersection(as_written.split(), self.command)
+            if operators:
+                raise self.key_error(
+                    "command",
+                    f"no shell runs it, so '{min(operators)}' would be an argument. Put the line in a script.",
+                )
+        assignment = re.fullmatch(r"([A-Za-z_]\w*)=.*", self.command[0])
+        if assignment:
+            raise self.key_error("command", f"no shell runs it. Set {assignment[1]} under 'env'.")
+
+    def _check_varied_keys_arrive(self, varied: Iterable[str]) -> None:
+        """Refuse to vary a setting that the script never gets. The arms would be one arm under several names."""
+        used = self.used_placeholders
+        passes_whole_recipe = "args" in used or "config" in used
+        for key in varied:
+            if key in used and key in BUILT_IN_PLACEHOLDERS:
+                raise self.key_error(
+                    "command",
+                    f"{{{key}}} is the trial's own, and hides the recipe's '{key}'. Rename that key.",
+                )
+            if not passes_whole_recipe and not is_named(key, used):
+                raise self.key_error(
+                    "command",
+                    f"the study varies '{key}', which the script never gets. Add {{args}} or {{{key}}}.",
+                )
+
+    def _check_metrics(self) -> None:
+        """Refuse a pattern without a name, and an objective that a mapping under `metrics` does not name."""
+        metrics, objective = self.script.metrics, self.script.objective
+        if isinstance(metrics, str) and sources.looks_like_a_pattern(metrics):
+            raise self.key_error(
+                "metrics", f"a pattern needs a name, as in metrics: {{val_loss: '{metrics}'}}."
+            )
+        if not isinstance(metrics, dict) or not objective or objective in COMPUTED_METRICS:
+            return
+        if not find_metric(objective, [metric_key(name) for name in metrics]):
+            raise self.key_error(
+                "objective", f"'metrics' has no '{objective}'. {suggest(objective, metrics)}"
+            )
 
     @property
     def device(self) -> Literal["cpu", "cuda"]:
-        """A script may have a torch of its own, which can use GPUs that ours cannot."""
+        """`cuda` on any machine with GPUs. A script's own torch may be able to use GPUs that the harness's cannot."""
         return "cuda" if self.workspace.hardware.gpus else "cpu"
 
     @property
     def code_name(self) -> str:
-        scripts = (word for word in self.command if re.search(r"\.(py|sh|r|jl)$", word, re.IGNORECASE))
-        module = (word for flag, word in itertools.pairwise(self.command) if flag == "-m")
-        return Path(next(itertools.chain(scripts, module), self.command[0])).name
+        """The name of the command's first script file, or else of the module after `-m`, or else of the program."""
+        scripts = [word for word in self.command if re.search(r"\.(py|sh|r|jl)$", word, re.IGNORECASE)]
+        modules = [word for flag, word in itertools.pairwise(self.command) if flag == "-m"]
+        names = [*scripts, *modules, self.command[0]]
+        return Path(names[0]).name
 
     def draft(self, fields: dict[str, Any], arm: Arm) -> ScriptTrial:
-        script = self.script
+        metrics = self.script.metrics
+        metrics_field = "places" if isinstance(metrics, dict) else "metrics"
+        fields = fields | {metrics_field: metrics}
+        left_out = removed_keys(self.study.document, arm.factors)
         return ScriptTrial(
             **fields,
             command=self.command,
-            args=script.args,
-            metrics=script.metrics if isinstance(script.metrics, str) else None,
-            places=script.metrics if isinstance(script.metrics, dict) else None,
-            removed=tuple(
-                key for key in flatten(arm.document) if key in removed_keys(self.study.document, arm.factors)
-            ),
+            args=self.script.args,
+            removed=tuple(key for key in flatten(arm.document) if key in left_out),
             seeds_config=self.seeds_config,
         )
 
     def describe(self, trials: Sequence[Trial]) -> Description:
-        return super().describe(trials)._replace(seed_passed="seed" in self.named or self.seeds_config)
+        seed_passed = "seed" in self.used_placeholders or self.seeds_config
+        return super().describe(trials)._replace(seed_passed=seed_passed)

@@ -1,4 +1,4 @@
-"""The trial of a user's script: its command line, and how its evidence is read."""
+"""The trial of a user's script: the command line, and how the script's evidence is read."""
 
 import glob
 import itertools
@@ -13,14 +13,7 @@ from harness.spec.overrides import flatten
 from harness.store.ledger import Ledger
 from harness.trainers.capabilities import CommandLine
 from harness.trainers.script import settings, sources
-from harness.trainers.script.command import (
-    Sent,
-    Spelling,
-    arguments,
-    is_named,
-    named_options,
-    spelt,
-)
+from harness.trainers.script.command import Sent, Spelling, arguments, is_named, named_options, spelt
 from harness.trainers.script.files import Folders
 from harness.trainers.script.logged import PrivateMlflow
 from harness.trainers.script.reading import Reader
@@ -35,70 +28,87 @@ class ScriptTrial(UserTrial, CommandLine):
 
     kind: Literal["script"] = "script"
     command: tuple[str, ...]
+    """The command's words, with the placeholders still in them."""
     args: Spelling = "flags"
     metrics: str | None = None
+    """The study's `metrics`, if that is a file or the name of a source."""
     places: dict[str, sources.Place] | None = None
-    """The study's `metrics`, where that is a mapping."""
+    """The study's `metrics`, if that is a mapping."""
     removed: tuple[str, ...] = ()
-    """The keys that `leave_one_out` takes from its recipe."""
+    """The keys of the components that `leave_one_out` takes out of the arm's recipe."""
     seeds_config: bool = False
     """Whether the trial's seed replaces the recipe's own `seed` in `{config}`."""
     outside_key: ClassVar[set[str]] = {
         *UserTrial.outside_key,
-        *("objective", "direction", "profile", "places", "removed"),
+        "objective",
+        "direction",
+        "profile",
+        "places",
+        "removed",
     }
     for_reading: ClassVar[tuple[str, ...]] = ("metrics",)
 
     @property
     def wanted(self) -> sources.Wanted:
+        """The study's `metrics`, in whichever form was given: a text, a mapping, or None."""
         return self.places or self.metrics
 
     @property
-    def sought(self) -> list[str]:
+    def named_result_files(self) -> list[str]:
         return sources.named_files(self.wanted)
 
     @property
     def scoring_settings(self) -> object:
-        places = self.model_dump(mode="json", include={"places"})
-        return (super().scoring_settings, places) if self.places else super().scoring_settings
+        if not self.places:
+            return super().scoring_settings
+        return super().scoring_settings, self.model_dump(mode="json", include={"places"})
 
     def templates(self) -> list[str]:
-        return [*self.command, *super().templates(), *self.sought]
+        return [*self.command, *super().templates(), *self.named_result_files]
 
     def sent(self) -> list[Sent]:
-        """The settings that reach the script only as options."""
-        if "config" in placeholders([*self.command, *self.env.values()]):
-            return [item for item in self._options() if item.words]
-        return self._options()
+        """The settings that are passed as command-line options, to compare with what the script's parser read.
 
-    def _options(self) -> list[Sent]:
-        named = placeholders(self.command)
-        has_args = "args" in named and self.args != "hydra"
-        listed = spelt(self.config, self.args, named - {"args"}) if has_args else []
+        A setting that is spelt as no words at all, such as a false flag, counts too. The exception is a setting
+        that also reaches the script through `{config}` or through an environment variable.
+        """
+        in_command = placeholders(self.command)
         in_variables = placeholders(self.env.values())
-        listed = [item for item in listed if item.words or not is_named(item.key, in_variables)]
-        return [*listed, *named_options(self.command, self.config)]
+        options = []
+        if "args" in in_command and self.args != "hydra":
+            for option in spelt(self.config, self.args, in_command - {"args"}):
+                if option.words or not is_named(option.key, in_variables):
+                    options.append(option)
+        options += named_options(self.command, self.config)
+        if "config" in in_command | in_variables:
+            return [option for option in options if option.words]
+        return options
 
     def command_line(self, ledger: Ledger) -> str:
         variables = [f"{name}={shlex.quote(self.fill(value, ledger))}" for name, value in self.env.items()]
         return " ".join([*variables, shlex.join(self.words(ledger))])
 
     def words(self, ledger: Ledger) -> list[str]:
-        """The command as it runs."""
-        named = placeholders(self.command)
-        recipe = arguments(self.config, self.args, named - {"args"})
-        return [
-            part
-            for word in self.command
-            for part in (recipe if word == "{args}" else [self.fill(word, ledger)])
-        ]
+        """The program and arguments to run, with every placeholder filled."""
+        words = []
+        for word in self.command:
+            if word == "{args}":
+                words += arguments(self.config, self.args, placeholders(self.command) - {"args"})
+            else:
+                words.append(self.fill(word, ledger))
+        return words
 
     def named_inputs(self, ledger: Ledger) -> list[Path]:
+        """The files that the recipe, `env` or the command names, other than the interpreter and trials' own files."""
         words = self.words(ledger)
-        parts = [part for word in words for part in dict.fromkeys([word, word.partition("=")[2]])]
-        # In a line for a shell, the files are among its words.
-        parts += [part for flag, word in itertools.pairwise(words) if flag == "-c" for part in word.split()]
-        found = [*super().named_inputs(ledger), *named_files(parts, Path(self.folder))]
+        possible_paths: list[str] = []
+        for word in words:
+            _, _, option_value = word.partition("=")
+            possible_paths += dict.fromkeys([word, option_value])
+        for flag, shell_line in itertools.pairwise(words):
+            if flag == "-c":
+                possible_paths += shell_line.split()
+        found = [*super().named_inputs(ledger), *named_files(possible_paths, Path(self.folder))]
         return [
             path
             for path in found
@@ -106,23 +116,30 @@ class ScriptTrial(UserTrial, CommandLine):
         ]
 
     def mlflow(self, ledger: Ledger) -> PrivateMlflow:
+        """The trial's private MLflow store, which receives the script's own MLflow calls."""
         return PrivateMlflow(ledger.checkpoint(self.key, "mlflow"))
 
     def reader(self, ledger: Ledger) -> Reader:
+        """A reader that finds the trial's metrics where the study's `metrics` says to look."""
+
+        def literal_value(placeholder: re.Match[str]) -> str:
+            return glob.escape(self.fill(placeholder[0], ledger))
+
         def glob_for(path: str) -> str:
-            return os.path.expanduser(
-                PLACEHOLDER.sub(lambda match: glob.escape(self.fill(match[0], ledger)), path)
-            )
+            return os.path.expanduser(PLACEHOLDER.sub(literal_value, path))
 
         return Reader(self.wanted, Folders(self.own_folder(ledger), Path(self.folder)), glob_for)
 
     def locks(self, ledger: Ledger) -> set[str]:
-        globs = map(self.reader(ledger).glob_for, self.sought)
-        return super().locks(ledger) | {os.path.normpath(Path(self.folder, pattern)) for pattern in globs}
+        """The locks of any user's trial, and the path of each result file that `metrics` names."""
+        patterns = map(self.reader(ledger).glob_for, self.named_result_files)
+        return super().locks(ledger) | {os.path.normpath(Path(self.folder, pattern)) for pattern in patterns}
 
     def _scorer(self, ledger: Ledger) -> ScriptScorer:
-        scorer = ReleasedScorer if is_released(ledger, self.key) else ScriptScorer
-        return scorer(ledger, self.key, self.reader(ledger), self.mlflow(ledger), self.scoring, self.given)
+        scorer_class = ReleasedScorer if is_released(ledger, self.key) else ScriptScorer
+        return scorer_class(
+            ledger, self.key, self.reader(ledger), self.mlflow(ledger), self.scoring, self.given
+        )
 
     @property
     def given(self) -> dict[str, Any]:
@@ -134,12 +151,18 @@ class ScriptTrial(UserTrial, CommandLine):
         arrivals = settings.arrivals(self.sent(), self.removed, scorer.kept.parsed)
         return scorer.scored(stored).model_copy(update={"arrivals": arrivals})
 
-    def lacks(self, ledger: Ledger) -> str:
-        return self._scorer(ledger).lacks()
+    def missing_evidence(self, ledger: Ledger) -> str:
+        return self._scorer(ledger).missing_evidence()
 
     def model_files(self, ledger: Ledger, result: Result) -> list[Path]:
-        return [*super().model_files(ledger, result), *filter(Path.exists, [self.mlflow(ledger).folder])]
+        paths = super().model_files(ledger, result)
+        mlflow_folder = self.mlflow(ledger).folder
+        if mlflow_folder.exists():
+            paths.append(mlflow_folder)
+        return paths
 
     def attachments(self, ledger: Ledger) -> Attachments:
-        ours, its = super().attachments(ledger), self.mlflow(ledger).attachments()
-        return Attachments(its.params, {**its.tags, **ours.tags}, {**its.files, **ours.files})
+        """The params, tags and files that the script logged to MLflow. The harness's own win where names clash."""
+        ours = super().attachments(ledger)
+        logged = self.mlflow(ledger).attachments()
+        return Attachments(logged.params, {**logged.tags, **ours.tags}, {**logged.files, **ours.files})

@@ -1,6 +1,5 @@
-"""One attempt at a user's trial, in a worker: prepare its folder, supervise its process, and store its result."""
+"""One attempt at a user's trial, in a worker: prepare the folder, supervise the process, and store the result."""
 
-import math
 import os
 import shutil
 import signal
@@ -23,41 +22,60 @@ from harness.trainers.user.trace import Trace
 from harness.trainers.user.trial import UserTrial, placeholders
 
 INTERRUPTIONS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
-"""Signals that come from outside, so that the trial is worth trying again."""
+"""The signals that come from outside a trial. A trial that one of these ends is worth trying again."""
+LISTING_PAUSE = 20
+"""The pause between two listings of a trial's inputs, in multiples of the time that the last listing took."""
+
+Launch = Callable[[int, int, int], Process]
+"""Starts a process, given the process group to join and the descriptors for standard output and standard error."""
 
 
 class Attempt:
-    def __init__(self, job: Job, trial: UserTrial) -> None:
-        self.job, self.trial, self.ledger, self.channel = job, trial, job.ledger, Channel(job)
-        self.project, self.folder = Project(Path(trial.folder), job.ledger), trial.own_folder(job.ledger)
-        self.notes: list[str] = []
-        self._shares_a_path = False
-        earlier = self._earlier_inputs()
-        self.resumed = self.folder.exists()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.trace, self.log = Trace(job, self.project, earlier), Log(self.ledger.log(trial.key))
-        self._saved: Inputs | None = None
-        self._began = self._save_at = 0.0
+    """One attempt at a user's trial. `UserTrainer.train` runs the user's code through `supervise`.
 
-    def _earlier_inputs(self) -> Inputs:
-        """What an interrupted attempt used. If any of it has changed, its checkpoints are deleted."""
+    Creating an attempt makes the trial's own folder. What an earlier attempt left there is kept, unless a file
+    that the earlier attempt read has changed.
+    """
+
+    def __init__(self, job: Job, trial: UserTrial) -> None:
+        self.job = job
+        self.trial = trial
+        self.ledger = job.ledger
+        self.channel = Channel(job)
+        self.project = Project(Path(trial.folder), job.ledger)
+        self.folder = trial.own_folder(job.ledger)
+        """The trial's own folder, which the user's code knows as `{dir}` or `report.folder`."""
+        self.notes: list[str] = []
+        """Sentences for the user, which are stored with the result."""
+        earlier_inputs = self._resume_or_start_afresh()
+        self.resumed = self.folder.exists()
+        """Whether the folder of an earlier attempt was kept."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.trace = Trace(job, self.project, earlier_inputs)
+        self.log = Log(self.ledger.log(trial.key))
+        self._uses_shared_path = False
+        self._saved_inputs: Inputs | None = None
+        self._next_save_at = 0.0
+        self._began = 0.0
+
+    def _resume_or_start_afresh(self) -> Inputs:
+        """Return the inputs that an interrupted attempt read, if there is such an attempt to go on from.
+
+        If one of those inputs has changed, or the trial's folder is gone, delete all that the attempt left.
+        """
         record = self.project.record(self.trial.key)
         inputs = self.project.current(record) if record else {}
-        if inputs is None or not self.folder.exists():
-            shutil.rmtree(self.folder.parent, ignore_errors=True)
-            shutil.rmtree(self.ledger.evidence(self.trial.key), ignore_errors=True)
-            self.ledger.log(self.trial.key).unlink(missing_ok=True)
-            return {}
-        return inputs
+        if inputs is not None and self.folder.exists():
+            return inputs
+        shutil.rmtree(self.folder.parent, ignore_errors=True)
+        shutil.rmtree(self.ledger.evidence(self.trial.key), ignore_errors=True)
+        self.ledger.log(self.trial.key).unlink(missing_ok=True)
+        return {}
 
     def run(self, train: Callable[["Attempt"], Result]) -> None:
-        """Call a trainer's `train`, and store its result with the inputs that were observed."""
-        trial = self.trial
+        """Call a trainer's `train`, and store the result together with the inputs that were observed."""
         with closing(self.log):
-            self.trace.declare(map(self.project.name, trial.named_inputs(self.ledger)), certain=False)
-            for pattern in trial.watch:
-                self.trace.declare([PATTERN + pattern, *self.project.matching(pattern)], certain=True)
-            self._save_inputs()
+            self._declare_inputs()
             try:
                 result = train(self)
             except TrialError as error:
@@ -65,121 +83,187 @@ class Attempt:
             finally:
                 self.trace.conclude()
                 self._save_inputs()
-        self._note_sharing()
-        hardware = describe_hardware(trial.device, self.job.threads)
+        self._review_serial_marker()
+        self._store(result)
+        self._clean_up()
+
+    def _declare_inputs(self) -> None:
+        """Record the inputs that are known before the user's code runs."""
+        named_inputs = self.trial.named_inputs(self.ledger)
+        self.trace.declare(map(self.project.name, named_inputs), certain=False)
+        for pattern in self.trial.watch:
+            self.trace.declare([PATTERN + pattern, *self.project.matching(pattern)], certain=True)
+        self._save_inputs()
+
+    def _save_inputs(self) -> None:
+        """Write the inputs that have been observed so far, and set when to look again."""
+        began = time.monotonic()
+        inputs = self.trace.inputs()
+        if inputs != self._saved_inputs:
+            self.project.save(self.trial.training_key, self.trial.key, InputRecord(files=inputs))
+        self._saved_inputs = inputs
+        # A data set of many files takes a while to list, so listing gets only a small share of the time.
+        now = time.monotonic()
+        self._next_save_at = now + LISTING_PAUSE * (now - began)
+
+    def _store(self, result: Result) -> None:
+        """Store a result unscored. Scoring happens on each reading, so a mistaken objective loses no work."""
+        hardware = describe_hardware(self.trial.device, self.job.threads)
         fields = {
             "seconds": time.monotonic() - self._began,
             "hardware": hardware,
             "notes": (*result.notes, *self.notes),
         }
-        # The result is stored as it was given, and scored whenever it is read. A mistaken objective loses no work.
-        self.ledger.evidence(trial.key).mkdir(exist_ok=True)
-        self.ledger.write_result(trial.key, trial, result.model_copy(update=fields))
-        for path in (
-            Curve(self.ledger, trial.key).path,
-            trial.config_file(self.ledger),
-            trial.cut_short_file(self.ledger),
-        ):
-            path.unlink(missing_ok=True)
+        self.ledger.evidence(self.trial.key).mkdir(exist_ok=True)
+        self.ledger.write_result(self.trial.key, self.trial, result.model_copy(update=fields))
+
+    def _clean_up(self) -> None:
+        """Delete the files that only an unfinished trial needs, and the trial's folder if that is empty."""
+        Curve(self.ledger, self.trial.key).path.unlink(missing_ok=True)
+        self.trial.config_file(self.ledger).unlink(missing_ok=True)
+        self.trial.cut_short_file(self.ledger).unlink(missing_ok=True)
         with suppress(OSError):
             self.folder.rmdir()
             self.folder.parent.rmdir()
 
-    def _save_inputs(self) -> None:
-        began, inputs = time.monotonic(), self.trace.inputs()
-        if inputs != self._saved:
-            self.project.save(self.trial.training_key, self.trial.key, InputRecord(files=inputs))
-        # A data set of many files takes a while to list, so that gets a twentieth of the time at most.
-        self._saved, self._save_at = inputs, time.monotonic() + 20 * (time.monotonic() - began)
-
     def environment(self, python_path: str) -> dict[str, str]:
-        """The worker's variables with the study's own, and with this module search path unless the study has one."""
+        """The environment for the user's code: the worker's, with the trial's threads and GPUs, and the study's `env`.
+
+        Args:
+            python_path: The value of PYTHONPATH, unless the study's `env` sets that variable.
+        """
         trial = self.trial
         threads = dict.fromkeys(THREAD_VARIABLES, str(self.job.threads))
         environment = os.environ | threads | {"PYTHONPATH": python_path, "PYTHONUNBUFFERED": "1"}
-        visible = environment.get("CUDA_VISIBLE_DEVICES")
+        visible_gpus = environment.get("CUDA_VISIBLE_DEVICES")
         if not trial.wants_gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ""
-        elif visible and trial.cost.gpus:
-            environment["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[: trial.cost.gpus])
+        elif visible_gpus and trial.cost.gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(visible_gpus.split(",")[: trial.cost.gpus])
         return environment | {name: trial.fill(value, self.ledger) for name, value in trial.env.items()}
 
     def write_config(self, recipe: dict[Any, Any]) -> None:
+        """Write a recipe to the file that `{config}` stands for, if the study uses that placeholder."""
         if "config" in placeholders(self.trial.templates()):
             write_text(self.trial.config_file(self.ledger), to_yaml(recipe))
 
     def supervise(
         self,
-        launch: Callable[[int, int, int], Process],
+        launch: Launch,
         on_output: Callable[[str, bytes], None] = lambda stream, data: None,
         on_tick: Callable[[], None] = lambda: None,
         notice_seconds: float = 0.0,
     ) -> int:
-        """Run a process to its end, and return its exit code. Asked to stop, it gets `notice_seconds` to do so."""
+        """Run a process to the end, while logging the output and following which files are read.
 
-        def received(stream: str, data: bytes) -> None:
+        Args:
+            launch: Starts the process.
+            on_output: Called with `stdout` or `stderr`, and each chunk that the process writes there.
+            on_tick: Called about every `TICK_SECONDS` while the process runs.
+            notice_seconds: How long the process has to end by itself once the job is asked to stop.
+
+        Returns:
+            The exit code, which is negative for a signal.
+
+        Raises:
+            Stopped: The job was asked to stop, and the process did not exit with code 0 within the notice.
+            TrialError: The process ran past the study's `timeout`.
+            JobEnded: Another running trial wrote a file that this trial uses.
+        """
+
+        def log_output(stream: str, data: bytes) -> None:
             self.log.write(stream, data)
             on_output(stream, data)
 
         self.channel.check()
-        with closing(ProcessGroup(received)) as group:
+        with closing(ProcessGroup(log_output)) as group:
             group.start(launch)
             self._began = time.monotonic()
             try:
-                while (code := group.wait(TICK_SECONDS)) is None:
-                    self.require_own(self.trace.follow())
-                    if time.monotonic() > self._save_at:
-                        self._save_inputs()
-                    if time.monotonic() - self._began > (self.trial.timeout or math.inf):
-                        raise TrialError(f"it ran past its timeout of {self.trial.timeout:g} s")
+                while (exit_code := group.wait(TICK_SECONDS)) is None:
+                    self._watch_running_process()
                     on_tick()
                     self.channel.check()
             except Stopped:
-                if group.wait(notice_seconds) != 0:
-                    seconds = max(time.monotonic() - self._began, self.trial.seconds_already_run(self.ledger))
-                    with suppress(OSError):
-                        self.trial.cut_short_file(self.ledger).write_text(str(seconds))
+                exit_code = group.wait(notice_seconds)
+                if exit_code != 0:
+                    self._record_cut_short()
                     raise
-                code = 0
         self.require_own(self.trace.follow())
-        return code
+        return exit_code
+
+    def _watch_running_process(self) -> None:
+        """Follow the files that the process uses, and enforce the timeout."""
+        self.require_own(self.trace.follow())
+        if time.monotonic() > self._next_save_at:
+            self._save_inputs()
+        timeout = self.trial.timeout
+        if timeout and time.monotonic() - self._began > timeout:
+            raise TrialError(f"it ran past its timeout of {timeout:g} s")
+
+    def _record_cut_short(self) -> None:
+        """Record the longest that an attempt at the trial has run without finishing, for `--budget`."""
+        seconds = max(time.monotonic() - self._began, self.trial.seconds_already_run(self.ledger))
+        with suppress(OSError):
+            self.trial.cut_short_file(self.ledger).write_text(str(seconds))
 
     def require_own(self, paths: Collection[str]) -> None:
-        """Give up if a file that the trial wrote and then used may hold another trial's work instead."""
-        self._shares_a_path |= bool(paths)
-        if path := self.trace.also_written_elsewhere(paths):
-            write_text(self.trial.serial_marker(self.ledger), self.project.name(path))
-            shutil.rmtree(self.folder.parent, ignore_errors=True)
-            raise JobEnded(
-                Outcome(state="collided", reason=f"another trial wrote {self.project.name(path)} too")
-            )
+        """End the job as `collided` if another running trial has written one of these files too.
 
-    def _note_sharing(self) -> None:
+        Args:
+            paths: Files that the trial wrote and then used. After a collision they may hold another trial's work.
+        """
+        if paths:
+            self._uses_shared_path = True
+        contested = self.trace.also_written_elsewhere(paths)
+        if not contested:
+            return
+        name = self.project.name(contested)
+        write_text(self.trial.serial_marker(self.ledger), name)
+        shutil.rmtree(self.folder.parent, ignore_errors=True)
+        raise JobEnded(Outcome(state="collided", reason=f"another trial wrote {name} too"))
+
+    def _review_serial_marker(self) -> None:
+        """If trials take turns, add a note that says why, or end the turns if this trial used no shared path."""
         marker = self.trial.serial_marker(self.ledger)
         with suppress(FileNotFoundError):
-            if self._shares_a_path:
+            if self._uses_shared_path:
                 self.notes.append(serial_note(marker.read_text("utf-8")))
             else:
                 marker.unlink()
 
     def exit_failure(self, code: int, hint: str = "") -> JobEnded:
-        """How a job ends whose process gave this exit code and no result. A shell adds 128 to a signal."""
-        number = -code if code < 0 else code - 128
-        if number in INTERRUPTIONS:
-            return JobEnded(Outcome(state="crashed", reason=f"its process was killed by signal {number}"))
+        """The exception to raise for a process that ended without a result.
+
+        Args:
+            code: The exit code. A signal shows as a negative code, or from a shell as 128 plus the signal.
+            hint: Advice to add to the reason, if the process exited by itself.
+        """
+        signal_number = -code if code < 0 else code - 128
+        if signal_number in INTERRUPTIONS:
+            reason = f"its process was killed by signal {signal_number}"
+            return JobEnded(Outcome(state="crashed", reason=reason))
         if code < 0:
-            return self.failure(f"it crashed with signal {number} ({signal.strsignal(number)})")
-        last = self.log.last_lines("stderr")[-1:]
-        reason = ": ".join([f"it exited with code {code}", *last]).rstrip(".")
-        return self.failure(f"{reason}. {hint}" if hint else reason)
+            return self.failure(f"it crashed with signal {signal_number} ({signal.strsignal(signal_number)})")
+        reason = f"it exited with code {code}"
+        error_lines = self.log.last_lines("stderr")
+        if error_lines:
+            reason += f": {error_lines[-1]}".rstrip(".")
+        if hint:
+            reason += f". {hint}"
+        return self.failure(reason)
 
     def failure(self, reason: str, fatal: bool = False) -> JobEnded:
+        """The exception that ends the job as `failed`, with the end of the trial's output as the details."""
         lines = self.log.last_lines()
-        details = "\n".join([f"The end of its output, from {self.log.path}:", *lines]) if lines else ""
+        details = ""
+        if lines:
+            details = "\n".join([f"The end of its output, from {self.log.path}:", *lines])
         return JobEnded(Outcome(state="failed", reason=reason, details=details, fatal=fatal))
 
 
 def serial_note(path: str) -> str:
+    """The note that tells the user why trials take turns, and how to let trials run side by side."""
     return (
         f"Trials run one at a time, because they all write {path}. To run them side by side, write it in the "
         "trial's own folder: {dir}, or report.folder."

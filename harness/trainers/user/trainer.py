@@ -27,23 +27,28 @@ from harness.trainers.user.released import released_keys
 from harness.trainers.user.trial import UserTrial, as_text, placeholders
 from harness.wording import first_few
 
+BUILT_IN_PLACEHOLDERS = frozenset({"seed", "dir", "config", "args"})
+"""The placeholders that the harness fills itself. Any other must name a key of the recipe."""
+
 
 class MeanOfLast(Settings):
     """A result that is the mean of a curve's end, for a noisy metric such as a reward."""
 
     mean_of_last: Annotated[PositiveCount, Field(le=WHOLE_END)]
-    """How many of its last points."""
+    """How many of the curve's last points are averaged."""
 
 
 class UserStudy(StudyFile):
+    """The study keys that apply to both a user's function and a user's script."""
+
     workdir: str | None = None
-    """With `trainer` or `command`, the folder that it runs in. The default is the study file's."""
+    """With `trainer` or `command`, the folder that your code runs in. The default is the study file's."""
     objective: str | None = None
     """With `trainer` or `command`, the metric that is the score. It may be left out where that is evident."""
     direction: Literal["maximize", "minimize"] | None = None
-    """Which way that metric is better. By default one that is named like a loss or an error rate is minimised."""
+    """Which way the objective is better. By default a metric named like a loss or an error rate is minimised."""
     result: Literal["last", "best"] | MeanOfLast = "last"
-    """Which point of your code's curve is its result: the `last`, the `best`, or `{mean_of_last: N}`."""
+    """Which point of your code's curve is reported: the `last`, the `best`, or `{mean_of_last: N}`."""
     watch: Annotated[tuple[Text, ...], ONE_OR_MANY] = ()
     """More files, folders or globs whose change means training your code again."""
     timeout: Duration | None = None
@@ -51,11 +56,15 @@ class UserStudy(StudyFile):
     env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], str | int | float | bool] = {}
     """Environment variables for your code. A value may hold `{seed}`, `{dir}`, `{config}` and `{KEY}`."""
     gpus: Count = 1
-    """How many GPUs one trial of your code gets, where there are any."""
+    """How many GPUs one trial of your code gets. Ignored on a machine without GPUs."""
 
 
 class UserTrainer(Trainer, WatchesEdits):
-    """Runs a user's code in a process of its own, and finds a result's key from the files that the code reads."""
+    """The base of the trainers that run a user's code, each trial in a separate process.
+
+    A result's key is looked up from the files that the code was seen to read. A subclass implements `trial_type`,
+    `draft`, `train` and `code_name`.
+    """
 
     @classmethod
     def run(cls, job: Job) -> None:
@@ -75,103 +84,142 @@ class UserTrainer(Trainer, WatchesEdits):
         assert isinstance(study.file, UserStudy)
         self.file = study.file
         if self.file.workdir:
-            key = own_key(study.document, "workdir")
-            self.folder = (folder_of(key) / Path(self.file.workdir).expanduser()).resolve()
-            if not self.folder.is_dir():
-                raise InputError(f"{where(key)}workdir: there is no folder {self.folder}. Correct the path.")
+            self.folder = self._resolve_workdir(self.file.workdir)
         self.project = Project(self.folder, workspace.ledger)
         self.versions = Versions(self.project, workspace)
         for pattern in self.file.watch:
             if not self.project.matching(pattern):
-                place = where(own_key(study.document, "watch"))
-                raise InputError(f"{place}watch: no file in {self.folder} matches '{pattern}'. Correct it.")
-        if 0 < (gpus := workspace.hardware.gpus) < self.file.gpus:
-            place = where(own_key(study.document, "gpus"))
-            raise InputError(
-                f"{place}gpus: a trial asks for {self.file.gpus}, and there are {gpus}. Ask for fewer."
+                raise self.key_error("watch", f"no file in {self.folder} matches '{pattern}'. Correct it.")
+        available_gpus = workspace.hardware.gpus
+        if 0 < available_gpus < self.file.gpus:
+            raise self.key_error(
+                "gpus", f"a trial asks for {self.file.gpus}, and there are {available_gpus}. Ask for fewer."
             )
+
+    def key_error(self, key: str, problem: str) -> InputError:
+        """The error for a mistake under a study key. The message starts with the key's file, line and name."""
+        return InputError(f"{where(own_key(self.study.document, key))}{key}: {problem}")
+
+    def _resolve_workdir(self, workdir: str) -> Path:
+        """The absolute path of `workdir`, which is relative to the file that sets the key."""
+        base = folder_of(own_key(self.study.document, "workdir"))
+        folder = (base / Path(workdir).expanduser()).resolve()
+        if not folder.is_dir():
+            raise self.key_error("workdir", f"there is no folder {folder}. Correct the path.")
+        return folder
 
     @abstractmethod
     def draft(self, fields: dict[str, Any], arm: Arm) -> UserTrial:
-        """A trial with these common fields, before its key is settled."""
+        """Build the subclass's trial. `prepare` then checks the trial and looks up its key.
+
+        Args:
+            fields: The values for the fields of `UserTrial`, to pass on to the trial's constructor.
+            arm: The arm that the trial belongs to.
+        """
 
     def prepare(self, arm: Arm, repeat: Repeat) -> UserTrial:
-        device, result = self.device if self.file.gpus else "cpu", self.file.result
-        trial = self.draft(
-            {
-                "seed": repeat.seed,
-                "fold": repeat.fold,
-                "folder": str(self.folder),
-                "config": arm.document,
-                "typed_keys": arm.typed_keys,
-                "profile": self.workspace.profile_name,
-                "device": device,
-                "best": result == "best",
-                "mean_of_last": result.mean_of_last if isinstance(result, MeanOfLast) else 0,
-                "wants_gpus": self.file.gpus > 0,
-                "env": {name: as_text(value) for name, value in self.file.env.items()},
-                "gpus": self.file.gpus if device == "cuda" else 1,
-                **self.file.model_dump(include={"objective", "direction", "report_on", "watch", "timeout"}),
-            },
-            arm,
-        )
-        self.check(trial)
-        wanted = Lookup(
-            trial.training_key,
-            self._first_key(trial),
-            partial(self.declared_inputs, trial),
-            lambda key: trial.model_copy(update={"stored_as": key}).lacks(self.workspace.ledger),
-            partial(released_keys, trial, self.workspace),
-        )
-        return trial.model_copy(update={"stored_as": self.versions.key(wanted)})
+        trial = self.draft(self._common_fields(arm, repeat), arm)
+        self._check_placeholders(trial)
+        self._note_hydra_syntax(trial)
+        return trial.model_copy(update={"stored_as": self._find_key(trial)})
+
+    def _common_fields(self, arm: Arm, repeat: Repeat) -> dict[str, Any]:
+        """The values for the fields of `UserTrial`."""
+        file = self.file
+        device = self.device if file.gpus else "cpu"
+        fields = {
+            "seed": repeat.seed,
+            "fold": repeat.fold,
+            "folder": str(self.folder),
+            "config": arm.document,
+            "typed_keys": arm.typed_keys,
+            "profile": self.workspace.profile_name,
+            "device": device,
+            "best": file.result == "best",
+            "wants_gpus": file.gpus > 0,
+            "env": {name: as_text(value) for name, value in file.env.items()},
+            **file.model_dump(include={"objective", "direction", "report_on", "watch", "timeout"}),
+        }
+        if isinstance(file.result, MeanOfLast):
+            fields["mean_of_last"] = file.result.mean_of_last
+        if device == "cuda":
+            fields["gpus"] = file.gpus
+        return fields
 
     @property
     def device(self) -> Literal["cpu", "cuda"]:
+        """The device that the user's code trains on, unless the study asks for no GPUs."""
         return self.workspace.hardware.device
 
-    def _first_key(self, trial: UserTrial) -> str:
-        """The studies of one command share a trial that they only read differently."""
+    def _find_key(self, trial: UserTrial) -> str:
+        """The key under which the trial's result is, or will be, stored for the user's files as they are."""
+
+        def missing_evidence(key: str) -> str:
+            return trial.model_copy(update={"stored_as": key}).missing_evidence(self.workspace.ledger)
+
+        wanted = Lookup(
+            trial.training_key,
+            self._shared_first_key(trial),
+            partial(self.declared_inputs, trial),
+            missing_evidence,
+            partial(released_keys, trial, self.workspace),
+        )
+        return self.versions.key(wanted)
+
+    def _shared_first_key(self, trial: UserTrial) -> str:
+        """The `first_key` of the command's first trial that differs from this one only in how the result is read.
+
+        Studies that are run together thus train such a trial once.
+        """
         first_keys = self.workspace.shared.setdefault(UserTrial, {})
-        unread = trial.model_copy(update=dict.fromkeys(trial.for_reading))
-        return first_keys.setdefault((unread.first_key, *trial.sought), trial.first_key)
+        training = (trial.without_reading_settings().first_key, *trial.named_result_files)
+        return first_keys.setdefault(training, trial.first_key)
 
     def declared_inputs(self, trial: UserTrial) -> list[str]:
-        """The inputs that are known without running it."""
+        """The names of the input files that are known without running the trial."""
         return list(map(self.project.name, trial.named_inputs(self.workspace.ledger)))
 
-    def check(self, trial: UserTrial) -> None:
-        settings = flatten(trial.config)
-        for name in placeholders(trial.templates()) - {"seed", "dir", "config", "args"}:
+    def _check_placeholders(self, trial: UserTrial) -> None:
+        """Refuse a placeholder that is neither built in nor a key of the recipe."""
+        for name in placeholders(trial.templates()) - BUILT_IN_PLACEHOLDERS:
             try:
                 lookup(trial.config, name)
             except KeyError:
+                suggestion = suggest(name, [*flatten(trial.config), "seed", "dir", "config"])
                 raise InputError(
-                    f"'{{{name}}}' names no key of the recipe. {suggest(name, [*settings, 'seed', 'dir', 'config'])} "
+                    f"'{{{name}}}' names no key of the recipe. {suggestion} "
                     f"For braces that are plain text, double them: {{{{{name}}}}}."
                 ) from None
-        hydra = [key for key, value in settings.items() if "${" in as_text(value)]
-        hydra += ["defaults"] if isinstance(trial.config.get("defaults"), list) else []
-        if hydra:
-            note = f"Hydra's defaults and ${{...}} are not resolved: your code gets {first_few(hydra)} as written."
+
+    def _note_hydra_syntax(self, trial: UserTrial) -> None:
+        """Add a note if the recipe uses Hydra's interpolation or defaults list, which the harness does not resolve."""
+        keys = [key for key, value in flatten(trial.config).items() if "${" in as_text(value)]
+        if isinstance(trial.config.get("defaults"), list):
+            keys.append("defaults")
+        if keys:
+            note = f"Hydra's defaults and ${{...}} are not resolved: your code gets {first_few(keys)} as written."
             self.notes[note] = None
 
     def describe(self, trials: Sequence[Trial]) -> Description:
-        accepted = {"accepted changes": named(self.versions.accepted)} if self.versions.accepted else {}
-        return Description(f"the data of {self.code_name}", versions=accepted)
+        versions = {}
+        if self.versions.accepted:
+            versions["accepted changes"] = named(self.versions.accepted)
+        return Description(f"the data of {self.code_name}", versions=versions)
 
     @property
     @abstractmethod
     def code_name(self) -> str:
-        """The function or the script, for captions."""
+        """The name of the user's function or script, for captions."""
 
     def edits(self, finished: Iterable[Trial]) -> Edits:
+        # The states in which the trials saw each file, by the file's name and then by digest.
         seen: dict[str, dict[str, FileState]] = defaultdict(dict)
         for trial in finished:
             for name, state in self.versions.inputs(trial.key).items():
                 seen[name][state.digest] = state
         mixed = [name for name, states in seen.items() if len(states) > 1 or UNKNOWN in states]
-        later = self.project.changed({name: next(iter(states.values())) for name, states in seen.items()})
-        return Edits(named(mixed), named(later))
+        first_seen = {name: next(iter(states.values())) for name, states in seen.items()}
+        return Edits(between_trials=named(mixed), after_trials=named(self.project.changed(first_seen)))
 
     def study_keys(self) -> dict[str, Any]:
         return super().study_keys() | {"workdir": str(self.folder)}

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from harness.errors import Candidate, Question
 from harness.files import digest, matches
@@ -24,24 +24,51 @@ from harness.trainers.user.trace import named_files
 from harness.wording import first_few
 
 PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}|(?<!\$)\{([\w./@\-]+)\}")
-"""`{name}`, where `{{name}}` is that text itself and `${name}` is left for a shell or for Hydra."""
+"""Matches the escape `{{name}}` as group 1, or the placeholder `{name}` as group 2.
+
+`${name}` does not match, and so is left for a shell or for Hydra.
+"""
 
 
 def as_text(value: Any) -> str:
-    """A setting as one argument."""
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    """A setting's value as one command-line argument: a text as it is, and anything else as compact JSON.
+
+    Example:
+        >>> [as_text(value) for value in ("adam", True, [8, 16])]
+        ['adam', 'true', '[8,16]']
+    """
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
 def placeholders(texts: Iterable[str]) -> set[str]:
+    """The names of the placeholders in some texts.
+
+    Example:
+        >>> placeholders(["--lr={lr}", "{{plain}}", "${HOME}"])
+        {'lr'}
+    """
     return {match[2] for text in texts for match in PLACEHOLDER.finditer(text) if match[2]}
 
 
 class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
-    """One run of a user's code, in a process of its own."""
+    """One run of a user's code, in a process of its own.
+
+    Such a trial may have several results, one for each version of the user's files. So it has four keys:
+
+    - `key` names the result for the files as they are. The trainer looks this key up, and sets `stored_as`.
+    - `first_key` is the `key` of the first result that a store gets.
+    - `recipe_key` is the same for all versions of the files.
+    - `training_key` is also the same however the study reads the result. The store lists the versions under it.
+
+    A field that is named like a study key holds that key's value.
+    """
 
     folder: str
-    """Its working directory."""
+    """The working directory of the user's code."""
     config: dict[str, Any]
+    """The arm's recipe, in which every key is text. `recipe()` restores the keys' types."""
     typed_keys: tuple[tuple[str, ...], ...] = ()
     """The paths of the config's keys that are numbers or booleans, which JSON has turned into text."""
     profile: str
@@ -49,22 +76,31 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
     objective: str | None
     direction: Direction | None
     best: bool = False
+    """Whether the study has `result: best`."""
     mean_of_last: int = 0
+    """The N of the study's `result: {mean_of_last: N}`, or else 0."""
     report_on: Literal["dev", "test"] = "dev"
     watch: tuple[str, ...] = ()
     timeout: float | None = None
     env: dict[str, str] = {}
     gpus: int = 1
+    """How many GPUs the trial gets. On a CPU this stays at the default, so that it changes no key."""
     wants_gpus: bool = True
+    """False if the study has `gpus: 0`, which hides all GPUs from the user's code."""
     stored_as: str = ""
-    """Its key. Which of the recipe's results this is depends on the state of the files that it uses."""
+    """The key of the result that belongs to the user's files as they are. Empty until the trainer has found it."""
     outside_key: ClassVar[set[str]] = {
-        *("folder", "timeout", "stored_as", "wants_gpus"),
-        *("best", "mean_of_last", "report_on"),
+        "folder",
+        "timeout",
+        "stored_as",
+        "wants_gpus",
+        "best",
+        "mean_of_last",
+        "report_on",
     }
     """The fields that no key holds."""
     for_reading: ClassVar[tuple[str, ...]] = ("objective", "direction")
-    """The fields that only say how its evidence is read, though `first_key` and `recipe_key` may hold them."""
+    """The fields that only say how a result is read. `training_key` omits them, unlike the other keys."""
 
     @property
     def key(self) -> str:
@@ -82,79 +118,100 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
 
     @property
     def training_key(self) -> str:
-        """What all its results have in common, whatever the user's files were and however they are read."""
-        return self.model_copy(update=dict.fromkeys(self.for_reading)).recipe_key
+        """The key that all the trial's results share, whatever the user's files were and however a study reads them."""
+        return self.without_reading_settings().recipe_key
+
+    def without_reading_settings(self) -> Self:
+        """A copy of the trial in which each field of `for_reading` is None."""
+        return self.model_copy(update=dict.fromkeys(self.for_reading))
 
     @property
     def scoring_settings(self) -> object:
-        return self.objective, self.direction, self.best, *filter(None, [self.mean_of_last])
+        settings = (self.objective, self.direction, self.best)
+        if self.mean_of_last:
+            return (*settings, self.mean_of_last)
+        return settings
 
     @property
-    def sought(self) -> list[str]:
-        """What it keeps only because the study names it."""
+    def named_result_files(self) -> list[str]:
+        """The paths of the files that are kept as evidence because the study names them."""
         return []
 
     @property
     def scoring(self) -> Scoring:
+        """The study's settings that say which number is the score."""
         return Scoring(self.objective, self.direction, self.best, self.mean_of_last, self.report_on)
 
     @property
     def cost(self) -> Cost:
-        return Cost((Part(self.key),), gpus=self.gpus if self.device == "cuda" else 0)
+        gpus = self.gpus if self.device == "cuda" else 0
+        return Cost((Part(self.key),), gpus=gpus)
 
     @property
     def selection(self) -> Selection:
         if self.mean_of_last:
             return Selection(f"mean of the last {self.mean_of_last}")
-        return Selection("best" if self.best else "last")
+        if self.best:
+            return Selection("best")
+        return Selection("last")
 
     @abstractmethod
-    def lacks(self, ledger: Ledger) -> str:
-        """For a message, the evidence that the study needs and that its stored result did not keep. Else empty."""
+    def missing_evidence(self, ledger: Ledger) -> str:
+        """The evidence that the study needs and that the stored result lacks, or an empty text if nothing is missing.
+
+        The text completes the message "Training again, because the stored trials did not keep ...".
+        """
 
     def recipe(self) -> dict[Any, Any]:
-        """A fresh copy of the config, as it was written."""
+        """A fresh copy of the config, with keys of the types that the user wrote."""
         return with_key_types(self.config, self.typed_keys)
 
     def own_folder(self, ledger: Ledger) -> Path:
-        """`{dir}` and `report.folder`."""
+        """The folder for the trial's own files, which the user's code knows as `{dir}` or `report.folder`."""
         return ledger.checkpoint(self.key, "own")
 
     def config_file(self, ledger: Ledger) -> Path:
+        """The YAML file of the recipe, which `{config}` stands for."""
         return ledger.checkpoint(self.key, "recipe.yaml")
 
     def fill(self, text: str, ledger: Ledger) -> str:
-        """A text with its placeholders replaced. What they are replaced with is never looked at again."""
-        ours = {
+        """Replace the placeholders in a text. Braces within a replacement are left as they are."""
+        trial_values = {
             "seed": self.seed,
             "dir": str(self.own_folder(ledger)),
             "config": str(self.config_file(ledger)),
         }
 
-        def value(match: re.Match[str]) -> str:
-            if match[2] is None:
-                return f"{{{match[1]}}}"
-            return as_text(ours[match[2]] if match[2] in ours else lookup(self.config, match[2]))
+        def replacement(match: re.Match[str]) -> str:
+            escaped, name = match.groups()
+            if name is None:
+                return "{" + escaped + "}"
+            if name in trial_values:
+                return as_text(trial_values[name])
+            return as_text(lookup(self.config, name))
 
-        return PLACEHOLDER.sub(value, text)
+        return PLACEHOLDER.sub(replacement, text)
 
     def templates(self) -> list[str]:
-        """All its texts that may hold placeholders."""
+        """All the trial's texts that may hold placeholders."""
         return list(self.env.values())
 
     def named_inputs(self, ledger: Ledger) -> list[Path]:
-        """The files that it names, which are taken to be its inputs unless it writes them."""
-        values = [self.config, [self.fill(value, ledger) for value in self.env.values()]]
-        return list(named_files(values, Path(self.folder)))
+        """The files that the trial's settings name. Each counts as an input, unless the user's code writes to it."""
+        variables = [self.fill(value, ledger) for value in self.env.values()]
+        return list(named_files([self.config, variables], Path(self.folder)))
 
     def serial_marker(self, ledger: Ledger) -> Path:
-        """While this file exists, the trials of this code run one at a time, because they write to one path."""
+        """The file whose presence makes the trials of this code take turns, because all write to one path."""
         return ledger.cache / "serial" / digest(self.kind, self.folder, self.templates())
 
     def locks(self, ledger: Ledger) -> set[str]:
-        return {self.folder} if self.serial_marker(ledger).exists() else set()
+        if self.serial_marker(ledger).exists():
+            return {self.folder}
+        return set()
 
     def cut_short_file(self, ledger: Ledger) -> Path:
+        """The file that says for how many seconds the longest stopped attempt had run."""
         return ledger.checkpoint(self.key, "seconds")
 
     def seconds_already_run(self, ledger: Ledger) -> float:
@@ -163,69 +220,97 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         return 0.0
 
     def can_resume(self, ledger: Ledger) -> bool:
-        """Code that was cut short and left files in its folder is taken to resume from them."""
+        """Whether a stopped attempt left files in the trial's folder, from which the code is assumed to resume."""
         return self.cut_short_file(ledger).exists() and bool(matches(self.own_folder(ledger), "*"))
 
     def history(self, ledger: Ledger) -> list[EpochResult]:
         return Curve(ledger, self.key).read()
 
     def disagreement(self, results: Mapping[str, Result]) -> Question | None:
-        tasks = {label: result.tasks[ONLY_TASK] for label, result in results.items()}
-        reported = {task.test_metric if self.report_on == "test" else "" for task in tasks.values()}
-        if len({task.metric for task in tasks.values()}) == len(reported) == 1:
+        tasks = [result.tasks[ONLY_TASK] for result in results.values()]
+        dev_metrics_agree = len({task.metric for task in tasks}) == 1
+        test_metrics_agree = len({task.test_metric for task in tasks}) == 1
+        if dev_metrics_agree and (test_metrics_agree or self.report_on != "test"):
             return None
-        shared = set.intersection(*(set(result.metrics) for result in results.values()))
-        endings = {re.split(r"[./]", task.metric)[-1] for task in tasks.values()}
-        candidates = []
-        for label, result in results.items():
-            key = dev_key(tasks[label].metric)
-            answer = tasks[label].metric if key in shared else min(endings) if len(endings) == 1 else ""
-            value, origin = result.metrics[key] or 0.0, f"{label}, {result.origins.get(key, '')}"
-            candidates.append(
-                Candidate(tasks[label].metric, value, origin, answer and f"objective: {answer}")
-            )
         return Question(
-            "its trials would be scored on different metrics. Name one that they all give", candidates
+            "its trials would be scored on different metrics. Name one that they all give",
+            _scores_as_candidates(results),
         )
 
     def files_read(self, ledger: Ledger) -> list[str]:
         record = Project(Path(self.folder), ledger).record(self.key)
-        return [named([name]) for name in sorted((record and record.files) or ())]
+        if not record or not record.files:
+            return []
+        return [named([name]) for name in sorted(record.files)]
 
     def explain_score(self, result: Result) -> str:
         task = result.tasks[ONLY_TASK]
-        origin = result.origins.get(dev_key(task.metric), "")
-        source = f", from {task.source}" if task.source else ""
-        way = "higher" if task.term[0] > 0 else "lower"
+        text = f"The score is {task.metric}"
+        if task.source:
+            text += f", from {task.source}"
+        slope, _ = task.term
+        better = "higher" if slope > 0 else "lower"
+        text += f", and {better} is better."
         others = [
             metric_name(key)
             for key in result.metrics
             if key not in (score_name("dev"), score_name("test"), dev_key(task.metric))
             if not is_about_the_run(metric_name(key))
         ]
-        choice = (
-            f" 'objective' can name another: {first_few(others)}." if others and not self.objective else ""
-        )
-        line = f"\n  {origin}" if ", line " in origin else ""
-        return f"The score is {task.metric}{source}, and {way} is better.{choice}{line}"
+        if others and not self.objective:
+            text += f" 'objective' can name another: {first_few(others)}."
+        origin = result.origins.get(dev_key(task.metric), "")
+        if ", line " in origin:
+            text += f"\n  {origin}"
+        return text
 
     def objective_metric(self, name: str) -> tuple[str, Direction]:
-        stated = self.direction if name == self.objective else None
-        return dev_key(name), stated or usual_direction(name)
+        if name == self.objective and self.direction:
+            return dev_key(name), self.direction
+        return dev_key(name), usual_direction(name)
 
     def pruning_curve(
         self, history: Sequence[EpochResult], metric: str, reference_result: Result
     ) -> list[float]:
-        """A running trial is scored on the metric that finished ones were, whatever it reports first."""
-        scored = [
-            epoch.model_copy(update={"metrics": with_total(epoch.metrics, reference_result.tasks[ONLY_TASK])})
-            for epoch in history
-        ]
+        """The curve of the metric that finished points were scored on, whatever the running trial reports first."""
+        task = reference_result.tasks[ONLY_TASK]
+        scored = [epoch.model_copy(update={"metrics": with_total(epoch.metrics, task)}) for epoch in history]
         return super().pruning_curve(scored, metric, reference_result)
 
     def model_files(self, ledger: Ledger, result: Result) -> list[Path]:
-        return list(filter(Path.exists, [self.own_folder(ledger)]))
+        folder = self.own_folder(ledger)
+        if folder.exists():
+            return [folder]
+        return []
 
     def attachments(self, ledger: Ledger) -> Attachments:
+        attachments = super().attachments(ledger)
         folder = self.own_folder(ledger)
-        return super().attachments(ledger)._replace(tags={"folder": str(folder)} if folder.exists() else {})
+        if folder.exists():
+            return attachments._replace(tags={"folder": str(folder)})
+        return attachments
+
+
+def _scores_as_candidates(results: Mapping[str, Result]) -> list[Candidate]:
+    """Each run's score as a candidate, with an `objective` that would suit every run if there is one.
+
+    Args:
+        results: Scored results, by the labels of their runs.
+    """
+    metrics = {label: result.tasks[ONLY_TASK].metric for label, result in results.items()}
+    shared_keys = set.intersection(*(set(result.metrics) for result in results.values()))
+    # Names such as `a.accuracy` and `b/accuracy` can all be chosen by their common last part.
+    last_parts = {re.split(r"[./]", metric)[-1] for metric in metrics.values()}
+    candidates = []
+    for label, result in results.items():
+        metric = metrics[label]
+        key = dev_key(metric)
+        objective = ""
+        if key in shared_keys:
+            objective = metric
+        elif len(last_parts) == 1:
+            (objective,) = last_parts
+        yaml = f"objective: {objective}" if objective else ""
+        origin = f"{label}, {result.origins.get(key, '')}"
+        candidates.append(Candidate(metric, result.metrics[key] or 0.0, origin, yaml))
+    return candidates
