@@ -1,4 +1,4 @@
-"""Time the training step against that of an earlier commit. The two take turns, step by step."""
+"""Time this checkout's training step against an earlier commit's. The two versions take turns, step by step."""
 
 import argparse
 import os
@@ -29,10 +29,16 @@ sys.stdin.readline()
 began = time.perf_counter()
 harness(Workload(encoder, case, Path(folder), "cpu", *map(int, numbers)), tick)
 """
+"""The program that each version runs. It takes a step for each line that it reads, and prints the step's seconds."""
 
 
 def race(trees: dict[Path, list[object]], steps: int) -> list[float]:
-    """Each tree's mean seconds for a step, leaving out the first fifth."""
+    """Each version's mean seconds for a step, leaving out the first fifth of the steps as a warm-up.
+
+    Args:
+        trees: The arguments for `CONTENDER`, by the folder that holds a version's source.
+        steps: How many steps each version takes.
+    """
     with ExitStack() as stack:
         processes = [
             stack.enter_context(
@@ -56,6 +62,11 @@ def race(trees: dict[Path, list[object]], steps: int) -> list[float]:
     return [fmean(seconds[steps // 5 :]) for seconds in laps]
 
 
+def extract_commit(commit: str, folder: Path) -> None:
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
@@ -63,27 +74,22 @@ def main() -> None:
     parser.add_argument("--case", default="joint")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--batch-size", type=int, default=8)
-    parser.add_argument("--bf16", action="store_true", help="for this tree alone")
+    parser.add_argument(
+        "--bf16", action="store_true", help="use bf16 in this checkout, but not in the commit"
+    )
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as old:
-        archive = subprocess.run(
-            ["git", "archive", arguments.commit], cwd=ROOT, capture_output=True, check=True
-        )
-        subprocess.run(["tar", "-x", "-C", old], input=archive.stdout, check=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        old_tree = Path(scratch)
+        extract_commit(arguments.commit, old_tree)
         for encoder in arguments.encoders:
-            write_weights(encoder, weights := Path(old, encoder))
+            weights = old_tree / encoder
+            write_weights(encoder, weights)
             steps = 2 * TIMED_STEPS[encoder]
-            trees: dict[Path, list[object]] = {
-                tree: [
-                    encoder,
-                    arguments.case,
-                    weights,
-                    int(bf16),
-                    arguments.threads,
-                    steps,
-                    arguments.batch_size,
-                ]
-                for tree, bf16 in ((Path(old), False), (ROOT, arguments.bf16))
+            workload = [encoder, arguments.case, weights]
+            sizes = [arguments.threads, steps, arguments.batch_size]
+            trees = {
+                tree: [*workload, int(bf16), *sizes]
+                for tree, bf16 in ((old_tree, False), (ROOT, arguments.bf16))
             }
             before, now = race(trees, steps)
             print(

@@ -49,38 +49,47 @@ for epoch in range(int(os.readlink(saved)) if os.path.islink(saved) else 0, int(
     os.replace(f"{saved} {os.getpid()}", saved)
     os.makedirs(os.path.join(folder, "done", str(epoch)), exist_ok=True)
 """
-"""It resumes from its folder, and leaves a child running."""
-EPOCHS = ("cache/epochs/*.json", "checkpoints/*/own/done/*")
+"""A training script that resumes from the trial's folder, and leaves a child process running."""
+EPOCH_FILES = ("cache/epochs/*.json", "checkpoints/*/own/done/*")
+"""The files in the store that each stand for a finished epoch: BERT's, and the script's."""
 TRIALS = 4
-PATIENCE_SECONDS = 300
+TIMEOUT_SECONDS = 300
 TABLES = ("table.md", "table.tex", "table.csv", "results.csv")
 
 
 class Subject:
-    """A study in a folder of its own, and every process that it has started."""
+    """A running study whose processes can be killed, with a separate folder and store."""
 
     def __init__(self, folder: Path, study: Path) -> None:
         folder.mkdir()
-        self.folder, self.store, self.study = folder, folder / "mlruns", study
+        self.folder = folder
+        self.store = folder / "mlruns"
+        self.study = study
         self.has_script = "command:" in study.read_text()
         self.family: set[psutil.Process] = set()
+        """Every process that a driver was seen to have started. None should be left at the end."""
         self.start()
 
     def start(self) -> None:
+        """Start a driver, which resumes the study if an earlier driver was killed."""
         flags = ["--workers", "2", "--threads", "1", "--no-figures", "--checkpoint-minutes", "0.001"]
         with (self.folder / "log").open("a") as log:
             command = [sys.executable, "-m", "harness.study", str(self.study), *flags]
             self.driver = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
 
     def workers(self) -> list[psutil.Process]:
-        """The oldest first."""
+        """The driver's live workers, the oldest first."""
         children = psutil.Process(self.driver.pid).children()
-        self.family.update(psutil.Process(self.driver.pid).children(recursive=True))
+        self.record_family()
         with suppress(psutil.NoSuchProcess):
-            return sorted((item for item in children if _alive(item)), key=lambda item: item.create_time())
+            return sorted(filter(_alive, children), key=lambda child: child.create_time())
         return []
 
+    def record_family(self) -> None:
+        self.family.update(psutil.Process(self.driver.pid).children(recursive=True))
+
     def kill_script(self) -> bool:
+        """Kill one running script, and return whether there was one."""
         with suppress(psutil.NoSuchProcess):
             for child in (child for worker in self.workers() for child in worker.children()):
                 if "train.py" in child.cmdline():
@@ -89,12 +98,16 @@ class Subject:
         return False
 
     def count(self, pattern: str) -> int:
+        """How many files in the store match a glob."""
         with suppress(FileNotFoundError):
             return len(list(self.store.glob(pattern)))
         return 0
 
+    def epochs_finished(self) -> int:
+        return sum(map(self.count, EPOCH_FILES))
+
     def wait_for(self, condition: Callable[[], object]) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not condition():
             if self.driver.poll() is not None or time.monotonic() > deadline:
                 raise SystemExit(
@@ -102,35 +115,42 @@ class Subject:
                 )
             time.sleep(0.001)
 
-    def kill(self, victim: str, moment: str, rng: random.Random) -> None:
+    def wait_for_moment(self, moment: str, rng: random.Random) -> None:
         if moment == "creating the database":
             self.wait_for(lambda: self.count(".mlflow.db.*"))
-        elif moment == "starting":
+            return
+        if moment == "starting":
             time.sleep(rng.uniform(0, 3))
-        else:
-            epochs = sum(map(self.count, EPOCHS))
-            self.wait_for(lambda: sum(map(self.count, EPOCHS)) > epochs + 3 * self.has_script)
-            time.sleep(rng.uniform(0, 0.1))
-            if moment == "writing a checkpoint":
-                self.wait_for(lambda: self.count("checkpoints/*/.*"))
+            return
+        # The study makes progress between two kills, or a trial would be given up for crashing too often.
+        new_epochs = 4 if self.has_script else 1
+        target = self.epochs_finished() + new_epochs
+        self.wait_for(lambda: self.epochs_finished() >= target)
+        time.sleep(rng.uniform(0, 0.1))
+        if moment == "writing a checkpoint":
+            self.wait_for(lambda: self.count("checkpoints/*/.*"))
+
+    def kill(self, victim: str) -> None:
+        """Kill a `script`, a `worker` or the `driver`. A killed driver is started again."""
         if victim == "script":
             self.wait_for(self.kill_script)
-            return
-        if victim == "worker":
+        elif victim == "worker":
             self.wait_for(self.workers)
             self.workers()[0].kill()
-            return
-        self.workers()
-        self.driver.kill()
-        self.driver.wait()
-        self.start()
+        else:
+            self.record_family()
+            self.driver.kill()
+            self.driver.wait()
+            self.start()
 
     def finish(self) -> dict[str, bytes]:
-        if self.driver.wait(PATIENCE_SECONDS):
+        """Wait for the study to end, and return the contents of the report's tables by file name."""
+        if self.driver.wait(TIMEOUT_SECONDS):
             raise SystemExit(f"The study failed:\n{(self.folder / 'log').read_text()}")
         return {name: (self.folder / "reports" / self.study.stem / name).read_bytes() for name in TABLES}
 
     def runs(self) -> Counter[tuple[str, str]]:
+        """How many MLflow runs the store has of each kind and status."""
         connection = Connection(self.store)
         experiments = [experiment.experiment_id for experiment in connection.experiments()]
         return Counter((run.data.tags[KIND], run.info.status) for run in connection.runs(experiments, ""))
@@ -143,6 +163,7 @@ def _alive(process: psutil.Process) -> bool:
 
 
 def plan_kills(count: int, rng: random.Random, script: bool) -> list[tuple[str, str]]:
+    """The victim and the moment of each kill. A BERT study's first kills are at the most delicate moments."""
     if script:
         return [(rng.choice(["driver", "worker", "script"]), "training") for _ in range(count)]
     kills = [
@@ -152,8 +173,11 @@ def plan_kills(count: int, rng: random.Random, script: bool) -> list[tuple[str, 
     ]
     while len(kills) < count:
         victim = rng.choice(["driver", "worker"])
-        fresh = ["starting"] if kills[-1][0] == victim == "driver" else []
-        kills.append((victim, rng.choice(["training", "writing a checkpoint", *fresh])))
+        moments = ["training", "writing a checkpoint"]
+        previous_victim, _ = kills[-1]
+        if victim == previous_victim == "driver":
+            moments.append("starting")
+        kills.append((victim, rng.choice(moments)))
     return kills[:count]
 
 
@@ -168,26 +192,28 @@ def main() -> int:
     kills = plan_kills(arguments.kills, rng, arguments.script)
     with tempfile.TemporaryDirectory() as scratch:
         study = Path(scratch, "kills.yaml")
-        text, epochs = (
-            (SCRIPT_STUDY, 10 + 4 * arguments.kills) if arguments.script else (STUDY, 1 + arguments.kills)
-        )
-        study.write_text(text.format(epochs=epochs))
+        if arguments.script:
+            study.write_text(SCRIPT_STUDY.format(epochs=10 + 4 * arguments.kills))
+        else:
+            study.write_text(STUDY.format(epochs=1 + arguments.kills))
         Path(scratch, "train.py").write_text(SCRIPT)
         expected = Subject(Path(scratch, "calm"), study).finish()
         subject = Subject(Path(scratch, "killed"), study)
         try:
             for victim, moment in kills:
-                subject.kill(victim, moment, rng)
+                subject.wait_for_moment(moment, rng)
+                subject.kill(victim)
             tables = subject.finish()
         finally:
             subject.driver.kill()
         time.sleep(2)  # A killed worker's trial has a second to end.
-        runs, orphans = subject.runs(), list(filter(_alive, subject.family))
+        runs = subject.runs()
+        orphans = list(filter(_alive, subject.family))
     for (victim, moment), count in sorted(Counter(kills).items()):
         print(f"{count:3} kills of the {victim} while {moment}")
     print(f"tables identical: {tables == expected}; runs: {dict(runs)}; orphan processes: {len(orphans)}")
-    whole = Counter({("trial", "FINISHED"): TRIALS, ("study", "FINISHED"): 1})
-    return int(tables != expected or runs != whole or bool(orphans))
+    expected_runs = Counter({("trial", "FINISHED"): TRIALS, ("study", "FINISHED"): 1})
+    return int(tables != expected or runs != expected_runs or bool(orphans))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The memory that the harness needs for a script that prints a great deal, against one that prints little."""
+"""Compare the harness's memory for a script that prints a great deal and for a script that prints little."""
 
 import argparse
 import subprocess
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-CODE = """
+SCRIPT = """
 import sys
 written = step = 0
 while written < float(sys.argv[1]):
@@ -19,20 +19,26 @@ while written < float(sys.argv[1]):
     written += sys.stdout.write("".join(lines))
 print("val_acc=0.75")
 """
+"""A script that prints as many bytes as its argument says, and then a score."""
 LIMIT_BYTES = 500e6
+"""The benchmark fails if any one process holds more memory than this."""
 
 
-def measure(size: float) -> tuple[float, int]:
-    """The seconds that a study takes, and the most memory that any one of its processes holds."""
+def measure(output_bytes: float) -> tuple[float, int]:
+    """The seconds that a study takes, and the most bytes of memory that any one process holds meanwhile."""
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "train.py").write_text(CODE)
-        Path(scratch, "study.yaml").write_text(f"command: python train.py {size}\nseeds: 1\nrecipe: {{}}\n")
-        began, peak = time.perf_counter(), 0
+        Path(scratch, "train.py").write_text(SCRIPT)
+        Path(scratch, "study.yaml").write_text(
+            f"command: python train.py {output_bytes}\nseeds: 1\nrecipe: {{}}\n"
+        )
+        began = time.perf_counter()
+        peak = 0
         command = [sys.executable, "-m", "harness.study", "study.yaml", "--no-figures"]
         driver = psutil.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL)
         while driver.poll() is None:
             with suppress(psutil.Error):
-                peak = max(peak, *(process.memory_info().rss for process in (driver, *driver.children(True))))
+                processes = [driver, *driver.children(recursive=True)]
+                peak = max(peak, *(process.memory_info().rss for process in processes))
             time.sleep(0.05)
         if driver.returncode or ",0.75," not in Path(scratch, "reports/study/table.csv").read_text():
             raise SystemExit("The study did not give the script's score.")
@@ -43,10 +49,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=1.0)
     gigabytes = parser.parse_args().gigabytes
-    (_, base), (seconds, peak) = measure(1), measure(gigabytes * 1e9)
-    print(
-        f"{gigabytes:g} GB of output: {seconds:.0f} s, and {peak / 1e9:.2f} GB of memory ({peak / base:.2f}x)"
-    )
+    _, quiet_peak = measure(1)
+    seconds, peak = measure(gigabytes * 1e9)
+    growth = peak / quiet_peak
+    print(f"{gigabytes:g} GB of output: {seconds:.0f} s, and {peak / 1e9:.2f} GB of memory ({growth:.2f}x)")
     return int(peak > LIMIT_BYTES)
 
 

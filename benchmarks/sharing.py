@@ -1,7 +1,7 @@
-"""Time a BestBERT sweep with its pre-training shared, and with every arm alone in a store of its own.
+"""Time a BestBERT sweep twice: with the pre-training shared, and with each arm alone in a separate store.
 
-Both ways run on one worker, so the ratio is that of the work done. It also counts the optimizer steps that
-sharing saves over all 11 studies at the papers' sizes.
+Both ways run on one worker, so the ratio of the times is the ratio of the work. The benchmark also counts the
+optimizer steps that sharing saves over all 11 studies at the papers' sizes.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from harness.hardware import Hardware
 from harness.options import Options
 from harness.spec.study import Study, build_study, find_studies, load_study_file
 from harness.store.ledger import Ledger
+from harness.trainers.bert.recipe import Recipe
 from harness.trainers.bert.schedules import count_steps, unroll
 from harness.trainers.bert.trial import BertTrial
 
@@ -34,6 +35,7 @@ PAPER_ROWS = {
     "sick": 5000,
     "nli": 942_069,
 }
+"""The number of training examples that the papers used, by data set."""
 CPU = Hardware(cores=1, memory_bytes=0)
 
 
@@ -42,9 +44,13 @@ def _plan(study: Study, options: Options) -> Plan:
 
 
 def sweep(profile: str, data: Path | None, scratch: Path, shared: bool) -> tuple[float, int]:
-    """Seconds of training and evaluation, and the epochs that were trained."""
-    study, records = build_study(SWEEP, "sweep", "sweep", scratch, {}), []
-    for arms in [study.arms] if shared else [{name: arm} for name, arm in study.arms.items()]:
+    """Run the sweep, and return the seconds of training and evaluation, and the number of epochs trained."""
+    study = build_study(SWEEP, "sweep", "sweep", scratch, {})
+    arms_by_store = [study.arms]
+    if not shared:
+        arms_by_store = [{name: arm} for name, arm in study.arms.items()]
+    records = []
+    for arms in arms_by_store:
         store = Path(tempfile.mkdtemp(dir=scratch))
         options = Options(
             profile=profile, data=data, store=store, out=store / "out", workers=1, figures=False
@@ -54,24 +60,32 @@ def sweep(profile: str, data: Path | None, scratch: Path, shared: bool) -> tuple
     return sum(record.seconds + record.evaluation_seconds for record in records if record), len(records)
 
 
+def at_paper_size(trial: BertTrial, recipe: Recipe) -> BertTrial:
+    """A `smoke` trial with the epochs that the recipe would have on the papers' numbers of examples."""
+    rows = {
+        name: sum(PAPER_ROWS[str(dataset)] for dataset in (task.dataset, *task.extra))
+        for name, task in recipe.active_tasks().items()
+    }
+    # `model_copy` would also copy the keys that the trial has cached.
+    fields = {name: getattr(trial, name) for name in BertTrial.model_fields}
+    fields["epochs"] = unroll(recipe.active_stages(), rows)
+    return BertTrial(**fields)
+
+
 def steps_at_full(scratch: Path) -> tuple[int, int]:
-    """Without sharing and with it. Keys come from `smoke` trials given the papers' row counts."""
-    total, distinct = 0, dict[str, int]()
+    """The optimizer steps of all the ablation studies at the papers' sizes, without sharing and with sharing."""
+    total = 0
+    steps_by_key: dict[str, int] = {}
     for path in find_studies(["ablations"]):
         plan = _plan(load_study_file(path), Options(profile="smoke", store=scratch))
         for arm, planned in zip(plan.study.arms.values(), plan.arms, strict=True):
             for trial in planned.trials.values():
-                assert arm.recipe and isinstance(trial, BertTrial)
-                rows = {
-                    name: sum(PAPER_ROWS[str(dataset)] for dataset in (task.dataset, *task.extra))
-                    for name, task in arm.recipe.active_tasks().items()
-                }
-                fields = {name: getattr(trial, name) for name in BertTrial.model_fields}
-                full = BertTrial(**fields | {"epochs": unroll(arm.recipe.active_stages(), rows)})
-                sizes = dict(zip(full.epoch_keys, map(count_steps, full.epochs), strict=True))
-                total += sum(sizes.values())
-                distinct |= sizes
-    return total, sum(distinct.values())
+                assert isinstance(trial, BertTrial)
+                full = at_paper_size(trial, arm.recipe)
+                steps = dict(zip(full.epoch_keys, map(count_steps, full.epochs), strict=True))
+                total += sum(steps.values())
+                steps_by_key |= steps
+    return total, sum(steps_by_key.values())
 
 
 def main() -> None:
@@ -79,16 +93,16 @@ def main() -> None:
     parser.add_argument("--profile", default="quick")
     add_data_flag(parser)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        total, distinct = steps_at_full(Path(scratch))
-        print(
-            f"All 11 studies at full: {distinct:,} of {total:,} steps are trained; {1 - distinct / total:.0%} saved"
-        )
-        (together, few), (alone, many) = (
-            sweep(arguments.profile, arguments.data, Path(scratch), shared) for shared in (True, False)
-        )
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        total, distinct = steps_at_full(scratch)
+        saved = 1 - distinct / total
+        print(f"All 11 studies at full: {distinct:,} of {total:,} steps are trained; {saved:.0%} saved")
+        shared_seconds, shared_epochs = sweep(arguments.profile, arguments.data, scratch, shared=True)
+        alone_seconds, alone_epochs = sweep(arguments.profile, arguments.data, scratch, shared=False)
     print(
-        f"Sweep, shared: {few} epochs in {together:.0f} s. Alone: {many} in {alone:.0f} s, {alone / together:.2f}x"
+        f"Sweep, shared: {shared_epochs} epochs in {shared_seconds:.0f} s. "
+        f"Alone: {alone_epochs} in {alone_seconds:.0f} s, {alone_seconds / shared_seconds:.2f}x"
     )
 
 
