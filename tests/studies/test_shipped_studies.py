@@ -40,7 +40,7 @@ def test_arms_that_differ_as_written_differ_under_every_profile(path, profile):
 
 @each_study
 @pytest.mark.parametrize("profile", ["smoke", "demo", "quick"])
-def test_and_so_do_the_epochs_that_they_resolve_to(path, profile, request, tmp_path_factory):
+def test_arms_that_differ_as_written_train_different_weights(path, profile, request, tmp_path_factory):
     data = request.getfixturevalue("real_data") if profile == "quick" else None
     plan = plan_study(
         tmp_path_factory.getbasetemp() / "plans", load_study_file(path, {"seeds": 1}), profile, data=data

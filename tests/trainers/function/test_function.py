@@ -15,6 +15,7 @@ from harness.trainers.user.predictions import given_rows
 
 
 def write(lab, body, **keys):
+    """Write `body` as the module `mine`, and return the path of a study of `mine:train`."""
     (lab.folder / "mine.py").write_text(body)
     return lab.write(trainer="mine:train", recipe={"k": 1, "data": "input.txt"}, **keys)
 
@@ -45,7 +46,8 @@ def test_the_shipped_example_gets_a_table_with_predictions(lab):
 def test_predictions_that_are_not_the_labels_classes(lab, predictions, accuracy, note):
     result = {"accuracy": 0.75, "predictions": {"label": [0, 0, 1, 1], "prediction": predictions}}
     output = lab.run(write(lab, f"def train(config, seed):\n    return {result}\n"))
-    assert lab.table().main_accuracy.item() == accuracy and note in " ".join(output.split())
+    assert lab.table().main_accuracy.item() == accuracy
+    assert note in " ".join(output.split())
 
 
 def test_probabilities_beside_labels_that_are_words_are_refused():
@@ -71,7 +73,8 @@ def test_results_are_cached_until_the_source_a_helper_or_a_named_file_changes(la
         (lab.folder / name).write_text(text)
         lab.run(study)
         seen.append(scores(lab)["default"])
-    assert seen == [111, 111, 112, 122, 222] and (lab.folder / "calls").read_text() == "...."
+    assert seen == [111, 111, 112, 122, 222]
+    assert (lab.folder / "calls").read_text() == "...."
 
 
 def test_a_loss_is_minimised(lab):
@@ -186,7 +189,8 @@ def train(config, seed):
     arms = {"a": {}, "b": {"k": 2}, "c": {"k": 3}, "vote": {"ensemble": ["a", "b", "c"]}}
     lab.run(write(lab, body, arms=arms, seeds=3))
     table = analysis.load_study("study").table.set_index("arm")
-    assert table.main_accuracy["vote"] == 1 and "no verdict" not in set(table.verdict)
+    assert table.main_accuracy["vote"] == 1
+    assert "no verdict" not in set(table.verdict)
 
 
 def test_a_finished_trials_folder_is_kept_within_the_budget(lab):
@@ -245,7 +249,8 @@ def train(config, seed):
 """
     lab.run(write(lab, body, seeds=3))
     found = lab.results().pivot(index="seed", columns="metric", values="value")
-    assert (found.clean.tolist(), found.loaded.tolist()) == ([1, 1, 1], [0, 1, 1])
+    assert found.clean.tolist() == [1, 1, 1]
+    assert found.loaded.tolist() == [0, 1, 1]
     expected = [torch.rand((), generator=torch.Generator().manual_seed(seed)).item() for seed in range(3)]
     assert found.drawn.tolist() == pytest.approx(expected)
 

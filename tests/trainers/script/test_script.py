@@ -65,7 +65,8 @@ def test_values_arrive_as_one_literal_argument(lab):
     lab.run(lab.write(command=line, recipe=recipe, env={"FIRST": "{k3}/{seed}"}))
     rest = [word for key, value in recipe.items() if key != "k4" for word in (f"--{key}", value)]
     expected = [["x={seed}", "{k4} ${HOME}", *rest], "$(touch hacked)/0", recipe]
-    assert json.loads(Path("got.txt").read_text()) == expected and not Path("hacked").exists()
+    assert json.loads(Path("got.txt").read_text()) == expected
+    assert not Path("hacked").exists()
 
 
 @pytest.mark.parametrize(
@@ -87,6 +88,7 @@ def test_mistakes_are_found_before_training(lab, keys, message):
 
 
 def script(lab, body, **keys):
+    """Write a script whose body can use `x`, `seed` and the folder `out`, and return the path of its study."""
     lab.files(
         fit_py=f"import json, os, sys\nx, seed, out = float(sys.argv[1]), int(sys.argv[2]), sys.argv[3]\n{body}\n"
     )
@@ -104,10 +106,8 @@ def test_a_file_gives_the_result_and_printed_lines_the_curve(lab):
     assert lab.scores() == {"default": 1 / 3}
     assert [epoch.metrics["dev/overall/score"] for epoch in trial.result.epochs] == [0.1, 0.33]
     (run,) = lab.runs()
-    assert (
-        run.data.metrics["dev/overall/score"] == 0.33
-        and "acc=0.1" in next(lab.store.glob("artifacts/**/output.log")).read_text()
-    )
+    assert run.data.metrics["dev/overall/score"] == 0.33
+    assert "acc=0.1" in next(lab.store.glob("artifacts/**/output.log")).read_text()
 
 
 def test_the_objective_and_the_result_change_without_training(lab):
@@ -124,13 +124,12 @@ def test_the_objective_and_the_result_change_without_training(lab):
         (["objective=test_acc"], 0.6, 1),
     ):
         lab.run(study, *(part for flag in flags for part in ("--set", flag)))
-        assert (lab.scores(), lab.results().query("metric == 'loss'").value.item()) == (
-            {"default": score},
-            loss,
-        )
+        assert lab.scores() == {"default": score}
+        assert lab.results().query("metric == 'loss'").value.item() == loss
         assert abs(lab.runs()[0].data.metrics["final/dev/overall/score"]) == score
     assert "Did you mean 'loss'" in lab.run(study, "--set", "objective=los", code=1)
-    assert Path("calls").read_text() == "." and len(lab.runs()) == 1
+    assert Path("calls").read_text() == "."
+    assert len(lab.runs()) == 1
 
 
 def test_predictions_give_the_built_in_metrics(lab):
@@ -189,8 +188,10 @@ print("\\nacc=0.5")
 def test_a_study_that_is_bound_to_fail_stops_early_and_says_it_once(lab, body, most, words):
     study = script(lab, f"open('calls', 'a').write('.')\n{body}", seeds=10, grid={"x": [1, 2, 3, 4, 5, 6]})
     output = lab.run(study, "--workers", 1, code=1)
-    assert all(text in " ".join(output.split()) for text in words) and "stopped, because" in output
-    assert len(Path("calls").read_text()) == most and output.count("The end of its output") == 1
+    assert all(text in " ".join(output.split()) for text in words)
+    assert "stopped, because" in output
+    assert len(Path("calls").read_text()) == most
+    assert output.count("The end of its output") == 1
 
 
 def test_a_grid_whose_first_arms_fail_goes_on(lab):
@@ -214,11 +215,10 @@ def test_runs_that_repeat_exactly_get_no_verdict(lab, seed, words):
         )
     )
     row = analysis.load_study("study").table.iloc[1]
-    assert (row.verdict, row.difference, pd.isna(row.difference_low)) == (
-        "no verdict",
-        1,
-        True,
-    ) and words in output
+    assert row.verdict == "no verdict"
+    assert row.difference == 1
+    assert pd.isna(row.difference_low)
+    assert words in output
 
 
 def test_a_program_that_is_not_python_is_watched_by_name(lab):
@@ -226,7 +226,8 @@ def test_a_program_that_is_not_python_is_watched_by_name(lab):
     study = lab.write(command="sh run.sh {data}", recipe={"data": "data.txt"})
     assert "List any others under 'watch'" in lab.run(study)
     lab.files(data_txt="2")
-    assert "because data.txt changed" in lab.run(study) and lab.scores() == {"default": 2}
+    assert "because data.txt changed" in lab.run(study)
+    assert lab.scores() == {"default": 2}
 
 
 def test_a_search_draws_steps_and_ranges_within_choices_and_its_best_can_be_run(lab):
@@ -250,7 +251,8 @@ def test_a_search_draws_steps_and_ranges_within_choices_and_its_best_can_be_run(
         )
     )
     points = analysis.load_study("study").points
-    assert set(points["drop"]) <= {0, 0.1, 0.2, 0.3, 0.4} and set(points.opt) == {
+    assert set(points["drop"]) <= {0, 0.1, 0.2, 0.3, 0.4}
+    assert set(points.opt) == {
         "{name: adam}",
         "{name: sgd}",
     }

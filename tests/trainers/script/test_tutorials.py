@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 @pytest.fixture
 def by_hand(lab):
-    """Copies the scripts into the lab, and runs one in a second copy, as a user would."""
+    """Copy the tutorials into the lab, and return a function that runs a script in a second copy, as a user would."""
     for folder in (lab.folder, lab.folder / "by hand"):
         shutil.copytree(Path(__file__).with_name("tutorials"), folder, dirs_exist_ok=True)
 
@@ -53,9 +53,11 @@ def test_argparse_with_printed_metrics_from_another_environment_and_through_a_wr
             grid={"bias": [False, True]},
         )
         assert "The score is val_accuracy, from stdout" in lab.run(study)
-        assert lab.scores() == expected and len(lab.stored().trials[0].result.epochs) == 3
+        assert lab.scores() == expected
+        assert len(lab.stored().trials[0].result.epochs) == 3
     Path("plain.py").write_text(Path("plain.py").read_text().replace("default=3", "default=4"))
-    assert "because plain.py changed" in lab.run(study) and len(lab.stored().trials[0].result.epochs) == 4
+    assert "because plain.py changed" in lab.run(study)
+    assert len(lab.stored().trials[0].result.epochs) == 4
 
 
 def test_scikit_learn_with_its_own_mlflow_calls(lab, by_hand):
@@ -68,7 +70,8 @@ def test_scikit_learn_with_its_own_mlflow_calls(lab, by_hand):
     output = lab.run(
         lab.write(command="python forest.py {args} --random-state {seed}", recipe={"max-depth": 1})
     )
-    assert "The score is accuracy, from MLflow" in output and "own MLflow URI" not in output
+    assert "The score is accuracy, from MLflow" in output
+    assert "own MLflow URI" not in output
     (run,) = lab.runs()
     assert {name: run.data.metrics[f"final/dev/main/{name}"] for name in ("accuracy", "log_loss")} == expected
     assert (run.data.params["trees"], run.data.tags["model"]) == ("10", "forest")
@@ -111,7 +114,8 @@ def test_hugging_faces_trainer(lab, by_hand):
         "main_eval_accuracy",
         "main_eval_loss",
     ]
-    assert lab.scores() == {"default": expected[-1][0]} and lab.runs()[0].data.params["hidden_size"] == "16"
+    assert lab.scores() == {"default": expected[-1][0]}
+    assert lab.runs()[0].data.params["hidden_size"] == "16"
 
 
 def test_hydra_with_lightning(lab, by_hand):

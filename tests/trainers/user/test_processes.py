@@ -1,4 +1,4 @@
-"""Real workers and real signals: a trial's whole process group ends, soon, however the trial does."""
+"""Real workers and real signals: however a trial ends, every process that the trial started ends soon after."""
 
 import signal
 import subprocess
@@ -35,10 +35,12 @@ KINDS = pytest.mark.parametrize(
 
 
 def alive(folder):
+    """The ids of the processes that trials recorded in `pids` and that are still running."""
     found = []
     for pid in (folder / "pids").read_text().split():
         with suppress(psutil.NoSuchProcess):
-            found += [pid] * (psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE)
+            if psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE:
+                found.append(pid)
     return found
 
 

@@ -38,11 +38,14 @@ def read(name):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_epoch_is_chosen_on_dev_and_the_verdict_is_the_test_splits(lab, kind):
     lab.run(write(lab, kind, result="best"))
-    assert read("table").verdict[1] == "worse" and read("table-test").verdict[1] == "better"
+    assert read("table").verdict[1] == "worse"
+    assert read("table-test").verdict[1] == "better"
     assert r"{study/test/x-1/main_acc}{0.701}" in Path("reports/study/numbers.tex").read_text()
     output = lab.run(write(lab, kind, result="best", report_on="test"))
-    assert read("table").main_acc.tolist() == pytest.approx([0.6, 0.701]) and "Test results" in output
-    assert read("table").equals(read("table-test")) and read("table-dev").verdict[1] == "worse"
+    assert read("table").main_acc.tolist() == pytest.approx([0.6, 0.701])
+    assert "Test results" in output
+    assert read("table").equals(read("table-test"))
+    assert read("table-dev").verdict[1] == "worse"
     assert read("table-effects").verdict[0] == analysis.load_study("study").table.verdict[1] == "better"
     lab.run(write(lab, kind, objective="test_acc"))
     assert len(Path("calls").read_text()) == 6
@@ -50,7 +53,9 @@ def test_the_epoch_is_chosen_on_dev_and_the_verdict_is_the_test_splits(lab, kind
 
 def test_a_choice_that_was_made_on_test_is_said_to_be_one(lab):
     output = lab.run(write(lab, KINDS[0], objective="test_acc", result="best", seeds=1))
-    assert "Test results" in output and "Dev results" not in output and "was made on test" in output
+    assert "Test results" in output
+    assert "Dev results" not in output
+    assert "was made on test" in output
     assert lab.results().query("split == 'dev' and task == 'overall'").value.tolist() == [0.9, 1.0]
 
 
@@ -88,7 +93,8 @@ def test_test_predictions_count_the_test_sets_own_noise(lab):
             lab.run(write(lab, KINDS[1], code, objective=objective, report_on="test")).split()
         )
         intervals.append(read("table")[["difference", "difference_low"]].iloc[1].tolist())
-    assert intervals[0] == pytest.approx([100 * value for value in intervals[1]]) and intervals[0][0] == 10
+    assert intervals[0] == pytest.approx([100 * value for value in intervals[1]])
+    assert intervals[0][0] == 10
 
 
 def test_the_built_in_trainer_reports_on_a_labelled_test_split_and_refuses_a_hidden_one(lab):
@@ -99,8 +105,10 @@ def test_the_built_in_trainer_reports_on_a_labelled_test_split_and_refuses_a_hid
     recipe["stages"] = {"fit": {"epochs": 1}}
     lab.run(lab.write(recipe=recipe))
     on_dev, on_test = read("table"), read("table-test")
-    assert "Test results" in lab.run(lab.write(recipe=recipe, report_on="test")) and not lab.steps
-    assert read("table").equals(on_test) and read("table-dev").equals(on_dev)
+    assert "Test results" in lab.run(lab.write(recipe=recipe, report_on="test"))
+    assert not lab.steps
+    assert read("table").equals(on_test)
+    assert read("table-dev").equals(on_dev)
     Path("test.csv").write_text("text\nno label here\nnor here\n")
     assert "has no labelled test split" in lab.run(lab.write(recipe=recipe, report_on="test"), code=2)
 
@@ -115,8 +123,7 @@ def test_a_test_curve_in_another_source_is_read_at_the_best_epoch_or_not_at_all(
     """
     kind = {"command": "python fit.py {dir} {x}"}
     output = lab.run(write(lab, kind, script, result="best", report_on="test", seeds=1), code=code)
-    assert (
-        "no test metric at the point" in " ".join(output.split())
-        if code
-        else read("table").main_acc[0] == 0.6
-    )
+    if code:
+        assert "no test metric at the point" in " ".join(output.split())
+    else:
+        assert read("table").main_acc[0] == 0.6
