@@ -132,10 +132,13 @@ def _report(arguments: argparse.Namespace, words: Sequence[str]) -> dict[str, An
     from analysis.table_json import table_json
     from analysis.tables.terminal import literal
     from analysis.writing import write_report
-    from harness.store.client import shown
+    from harness.store.client import without_password
 
     request, style, console = _request(arguments), read_table_file(arguments.table), Console()
-    source, command = shown(arguments.source), f"{PROGRAM} {shlex.join(map(shown, words))}"
+    source, command = (
+        without_password(arguments.source),
+        f"{PROGRAM} {shlex.join(map(without_password, words))}",
+    )
     hints = [*request.arm, *request.metric, *filter(None, (request.seed, request.across))]
     table = read_tracker(arguments.source) or RunTable.of_file(Path(arguments.source), hints)
 

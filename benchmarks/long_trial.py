@@ -93,7 +93,7 @@ def main() -> None:
         with closing(LocalExecutor(options)) as executor:
             (plan,) = plan_studies([study], executor, options, plain_console(quiet=True))
             (trial,) = plan.samples
-            estimate = Stopwatch(executor, options, 1).whole(trial)
+            estimate = Stopwatch(executor, options, 1).trial_seconds(trial)
         # A new executor gives a new worker, which holds no memory from the rehearsal.
         with closing(LocalExecutor(options)) as executor:
             executor.size(Demand.of(1, [trial]))

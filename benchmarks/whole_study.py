@@ -39,7 +39,7 @@ def plain_seconds(store: Path, key: str, threads: int) -> float:
     trial = BertTrial.model_validate(ledger.trial(key))
     model = PaddedModel(trial, dropout=0.1)
     training = _training_seconds(model, trial, ledger)
-    return training + _dev_seconds(model, trial, ledger) * len(trial.eligible)
+    return training + _dev_seconds(model, trial, ledger) * len(trial.eligible_epochs)
 
 
 def _training_seconds(model: PaddedModel, trial: BertTrial, ledger: Ledger) -> float:

@@ -51,12 +51,16 @@ class Question(NoMetricError):
     """
 
     def __init__(
-        self, text: str, candidates: Iterable[Candidate], lines: Iterable[str] = (), is_lack: bool = False
+        self,
+        text: str,
+        candidates: Iterable[Candidate],
+        lines: Iterable[str] = (),
+        gave_no_metric: bool = False,
     ) -> None:
         super().__init__(text)
         self.candidates = list(candidates)
         self.lines = list(lines)
-        self.is_lack = is_lack
+        self.gave_no_metric = gave_no_metric
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

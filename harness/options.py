@@ -40,7 +40,7 @@ class Budget:
         """The seconds that are left for training. Negative once the budget is spent."""
         return self.began + self.seconds - time.monotonic()
 
-    def overrun(self, spare: float) -> float:
+    def deadline(self, spare: float) -> float:
         """A deadline on the clock of `time.monotonic`: `spare` seconds before the allowed overrun ends."""
         allowed_overrun = max(self.seconds / 10, 10)
         return self.began + self.seconds + allowed_overrun - spare

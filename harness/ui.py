@@ -8,7 +8,7 @@ from harness.cli import add_store_flag, run_command
 
 
 def _serve(arguments: argparse.Namespace) -> int:
-    from harness.store.client import server_uri, shown
+    from harness.store.client import server_uri, without_password
     from harness.store.logged import logged_studies
     from harness.store.ui import HOST, free_port, serving, study_link, trials_link
 
@@ -24,7 +24,7 @@ def _serve(arguments: argparse.Namespace) -> int:
 
     uri = server_uri()
     if uri and uri.startswith("http"):
-        print_links(shown(uri).rstrip("/"))
+        print_links(without_password(uri).rstrip("/"))
         return 0
     port = free_port(arguments.port)
     with serving(arguments.store, port) as server:

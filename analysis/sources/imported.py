@@ -13,9 +13,9 @@ import pandas as pd
 from analysis.labels import switch_of
 from analysis.sources.run_table import DATASET, METRIC_PREFIX, RunTable, bare, canonical
 from harness.data.labels import class_key
-from harness.numerals import to_number
 from harness.errors import InputError
 from harness.metrics import Direction, usual_direction
+from harness.numerals import to_number
 from harness.records import (
     ONLY_TASK,
     ArmInfo,

@@ -18,7 +18,7 @@ from harness.errors import InputError, ResourceError
 from harness.formats import huggingface
 from harness.formats.mlflow_folder import RunFolder
 from harness.spec.document import read_document
-from harness.store.client import import_mlflow, pages, shown
+from harness.store.client import import_mlflow, pages, without_password
 
 Runs = dict[str, dict[str, Any]]
 """Each run's values by run id, under the column names of `mlflow.search_runs`."""
@@ -37,7 +37,7 @@ def read_tracker(source: str) -> RunTable | None:
     if source.startswith(("http://", "https://", "databricks")):
         return _mlflow_table(_from_server(source), source)
     if "://" in source and not source.startswith(("sqlite:", "file:")):
-        return _mlflow_table(_from_database(source, shown(source)), source)
+        return _mlflow_table(_from_database(source, without_password(source)), source)
 
     path = Path(source.removeprefix("sqlite:///").removeprefix("file://").removeprefix("file:"))
     if not path.exists():
@@ -61,7 +61,7 @@ def read_tracker(source: str) -> RunTable | None:
 def _mlflow_table(runs: Runs, source: str) -> RunTable:
     """A table of MLflow's runs, oldest first."""
     order = sorted(runs, key=lambda run: (runs[run]["start_time"] or 0, run))
-    return RunTable.of_records({run: runs[run] | {"run_id": run} for run in order}, shown(source))
+    return RunTable.of_records({run: runs[run] | {"run_id": run} for run in order}, without_password(source))
 
 
 def _run(experiment: str, active: bool, status: str, start_time: int | None) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def _from_server(uri: str) -> Runs:
                 runs[run.info.run_id] = row
     except mlflow.MlflowException as error:
         raise ResourceError(
-            f"{shown(uri)}: cannot read its runs. {str(error).replace(uri, shown(uri))}"
+            f"{without_password(uri)}: cannot read its runs. {str(error).replace(uri, without_password(uri))}"
         ) from None
     return runs
 

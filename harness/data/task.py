@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
+from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
+
 from harness.errors import suggest
 from harness.metrics import model_metrics
-from pydantic import AfterValidator, WithJsonSchema, Field, model_validator
-
 from harness.spec.settings import ONE_OR_MANY, Fraction, NonNegative, PositiveCount, Settings, Text
 
 Dataset = Literal["sst", "qqp", "sts", "cfimdb", "cfimdb_all", "nli", "sick", "yelp", "amazon"]
@@ -20,7 +20,9 @@ def _known_metric(name: str) -> str:
     return name
 
 
-MetricName = Annotated[str, AfterValidator(_known_metric), WithJsonSchema({"type": "string", "enum": [*model_metrics()]})]
+MetricName = Annotated[
+    str, AfterValidator(_known_metric), WithJsonSchema({"type": "string", "enum": [*model_metrics()]})
+]
 
 
 class FileFormat(Settings):

@@ -197,7 +197,7 @@ def _time_lines(forecast: Forecast, executor: Executor, options: Options) -> lis
 
 def _seconds_on_workers(cost: float, plan: Plan, stopwatch: Stopwatch) -> float:
     """Turn a rough cost, in the units of `Cost.seconds`, into real seconds by timing a study's sample trials."""
-    timed = sum(map(stopwatch.whole, plan.samples))
+    timed = sum(map(stopwatch.trial_seconds, plan.samples))
     guessed = sum(trial.cost.seconds for trial in plan.samples)
     return cost * timed / guessed
 
@@ -208,7 +208,7 @@ def _speed_hint(trial: Trial, stopwatch: Stopwatch) -> list[str]:
     if not variant:
         return []
     setting, faster_trial = variant
-    gain = stopwatch.whole(trial) / stopwatch.whole(faster_trial)
+    gain = stopwatch.trial_seconds(trial) / stopwatch.trial_seconds(faster_trial)
     if gain < WORTH_A_HINT:
         return []
     return [

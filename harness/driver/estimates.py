@@ -49,7 +49,7 @@ class Stopwatch:
             self.rates |= {unit: fmean(outcome.rates[unit] for outcome in outcomes) for unit in untimed}
         return [sum(self.rates[unit] * amount for unit, amount in part.work.items()) for part in parts]
 
-    def whole(self, trial: Trial) -> float:
+    def trial_seconds(self, trial: Trial) -> float:
         """The seconds that a trial will take from start to end."""
         return sum(self.seconds(trial, trial.cost.parts))
 

@@ -62,4 +62,4 @@ class Families:
         in_search = scheduled.runs[0].arm.info.role == "point"
         checkpoints.mark(scheduled.trial.branch_files(self.ledger, in_search), "branch")
         passed = set(scheduled.epoch_keys[:epochs]) - claimed
-        checkpoints.drop_passed(self.ledger, passed, self.resume_files(self._unfinished(scheduled)))
+        checkpoints.drop_unmarked(self.ledger, passed, self.resume_files(self._unfinished(scheduled)))

@@ -35,11 +35,11 @@ class Watchdog:
         for run in self.study.changed:
             question = run.question or self._other_metric(run)
             # One trial without a metric, beside others that have it, is only that trial's failure.
-            if question and not (question.is_lack and self._has_a_result):
+            if question and not (question.gave_no_metric and self._has_a_result):
                 self.study.question = question
                 # An answer will make the running trials count.
                 self._halt(
-                    NOTHING_TO_SCORE if question.is_lack else "it needs an answer", finish_running=True
+                    NOTHING_TO_SCORE if question.gave_no_metric else "it needs an answer", finish_running=True
                 )
                 return
 

@@ -74,7 +74,7 @@ class Ended:
             return cls(study.record())
         # A missing metric is the trial's failure, unless the study file said where to find the metric.
         locates_metrics = isinstance(getattr(study.plan.study.file, "metrics", None), dict)
-        is_bad_input = locates_metrics or not question.is_lack
+        is_bad_input = locates_metrics or not question.gave_no_metric
         return cls(study.record(), question, question_text(study), is_bad_input)
 
     @property

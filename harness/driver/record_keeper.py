@@ -57,7 +57,7 @@ class RecordKeeper:
     def _trial(self, run: Run) -> StoredTrial:
         trial = run.stored()
         if run.scheduled and trial.state == "running":
-            return replace(trial, since=run.scheduled.since, progress=position(run.scheduled)[0])
+            return replace(trial, since=run.scheduled.since, progress=position(run.scheduled).words)
         if trial.state != "unfinished":
             self._ended[run] = trial
         return trial

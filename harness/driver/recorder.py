@@ -85,7 +85,7 @@ class Recorder:
     def _report(self, study: StudyRuns) -> None:
         from analysis.writing import write_report
 
-        deadline = self.options.budget.overrun(LAST_FIGURE_SECONDS)
+        deadline = self.options.budget.deadline(LAST_FIGURE_SECONDS)
         report = write_report(
             study.record(), self.options.out, figures=self.options.figures, deadline=deadline
         )

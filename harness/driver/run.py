@@ -123,7 +123,7 @@ def _run_once(
             plan.discarded.finish()
     if tracker.backlog > LONG_BACKLOG:
         console.print(f"Still logging to MLflow: {tracker.backlog:,} updates to go.")
-    tracker.close(deadline=options.budget.overrun(EXIT_SECONDS))
+    tracker.close(deadline=options.budget.deadline(EXIT_SECONDS))
     return added, recorder.to_repeat
 
 

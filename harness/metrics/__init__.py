@@ -104,7 +104,12 @@ ENTRIES: dict[str, MetricEntry] = {
     "spearman": _correlation("Spearman", "regression", values.spearman, influence.spearman),
     "rmse": MetricEntry("RMSE", "regression", values.rmse, influence.rmse, direction="minimize"),
     "example_mean": MetricEntry(
-        "example_mean", "regression", values.example_mean, influence.example_mean, inputs="scores", is_optional=True
+        "example_mean",
+        "regression",
+        values.example_mean,
+        influence.example_mean,
+        inputs="scores",
+        is_optional=True,
     ),
 }
 """Every metric that can be computed from predictions, by name. The first of each kind is that kind's default.
@@ -120,7 +125,9 @@ def standard_metrics(kind: Kind) -> list[str]:
 
 def model_metrics(kind: Kind | None = None) -> list[str]:
     """The names of all metrics that follow from a model's outputs, for one kind of task or by default for any."""
-    return [name for name, entry in ENTRIES.items() if kind in (None, entry.kind) and entry.inputs != "scores"]
+    return [
+        name for name, entry in ENTRIES.items() if kind in (None, entry.kind) and entry.inputs != "scores"
+    ]
 
 
 def is_standard_metric(metric: str | None) -> bool:

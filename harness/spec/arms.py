@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from harness.errors import InputError, suggest
-from harness.spec.document import key_like, own_key, plain, where
+from harness.spec.document import key_at_origin, own_key, plain, where
 from harness.spec.overrides import flatten, lookup
 from harness.spec.study_file import MAX_ARMS
 
@@ -81,7 +81,7 @@ def _across(document: dict[str, Any], recipe: dict[str, Any]) -> Arms:
             settings = _settings_at_level(method, arm.settings, level)
             if name in arms and not settings.get("ensemble"):
                 raise InputError(f"{place}two arms would be named '{name}'. Rename or remove one.")
-            arms[key_like(name, method)] = WrittenArm(settings, arm.factors, str(method), dataset)
+            arms[key_at_origin(name, method)] = WrittenArm(settings, arm.factors, str(method), dataset)
     return arms
 
 
@@ -126,7 +126,7 @@ def _grid(document: dict[str, Any]) -> list[tuple[str, WrittenArm]]:
         name = ", ".join(level.label for level in cell)
         settings = {dotted: value for level in cell for dotted, value in level.overrides.items()}
         values = {factor: level.value for factor, level in zip(grid, cell, strict=True)}
-        arms.append((key_like(name, key), WrittenArm(settings, plain(values))))
+        arms.append((key_at_origin(name, key), WrittenArm(settings, plain(values))))
     return arms
 
 
@@ -198,13 +198,17 @@ def _leave_one_out(
         return []
     key = own_key(document, "leave_one_out")
     if isinstance(components, list):
-        components = {name: {key_like(name, key): _value_when_off(recipe, name, key)} for name in components}
+        components = {
+            name: {key_at_origin(name, key): _value_when_off(recipe, name, key)} for name in components
+        }
     whole = dict.fromkeys(map(str, components), True)
     arms = []
     if with_whole:
-        arms.append((key_like("all", key), WrittenArm({}, whole)))
+        arms.append((key_at_origin("all", key), WrittenArm({}, whole)))
     for name, overrides in components.items():
-        arms.append((key_like(f"without {name}", key), WrittenArm(overrides, whole | {str(name): False})))
+        arms.append(
+            (key_at_origin(f"without {name}", key), WrittenArm(overrides, whole | {str(name): False}))
+        )
     return arms
 
 

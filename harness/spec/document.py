@@ -47,7 +47,7 @@ class Key(str):
         return key
 
 
-def key_like(text: str, origin: str) -> str:
+def key_at_origin(text: str, origin: str) -> str:
     """Make a key with this text and the place and folder of `origin`. A plain `origin` gives a plain string."""
     if not isinstance(origin, Key):
         return text

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
-from harness.spec.document import MAX_DEPTH, Key, key_like, own_key, parse, where
+from harness.spec.document import MAX_DEPTH, Key, key_at_origin, own_key, parse, where
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def override(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str,
         if not all(names) or len(names) > MAX_DEPTH:
             raise InputError(f"{where(dotted)}'{dotted[:80]}' is not a dotted key such as optimizer.lr.")
         for name in reversed(names):
-            value = {key_like(name, dotted): value}
+            value = {key_at_origin(name, dotted): value}
         result = merge(result, value)
     return result
 

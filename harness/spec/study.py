@@ -14,7 +14,7 @@ from harness.spec.arms import Arms, expand_arms
 from harness.spec.document import (
     KeyPath,
     folder_of,
-    key_like,
+    key_at_origin,
     own_key,
     plain,
     read_document,
@@ -345,11 +345,11 @@ def _apply_study_overrides(
     for dotted, value in overrides.items():
         head, _, rest = dotted.partition(".")
         if head == "recipe" and rest:
-            for_recipe[key_like(rest, dotted)] = value
+            for_recipe[key_at_origin(rest, dotted)] = value
         elif head not in keys:
             for_recipe[dotted] = value
         else:
-            document = override(document, {key_like(head, dotted): _nested(head, rest, value, dotted)})
+            document = override(document, {key_at_origin(head, dotted): _nested(head, rest, value, dotted)})
     return {key: value for key, value in document.items() if value is not None}, for_recipe
 
 
@@ -372,7 +372,7 @@ def _nested(head: str, rest: str, value: Any, origin: str) -> Any:
     else:
         names = rest.split(".")
     for name in reversed(names):
-        value = {key_like(name, origin): value}
+        value = {key_at_origin(name, origin): value}
     return value
 
 

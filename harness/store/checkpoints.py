@@ -53,7 +53,7 @@ def mark(paths: Iterable[Path], kind: str) -> None:
                 _marker(path, kind).touch()
 
 
-def drop_passed(ledger: Ledger, epoch_keys: Iterable[str], needed: Collection[Path]) -> None:
+def drop_unmarked(ledger: Ledger, epoch_keys: Iterable[str], needed: Collection[Path]) -> None:
     """Delete the checkpoints of some epochs, except for marked checkpoints and the paths in `needed`."""
     for key in epoch_keys:
         for path in matches(ledger.checkpoints / key, "*"):

@@ -37,11 +37,11 @@ def server_uri() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
-def shown(uri: str) -> str:
+def without_password(uri: str) -> str:
     """A URI, or a text that holds URIs, with the passwords hidden.
 
     Example:
-        >>> shown("postgresql://me:secret@db/mlflow")
+        >>> without_password("postgresql://me:secret@db/mlflow")
         'postgresql://me:***@db/mlflow'
     """
     return re.sub(r"(://[^/:@]*):[^/]*@", r"\1:***@", uri)
@@ -80,7 +80,7 @@ class Connection:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.uri = server_uri() or database_url(root)
-        self.served = self.uri.startswith(("http", "databricks"))
+        self.has_server = self.uri.startswith(("http", "databricks"))
         """Whether a server keeps the artifacts. Otherwise they are files in the store."""
         self.client = import_mlflow().MlflowClient(self.uri)
         if not server_uri():
@@ -108,7 +108,7 @@ class Connection:
 
     def _artifact_location(self, experiment_name: str) -> str | None:
         """Where a new experiment's artifacts go. None leaves the choice to the server."""
-        if self.served:
+        if self.has_server:
             return None
         # An absolute location would not survive a move of the store.
         safe_name = re.sub(r"[^A-Za-z0-9_-]", "_", experiment_name)[:40]
@@ -117,7 +117,7 @@ class Connection:
     def _local_folder(self, run: Any) -> Path | None:
         """The folder in the store that holds a run's artifacts. None if only MLflow can reach the artifacts."""
         uri = run.info.artifact_uri
-        if self.served or not uri.startswith(PORTABLE):
+        if self.has_server or not uri.startswith(PORTABLE):
             return None
         return self.root / "artifacts" / uri.removeprefix(PORTABLE)
 
@@ -191,7 +191,7 @@ def _check_credentials(uri: str) -> None:
         return
     if answer.status_code in (401, 403):
         raise InputError(
-            f"MLflow at {shown(uri)} refuses your credentials ({answer.status_code}). Set "
+            f"MLflow at {without_password(uri)} refuses your credentials ({answer.status_code}). Set "
             "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
         )
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from harness.errors import InputError, ResourceError
 from harness.records import Manifest, Repeat, Result, StudyRecord, TrialRecord
 from harness.store import names
-from harness.store.client import Connection, import_mlflow, oldest_first, server_uri, shown
+from harness.store.client import Connection, import_mlflow, oldest_first, server_uri, without_password
 from harness.store.folder import store_id
 from harness.store.ledger import Ledger
 from harness.store.migration import upgraded
@@ -119,5 +119,7 @@ def reachable() -> Iterator[None]:
     try:
         yield
     except (import_mlflow().exceptions.MlflowException, SQLAlchemyError) as error:
-        place = shown(server_uri() or "the store")
-        raise ResourceError(f"Could not use MLflow at {place}: {shown(str(error))[:300]}") from None
+        place = without_password(server_uri() or "the store")
+        raise ResourceError(
+            f"Could not use MLflow at {place}: {without_password(str(error))[:300]}"
+        ) from None

@@ -8,7 +8,7 @@ import optuna
 from sqlalchemy.exc import SQLAlchemyError
 
 from harness.errors import ResourceError
-from harness.store.client import shown
+from harness.store.client import without_password
 from harness.store.folder import create_database
 
 
@@ -32,6 +32,6 @@ def database_errors() -> Iterator[None]:
     except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
         cause = str(error.__cause__ or error).splitlines()[0]
         raise ResourceError(
-            f"Optuna's database failed: {shown(cause)}. Finished "
+            f"Optuna's database failed: {without_password(cause)}. Finished "
             "results are kept. Check --optuna and the disk, and run the same command to continue."
         ) from None

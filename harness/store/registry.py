@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.store.client import Connection, import_mlflow, shown
+from harness.store.client import Connection, import_mlflow, without_password
 from harness.store.logged import logged_studies, reachable
 from harness.store.record import StoredStudy
 
@@ -42,7 +42,7 @@ def register_model(
     place = f"models/{uuid.uuid4().hex}"
     logged = logged_studies(root, study.manifest.name)
     run_id = next((copy.run_id for copy in logged if copy.mirrors(study)), None)
-    if connection.served and run_id is None:
+    if connection.has_server and run_id is None:
         raise InputError(
             f"The MLflow server has no run of this study. To log it, run: {study.manifest.command}"
         )
@@ -53,7 +53,7 @@ def register_model(
             packaged, python_model=str(code), artifacts={"model": str(folder)}, pip_requirements=requirements
         )
     with reachable():
-        if connection.served:
+        if connection.has_server:
             client.log_artifacts(run_id, str(packaged), place)
             source = f"{client.get_run(run_id).info.artifact_uri}/{place}"
         else:
@@ -65,4 +65,4 @@ def register_model(
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         version = client.create_model_version(name, source, run_id, tags=dict(tags))
-    return shown(connection.uri), f"models:/{name}/{version.version}"
+    return without_password(connection.uri), f"models:/{name}/{version.version}"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness.errors import ResourceError
 from harness.records import Manifest
-from harness.store.client import Connection, import_mlflow, server_uri, shown
+from harness.store.client import Connection, import_mlflow, server_uri, without_password
 from harness.store.mirror import StudyMirror, close_abandoned
 
 PATIENCE_SECONDS = 120
@@ -106,7 +106,7 @@ class Tracker:
             )
 
     def _address(self) -> str:
-        return shown(server_uri() or str(self._root / "mlflow.db"))
+        return without_password(server_uri() or str(self._root / "mlflow.db"))
 
     def _serve(self) -> None:
         while not self._abandoned:
@@ -155,4 +155,4 @@ def _brief(error: Exception) -> str:
     text = str(error) or type(error).__name__
     if "Connection refused" in text:
         return "connection refused"
-    return shown(text.splitlines()[0])[:200]
+    return without_password(text.splitlines()[0])[:200]

@@ -27,5 +27,7 @@ def upgraded_result(settings: Mapping[str, Any], result: Result) -> Result:
     task = task.model_copy(update={"measured_on": split_of(task.metric).replace("dev", "")})
     result = with_test_metric(result.model_copy(update={"tasks": {ONLY_TASK: task}}), trial.scoring)
     if isinstance(trial, ScriptTrial):
-        return result.model_copy(update={"arrivals": arrivals(trial.sent(), trial.removed, parsed={})})
+        return result.model_copy(
+            update={"arrivals": arrivals(trial.sent_options(), trial.removed, parsed={})}
+        )
     return result

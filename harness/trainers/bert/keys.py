@@ -49,7 +49,7 @@ class TaskSetup(Settings):
     """The size of the `train` sample, for estimates of time."""
     info: TaskInfo
 
-    def reported(self, measured: Metrics) -> Metrics | None:
+    def reported_metrics(self, measured: Metrics) -> Metrics | None:
         """Pick the metrics that the task reports out of all that were measured on one split.
 
         Returns:
@@ -174,7 +174,7 @@ class KeyedTrial(Trial):
             stages[epoch.stage] = range(first, number + 1)
         return stages
 
-    def watched(self, epoch: Epoch) -> list[tuple[str, str, float]]:
+    def patience_tasks(self, epoch: Epoch) -> list[tuple[str, str, float]]:
         """The split, name and weight of each task by which `patience` scores an epoch.
 
         These are the stage's scored tasks. In a stage without any, they are the tasks that have a dev split.
@@ -195,7 +195,7 @@ class KeyedTrial(Trial):
             if not first_epoch.patience:
                 continue
             scores = []
-            for split, name, weight in self.watched(first_epoch):
+            for split, name, weight in self.patience_tasks(first_epoch):
                 task = self.tasks[name]
                 scores.append((task.splits[split], task.info.metric, task.info.positive, weight))
             rules[numbers[-1]] = (first_epoch.patience, len(numbers), scores)
@@ -207,7 +207,7 @@ class KeyedTrial(Trial):
         return "holdout" if self.select == "holdout" else "dev"
 
     @cached_property
-    def trained(self) -> tuple[frozenset[str], ...]:
+    def trained_tasks(self) -> tuple[frozenset[str], ...]:
         """The names of the tasks that have been trained after 0, 1, 2... epochs."""
         names = [frozenset[str]()]
         for epoch in self.epochs:
@@ -215,10 +215,10 @@ class KeyedTrial(Trial):
         return tuple(names)
 
     @cached_property
-    def eligible(self) -> tuple[int, ...]:
+    def eligible_epochs(self) -> tuple[int, ...]:
         """The numbers of the epochs that may be reported, because every scored task has been trained by then."""
         scored = {name for name, task in self.tasks.items() if task.info.weight}
-        return tuple(number for number, tasks in enumerate(self.trained) if scored <= tasks)
+        return tuple(number for number, tasks in enumerate(self.trained_tasks) if scored <= tasks)
 
     def evaluations(self, number: int) -> dict[tuple[str, str], Evaluation]:
         """What is measured after an epoch, by (split, task name).
@@ -230,7 +230,7 @@ class KeyedTrial(Trial):
         return {
             (split, name): Evaluation(task=name, examples=examples)
             for name, task in self.tasks.items()
-            if name in in_epoch or (task.info.weight and name in self.trained[number])
+            if name in in_epoch or (task.info.weight and name in self.trained_tasks[number])
             for split, examples in task.splits.items()
             if split != "test"
         }

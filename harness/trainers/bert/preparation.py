@@ -240,7 +240,7 @@ def _check_stage(name: str, stage: Stage, trial: BertTrial) -> None:
         problem = f"freeze_layers: with all {layers} layers frozen, LoRA has none to adapt. Freeze fewer."
     elif method.lora and method.lora.targets == "query_value" and not encoder.traits.has_query_value:
         problem = f"lora.targets: the query and value matrices of '{encoder.name}' were not found. Use 'all'."
-    elif stage.patience and not trial.watched(epoch):
+    elif stage.patience and not trial.patience_tasks(epoch):
         problem = "patience: none of this stage's tasks has a dev split to watch. Remove it."
     else:
         return

@@ -60,7 +60,7 @@ class BertTrial(KeyedTrial, SharedEpochs, LiveCurve, Resumable, KnownTasks):
         settings["encoder"]["correction"] = ""
         return ledger.has_result(BertTrial.model_validate(settings).key)
 
-    def reached(self, history: Sequence[EpochResult]) -> int:
+    def last_epoch_reached(self, history: Sequence[EpochResult]) -> int:
         """The number of the last epoch in a history, or of the stage's last epoch if `patience` skips the rest."""
         if not history:
             return 0
@@ -79,7 +79,7 @@ class BertTrial(KeyedTrial, SharedEpochs, LiveCurve, Resumable, KnownTasks):
         infos = self.task_infos
         return total_score(
             (weight, infos[name].term, done.metrics[f"{split}/{name}/{infos[name].metric}"])
-            for split, name, weight in self.watched(epoch)
+            for split, name, weight in self.patience_tasks(epoch)
         )
 
     @property
@@ -103,14 +103,14 @@ class BertTrial(KeyedTrial, SharedEpochs, LiveCurve, Resumable, KnownTasks):
     @property
     def selection(self) -> Selection:
         if self.select == "best":
-            return Selection("best", picks=max(len(self.eligible), 1))
+            return Selection("best", picks=max(len(self.eligible_epochs), 1))
         return Selection(self.select)
 
     def selected_epoch(self, history: Sequence[EpochResult]) -> int:
         """The number of the epoch that would be reported if training ended here. The earliest wins a tie."""
         if not history:
             return 0
-        eligible = [epoch for epoch in history if epoch.number in self.eligible]
+        eligible = [epoch for epoch in history if epoch.number in self.eligible_epochs]
         if self.select == "last" or not eligible:
             return history[-1].number
         name = score_name(self.selection_split)
@@ -131,14 +131,14 @@ class BertTrial(KeyedTrial, SharedEpochs, LiveCurve, Resumable, KnownTasks):
         history: list[EpochResult] = []
         number = 1
         while number <= len(self.epochs):
-            epoch = self.recorded(number, ledger)
+            epoch = self.recorded_epoch(number, ledger)
             if epoch is None:
                 break
             history.append(epoch)
-            number = self.reached(history) + 1
+            number = self.last_epoch_reached(history) + 1
         return history
 
-    def recorded(self, number: int, ledger: Ledger) -> EpochResult | None:
+    def recorded_epoch(self, number: int, ledger: Ledger) -> EpochResult | None:
         """One epoch's result. None if the epoch is untrained, or lacks a measurement that this trial needs."""
         record = ledger.epoch(self.weight_keys[number])
         if record is None:
@@ -147,7 +147,7 @@ class BertTrial(KeyedTrial, SharedEpochs, LiveCurve, Resumable, KnownTasks):
         for (split, task), evaluation in self.evaluations(number).items():
             if evaluation.key not in record.measured:
                 return None
-            task_metrics = self.tasks[task].reported(record.measured[evaluation.key])
+            task_metrics = self.tasks[task].reported_metrics(record.measured[evaluation.key])
             if task_metrics is None:
                 return None
             metrics |= {f"{split}/{task}/{name}": value for name, value in task_metrics.items()}
@@ -163,11 +163,11 @@ class BertTrial(KeyedTrial, SharedEpochs, LiveCurve, Resumable, KnownTasks):
         """The latest point from which the files on disk let the trial go on."""
         history = self.history(ledger)
         until = len(self.epochs)
-        if self.reached(history) == until:
+        if self.last_epoch_reached(history) == until:
             until = self.selected_epoch(history)
         history = [epoch for epoch in history if epoch.number <= until]
         while history:
-            done = min(self.reached(history), until)
+            done = min(self.last_epoch_reached(history), until)
             files = {self._selected_weights(history, ledger)}
             # An epoch that starts from the best weights needs nothing of the epoch just before.
             if done < until and not self.epochs[done].from_best:
@@ -219,7 +219,7 @@ class BertTrial(KeyedTrial, SharedEpochs, LiveCurve, Resumable, KnownTasks):
         self, history: Sequence[EpochResult], metric: str, reference_result: Result
     ) -> list[float]:
         """The curve from the epoch by which every scored task has been trained, since points differ in pre-training."""
-        eligible = [epoch for epoch in history if epoch.number in self.eligible]
+        eligible = [epoch for epoch in history if epoch.number in self.eligible_epochs]
         return super().pruning_curve(eligible, metric, reference_result)
 
     def resume_files(self, ledger: Ledger) -> set[Path]:
@@ -237,7 +237,7 @@ class BertTrial(KeyedTrial, SharedEpochs, LiveCurve, Resumable, KnownTasks):
         history = self.history(ledger)
         for count, epoch in enumerate(history, 1):
             so_far = history[:count]
-            ends_stage = self.reached(so_far) == self.stage_epochs[epoch.stage][-1]
+            ends_stage = self.last_epoch_reached(so_far) == self.stage_epochs[epoch.stage][-1]
             is_in_early_stage = epoch.stage != self.epochs[-1].stage
             if ends_stage or (in_search and is_in_early_stage):
                 yield from self._checkpoint_files(epoch.number, ledger)

@@ -5,7 +5,13 @@ from typing import ClassVar, Literal
 from harness.errors import NoMetricError, suggest
 from harness.records import ONLY_TASK, Metrics, Result, metric_name, score_name
 from harness.store.ledger import Ledger
-from harness.trainers.user.predictions import Rows, TrialPredictions, judged, released_rows, returned_rows
+from harness.trainers.user.predictions import (
+    Rows,
+    TrialPredictions,
+    released_rows,
+    returned_rows,
+    score_with_predictions,
+)
 from harness.trainers.user.results import default_objective, find_metric, metric_key
 from harness.trainers.user.trial import UserTrial
 
@@ -36,7 +42,7 @@ class FunctionTrial(UserTrial):
         metric = self._choose_metric(available)
         origins = dict.fromkeys(metrics, f"what {self.function} returned")
         result = stored.model_copy(update={"metrics": metrics, "origins": origins})
-        return judged(result, metric, self.scoring, predictions, ledger, self.key)
+        return score_with_predictions(result, metric, self.scoring, predictions, ledger, self.key)
 
     def _returned_metrics(self, stored: Result) -> Metrics:
         """The metrics that the function returned, with a bare number named after the study's objective."""

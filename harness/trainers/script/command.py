@@ -68,7 +68,7 @@ class Sent(NamedTuple):
     """The arguments that stand for the setting. Empty if the setting is given by leaving it out."""
 
 
-def spelt(recipe: Mapping[str, Any], style: Style | Templates, named: Collection[str]) -> list[Sent]:
+def spell_settings(recipe: Mapping[str, Any], style: Style | Templates, named: Collection[str]) -> list[Sent]:
     """Spell each setting that `{args}` stands for.
 
     Args:
@@ -88,13 +88,13 @@ def spelt(recipe: Mapping[str, Any], style: Style | Templates, named: Collection
 
 
 def arguments(recipe: Mapping[str, Any], style: Style | Templates, named: Collection[str]) -> list[str]:
-    """The words that replace `{args}`. The parameters are as in `spelt`.
+    """The words that replace `{args}`. The parameters are as in `spell_settings`.
 
     Example:
         >>> arguments({"lr": 0.1, "augment": True, "seed": 1}, "flags", named={"seed"})
         ['--lr', '0.1', '--augment']
     """
-    return [word for sent in spelt(recipe, style, named) for word in sent.words]
+    return [word for sent in spell_settings(recipe, style, named) for word in sent.words]
 
 
 def named_options(command: Sequence[str], recipe: Mapping[str, Any]) -> list[Sent]:

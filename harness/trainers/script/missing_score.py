@@ -66,7 +66,7 @@ class MissingScore:
         lines = []
         if search_text:
             lines = nearest_lines(search_text, self._last_lines())
-        return Question(text, found, lines, is_lack=True)
+        return Question(text, found, lines, gave_no_metric=True)
 
     def _candidates(self) -> list[Candidate]:
         """The numbers to offer instead. If the study's `metrics` may be the mistake, all sources are read."""

@@ -26,7 +26,7 @@ from harness.trainers.script.evidence import (
     attempt_folders,
 )
 from harness.trainers.script.logged import PrivateMlflow, TensorBoards
-from harness.trainers.script.reading import EvidenceReading, Reader, Stored
+from harness.trainers.script.reading import EvidenceReading, Reader, StoredAttempt
 from harness.trainers.script.sources import named_files, printed_patterns
 from harness.trainers.user.attempt import Attempt
 from harness.trainers.user.results import Curve
@@ -52,7 +52,7 @@ TRACEBACK_BYTES = 50_000
 
 
 class Outputs:
-    """Follows the output, the files and the logged scalars of a running attempt. Implements `reading.Given`."""
+    """Follows the output, the files and the logged scalars of a running attempt. Implements `reading.AttemptEvidence`."""
 
     def __init__(
         self,
@@ -92,8 +92,8 @@ class Outputs:
         for folder in attempt_folders(self.attempt.ledger.evidence(self.attempt.trial.key)):
             if folder.kept is None:  # That attempt's worker was killed, and the files are as it left them.
                 self._keep_in(folder)
-            stored = Stored(folder, self.folders)
-            reading = reading.then(self.reader.read(stored), folder.found_files.exists())
+            stored = StoredAttempt(folder, self.folders)
+            reading = reading.followed_by(self.reader.read(stored), folder.found_files.exists())
             self._timing.stamps[:] = stored.kept.timing.stamps
         return reading
 
@@ -119,7 +119,7 @@ class Outputs:
 
     def _publish(self) -> None:
         with suppress(HarnessError, OSError):  # A file may be half written.
-            reading = self._earlier.then(self.reader.read(self), self.folder.found_files.exists())
+            reading = self._earlier.followed_by(self.reader.read(self), self.folder.found_files.exists())
             points = self._curve_of(reading, self._timing)
             if points != self._published:
                 Curve(self.attempt.ledger, self.attempt.trial.key).write(points)
@@ -188,7 +188,7 @@ class Outputs:
         names = self._keep_in(self.folder)
         outside = [str(self.folders.path(name)) for name in names if not name.startswith(files.OWN)]
         if has_finished:
-            self.attempt.require_own(outside)
+            self.attempt.end_if_collided(outside)
 
     def _keep_in(self, folder: AttemptFolder) -> list[str]:
         """Copy the script's files to an attempt's folder, and write the record. Returns the result files' names."""

@@ -36,12 +36,12 @@ class EvidenceReading:
     problems: list[str] = field(default_factory=list)
     """Why files could not be read."""
 
-    def then(self, later: "EvidenceReading", may_resume: bool) -> "EvidenceReading":
+    def followed_by(self, later: "EvidenceReading", may_resume: bool) -> "EvidenceReading":
         """Join this reading with that of the next attempt. `may_resume` is as in `evidence.joined`."""
         return replace(later, series=joined(self.series, later.series, may_resume))
 
 
-class Given(Protocol):
+class AttemptEvidence(Protocol):
     """What one attempt gave, whether the attempt is running, stored, or from a release that kept less."""
 
     def file_names(self, named_only: bool) -> list[str]:
@@ -57,8 +57,8 @@ class Given(Protocol):
         """The scalars that were logged to MLflow and TensorBoard."""
 
 
-class Stored:
-    """The evidence of an attempt in the store. Implements `Given`.
+class StoredAttempt:
+    """The evidence of an attempt in the store. Implements `AttemptEvidence`.
 
     A file that was not kept is still read while the trial's own folder holds it.
     """
@@ -102,7 +102,7 @@ class Reader:
         """`wanted` is the `metrics` key. `glob_for` fills the placeholders of a path in that key."""
         self.wanted, self.folders, self.glob_for = wanted, folders, glob_for
 
-    def read(self, given: Given) -> EvidenceReading:
+    def read(self, given: AttemptEvidence) -> EvidenceReading:
         reading = EvidenceReading()
         if isinstance(self.wanted, Mapping):
             for name, place in self.wanted.items():
@@ -114,7 +114,7 @@ class Reader:
             self._read_sources(given, reading)
         return reading
 
-    def _read_sources(self, given: Given, reading: EvidenceReading) -> None:
+    def _read_sources(self, given: AttemptEvidence, reading: EvidenceReading) -> None:
         """Fill `reading` from the one source that `metrics` names, or from all sources if it names none."""
         streams = given.printed(EVERY_NAME) if printed_patterns(self.wanted) else []
         reading.unread = next((stream.unread for stream in streams if stream.unread), "")
@@ -135,7 +135,9 @@ class Reader:
         known = {series.name for series in reading.series}
         reading.series += [series for series in in_other_files if series.name not in known]
 
-    def _read_place(self, name: str, place: Place, given: Given, reading: EvidenceReading) -> list[Series]:
+    def _read_place(
+        self, name: str, place: Place, given: AttemptEvidence, reading: EvidenceReading
+    ) -> list[Series]:
         """The series at the place that `metrics` gives for one name."""
         if isinstance(place, str):
             return [series for stream in given.printed(place) for series in stream.series]
@@ -151,7 +153,7 @@ class Reader:
         in_runs = [series for series in scalars if series.key.endswith(f"/{place.tensorboard}")]
         return exact or [replace(series, variant=(series.key,)) for series in in_runs]
 
-    def _read_path(self, path: str, given: Given, reading: EvidenceReading) -> list[Series]:
+    def _read_path(self, path: str, given: AttemptEvidence, reading: EvidenceReading) -> list[Series]:
         """The series in all files that match a path in `metrics`."""
         names = self.folders.matching(self.glob_for(path), given.file_names(named_only=True))
         return _read_files(files.in_order(names), given, reading)
@@ -163,7 +165,7 @@ def _as_stated(series: Series, name: str) -> Series:
     return replace(series, name=name, split=split_of(name), marks=stated_marks)
 
 
-def _read_files(names: Iterable[str], given: Given, reading: EvidenceReading) -> list[Series]:
+def _read_files(names: Iterable[str], given: AttemptEvidence, reading: EvidenceReading) -> list[Series]:
     """The series in these files. A file that cannot be read adds to `reading.problems`."""
     found = []
     for name in names:

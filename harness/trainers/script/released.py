@@ -33,7 +33,7 @@ MLFLOW_SOURCE = "its MLflow calls"
 
 
 class Released:
-    """The remains of a trial without evidence, in the form that a `Reader` reads (`reading.Given`).
+    """The remains of a trial without evidence, in the form that a `Reader` reads (`reading.AttemptEvidence`).
 
     Args:
         result: The result as the earlier release stored it.
@@ -62,7 +62,7 @@ class Released:
         """Whether the log exists, and was short enough to be kept without a cut."""
         return self.log.exists() and CUT not in self.output
 
-    def real_score(self, metrics: Sequence[Metric]) -> Metric | None:
+    def trusted_score(self, metrics: Sequence[Metric]) -> Metric | None:
         """The metric that the earlier release chose as the score, or None if that choice cannot be trusted.
 
         The choice is not trusted if the number is no measure of quality, or if it may be the training set's and
@@ -197,7 +197,7 @@ class ReleasedScorer(ScriptScorer):
     def _find_score(self, metrics: Sequence[Metric], reading: EvidenceReading) -> Metric | None:
         """The score. Without an objective, the earlier release's choice stands wherever that can be trusted."""
         if not self.scoring.objective:
-            earlier_choice = self.released.real_score(metrics)
+            earlier_choice = self.released.trusted_score(metrics)
             if earlier_choice:
                 return earlier_choice
         return super()._find_score(metrics, reading)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness.errors import TrialError
 from harness.records import EpochResult, Result
-from harness.store.client import shown
+from harness.store.client import without_password
 from harness.trainers.job import USERS_PYTHONPATH
 from harness.trainers.script import parsers, settings
 from harness.trainers.script.command import (
@@ -45,7 +45,7 @@ def run_script(attempt: Attempt, trial: ScriptTrial) -> Result:
         trace.declare(map(attempt.project.name, scripts), certain=True)
 
     def curve_of(reading: EvidenceReading, timing: Timing) -> Sequence[EpochResult]:
-        given = trace.parsed.get("numbers", {}) | trial.given
+        given = trace.parsed.get("numbers", {}) | trial.settings_with_seed
         return curve_so_far(reading, given, trial.objective, timing)
 
     environment = _environment(attempt, trial)
@@ -60,7 +60,7 @@ def run_script(attempt: Attempt, trial: ScriptTrial) -> Result:
         finally:
             outputs.keep(has_finished=code == 0)
     # This raises if the script's parser contradicted the recipe.
-    settings.arrivals(trial.sent(), trial.removed, trace.parsed)
+    settings.arrivals(trial.sent_options(), trial.removed, trace.parsed)
     if code:
         raise attempt.exit_failure(code, _spelling_hint(attempt, trial))
     if not trace.saw_python and not trial.watch:
@@ -70,7 +70,7 @@ def run_script(attempt: Attempt, trial: ScriptTrial) -> Result:
         )
     for uri in trace.mlflow_uris - {variables["MLFLOW_TRACKING_URI"]}:
         attempt.notes.append(
-            f"The script sets its own MLflow URI, so its runs are in {shown(uri)} and not here."
+            f"The script sets its own MLflow URI, so its runs are in {without_password(uri)} and not here."
         )
     return NOTHING_READ
 
@@ -80,7 +80,7 @@ def _environment(attempt: Attempt, trial: ScriptTrial) -> dict[str, str]:
     users_path = os.environ.get(USERS_PYTHONPATH, os.environ.get("PYTHONPATH", ""))
     environment = attempt.environment(users_path)
     environment |= attempt.trace.environment(environment["PYTHONPATH"])
-    expected = settings.expected(trial.sent(), trial.removed, trial.command)
+    expected = settings.expected(trial.sent_options(), trial.removed, trial.command)
     if len(expected) < MAX_VARIABLE_CHARACTERS:
         environment |= {PARSERS: parsers.__file__, parsers.EXPECTED: expected}
     for name in {"MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID"} - trial.env.keys():
@@ -114,7 +114,7 @@ def _launch(
 
 def _spelling_hint(attempt: Attempt, trial: ScriptTrial) -> str:
     """Advice for a failed script whose parser was not seen, and whose output names a switch. Otherwise empty."""
-    switches = [item.key for item in trial.sent() if isinstance(item.value, bool) and item.words]
+    switches = [item.key for item in trial.sent_options() if isinstance(item.value, bool) and item.words]
     if attempt.trace.parsed or not switches or isinstance(trial.args, Templates):
         return ""
     signs = "|".join([r"\b(true|false|arg|AssertionError)\b", *map(re.escape, switches)])

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import Question
-from harness.metrics import METRICS
+from harness.metrics import is_standard_metric
 from harness.records import ONLY_TASK, EpochResult, Result, TaskInfo
 from harness.store.ledger import Ledger
 from harness.trainers.script import files, sources
@@ -17,9 +17,9 @@ from harness.trainers.script.logged import PrivateMlflow
 from harness.trainers.script.merging import Doubt, Metric, metrics_of
 from harness.trainers.script.missing_score import MissingScore
 from harness.trainers.script.questions import candidates
-from harness.trainers.script.reading import EvidenceReading, Reader, Stored
+from harness.trainers.script.reading import EvidenceReading, Reader, StoredAttempt
 from harness.trainers.script.results import find_score, score_label, unscored
-from harness.trainers.user.predictions import Rows, TrialPredictions, file_rows, judged
+from harness.trainers.user.predictions import Rows, TrialPredictions, file_rows, score_with_predictions
 from harness.trainers.user.results import Scoring, default_objective, find_metric
 
 NOTHING_READ = Result(
@@ -30,8 +30,6 @@ NOTHING_READ = Result(
     has_predictions=False,
 )
 """The result that is stored for every script's trial. It holds no numbers, since these are read from the evidence."""
-COMPUTED_METRICS = {name for names in METRICS.values() for name in names}
-"""The names of the metrics that the harness can compute from predictions."""
 LONG_OUTPUT = "the whole of their long output"
 """What `missing_evidence` says of trials whose output was too long to keep."""
 
@@ -90,7 +88,9 @@ class ScriptScorer:
         self.given = given
         self.wanted = reader.wanted
         """The study's `metrics`."""
-        self.attempts = [Stored(folder, reader.folders) for folder in attempt_folders(ledger.evidence(key))]
+        self.attempts = [
+            StoredAttempt(folder, reader.folders) for folder in attempt_folders(ledger.evidence(key))
+        ]
         """The evidence of each attempt at the trial, the oldest first."""
         self.kept = self.attempts[-1].kept if self.attempts else Kept()
         """What the last attempt left, apart from the output."""
@@ -149,7 +149,7 @@ class ScriptScorer:
             "notes": tuple(dict.fromkeys([*stored.notes, *self._prediction_notes])),
         }
         result = result.model_copy(update=fields)
-        return judged(result, label, self.scoring, predictions, self.ledger, self.key)
+        return score_with_predictions(result, label, self.scoring, predictions, self.ledger, self.key)
 
     def _choose_metric(
         self, metrics: Sequence[Metric], reading: EvidenceReading, has_predictions: bool
@@ -168,7 +168,7 @@ class ScriptScorer:
     def _predictions_settle_doubt(self, metrics: Sequence[Metric]) -> bool:
         """Whether the score is computed from the predictions, so that a doubt about the script's numbers is moot."""
         if self.scoring.objective:
-            return self.scoring.objective in COMPUTED_METRICS
+            return is_standard_metric(self.scoring.objective)
         all_series = (series for metric in metrics for series in metric.series)
         return not any(is_candidate(series) and series.split != "train" for series in all_series)
 
@@ -180,7 +180,7 @@ class ScriptScorer:
         """
         objective = self.scoring.objective
         if objective:
-            return objective in COMPUTED_METRICS and score_label(chosen, objective) != objective
+            return is_standard_metric(objective) and score_label(chosen, objective) != objective
         return chosen.split == "train"
 
     def _computed_score_name(self, predictions: TrialPredictions | None) -> str | None:
@@ -237,7 +237,7 @@ class ScriptScorer:
         reading = EvidenceReading()
         for attempt in self.attempts:
             may_have_resumed = attempt.folder.found_files.exists()
-            reading = reading.then(reader.read(attempt), may_have_resumed)
+            reading = reading.followed_by(reader.read(attempt), may_have_resumed)
         return reading
 
     def _streams(self) -> list[Iterator[bytes]]:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from harness.errors import suggest
+from harness.metrics import is_standard_metric
 from harness.records import Result
 from harness.spec.arms import removed_keys
 from harness.spec.overrides import flatten, varied_keys
@@ -19,7 +20,6 @@ from harness.trainers.base import Description, Workspace
 from harness.trainers.script import sources
 from harness.trainers.script.command import Spelling, is_named
 from harness.trainers.script.running import run_script
-from harness.trainers.script.scoring import COMPUTED_METRICS
 from harness.trainers.script.trial import ScriptTrial
 from harness.trainers.trial import Trial
 from harness.trainers.user.attempt import Attempt, serial_note
@@ -136,7 +136,7 @@ class ScriptTrainer(UserTrainer):
             raise self.key_error(
                 "metrics", f"a pattern needs a name, as in metrics: {{val_loss: '{metrics}'}}."
             )
-        if not isinstance(metrics, dict) or not objective or objective in COMPUTED_METRICS:
+        if not isinstance(metrics, dict) or not objective or is_standard_metric(objective):
             return
         if not find_metric(objective, [metric_key(name) for name in metrics]):
             raise self.key_error(

@@ -13,7 +13,7 @@ from harness.spec.overrides import flatten
 from harness.store.ledger import Ledger
 from harness.trainers.capabilities import CommandLine
 from harness.trainers.script import settings, sources
-from harness.trainers.script.command import Sent, Spelling, arguments, is_named, named_options, spelt
+from harness.trainers.script.command import Sent, Spelling, arguments, is_named, named_options, spell_settings
 from harness.trainers.script.files import Folders
 from harness.trainers.script.logged import PrivateMlflow
 from harness.trainers.script.reading import Reader
@@ -46,7 +46,7 @@ class ScriptTrial(UserTrial, CommandLine):
         "places",
         "removed",
     }
-    for_reading: ClassVar[tuple[str, ...]] = ("metrics",)
+    reading_fields: ClassVar[tuple[str, ...]] = ("metrics",)
 
     @property
     def wanted(self) -> sources.Wanted:
@@ -66,7 +66,7 @@ class ScriptTrial(UserTrial, CommandLine):
     def templates(self) -> list[str]:
         return [*self.command, *super().templates(), *self.named_result_files]
 
-    def sent(self) -> list[Sent]:
+    def sent_options(self) -> list[Sent]:
         """The settings that are passed as command-line options, to compare with what the script's parser read.
 
         A setting that is spelt as no words at all, such as a false flag, counts too. The exception is a setting
@@ -76,7 +76,7 @@ class ScriptTrial(UserTrial, CommandLine):
         in_variables = placeholders(self.env.values())
         options = []
         if "args" in in_command and self.args != "hydra":
-            for option in spelt(self.config, self.args, in_command - {"args"}):
+            for option in spell_settings(self.config, self.args, in_command - {"args"}):
                 if option.words or not is_named(option.key, in_variables):
                     options.append(option)
         options += named_options(self.command, self.config)
@@ -138,17 +138,17 @@ class ScriptTrial(UserTrial, CommandLine):
     def _scorer(self, ledger: Ledger) -> ScriptScorer:
         scorer_class = ReleasedScorer if is_released(ledger, self.key) else ScriptScorer
         return scorer_class(
-            ledger, self.key, self.reader(ledger), self.mlflow(ledger), self.scoring, self.given
+            ledger, self.key, self.reader(ledger), self.mlflow(ledger), self.scoring, self.settings_with_seed
         )
 
     @property
-    def given(self) -> dict[str, Any]:
+    def settings_with_seed(self) -> dict[str, Any]:
         """The recipe's settings and the seed. A printed number that only repeats one of these is no metric."""
         return flatten(self.config) | {"seed": self.seed}
 
     def scored(self, stored: Result, ledger: Ledger) -> Result:
         scorer = self._scorer(ledger)
-        arrivals = settings.arrivals(self.sent(), self.removed, scorer.kept.parsed)
+        arrivals = settings.arrivals(self.sent_options(), self.removed, scorer.kept.parsed)
         return scorer.scored(stored).model_copy(update={"arrivals": arrivals})
 
     def missing_evidence(self, ledger: Ledger) -> str:

@@ -189,12 +189,12 @@ class Attempt:
                 if exit_code != 0:
                     self._record_cut_short()
                     raise
-        self.require_own(self.trace.follow())
+        self.end_if_collided(self.trace.follow())
         return exit_code
 
     def _watch_running_process(self) -> None:
         """Follow the files that the process uses, and enforce the timeout."""
-        self.require_own(self.trace.follow())
+        self.end_if_collided(self.trace.follow())
         if time.monotonic() > self._next_save_at:
             self._save_inputs()
         timeout = self.trial.timeout
@@ -207,7 +207,7 @@ class Attempt:
         with suppress(OSError):
             self.trial.cut_short_file(self.ledger).write_text(str(seconds))
 
-    def require_own(self, paths: Collection[str]) -> None:
+    def end_if_collided(self, paths: Collection[str]) -> None:
         """End the job as `collided` if another running trial has written one of these files too.
 
         Args:

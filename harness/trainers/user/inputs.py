@@ -132,7 +132,7 @@ class Lookup(NamedTuple):
     """The key under which the trial's first result in a store is filed."""
     declared: Callable[[], Iterable[str]]
     """Gives the names of the inputs that are known without a run."""
-    lacks: Callable[[str], str]
+    missing_evidence: Callable[[str], str]
     """Given a result's key, describes the evidence that the study needs and that was not kept. Empty if none."""
     released: Callable[[], dict[str, bool]]
     """Gives the keys under which earlier releases filed the trial's results.
@@ -160,7 +160,7 @@ class Versions:
         keys = dict.fromkeys([*self._listed_keys(trial.training_key), trial.first_key, *released])
         finished = [key for key in keys if self.ledger.has_result(key)]
         records = self._records(dict.fromkeys([*finished, *keys]))
-        gaps = {key: trial.lacks(key) for key in finished}
+        gaps = {key: trial.missing_evidence(key) for key in finished}
         lacking = {key: gap for key, gap in gaps.items() if gap}
 
         usable = {key: record for key, record in records.items() if key not in lacking}
@@ -250,7 +250,7 @@ class Versions:
         if changed:
             self._reported_changes |= changed
             self.workspace.say(
-                f"Training again, because {named(changed)} changed. If that cannot change the results, "
+                f"Training again, because {describe_inputs(changed)} changed. If that cannot change the results, "
                 "--accept-changes keeps them."
             )
 
@@ -264,7 +264,7 @@ class Versions:
         return self.project.current(record) or record.files or {}
 
 
-def named(inputs: Iterable[str]) -> str:
+def describe_inputs(inputs: Iterable[str]) -> str:
     """List the first few of these inputs, for a message."""
     return first_few(map(_described, sorted(inputs)))
 

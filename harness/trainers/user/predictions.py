@@ -278,7 +278,7 @@ def _computed_as(name: str) -> list[str]:
     return [metric for metric, others in OTHER_NAMES.items() if not others.isdisjoint(stem(name))]
 
 
-def judged(
+def score_with_predictions(
     result: Result,
     metric: str,
     scoring: Scoring,

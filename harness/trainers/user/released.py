@@ -21,7 +21,7 @@ def released_keys(trial: UserTrial, workspace: Workspace) -> dict[str, bool]:
     ledger = workspace.ledger
     if released_results not in workspace.shared:
         workspace.shared[released_results] = released_results(ledger)
-    reading = {name: getattr(trial, name) for name in trial.for_reading}
+    reading = {name: getattr(trial, name) for name in trial.reading_fields}
     found = {}
     for key in workspace.shared[released_results].get(trial.training_key, ()):
         # The result may have been discarded or trained again since the list was made.

@@ -216,7 +216,9 @@ def with_test_metric(result: Result, scoring: Scoring) -> Result:
         return result
     found = twins or [name for name in tests if not is_about_the_run(name)]
     if not found:
-        raise _question(result, "test", "it gave no test metric at the point that is reported", is_lack=True)
+        raise _question(
+            result, "test", "it gave no test metric at the point that is reported", gave_no_metric=True
+        )
     if len(found) > 1:
         raise _question(result, "test", f"no one test metric is the twin of '{task.metric}'")
     (name,) = found
@@ -235,7 +237,7 @@ def with_test_metric(result: Result, scoring: Scoring) -> Result:
     return result.model_copy(update={"tasks": {ONLY_TASK: task}, "metrics": metrics})
 
 
-def _question(result: Result, split: str, why: str, is_lack: bool = False) -> Question:
+def _question(result: Result, split: str, why: str, gave_no_metric: bool = False) -> Question:
     """The question for a study that cannot report on test. The candidates are the result's metrics of `split`."""
     dev_names = [metric_name(key) for key in result.metrics if key.startswith(f"dev/{ONLY_TASK}/")]
     by_stem = {stem(name): name for name in dev_names}
@@ -254,7 +256,7 @@ def _question(result: Result, split: str, why: str, is_lack: bool = False) -> Qu
         f"'report_on: test' needs a dev metric to choose on and a test metric to report, but {why}. "
         "Name them alike, as val_acc and test_acc are, in your code or under 'metrics'",
         candidates,
-        is_lack=is_lack,
+        gave_no_metric=gave_no_metric,
     )
 
 

@@ -22,7 +22,7 @@ from harness.trainers.capabilities import Edits, WatchesEdits
 from harness.trainers.job import Job, JobEnded
 from harness.trainers.trial import Trial
 from harness.trainers.user.attempt import Attempt
-from harness.trainers.user.inputs import UNKNOWN, FileState, Lookup, Project, Versions, named
+from harness.trainers.user.inputs import UNKNOWN, FileState, Lookup, Project, Versions, describe_inputs
 from harness.trainers.user.released import released_keys
 from harness.trainers.user.trial import UserTrial, as_text, placeholders
 from harness.wording import first_few
@@ -203,7 +203,7 @@ class UserTrainer(Trainer, WatchesEdits):
     def describe(self, trials: Sequence[Trial]) -> Description:
         versions = {}
         if self.versions.accepted:
-            versions["accepted changes"] = named(self.versions.accepted)
+            versions["accepted changes"] = describe_inputs(self.versions.accepted)
         return Description(f"the data of {self.code_name}", versions=versions)
 
     @property
@@ -219,7 +219,10 @@ class UserTrainer(Trainer, WatchesEdits):
                 seen[name][state.digest] = state
         mixed = [name for name, states in seen.items() if len(states) > 1 or UNKNOWN in states]
         first_seen = {name: next(iter(states.values())) for name, states in seen.items()}
-        return Edits(between_trials=named(mixed), after_trials=named(self.project.changed(first_seen)))
+        return Edits(
+            between_trials=describe_inputs(mixed),
+            after_trials=describe_inputs(self.project.changed(first_seen)),
+        )
 
     def study_keys(self) -> dict[str, Any]:
         return super().study_keys() | {"workdir": str(self.folder)}

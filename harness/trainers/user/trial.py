@@ -18,7 +18,7 @@ from harness.spec.overrides import lookup
 from harness.store.ledger import Ledger
 from harness.trainers.capabilities import ChosenMetric, LiveCurve, ObservedInputs, Resumable
 from harness.trainers.trial import Cost, Part, Selection, Trial
-from harness.trainers.user.inputs import Project, named
+from harness.trainers.user.inputs import Project, describe_inputs
 from harness.trainers.user.results import Curve, Scoring, with_total
 from harness.trainers.user.trace import named_files
 from harness.wording import first_few
@@ -99,7 +99,7 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         "report_on",
     }
     """The fields that no key holds."""
-    for_reading: ClassVar[tuple[str, ...]] = ("objective", "direction")
+    reading_fields: ClassVar[tuple[str, ...]] = ("objective", "direction")
     """The fields that only say how a result is read. `training_key` omits them, unlike the other keys."""
 
     @property
@@ -122,8 +122,8 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         return self.without_reading_settings().recipe_key
 
     def without_reading_settings(self) -> Self:
-        """A copy of the trial in which each field of `for_reading` is None."""
-        return self.model_copy(update=dict.fromkeys(self.for_reading))
+        """A copy of the trial in which each field of `reading_fields` is None."""
+        return self.model_copy(update=dict.fromkeys(self.reading_fields))
 
     @property
     def scoring_settings(self) -> object:
@@ -241,7 +241,7 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         record = Project(Path(self.folder), ledger).record(self.key)
         if not record or not record.files:
             return []
-        return [named([name]) for name in sorted(record.files)]
+        return [describe_inputs([name]) for name in sorted(record.files)]
 
     def explain_score(self, result: Result) -> str:
         task = result.tasks[ONLY_TASK]

@@ -217,5 +217,5 @@ def test_the_yaml_of_each_candidate_reads_that_candidate():
 )
 def test_an_earlier_releases_score_is_kept_if_it_was_a_real_metric(then, output, kept):
     stored = NOTHING_READ.model_copy(update={"tasks": {"main": TaskInfo(kind=None, metric=then)}})
-    score = Released(stored, None, None, None).real_score(metrics_of(read(output).series, {}))
+    score = Released(stored, None, None, None).trusted_score(metrics_of(read(output).series, {}))
     assert (score and score.final.last) == kept

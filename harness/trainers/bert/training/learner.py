@@ -77,7 +77,7 @@ class Learner:
         """Merge LoRA into the model, and return the model's weights. Call this before evaluating the model."""
         if self._lora:
             self._lora.merge()
-        return self.model.weights(self.trial.trained[self._number])
+        return self.model.weights(self.trial.trained_tasks[self._number])
 
     def state(self) -> dict[str, Tensor]:
         """All that resuming needs beside the weights: the word rows in training, optimizer, LoRA and teacher."""

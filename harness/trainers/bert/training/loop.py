@@ -59,10 +59,10 @@ class TrainingLoop:
         self.channel = Channel(job)
         self.tokens = cache(lambda examples: read_tokens(job.ledger.tokens(examples, trial.encoder.digest)))
         self.start = trial.resume_point(self.ledger)
-        data = {name: self.tokens(trial.tasks[name].data) for name in trial.trained[self.start.until]}
+        data = {name: self.tokens(trial.tasks[name].data) for name in trial.trained_tasks[self.start.until]}
         self.learner = Learner(trial, data, pretrained=not self.start.done, graphs=job.cuda_graphs)
         self.saver = Saver(borrow=trial.device == "cpu")
-        self.recorded = self.start.done
+        self.recorded_epoch = self.start.done
         """The last epoch that is safely on disk.
 
         The driver deletes the checkpoints before a reported epoch, so no later epoch may be reported.
@@ -90,14 +90,14 @@ class TrainingLoop:
                 self._run_epoch(number)
                 if self.trial.epochs[number - 1].patience:
                     # Early stopping may skip to the end of the stage.
-                    number = self.trial.reached(self._history(number))
-                    self.recorded = number
+                    number = self.trial.last_epoch_reached(self._history(number))
+                    self.recorded_epoch = number
                 self._report(number + 1, 0, now=True)
         finally:
             self.saver.close()
-            self.channel.post(self.recorded, 0)
+            self.channel.post(self.recorded_epoch, 0)
         # Epochs after the last one trained here are in the ledger already.
-        self.recorded = len(self.trial.epochs)
+        self.recorded_epoch = len(self.trial.epochs)
         self._finish(self.trial.history(self.ledger))
 
     def _report(self, number: int, step: int, now: bool = False) -> None:
@@ -105,7 +105,7 @@ class TrainingLoop:
 
         While an earlier epoch is still being saved, the last step of that epoch is reported instead.
         """
-        done = self.recorded
+        done = self.recorded_epoch
         if done < number - 1:
             step = schedules.count_steps(self.trial.epochs[done])
         self.channel.report(done, step, now)
@@ -233,8 +233,8 @@ class TrainingLoop:
         """Write an epoch to the ledger, which makes the epoch count as done. The checkpoint must be on disk."""
         self.ledger.write_epoch(self.trial.weight_keys[number], record)
         self._file(number, MIDWAY).unlink(missing_ok=True)
-        self.recorded = number
-        done = self.trial.recorded(number, self.ledger)
+        self.recorded_epoch = number
+        done = self.trial.recorded_epoch(number, self.ledger)
         if done:
             dev = {name: value for name, value in done.metrics.items() if name.startswith("dev/")}
             self._log(f"Epoch {number} ({done.stage}) is done: {_format_values(dev)}")
@@ -287,7 +287,7 @@ class TrainingLoop:
         for name, task in self.trial.tasks.items():
             for split, examples in task.splits.items():
                 item = Evaluation(task=name, examples=examples)
-                measured = task.reported(self._measure(selected, item, progress)) or {}
+                measured = task.reported_metrics(self._measure(selected, item, progress)) or {}
                 metrics |= {f"{split}/{name}/{metric}": value for metric, value in measured.items()}
                 if split in ("dev", "test"):
                     table = pq.read_table(self.ledger.examples(examples))
