@@ -7,7 +7,7 @@ on that value in `influence.py`.
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 from harness.metrics import influence, values
 from harness.metrics.values import Array as Array

@@ -52,7 +52,7 @@ TRACEBACK_BYTES = 50_000
 
 
 class Outputs:
-    """Follows the output, the files and the logged scalars of a running attempt. Implements `reading.AttemptEvidence`."""
+    """Follows a running attempt's output, files and logged scalars. Implements `reading.AttemptEvidence`."""
 
     def __init__(
         self,
