@@ -19,7 +19,7 @@ SHARE_OF_RANGE = 0.1
 
 
 def tolerance(task: TaskInfo, labels: Array) -> float:
-    """The largest error that still counts as right."""
+    """How far a prediction may lie from the label and still count as right."""
     if task.kind == "classification":
         return 0.0
     if task.dataset == "sts":

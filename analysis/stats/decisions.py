@@ -191,7 +191,7 @@ class Decision:
     def is_futile(self) -> bool:
         """Whether no number of seeds would decide the comparison.
 
-        That must hold wherever the difference settles within its 80% interval over seeds alone.
+        The answer is yes only if that holds for every true difference in the 80% interval that counts only seeds.
         """
         later = [look for look in planned_looks(self.look.first) if look.seeds > self.look.seeds]
         if not later or not self.estimate.example_variance > 0:

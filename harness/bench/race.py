@@ -82,7 +82,8 @@ def _contend(name: str, workload: Workload, checking: bool, pipe: Connection) ->
 def _entrants(workload: Workload, checking: bool) -> list[str]:
     """The names of the contenders that can run a workload.
 
-    The plain loop has neither PCGrad nor SMART. The limit has no loss to check, and runs with each exact product.
+    The plain loop has neither PCGrad nor SMART. The limit, which is the step's matrix products alone, has no loss
+    to check, and enters once for each way to multiply that keeps the precision.
     """
     absent = set()
     if workload.case in ("pcgrad", "smart"):

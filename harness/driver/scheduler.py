@@ -55,7 +55,7 @@ class Observer(Protocol):
 
 
 class _Steering(NamedTuple):
-    """What decides how one study goes on."""
+    """One study's strategies, and the watchdog that may halt the study."""
 
     strategies: Sequence[Strategy]
     watchdog: Watchdog
@@ -88,7 +88,7 @@ class Scheduler:
 
     @property
     def seconds_to_come(self) -> float:
-        """The most that the runs which strategies have yet to choose can cost, in the units of `Cost.seconds`."""
+        """An upper bound on the cost of the runs that strategies may still add, in the units of `Cost.seconds`."""
         strategies = (strategy for steering in self._studies.values() for strategy in steering.strategies)
         return sum(strategy.seconds_to_come for strategy in strategies)
 

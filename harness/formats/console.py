@@ -209,9 +209,9 @@ class Console:
         return self._series[identity]
 
     def _has_room(self, name: str, own_marks: frozenset[str]) -> bool:
-        """Whether a new series may be started. If a metric's is refused, the others of that name are put in doubt.
+        """Whether there is room for a new series. If a metric's series is refused, others of that name become doubtful.
 
-        Prose has endless words before numbers, and must not crowd out a metric. So a likelier name gets more room.
+        Prose gives endless names, which must not crowd out a metric. So the limit is higher for a metric's name.
         """
         started = len(self._series)
         if not is_quality(name):
@@ -226,7 +226,7 @@ class Console:
 
     @staticmethod
     def _add(series: Series, slot: Slot, numbers: list[str], when: SeriesPoint, line: str) -> None:
-        """Add the number in `slot` to a series. `when` is the new point, but for the value."""
+        """Append a line's number in `slot` to a series, as a point with the position and the line number of `when`."""
         value = read_number(numbers[slot.index])
         series.line, series.slot, series.doubt = line, slot.index, ""
         if value is None:

@@ -49,7 +49,7 @@ FORMAT = ResultFormat(endings=(".json", ".jsonl", ".csv"), read=read_series, rea
 
 
 def _why_not_a_curve(series: Series, rows: Sequence[Row]) -> str:
-    """Why the rows that hold a series are not steps of training. Empty if they may be."""
+    """The reason why a file's rows cannot be steps of training. Empty if the rows may be steps."""
     if len(rows) < 2 or any(map(is_clock, rows[-1])):
         return ""
     varying = (

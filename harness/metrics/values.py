@@ -16,7 +16,7 @@ def confusion(labels: Array, predictions: Array, classes: int = 0) -> Array:
 
 
 def ranks(values: Array) -> Array:
-    """Ranks from 1. Tied values share the mean of the tied ranks."""
+    """Each value's rank, where the smallest value has rank 1. Tied values share the mean of the tied ranks."""
     _, group, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (np.cumsum(counts) - (counts - 1) / 2)[group]
 

@@ -41,6 +41,8 @@ from harness.store.study_state import RECORDS, StudyState, study_folder
 TRAINERS_PART = "harness.trainers.format_1"
 """The module that understands the settings of users' trials. The store may not import it."""
 RELEASED_RESULTS = "released.json"
+DIGEST = "[0-9a-f]" * 24
+"""Matches the name of a study's folder, and none of a user's own."""
 
 TrialReader = Callable[[str, Repeat, str], StoredTrial]
 """Reads one copy of a trial, given the arm's name, the repeat and the result's key."""
@@ -70,7 +72,8 @@ def migrate(root: Path) -> None:
 
 
 def _write_records(root: Path) -> None:
-    shutil.rmtree(root / RECORDS, ignore_errors=True)
+    for left_by_a_kill in matches(root / RECORDS, DIGEST):
+        shutil.rmtree(left_by_a_kill)
     for run in format_1_runs(root):
         manifest = run.manifest
         folder = study_folder(root, manifest.name, manifest.source, manifest.profile) / run.run_id
@@ -80,8 +83,8 @@ def _write_records(root: Path) -> None:
 
 
 def _remove_format_1_files(root: Path) -> None:
-    """File by file, since the store may have been put in a folder where a user keeps a `studies` folder too."""
-    for folder in matches(root / "studies", "[0-9a-f]" * 24):
+    """Delete format 1's copies of studies. Only those files go, since a user may keep a `studies` folder here too."""
+    for folder in matches(root / "studies", DIGEST):
         with suppress(OSError):
             for name in (names.MANIFEST, "trials.json", "status.json"):
                 (folder / name).unlink(missing_ok=True)
@@ -179,13 +182,13 @@ def _is_same_run(first: Format1Run, second: Format1Run) -> bool:
 
 
 def _merged(logged: Format1Run, archived: Format1Run) -> Format1Run:
-    """One run from both copies, under MLflow's id."""
+    """Join MLflow's copy of a run and the archived copy into one run, which keeps MLflow's id."""
     older, newer = sorted((logged, archived), key=lambda run: run.updated_at)
     return replace(newer, run_id=logged.run_id, copies=newer.copies + older.copies)
 
 
 def _with_drivers(root: Path, runs: list[Format1Run]) -> Iterator[Format1Run]:
-    """The runs, with each study's latest run told how its command ended, where `status.json` says so."""
+    """Yield the runs. Each study's latest run gets the driver and the `done` flag from the study's `status.json`."""
     statuses = {}
     for path in matches(root / "studies", "*/status.json"):
         with suppress(OSError, ValueError, KeyError):

@@ -31,7 +31,7 @@ USERS_PYTHONPATH = "HARNESS_USERS_PYTHONPATH"
 
 
 def _as_trial(value: object) -> object:
-    """Turn a trial's JSON into the trial class of the right trainer."""
+    """Parse a trial's JSON as its trainer's subclass of `Trial`. A trial that is parsed already is left as it is."""
     if isinstance(value, dict):
         return parse_trial(value)
     return value

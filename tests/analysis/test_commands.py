@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from analysis import load_study, report
-from analysis.sources import store as lookup
+from analysis.sources.store import Listing
 from harness.errors import InputError
 from tests.analysis.factory import loss_trial, study, study_of
 
@@ -31,8 +31,8 @@ def runs(monkeypatch, tmp_path):
         for run, name, source, profile in rows
     ]
     monkeypatch.chdir(tmp_path)
-    for module in (lookup, report):
-        monkeypatch.setattr(module, "read_all", lambda store: found)
+    monkeypatch.setattr("harness.store.reading.recorded_studies", lambda store: found)
+    monkeypatch.setattr("harness.store.logged.logged_studies", lambda store: [])
     return found
 
 
@@ -52,7 +52,8 @@ def runs(monkeypatch, tmp_path):
     ],
 )
 def test_which_run_is_reported(runs, arguments, expected):
-    assert [run.run_id for run in report.choose(runs, report.parser().parse_args(arguments))] == expected
+    chosen = report.choose(Listing(runs), report.parser().parse_args(arguments))
+    assert [run.run_id for run in chosen] == expected
 
 
 def test_the_command_always_rebuilds_and_lists_other_runs(runs, capsys):
@@ -91,7 +92,7 @@ def test_the_commands_start_without_heavy_imports():
 
 def test_load_study(monkeypatch):
     record = study(arms={"all": {"members": ("base", "good", "same")}})
-    monkeypatch.setattr(lookup, "read_all", lambda store: [stored("a", record)])
+    monkeypatch.setattr("harness.store.reading.recorded_studies", lambda store: [stored("a", record)])
     loaded = load_study("example")
     assert loaded.table.arm.tolist() == ["base", "good", "same", "all"]
     scores = loaded.results.query("split == 'dev' and metric == 'score'").groupby("arm", sort=False).value

@@ -102,7 +102,8 @@ def test_the_make_targets_exist():
 def test_the_readmes_table_is_the_recorded_one():
     rows = re.findall(r"^\| (?:cross|combo|bi) .*", README.read_text(), re.MULTILINE)
     recorded = (ROOT / "benchmarks/results/recorded/encoding.md").read_text()
-    assert len(rows) == 3 and all(row in recorded for row in rows)
+    assert len(rows) == 3
+    assert all(row in recorded for row in rows)
 
 
 def test_the_readmes_bert_base_score_is_the_results_pages():
@@ -122,15 +123,9 @@ def test_links_lead_somewhere(page):
 
 def test_the_architecture_page_names_files_that_exist():
     named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
-    assert (
-        named
-        and [
-            name
-            for name in named
-            if not any((ROOT / top / name).exists() for top in ("", "harness", "harness/trainers"))
-        ]
-        == []
-    )
+    tops = [ROOT, ROOT / "harness", ROOT / "harness/trainers"]
+    assert named
+    assert [name for name in named if not any((top / name).exists() for top in tops)] == []
 
 
 def test_the_python_example_runs(lab, no_figures):

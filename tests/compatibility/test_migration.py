@@ -137,8 +137,10 @@ def test_the_files_make_up_for_what_mlflow_missed(tmp_path, harm):
     assert by_name() == expected
 
 
-def test_a_users_own_studies_folder_in_the_store_is_kept(tmp_path):
+@pytest.mark.parametrize("name", ["studies", "records"])
+def test_a_users_own_files_in_the_stores_folder_are_kept(tmp_path, name):
     store = unpack("scripts-bb0d8cb.tar.xz", tmp_path)
-    (store / "studies" / "mine.yaml").write_text("seeds: 3")
+    (store / name / "mine").mkdir(parents=True)
+    (store / name / "mine" / "notes.txt").write_text("kept")
     migrate(store)
-    assert [path.name for path in (store / "studies").iterdir()] == ["mine.yaml"]
+    assert (store / name / "mine" / "notes.txt").read_text() == "kept"

@@ -52,7 +52,8 @@ def test_its_search_goes_on(old):
     before = analysis.load_study("tuned").points.query("role == 'point'").x.tolist()
     old.run("tuned.yaml", "--set", "search.trials=7")
     after = analysis.load_study("tuned").points.query("role == 'point'").x.tolist()
-    assert after[:6] == before and len(set(after)) == 7
+    assert after[:6] == before
+    assert len(set(after)) == 7
 
 
 def test_its_interrupted_trial_resumes_within_the_epoch(old):
@@ -89,7 +90,8 @@ def test_its_functions_results_follow_their_code_and_can_be_kept_after_a_harmles
 
 def test_status_reads_it(old):
     found = {study["name"]: study for study in json.loads(old.call(status.main, "--json"))}
-    assert found.keys() == {"arms", "tuned", "kept", "stopped"} and found["stopped"]["state"] == "stopped"
+    assert found.keys() == {"arms", "tuned", "kept", "stopped"}
+    assert found["stopped"]["state"] == "stopped"
     for name, study in found.items():
         states = analysis.load_study(name).trials.state.tolist()
         assert [study[state] for state in status.STATES] == [states.count(state) for state in status.STATES]

@@ -62,7 +62,8 @@ def test_a_misspelt_override_is_refused_and_a_real_one_is_the_arms_change(plan):
     with pytest.raises(InputError, match="Did you mean 'batch_size'"):
         plan(arms={"a": {"batch_sise": 4}})
     arm = plan().arms[1]
-    assert arm.info.changes == {"batch_size": (8, 4)} and arm.params["batch_size"] == 4
+    assert arm.info.changes == {"batch_size": (8, 4)}
+    assert arm.params["batch_size"] == 4
 
 
 def test_a_trial_travels_to_a_worker_as_json(plan):
@@ -79,7 +80,8 @@ def test_a_trial_travels_to_a_worker_as_json(plan):
 def test_its_cost_has_a_part_for_each_epoch_that_it_could_share(plan):
     trial = plan().samples[0]
     assert [part.key for part in trial.cost.parts] == list(epoch_keys_of(trial) or [trial.key])
-    assert trial.cost.seconds > 0 and trial.cost.memory_bytes > 0
+    assert trial.cost.seconds > 0
+    assert trial.cost.memory_bytes > 0
 
 
 def test_running_it_leaves_a_scored_result_under_its_key(plan):
@@ -104,7 +106,8 @@ def test_it_stops_when_its_lease_goes_and_then_runs_to_the_same_result(plan):
         trial, ledger = planned.samples[0], Ledger(planned.options.store)
         if folder == "stopped":
             (job := make_job(ledger.root, trial)).lease.unlink()
-            assert run_job(job).state == "stopped" and ledger.result(trial.key) is None
+            assert run_job(job).state == "stopped"
+            assert ledger.result(trial.key) is None
         assert run_job(make_job(ledger.root, trial)).state == "complete"
         results.append(trial.scored(ledger.result(trial.key), ledger).metrics)
     assert results[0] == results[1]

@@ -86,7 +86,7 @@ def _corpus(file: Path | HubFile) -> str:
 
 
 def _find(file: str | HubFile, folder: Path | None) -> Path | HubFile | None:
-    """Find a layout's local file in the data folder, or None if absent. A Hub file is returned unchecked."""
+    """A data set's file in the data folder, or None if the file is absent. A Hub file is returned unchecked."""
     if isinstance(file, HubFile):
         return file
     assert folder is not None

@@ -47,7 +47,7 @@ class Strategy(ABC):
 
     @property
     def seconds_to_come(self) -> float:
-        """The most that the runs which are yet to be chosen can cost, in the units of `Cost.seconds`."""
+        """An upper bound on the cost of the runs that this strategy may still add, in the units of `Cost.seconds`."""
         return 0.0
 
     def forecast(self) -> str:

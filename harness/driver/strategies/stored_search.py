@@ -67,7 +67,7 @@ class StoredSearch:
         return created
 
     def _still_stands(self, stored: optuna.Study) -> bool:
-        """Whether a stored search is this search, with points that were scored on today's code and data."""
+        """Whether a stored search has this identity, and points that were scored on today's code and data."""
         if "identity" in stored.user_attrs:
             return stored.user_attrs["identity"] == self.identity and self._has_current_keys(stored)
         # The first release stored no identity. Optuna's database may be on a server, out of a migration's reach.
@@ -90,7 +90,7 @@ class StoredSearch:
         return all(point.user_attrs.get("key", trial.key) == trial.key for point, trial in points)
 
     def _was_pruned_rightly(self, stored: optuna.Study) -> bool:
-        """The first release pruned a function on whichever metric it reported first, and not on the objective."""
+        """Whether a stored search pruned on the objective. The first release pruned on a function's first metric."""
         workspace, points = self.plan.trainer.workspace, self._ended_points(stored)
         ledger = workspace.ledger
         results = ((trial, ledger.result(trial.key)) for _, trial in points)

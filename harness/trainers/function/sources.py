@@ -63,7 +63,7 @@ def _root(found: dict[str, Path]) -> Path:
 
 
 def _is_users(name: str, module: str, folder: Path, root: str) -> bool:
-    """Whether the imported module `name` may be the user's code, given the function's `module` and its `root`.
+    """Whether the imported module `name` may be the user's code. `module` and `root` locate the trained function.
 
     An installed function's neighbours are other people's libraries, unless they are in the same package.
     """

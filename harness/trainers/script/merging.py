@@ -114,7 +114,7 @@ def metrics_of(found: Iterable[Series], settings: Mapping[str, Any]) -> list[Met
 
 
 def _without_echoes(found: list[Series], settings: Mapping[str, Any]) -> list[Series]:
-    """Drop the series that only repeat a setting. One with a metric's name stays if there is no other metric."""
+    """Drop the series that only repeat a setting. A series named like a metric stays if no other is."""
     given = defaultdict(list)
     for key, value in settings.items():
         for name in (key, key.rpartition(".")[2]):
@@ -171,7 +171,7 @@ def _restates(second: Series, first: Series) -> bool:
 
 
 def _sums_up(last: Series, other: Series) -> bool:
-    """Whether the later series `last` is the final word on `other`: printed, with no word that sets the two apart."""
+    """Whether a later, printed series gives the final value of `other`. No word in their lines may set the two apart."""
     if marks.SECOND in last.marks | other.marks or marks.BATCH in last.marks or last.line == other.line:
         return False
     apart = set(last.variant) - set(other.variant)

@@ -195,7 +195,7 @@ class ReleasedScorer(ScriptScorer):
         return super()._prediction_rows(stored)
 
     def _find_score(self, metrics: Sequence[Metric], reading: EvidenceReading) -> Metric | None:
-        """The score. Without an objective, the earlier release's choice stands wherever that can be trusted."""
+        """The metric to score. Without an objective, the earlier release's choice stands if that can be trusted."""
         if not self.scoring.objective:
             earlier_choice = self.released.trusted_score(metrics)
             if earlier_choice:

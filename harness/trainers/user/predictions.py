@@ -257,7 +257,7 @@ class TrialPredictions:
 
 
 def _kind(labels: Array, guesses: Array, objective: str, notes: list[str]) -> Kind:
-    """The kind of task: the objective's if the predictions allow that, or else the one that their type suggests."""
+    """Whether predictions are classes or values: as the objective needs if possible, or else by their data type."""
     if labels.dtype.kind not in NUMERIC:
         return "classification"
     continuous = "f" in (labels.dtype.kind, guesses.dtype.kind)

@@ -173,7 +173,7 @@ class Trace:
         self.file.touch()  # Other trials tell from this time whether they ran beside this one.
 
     def _declare_native_inputs(self) -> None:
-        """Add the files that the user's modules name, and may have had compiled code read."""
+        """Declare the files that the user's modules name as inputs, since compiled code may read files unseen."""
         for name in [name for name in self.states if name.endswith(".py")]:
             literals = _files_for_native_readers(self.project.folder / name)
             self.declare(map(self.project.name, named_files(literals, self.project.folder)), certain=False)

@@ -74,7 +74,7 @@ def uses_onednn(width: int) -> bool:
 
 
 class _Product(torch.autograd.Function):
-    """`F.linear` that multiplies by `used`, which may be a rounded copy. `weight` still gets the gradient."""
+    """A linear layer's product that may multiply by a rounded copy of the weight. The real weight gets the gradient."""
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, used: Tensor) -> Tensor:
