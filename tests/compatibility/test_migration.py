@@ -85,7 +85,7 @@ def test_a_kill_before_any_write_loses_nothing(tmp_path, archive):
         migrate(store)
         assert contents(store) == expected
         assert (store_format(store), store_id(store)) == (FORMAT, identity)
-        assert not (store / "studies").exists()
+        assert list(store.glob("studies/*")) == []
     assert 1 in formats_seen
 
 

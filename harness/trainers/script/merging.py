@@ -171,7 +171,7 @@ def _restates(second: Series, first: Series) -> bool:
 
 
 def _sums_up(last: Series, other: Series) -> bool:
-    """Whether a later, printed series gives the final value of `other`. No word in their lines may set the two apart."""
+    """Whether a later, printed series gives the final value of `other`. No word may set the two apart."""
     if marks.SECOND in last.marks | other.marks or marks.BATCH in last.marks or last.line == other.line:
         return False
     apart = set(last.variant) - set(other.variant)

@@ -76,7 +76,7 @@ def run_script(attempt: Attempt, trial: ScriptTrial) -> Result:
 
 
 def _environment(attempt: Attempt, trial: ScriptTrial) -> dict[str, str]:
-    """The script's environment, including the variables that turn on the tracer and the check of the script's parser."""
+    """The script's environment, with the variables that turn on the tracer and the check of the script's parser."""
     users_path = os.environ.get(USERS_PYTHONPATH, os.environ.get("PYTHONPATH", ""))
     environment = attempt.environment(users_path)
     environment |= attempt.trace.environment(environment["PYTHONPATH"])

@@ -154,7 +154,7 @@ class ScriptScorer:
     def _choose_metric(
         self, metrics: Sequence[Metric], reading: EvidenceReading, has_predictions: bool
     ) -> Metric | None:
-        """Choose the score among the metrics that the script gave. None if no metric fits, or predictions give the score."""
+        """Choose the score among the metrics that the script gave. None if none fits, or predictions give the score."""
         try:
             chosen = self._find_score(metrics, reading)
         except Doubt as doubt:

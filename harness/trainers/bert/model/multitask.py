@@ -125,7 +125,7 @@ class MultiTaskModel(nn.Module):
         return tensors
 
     def load_weights(self, tensors: dict[str, Tensor]) -> None:
-        """Load tensors that the method `weights` returned. A head that is not among the tensors goes back to its starting weights."""
+        """Load tensors that the method `weights` returned. A head that is absent gets its starting weights."""
         self.heads = self._new_heads().to(self.device)
         self.words.full.copy_(tensors["words"])
         self.words.train_rows(self.words.rows[:0])
