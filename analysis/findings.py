@@ -148,6 +148,19 @@ class Findings:
         return by_split
 
     @cached_property
+    def package_versions(self) -> dict[str, dict[str, list[str]]]:
+        """By package and version, the labels of the arms in which some run imported that version."""
+        found: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+        for arm in self.pictured:
+            for result in arm.results:
+                for package, version in result.packages.items():
+                    found[package][version][arm.label] = None
+        return {
+            package: {version: list(arms) for version, arms in found[package].items()}
+            for package in sorted(found, key=str.lower)
+        }
+
+    @cached_property
     def grid(self) -> Grid:
         return Grid(self.arms, self.labels)
 

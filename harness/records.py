@@ -235,6 +235,8 @@ class Result(Record):
     hardware: str = ""
     seconds: float = _added(0.0)
     """The wall time of a user's code."""
+    packages: dict[str, str] = _added({})
+    """The version of each installed package that a user's code imported."""
     notes: tuple[str, ...] = _added(())
     """What the user should know about how the trial ran."""
     origins: dict[str, str] = _added({})

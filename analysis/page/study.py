@@ -48,6 +48,7 @@ def render_page(findings: Findings, tables: Sequence[Table], pictures: Sequence[
         data=list(dict.fromkeys(_data_rows(findings))),
         origins=list(_origin_rows(findings)),
         hardware=sorted({result.hardware for arm in findings.pictured for result in arm.results} - {""}),
+        packages=[f"{name} {' and '.join(versions)}" for name, versions in findings.package_versions.items()],
         recipe_yaml=lambda arm: to_yaml(recipe_of(arm)),
         embed=lambda png: b64encode(png).decode(),
         show=show_value,

@@ -9,6 +9,7 @@ from analysis.tables.cells import repeat_list
 from analysis.tables.notes import grouped
 from harness.formats.names import is_quality
 from harness.records import ONLY_TASK
+from harness.wording import first_few
 
 
 def user_notes(findings: Findings, comparisons: Sequence[Comparison]) -> Iterator[str]:
@@ -16,6 +17,7 @@ def user_notes(findings: Findings, comparisons: Sequence[Comparison]) -> Iterato
     yield from _score_notes(findings)
     yield from _choices_on_test(findings)
     yield from _crashes(findings)
+    yield from _mixed_packages(findings)
     doubts = ((found.doubt, found.arm.label) for found in comparisons if found.doubt != found.reason)
     for doubt, names in grouped(doubts):
         yield f"For {names}, {doubt}."
@@ -54,6 +56,17 @@ def _choices_on_test(findings: Findings) -> Iterator[str]:
             f"The choice of {' and '.join(chosen)} was made on test, which flatters these results. "
             "To choose on dev, name a dev metric as the objective, and set 'report_on: test'."
         )
+
+
+def _mixed_packages(findings: Findings) -> Iterator[str]:
+    """A note if the runs imported different versions of a package."""
+    mixed = []
+    for package, versions in findings.package_versions.items():
+        if len(versions) > 1:
+            uses = (f"{version} ({first_few(arms)})" for version, arms in versions.items())
+            mixed.append(f"{package} {' and '.join(uses)}")
+    if mixed:
+        yield f"The runs imported different versions of packages: {first_few(mixed)}. --retrain makes them alike."
 
 
 def _crashes(findings: Findings) -> Iterator[str]:

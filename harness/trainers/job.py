@@ -13,10 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, SerializeAsAny
+from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from harness.errors import HarnessError, NoMetricError
 from harness.files import NO_ROOM
+from harness.redaction import is_secret_name
 from harness.spec.settings import Settings
 from harness.store.ledger import Ledger
 from harness.trainers.registry import parse_trial
@@ -28,6 +29,15 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 """The environment variables from which numerical libraries take their number of threads."""
 USERS_PYTHONPATH = "HARNESS_USERS_PYTHONPATH"
 """The variable that holds the user's PYTHONPATH in a worker, whose own PYTHONPATH is the driver's search path."""
+
+
+def variables_without_secrets() -> dict[str, str]:
+    """The variables of this process, as valid Unicode, apart from those named like secrets."""
+    return {
+        name: os.fsencode(value).decode(errors="backslashreplace")
+        for name, value in os.environ.items()
+        if name.isascii() and not is_secret_name(name)
+    }
 
 
 def _as_trial(value: object) -> object:
@@ -53,6 +63,8 @@ class Job(Settings):
     """The trial to train, as an instance of the trainer's `trial_type`."""
     also_measure: dict[str, tuple[str, ...]] = {}
     """What other trials need measured after a shared epoch, by the epoch's key. See `SharedEpochs.measurements`."""
+    environment: dict[str, str] = Field(default_factory=variables_without_secrets)
+    """The driver's variables. Results are checked against these, and a worker's own may differ."""
     threads: int = 1
     """How many CPU threads the trial may use."""
     checkpoint_seconds: float = 300.0

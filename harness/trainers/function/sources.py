@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
-from harness.trainers.user.trace import named_files
+from harness.trainers.user.unseen_reads import named_files
 
 
 def source_files(function: str, folder: Path) -> dict[str, Path]:

@@ -23,8 +23,8 @@ from harness.trainers.script.scoring import NOTHING_READ, curve_so_far
 from harness.trainers.script.trial import ScriptTrial
 from harness.trainers.user.attempt import Attempt
 from harness.trainers.user.process import Process
-from harness.trainers.user.trace import named_files
 from harness.trainers.user.tracer.sitecustomize import PARSERS
+from harness.trainers.user.unseen_reads import named_files
 
 MAX_VARIABLE_CHARACTERS = 100_000
 """Linux refuses a longer environment variable."""

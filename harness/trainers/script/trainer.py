@@ -149,6 +149,11 @@ class ScriptTrainer(UserTrainer):
         return "cuda" if self.workspace.hardware.gpus else "cpu"
 
     @property
+    def code(self) -> tuple[str, ...]:
+        assert isinstance(self.file, ScriptStudy)
+        return self._split_command(self.file.command or ())
+
+    @property
     def code_name(self) -> str:
         """The name of the command's first script file, or else of the module after `-m`, or else of the program."""
         scripts = [word for word in self.command if re.search(r"\.(py|sh|r|jl)$", word, re.IGNORECASE)]

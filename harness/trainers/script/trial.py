@@ -19,8 +19,8 @@ from harness.trainers.script.logged import PrivateMlflow
 from harness.trainers.script.reading import Reader
 from harness.trainers.script.released import ReleasedScorer, is_released
 from harness.trainers.script.scoring import ScriptScorer
-from harness.trainers.user.trace import named_files
 from harness.trainers.user.trial import PLACEHOLDER, UserTrial, placeholders
+from harness.trainers.user.unseen_reads import named_files
 
 
 class ScriptTrial(UserTrial, CommandLine):

@@ -4,22 +4,25 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from harness.errors import NoMetricError, TrialError
-from harness.files import write_text
+from harness.files import digest, write_text
 from harness.hardware import describe_hardware
 from harness.records import Result
 from harness.spec.document import to_yaml
+from harness.store.ledger import Ledger
 from harness.trainers.job import THREAD_VARIABLES, Channel, Job, JobEnded, Outcome, Stopped
-from harness.trainers.user.inputs import PATTERN, InputRecord, Inputs, Project
+from harness.trainers.user.inputs import PATTERN, VARIABLE, InputRecord, Inputs, Project
 from harness.trainers.user.process import TICK_SECONDS, Log, Process, ProcessGroup
 from harness.trainers.user.results import Curve
+from harness.trainers.user.shared_files import SharedFiles
 from harness.trainers.user.trace import Trace
 from harness.trainers.user.trial import UserTrial, placeholders
+from harness.trainers.user.unseen_reads import named_folders, texts_in
 
 INTERRUPTIONS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 """The signals that come from outside a trial. A trial that one of these ends is worth trying again."""
@@ -28,6 +31,12 @@ LISTING_PAUSE = 20
 
 Launch = Callable[[int, int, int], Process]
 """Starts a process, given the process group to join and the descriptors for standard output and standard error."""
+
+
+def project_of(trial: UserTrial, ledger: Ledger, environment: Mapping[str, str]) -> Project:
+    """The project in which a trial runs, given the variables of the command that runs the study."""
+    (code,) = trial.model_dump(include={"command", "function"}).values()
+    return Project(Path(trial.folder), ledger, digest(code), environment)
 
 
 class Attempt:
@@ -42,7 +51,7 @@ class Attempt:
         self.trial = trial
         self.ledger = job.ledger
         self.channel = Channel(job)
-        self.project = Project(Path(trial.folder), job.ledger)
+        self.project = project_of(trial, job.ledger, job.environment)
         self.folder = trial.own_folder(job.ledger)
         """The trial's own folder, which the user's code knows as `{dir}` or `report.folder`."""
         self.notes: list[str] = []
@@ -52,6 +61,7 @@ class Attempt:
         """Whether the folder of an earlier attempt was kept."""
         self.folder.mkdir(parents=True, exist_ok=True)
         self.trace = Trace(job, self.project, earlier_inputs)
+        self._shared_files = SharedFiles(self.trace, self.project, trial.key)
         self.log = Log(self.ledger.log(trial.key))
         self._uses_shared_path = False
         self._saved_inputs: Inputs | None = None
@@ -66,7 +76,7 @@ class Attempt:
         record = self.project.record(self.trial.key)
         inputs = self.project.current(record) if record else {}
         if inputs is not None and self.folder.exists():
-            return inputs
+            return self.project.ungrouped(inputs)
         shutil.rmtree(self.folder.parent, ignore_errors=True)
         shutil.rmtree(self.ledger.evidence(self.trial.key), ignore_errors=True)
         self.ledger.log(self.trial.key).unlink(missing_ok=True)
@@ -81,8 +91,7 @@ class Attempt:
             except TrialError as error:
                 raise self.failure(str(error), fatal=isinstance(error, NoMetricError)) from None
             finally:
-                self.trace.conclude()
-                self._save_inputs()
+                self._conclude_inputs()
         self._review_serial_marker()
         self._store(result)
         self._clean_up()
@@ -98,6 +107,7 @@ class Attempt:
     def _save_inputs(self) -> None:
         """Write the inputs that have been observed so far, and set when to look again."""
         began = time.monotonic()
+        self._shared_files.record_outputs()
         inputs = self.trace.inputs()
         if inputs != self._saved_inputs:
             self.project.save(self.trial.training_key, self.trial.key, InputRecord(files=inputs))
@@ -106,12 +116,28 @@ class Attempt:
         now = time.monotonic()
         self._next_save_at = now + LISTING_PAUSE * (now - began)
 
+    def _conclude_inputs(self) -> None:
+        """Write all that the attempt depended on, once its process has ended."""
+        texts = [*texts_in(self.trial.config), *self.trial.templates()]
+        texts += [text.partition("=")[2] for text in texts]
+        self.trace.conclude(named_folders(texts, self.project))
+        self._shared_files.record_outputs()
+        self.notes += self._shared_files.inherit()
+        inputs = self.trace.inputs()
+        # The study's own variables are in the key, and hide those of the command.
+        for name in self.trial.env:
+            inputs.pop(VARIABLE + name, None)
+        inputs = self.project.grouped(inputs)
+        self.project.save(self.trial.training_key, self.trial.key, InputRecord(files=inputs))
+        self._shared_files.seal_outputs(inputs)
+
     def _store(self, result: Result) -> None:
         """Store a result unscored. Scoring happens on each reading, so a mistaken objective loses no work."""
         hardware = describe_hardware(self.trial.device, self.job.threads)
         fields = {
             "seconds": time.monotonic() - self._began,
             "hardware": hardware,
+            "packages": self.trace.packages,
             "notes": (*result.notes, *self.notes),
         }
         self.ledger.evidence(self.trial.key).mkdir(exist_ok=True)

@@ -1,30 +1,62 @@
-"""The files that a result depends on, and whether they are still as they were.
+"""What a result depends on, and whether all of that is still as it was.
 
-One recipe and seed can have several results, one for each version of the user's code and data. Each has a
-key of its own and a record of its inputs, so undoing an edit brings the earlier result back.
+An input is named by a file's path from the folder that the user's code runs in, or by one of the prefixes below.
 """
 
 import glob
 import os
-from collections.abc import Callable, Iterable
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
-from itertools import chain, count
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.files import digest, digest_file, files_under, matches, write_text
 from harness.records import Record
+from harness.redaction import is_secret_name
 from harness.store.ledger import Ledger, read_record
-from harness.trainers.base import Workspace
-from harness.trainers.user.tracer.sitecustomize import ABSENT, signature
+from harness.trainers.user.tracer.sitecustomize import ABSENT, PRESENT, signature
+from harness.trainers.user.written import WrittenFiles
 from harness.wording import first_few
 
 PATTERN = "glob:"
-"""Starts the name of an input that is the list of the files that match a pattern."""
+"""The list of the files that match a pattern, or lie at any depth in a folder that matches."""
+LISTING = "listing:"
+"""The list of the files and folders that match a pattern, as the user's code asked for it."""
+EXISTS = "exists:"
+"""Whether there is anything at a path."""
+LINK = "link:"
+"""Where a symbolic link points."""
+VARIABLE = "variable:"
+"""The value of an environment variable."""
+MODULE = "module:"
+"""Where PYTHONPATH finds a module."""
+GROUP = "group:"
+"""Many inputs together, stored once for all the trials that have the same ones."""
+DESCRIPTIONS = {
+    PATTERN: "the list of files {}",
+    LISTING: "the list of files {}",
+    EXISTS: "whether {} exists",
+    LINK: "the target of the link {}",
+    VARIABLE: "the variable {}",
+    MODULE: "where PYTHONPATH finds {}",
+}
+PREFIXES = (*DESCRIPTIONS, GROUP)
+
 UNKNOWN = "unknown"
-"""Stands for the digest of a file that changed while a trial was using it. It matches nothing."""
+"""Stands for the digest of an input that changed while a trial was using it. It matches nothing."""
+SMALLEST_GROUP = 200
+VOLATILE_VARIABLE = re.compile(
+    r"(SLURM|PBS|LSB|LSF|SGE|GITHUB|CI|BUILDKITE|KUBERNETES|SSH|XDG|TMUX|TERM|HARNESS)(_.*)?"
+    r"|(.*_)?((JOB|RUN|BUILD|SESSION|REQUEST)_?(ID|NAME|NUMBER)|P?PID|UUID|TIMESTAMP|HOSTNAME|NUM_THREADS)"
+    r"|(OLD)?PWD|HOME|USER|LOGNAME|SHELL|SHLVL|_|PATH|PYTHONPATH|TMPDIR|TE?MP|DISPLAY|COLUMNS|LINES"
+    r"|MASTER_(ADDR|PORT)|CUDA_VISIBLE_DEVICES|MLFLOW_TRACKING_URI"
+)
+"""The variables that say where and when a command runs, and not what it computes."""
 
 
 class FileState(NamedTuple):
@@ -36,7 +68,7 @@ class FileState(NamedTuple):
 
 
 Inputs = dict[str, FileState]
-"""The state of each input, by the path from the folder that the code runs in."""
+"""The state of each input, by the input's name."""
 
 
 class InputRecord(Record):
@@ -60,16 +92,52 @@ def digest_at(path: str, seen: str) -> str:
     return UNKNOWN
 
 
+def is_file_input(name: str) -> bool:
+    """Whether an input is the content of a file."""
+    return not name.startswith(PREFIXES)
+
+
 @dataclass(frozen=True)
 class Project:
     """The folder that a user's code runs in, and the store that holds the code's results."""
 
     folder: Path
     ledger: Ledger
+    code: str = ""
+    """A key for the script or the function, under which the store lists the files that its trials wrote."""
+    environment: Mapping[str, str] = field(default_factory=lambda: os.environ)
+    """The variables of the command that runs the study."""
+    ignored_variables: tuple[str, ...] = ()
+    """The study's `ignore_env`."""
+    looks_once: bool = False
+    """Whether to remember each input's state, and so look only once at a file that many trials share."""
+    _states: dict[str, FileState] = field(default_factory=dict, init=False)
+    _group_changes: dict[str, list[str]] = field(default_factory=dict, init=False)
+    _restated_groups: dict[str, Inputs] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def written(self) -> WrittenFiles:
+        """The files that trials of this code have written, as of the first time that this is asked."""
+        written = WrittenFiles(self.ledger.cache / "written" / f"{self.code}.jsonl")
+        written.refresh()
+        return written
+
+    @cached_property
+    def _prefix(self) -> str:
+        return os.path.join(self.folder, "")
 
     def name(self, path: str | Path) -> str:
-        """An input's name, which is the path from the project's folder."""
+        """A file's name as an input, which is the path from the project's folder."""
+        path = os.path.abspath(path)
+        if path.startswith(self._prefix):  # This is many times as fast as the general case.
+            return path.removeprefix(self._prefix)
         return os.path.relpath(path, self.folder)
+
+    def path(self, name: str) -> str:
+        """The absolute path of a file with this name."""
+        return os.path.normpath(os.path.join(self.folder, name))
+
+    # Lists of files
 
     def matching(self, pattern: str) -> list[str]:
         """The names of the files that match a glob or lie in a matching folder, apart from generated files."""
@@ -87,23 +155,150 @@ class Project:
         in_report = path.with_name(".report.json").exists()
         return in_report or "__pycache__" in path.parts or self.ledger.root in path.resolve().parents
 
-    def state(self, name: str, known: FileState | None = None) -> FileState:
-        """The present state of an input. A `known` state saves reading a file whose signature is the same."""
-        if name.startswith(PATTERN):
-            return FileState(digest(self.matching(name.removeprefix(PATTERN))))
-        path = os.path.normpath(self.folder / name)
-        seen = signature(path)
-        if known and known.signature == seen and known.digest != UNKNOWN:
-            return known
-        return FileState(digest_at(path, seen), seen)
-
-    def changed(self, inputs: Inputs) -> list[str]:
-        """The names of the inputs whose content is not as recorded."""
+    def listing(self, pattern: str) -> list[str]:
+        """The names of the files and folders that match a glob, apart from hidden ones and the harness's own."""
+        names = map(os.path.normpath, glob.glob(pattern, root_dir=self.folder, recursive=True))
+        reports = matches(self.folder, "*/*/.report.json")
+        own = {self.name(self.ledger.root), *(self.name(receipt.parents[1]) for receipt in reports)}
+        own_prefixes = tuple(os.path.join(name, "") for name in own)
         return [
             name
-            for name, then in inputs.items()
-            if then.digest == UNKNOWN or self.state(name, then).digest != then.digest
+            for name in names
+            if name not in own and not name.startswith(own_prefixes) and "__pycache__" not in name
         ]
+
+    def listed(self, name: str) -> list[str]:
+        """What a `PATTERN` or a `LISTING` input lists now, with the files that trials wrote still in."""
+        if name.startswith(PATTERN):
+            return self.matching(name.removeprefix(PATTERN))
+        return self.listing(name.removeprefix(LISTING))
+
+    def list_state(self, names: Iterable[str]) -> FileState:
+        """The state of a list of files. Files that trials wrote do not count."""
+        return FileState(digest(sorted(name for name in names if name not in self.written)))
+
+    # States
+
+    def counts_variable(self, name: str) -> bool:
+        """Whether a change to an environment variable can outdate a result."""
+        if VOLATILE_VARIABLE.fullmatch(name) or is_secret_name(name):
+            return False
+        return not any(fnmatchcase(name, pattern) for pattern in self.ignored_variables)
+
+    def state(self, name: str, known: FileState | None = None) -> FileState:
+        """The present state of an input. A `known` state saves reading a file whose signature is the same."""
+        if not self.looks_once:
+            return self._look_at(name, known)
+        if name not in self._states:
+            self._states[name] = self._look_at(name, known)
+        return self._states[name]
+
+    def _look_at(self, name: str, known: FileState | None) -> FileState:
+        if is_file_input(name):
+            path = self.path(name)
+            seen = signature(path)
+            if known and known.signature == seen and known.digest != UNKNOWN:
+                return known
+            return FileState(digest_at(path, seen), seen)
+        if name.startswith((PATTERN, LISTING)):
+            return self.list_state(self.listed(name))
+        subject = name.partition(":")[2]
+        if name.startswith(EXISTS):
+            return FileState(PRESENT if os.path.exists(self.path(subject)) else ABSENT)
+        if name.startswith(VARIABLE):
+            return FileState(digest(self.environment.get(subject)))
+        if name.startswith(MODULE):
+            return FileState(digest(self._found_on_python_path(subject)))
+        with suppress(OSError):
+            return FileState(digest(os.readlink(self.path(subject))))
+        return FileState(ABSENT)
+
+    def _found_on_python_path(self, module: str) -> str | None:
+        for entry in filter(None, self.environment.get("PYTHONPATH", "").split(os.pathsep)):
+            for file in (f"{module}/__init__.py", f"{module}.py"):
+                path = self.path(os.path.join(entry, file))
+                if os.path.isfile(path):
+                    return self.name(path)
+        return None
+
+    def counts(self, name: str) -> bool:
+        """Whether a recorded input still counts. A trial may have written the path since, or the study ignore it."""
+        if name.startswith(EXISTS):
+            return name.removeprefix(EXISTS) not in self.written
+        if name.startswith(VARIABLE):
+            return self.counts_variable(name.removeprefix(VARIABLE))
+        return True
+
+    def changed(self, inputs: Inputs) -> list[str]:
+        """The names of the inputs that are not as recorded. For a group, its changed members are named."""
+        names = []
+        for name, then in inputs.items():
+            if name.startswith(GROUP):
+                names += self._changed_members(name)
+            elif self.counts(name) and (
+                then.digest == UNKNOWN or self.state(name, then).digest != then.digest
+            ):
+                names.append(name)
+        return names
+
+    def restated(self, inputs: Inputs) -> Inputs:
+        """The same inputs, each in its present state."""
+        found = {}
+        for name, then in inputs.items():
+            if not name.startswith(GROUP):
+                found[name] = self.state(name, then)
+                continue
+            if name not in self._restated_groups:
+                self._restated_groups[name] = self.grouped(self.restated(self.members(name) or {}))
+            found |= self._restated_groups[name]
+        return found
+
+    # Groups
+
+    def _group_file(self, name: str) -> Path:
+        return self.ledger.cache / "inputs" / f"{name.removeprefix(GROUP)}.json"
+
+    def store_group(self, inputs: Inputs) -> str:
+        """Store some inputs as a group, which is named by its content, and return the group's name."""
+        text = InputRecord(files=dict(sorted(inputs.items()))).model_dump_json()
+        name = GROUP + digest(text)
+        if not self._group_file(name).exists():
+            write_text(self._group_file(name), text)
+        return name
+
+    def members(self, group: str) -> Inputs | None:
+        """The inputs in a group. None if the group's file has been deleted."""
+        record = read_record(InputRecord, self._group_file(group))
+        return record.files if record else None
+
+    def _changed_members(self, group: str) -> list[str]:
+        if group not in self._group_changes or not self.looks_once:
+            members = self.members(group)
+            self._group_changes[group] = [group] if members is None else self.changed(members)
+        return self._group_changes[group]
+
+    def grouped(self, inputs: Inputs) -> Inputs:
+        """Some inputs, with those of each large folder replaced by a stored group."""
+        by_folder: dict[str, Inputs] = defaultdict(dict)
+        for name, state in inputs.items():
+            by_folder[name.rpartition(os.sep)[0].lstrip("./").partition(os.sep)[0]][name] = state
+        found: Inputs = {}
+        for members in by_folder.values():
+            found |= members if len(members) < SMALLEST_GROUP else {self.store_group(members): FileState("")}
+        return found
+
+    def ungrouped(self, inputs: Inputs) -> Inputs:
+        """Some inputs, with each group replaced by its members. A group whose file is gone stays, as unknown."""
+        found: Inputs = {}
+        for name, state in inputs.items():
+            if name.startswith(GROUP):
+                members = self.members(name)
+                found |= {name: FileState(UNKNOWN)} if members is None else self.ungrouped(members)
+            else:
+                found[name] = state
+        return found
+
+    # Records
 
     def record(self, key: str) -> InputRecord | None:
         """The inputs that are recorded for a result's key, or None if there is no record."""
@@ -123,153 +318,15 @@ class Project:
         (self.ledger.versions(training_key) / key).touch()
 
 
-class Lookup(NamedTuple):
-    """What `Versions` needs to know of a trial."""
-
-    training_key: str
-    """The key that all versions of the trial share, whatever the user's files were and however results are read."""
-    first_key: str
-    """The key under which the trial's first result in a store is filed."""
-    declared: Callable[[], Iterable[str]]
-    """Gives the names of the inputs that are known without a run."""
-    missing_evidence: Callable[[str], str]
-    """Given a result's key, describes the evidence that the study needs and that was not kept. Empty if none."""
-    released: Callable[[], dict[str, bool]]
-    """Gives the keys under which earlier releases filed the trial's results.
-
-    A key maps to True if that result differs from `first_key` only in how it was to be read.
-    """
-
-
-class Versions:
-    """Finds the key under which a trial's result is, or will be, stored for the present state of the user's files."""
-
-    def __init__(self, project: Project, workspace: Workspace) -> None:
-        self.project, self.ledger, self.workspace = project, project.ledger, workspace
-        self.reused: dict[str, Inputs] = {}
-        """By key, the inputs of the stored results that were found to be current."""
-        self.accepted: set[str] = set()
-        """The files whose changes were accepted as harmless for some of the reused results."""
-        self._folders: dict[str, Path] = workspace.shared.setdefault(Versions, {})
-        """By key, the project's folder that has claimed an unfinished trial. All studies of a command share this."""
-        self._reported_changes: set[str] = set()
-
-    def key(self, trial: Lookup) -> str:
-        """The key of a stored version that is still current, or else an unused key to train under."""
-        released = trial.released()
-        keys = dict.fromkeys([*self._listed_keys(trial.training_key), trial.first_key, *released])
-        finished = [key for key in keys if self.ledger.has_result(key)]
-        records = self._records(dict.fromkeys([*finished, *keys]))
-        gaps = {key: trial.missing_evidence(key) for key in finished}
-        lacking = {key: gap for key, gap in gaps.items() if gap}
-
-        usable = {key: record for key, record in records.items() if key not in lacking}
-        for key, record in usable.items():
-            inputs = self.project.current(record)
-            if inputs is not None and self._take(key, record, inputs):
-                return key
-
-        unrecorded = [
-            key
-            for key in finished
-            if key not in lacking and (key not in records or records[key].files is None)
-        ]
-        for key in unrecorded:
-            if key == trial.first_key or released.get(key):
-                return key
-
-        outdated = [*usable, *unrecorded]
-        if outdated and self.workspace.options.accept_changes:
-            latest = outdated[0]
-            self._accept(latest, records.get(latest, InputRecord(files=None)), trial)
-            return latest
-
-        self._say_why(records, lacking)
-        fresh = chain([trial.first_key], (digest(trial.first_key, number) for number in count(1)))
-        return next(key for key in fresh if key not in records and self._claim_unused(key))
-
-    def _listed_keys(self, training_key: str) -> list[str]:
-        """The keys of a trial's versions, the newest first. Another process may be deleting some of them."""
-        times = {}
-        for path in matches(self.ledger.versions(training_key), "*"):
-            with suppress(FileNotFoundError):
-                times[path.name] = path.stat().st_mtime_ns
-        return sorted(times, key=lambda key: -times[key])
-
-    def _records(self, keys: Iterable[str]) -> dict[str, InputRecord]:
-        """The record of inputs for each key that has one, in the order of `keys`."""
-        found = {key: self.project.record(key) for key in keys}
-        return {key: record for key, record in found.items() if record}
-
-    def _say_why(self, records: dict[str, InputRecord], lacking: dict[str, str]) -> None:
-        """Tell the user why a trial that has a stored result is trained again."""
-        for key, gap in lacking.items():
-            if key not in records or self.project.current(records[key]) is not None:
-                self.workspace.say(f"Training again, because the stored trials did not keep {gap}.")
-                return
-        latest = next(iter(records), None)
-        if latest and self.ledger.has_result(latest):
-            self._say_changed(records[latest])
-
-    def _take(self, key: str, record: InputRecord, inputs: Inputs) -> bool:
-        """Use a version whose `inputs` are current. Returns False if another project's folder has claimed it."""
-        if not self.ledger.has_result(key):
-            return self._claim(key)
-        self.reused[key] = inputs
-        if inputs is not record.files:
-            then = record.files or {}
-            self.accepted |= {
-                name for name, now in inputs.items() if name not in then or now.digest != then[name].digest
-            }
-        return True
-
-    def _claim(self, key: str) -> bool:
-        """Claim an unfinished trial for this project's folder. Returns False if another folder has claimed it.
-
-        Such a trial has not shown all that it reads, so only one folder may go on with it.
-        """
-        return self._folders.setdefault(key, self.project.folder) == self.project.folder
-
-    def _claim_unused(self, key: str) -> bool:
-        """Claim a key under which nothing is stored. Returns False if the key is in use."""
-        if self.ledger.has_result(key) or self.ledger.inputs(key).exists():
-            return False
-        return self._claim(key)
-
-    def _accept(self, key: str, record: InputRecord, trial: Lookup) -> None:
-        """Record that a result holds for the present state of the user's files too."""
-        now = {name: self.project.state(name) for name in record.files or trial.declared()}
-        record = record.model_copy(update={"accepted": (now, *record.accepted)})
-        if not self.workspace.options.dry_run:
-            self.project.save(trial.training_key, key, record)
-        self._take(key, record, now)
-
-    def _say_changed(self, record: InputRecord) -> None:
-        """Name the inputs that have changed, each only once in a study."""
-        changed = set(self.project.changed(record.files or {})) - self._reported_changes
-        if changed:
-            self._reported_changes |= changed
-            self.workspace.say(
-                f"Training again, because {describe_inputs(changed)} changed. If that cannot change the results, "
-                "--accept-changes keeps them."
-            )
-
-    def inputs(self, key: str) -> Inputs:
-        """The state of the files that a finished trial's result stands for. Empty if none was recorded."""
-        if key in self.reused and not self.workspace.options.retrain:
-            return self.reused[key]
-        record = self.project.record(key)
-        if record is None:
-            return {}
-        return self.project.current(record) or record.files or {}
-
-
 def describe_inputs(inputs: Iterable[str]) -> str:
     """List the first few of these inputs, for a message."""
     return first_few(map(_described, sorted(inputs)))
 
 
 def _described(name: str) -> str:
-    if name.startswith(PATTERN):
-        return f"the list of files {name.removeprefix(PATTERN)}"
-    return name
+    if is_file_input(name):
+        return name
+    if name.startswith(GROUP):
+        return "the store's list of a folder's files"
+    kind, _, subject = name.partition(":")
+    return DESCRIPTIONS[f"{kind}:"].format(subject)

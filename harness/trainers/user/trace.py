@@ -3,39 +3,40 @@
 `tracer/sitecustomize.py` writes the trace, inside each of the trial's Python processes.
 """
 
-import ast
 import glob
 import json
 import os
 import shutil
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from harness.files import PACKAGED, matches
+from harness.files import PACKAGED, files_under, matches
 from harness.formats.result_files import known_endings
 from harness.trainers.job import Job
-from harness.trainers.user.inputs import PATTERN, UNKNOWN, FileState, Inputs, Project, digest_at
+from harness.trainers.user.inputs import (
+    EXISTS,
+    LINK,
+    LISTING,
+    MODULE,
+    PATTERN,
+    UNKNOWN,
+    VARIABLE,
+    FileState,
+    Inputs,
+    Project,
+    digest_at,
+    is_file_input,
+)
 from harness.trainers.user.tracer import sitecustomize
 from harness.trainers.user.tracer.sitecustomize import ABSENT, signature
+from harness.trainers.user.unseen_reads import named_files, native_patterns, texts_for_native_readers
 
 SOURCES = (".py", ".sh", ".bash", ".r", ".jl", ".yaml", ".yml", ".toml", ".ini", ".cfg")
 """Suffixes of files that people edit. A change to one is put down to the trial only if it was seen to write it."""
-NATIVE_READERS = {
-    "cv2",
-    "datasets",
-    "duckdb",
-    "h5py",
-    "polars",
-    "pyarrow",
-    "safetensors",
-    "sqlite3",
-    "tokenizers",
-}
-"""Libraries that open files from compiled code, where the tracer cannot see it."""
+WRITES = ("write", "append", "update")
+"""The kinds of line that say that a file was opened for writing."""
 
 
 class Trace:
@@ -55,8 +56,16 @@ class Trace:
         """The paths that the trial wrote, as an ordered set."""
         self.parsed: dict[str, Any] = {}
         """What the script's parsers made of the arguments. A later parser's value replaces an earlier one's."""
-        self.listed: set[str] = set()
-        """The folders that the trial listed."""
+        self.made_folders: set[str] = set()
+        """The paths of the folders that the trial made."""
+        self.packages: dict[str, str] = {}
+        """The version of each installed package that the trial imported."""
+        self._lists: dict[str, list[str]] = {}
+        """What each `PATTERN` and `LISTING` input first listed. The trial's outputs are taken out later."""
+        self._updated: dict[str, str] = {}
+        """By path, the first signature of each file that was opened for update, and has not changed since."""
+        self._editable: tuple[str, ...] = ()
+        """The folders of editable installs."""
         self.saw_python = self.saw_other_program = False
         self.mlflow_uris: set[str] = set()
         self._offset = 0
@@ -80,7 +89,10 @@ class Trace:
     def declare(self, names: Iterable[str], certain: bool) -> None:
         """Add inputs that are known before the run. One that is not `certain` may turn out to be an output."""
         for name in names:
-            self._add(name, self.project.state(name), certain)
+            if not name.startswith((PATTERN, LISTING)):
+                self._add(name, self.project.state(name), certain)
+            elif name not in self._lists:
+                self._lists[name] = self.project.listed(name)
 
     def _add(self, name: str, state: FileState, certain: bool) -> None:
         """Note an input's state. A file that is seen in two states gets the digest `UNKNOWN`."""
@@ -100,25 +112,68 @@ class Trace:
             whole = file.read().rpartition(b"\n")[0]
         self._offset += len(whole) + bool(whole)
         read_back = []
-        for kind, path, seen in _events(whole):
-            if kind in ("write", "append"):
-                self.written[path] = None
-            elif kind == "read" and (path in self.written or self._was_written_unseen(path, seen)):
-                self.written[path] = None
-                read_back.append(path)
-            elif kind in ("read", "named") and seen and path not in self.written:
-                if self._is_new(seen):
-                    self._made_meanwhile.add(path)
-                self._add(self.project.name(path), FileState(digest_at(path, seen), seen), kind == "read")
-            elif kind == "list":
-                self.listed.add(path)
-            elif kind == "parsed":
-                self._take_parsed(json.loads(path))
-            elif kind == "mlflow":
-                self.mlflow_uris.add(path)
-            self.saw_python |= kind == "python"
-            self.saw_other_program |= kind == "program"
+        for kind, text, seen in _events(whole):
+            if kind == "read" and (text in self.written or self._was_written_unseen(text, seen)):
+                self.written[text] = None
+                read_back.append(text)
+            elif kind in ("read", "named", *WRITES):
+                self._take_opened(kind, text, seen)
+            else:
+                self._take_other(kind, text, seen)
+        for path in [path for path, seen in self._updated.items() if signature(path) != seen]:
+            del self._updated[path]
+            self.written[path] = None
         return read_back
+
+    def _take_opened(self, kind: str, path: str, seen: str) -> None:
+        """Take in a line about a file that was opened, or named on a program's command line."""
+        had_content = seen not in (ABSENT, "") and not seen.startswith("0:")
+        if kind == "update" and had_content and path not in self.written:
+            self._updated.setdefault(path, seen)
+        elif kind in WRITES:
+            self.written[path] = None
+        if not seen or path in self.written:
+            return
+        if self._is_new(seen):
+            self._made_meanwhile.add(path)
+        state = FileState(digest_at(path, seen), seen)
+        self._add(self.project.name(path), state, certain=kind != "named")
+        if path.endswith(".py") and path.startswith(self._editable):
+            # A copy of the project may still import this very file.
+            self._add(path, state, certain=True)
+
+    def _take_other(self, kind: str, text: str, seen: str) -> None:
+        """Take in a line that is not about a file's content."""
+        match kind:
+            case "probe":
+                self.states.setdefault(EXISTS + self.project.name(text), FileState(seen))
+            case "list":
+                self.declare([LISTING + self._pattern_name(*text.split("\0"))], certain=True)
+            case "link":
+                self.declare([LINK + self.project.name(text)], certain=True)
+            case "module":
+                self.declare([MODULE + text], certain=True)
+            case "variable" if self.project.counts_variable(text):
+                self.declare([VARIABLE + text], certain=True)
+            case "mkdir":
+                self.made_folders.add(text)
+            case "editable":
+                self._editable += (text,)
+            case "packages":
+                self.packages.update(package.partition("=")[::2] for package in text.split())
+            case "parsed":
+                self._take_parsed(json.loads(text))
+            case "mlflow":
+                self.mlflow_uris.add(text)
+            case "python":
+                self.saw_python = True
+            case "program":
+                self.saw_other_program = True
+
+    def _pattern_name(self, root: str, pattern: str) -> str:
+        """A glob that was matched from the folder `root`, as a glob from the project's folder."""
+        whole = os.path.normpath(os.path.join(glob.escape(root), pattern))
+        return os.path.relpath(whole, glob.escape(str(self.project.folder)))
 
     def _take_parsed(self, parsed: dict[str, Any]) -> None:
         for part in ("settings", "numbers"):
@@ -147,13 +202,12 @@ class Trace:
         return self._is_new(seen) and not editable and (self.saw_other_program or _is_binary(path))
 
     def _is_output(self, name: str) -> bool:
-        """Whether a possible input has turned out to be the trial's own work."""
-        path = os.path.normpath(self.project.folder / name)
-        if name.startswith(PATTERN):
-            pattern = name.removeprefix(PATTERN)
-            return any(
-                fnmatch(self.project.name(item), f"{pattern.removesuffix('/')}*") for item in self.written
-            )
+        """Whether a possible input has turned out to be the trial's own work, or is covered by another input."""
+        if name.startswith(EXISTS):
+            return not self.project.counts(name) or name.removeprefix(EXISTS) in self.states
+        if not is_file_input(name):
+            return False
+        path = self.project.path(name)
         if path in self._made_meanwhile and signature(path) == ABSENT:
             return True  # A temporary file, which compiled code wrote.
         if name in self.only_named and self._is_new(signature(path)) and not name.lower().endswith(SOURCES):
@@ -161,38 +215,59 @@ class Trace:
         return path in self.written
 
     def inputs(self) -> Inputs:
-        """The files that the trial depends on, as far as the trace has been followed."""
-        return {name: state for name, state in self.states.items() if not self._is_output(name)}
+        """What the trial depends on, as far as the trace has been followed. Put `outputs` on record first."""
+        found = {name: self.project.list_state(names) for name, names in self._lists.items()}
+        return found | {name: state for name, state in self.states.items() if not self._is_output(name)}
 
-    def conclude(self) -> None:
-        """Once the trial has ended, add the inputs that the trace only hints at, and delete the copies of files."""
+    def outputs(self) -> set[str]:
+        """The paths of the files that the trial wrote and of the folders that it made."""
+        return {*self.written, *self.made_folders}
+
+    def conclude(self, named_folders: Iterable[str]) -> None:
+        """Once the trial has ended, add what the trace only hints at, and delete the copies of files.
+
+        Args:
+            named_folders: The folders that the recipe or the command names, by their names in the project.
+        """
         self.follow()
+        self._find_unseen_outputs()
         self._declare_native_inputs()
-        self._declare_folders_read_whole()
+        for folder in named_folders:
+            self._declare_named_folder(folder)
         shutil.rmtree(f"{self.file}.before", ignore_errors=True)
         self.file.touch()  # Other trials tell from this time whether they ran beside this one.
 
+    def _find_unseen_outputs(self) -> None:
+        """Add what compiled code wrote: at a path that the trial had found empty, or in a folder that it made."""
+        for name, state in self.states.items():
+            if name.startswith(EXISTS) and state.digest == ABSENT:
+                path = self.project.path(name.removeprefix(EXISTS))
+                if os.path.isdir(path):
+                    self.made_folders.add(path)
+                elif self._was_written_unseen(path, signature(path)):
+                    self.written[path] = None
+        for folder in self.made_folders:
+            self.written.update(dict.fromkeys(map(str, files_under(Path(folder)))))
+
     def _declare_native_inputs(self) -> None:
         """Declare the files that the user's modules name as inputs, since compiled code may read files unseen."""
-        for name in [name for name in self.states if name.endswith(".py")]:
-            literals = _files_for_native_readers(self.project.folder / name)
+        for name in [name for name in self.states if name.endswith(".py") and is_file_input(name)]:
+            literals = texts_for_native_readers(self.project.folder / name)
             self.declare(map(self.project.name, named_files(literals, self.project.folder)), certain=False)
 
-    def _declare_folders_read_whole(self) -> None:
-        """Add as an input the list of a folder's files of one kind, if the trial listed and read every one.
-
-        Such a trial would read a new file of that kind too.
-        """
-        read = Counter(
-            (os.path.dirname(name), os.path.splitext(name)[1])
-            for name in self.states
-            if not name.startswith(PATTERN)
-        )
-        listed = set(map(self.project.name, self.listed))
-        for (folder, suffix), files in read.items():
-            pattern = os.path.join(glob.escape(folder), f"*{suffix}")
-            if files > 1 and (folder or ".") in listed and len(self.project.matching(pattern)) == files:
-                self.declare([PATTERN + pattern], certain=True)
+    def _declare_named_folder(self, folder: str) -> None:
+        """Declare the files in a named folder that may have been read unseen, unless the trial writes there."""
+        path = self.project.path(folder)
+        if any(os.path.join(output, "").startswith(os.path.join(path, "")) for output in self.outputs()):
+            return
+        patterns = list(native_patterns(folder, self.project))
+        was_read = any(name.startswith(os.path.join(folder, "")) for name in self.states)
+        if self.saw_other_program and not was_read:
+            patterns = [glob.escape(folder)]
+        for pattern in patterns:
+            names = self.project.matching(pattern)
+            if not any(self._is_new(signature(self.project.path(name))) for name in names):
+                self.declare([PATTERN + pattern, *names], certain=False)
 
     def also_written_elsewhere(self, paths: Collection[str]) -> str | None:
         """One of `paths` that a trial running at the same time has written too, or None."""
@@ -200,7 +275,7 @@ class Trace:
             return None
         for other in matches(self.file.parent, "*.trace"):
             for kind, path, _ in _events(self._concurrent_lines(other)):
-                if kind in ("write", "append") and path in paths:
+                if kind in WRITES and path in paths:
                     return path
         return None
 
@@ -225,27 +300,3 @@ def _is_binary(path: str) -> bool:
     with suppress(OSError), open(path, "rb") as file:
         return b"\0" in file.read(8192)
     return False
-
-
-def _files_for_native_readers(source: Path) -> list[str]:
-    """The string literals of a module that imports one of `NATIVE_READERS`. Any may name a file that is read."""
-    try:
-        nodes = list(ast.walk(ast.parse(source.read_bytes())))
-    except (OSError, SyntaxError, ValueError):
-        return []
-    modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-    if NATIVE_READERS.isdisjoint(module.partition(".")[0] for module in modules):
-        return []
-    return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
-
-
-def named_files(value: Any, folder: Path) -> Iterator[Path]:
-    """Yield the existing files that the texts in a recipe or a list name, as paths from `folder`."""
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            yield from named_files(item, folder)
-    elif isinstance(value, str) and os.path.isfile(folder / value):
-        yield folder / value

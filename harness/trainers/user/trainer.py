@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from harness.errors import InputError, suggest
+from harness.files import digest
 from harness.formats.series import WHOLE_END
 from harness.records import Repeat, Result
 from harness.spec.document import folder_of, own_key, where
@@ -19,12 +21,13 @@ from harness.spec.study import Arm, Study
 from harness.spec.study_file import StudyFile
 from harness.trainers.base import Description, Trainer, Workspace
 from harness.trainers.capabilities import Edits, WatchesEdits
-from harness.trainers.job import Job, JobEnded
+from harness.trainers.job import Job, JobEnded, variables_without_secrets
 from harness.trainers.trial import Trial
 from harness.trainers.user.attempt import Attempt
-from harness.trainers.user.inputs import UNKNOWN, FileState, Lookup, Project, Versions, describe_inputs
+from harness.trainers.user.inputs import GROUP, UNKNOWN, FileState, Project, describe_inputs
 from harness.trainers.user.released import released_keys
 from harness.trainers.user.trial import UserTrial, as_text, placeholders
+from harness.trainers.user.versions import Lookup, Versions
 from harness.wording import first_few
 
 BUILT_IN_PLACEHOLDERS = frozenset({"seed", "dir", "config", "args"})
@@ -51,6 +54,8 @@ class UserStudy(StudyFile):
     """Which point of your code's curve is reported: the `last`, the `best`, or `{mean_of_last: N}`."""
     watch: Annotated[tuple[Text, ...], ONE_OR_MANY] = ()
     """More files, folders or globs whose change means training your code again."""
+    ignore_env: Annotated[tuple[Text, ...], ONE_OR_MANY] = ()
+    """Environment variables that your code reads, and whose change must not train it again. `*` is a wildcard."""
     timeout: Duration | None = None
     """The longest that one trial of your code may run, such as `90s`, `30m` or `2h`."""
     env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], str | int | float | bool] = {}
@@ -85,7 +90,14 @@ class UserTrainer(Trainer, WatchesEdits):
         self.file = study.file
         if self.file.workdir:
             self.folder = self._resolve_workdir(self.file.workdir)
-        self.project = Project(self.folder, workspace.ledger)
+        self.project = Project(
+            self.folder,
+            workspace.ledger,
+            digest(self.code),
+            variables_without_secrets(),
+            self.file.ignore_env,
+            looks_once=True,
+        )
         self.versions = Versions(self.project, workspace)
         for pattern in self.file.watch:
             if not self.project.matching(pattern):
@@ -95,6 +107,11 @@ class UserTrainer(Trainer, WatchesEdits):
             raise self.key_error(
                 "gpus", f"a trial asks for {self.file.gpus}, and there are {available_gpus}. Ask for fewer."
             )
+
+    @property
+    @abstractmethod
+    def code(self) -> str | tuple[str, ...]:
+        """The function's name or the command's words, as in each of the study's trials."""
 
     def key_error(self, key: str, problem: str) -> InputError:
         """The error for a mistake under a study key. The message starts with the key's file, line and name."""
@@ -212,16 +229,21 @@ class UserTrainer(Trainer, WatchesEdits):
         """The name of the user's function or script, for captions."""
 
     def edits(self, finished: Iterable[Trial]) -> Edits:
-        # The states in which the trials saw each file, by the file's name and then by digest.
+        project = replace(self.project)  # The copy remembers no state, so every input is looked at again.
+        # The states in which the trials saw each input, by the input's name and then by digest.
         seen: dict[str, dict[str, FileState]] = defaultdict(dict)
         for trial in finished:
-            for name, state in self.versions.inputs(trial.key).items():
+            for name, state in self.versions.inputs(trial.key, project).items():
+                seen[name][state.digest] = state
+        first_seen = {name: next(iter(states.values())) for name, states in seen.items()}
+        groups = [name for name in seen if name.startswith(GROUP)]
+        for group in groups:
+            for name, state in project.ungrouped({group: first_seen[group]}).items():
                 seen[name][state.digest] = state
         mixed = [name for name, states in seen.items() if len(states) > 1 or UNKNOWN in states]
-        first_seen = {name: next(iter(states.values())) for name, states in seen.items()}
         return Edits(
-            between_trials=describe_inputs(mixed),
-            after_trials=describe_inputs(self.project.changed(first_seen)),
+            between_trials=describe_inputs(filter(project.counts, mixed)),
+            after_trials=describe_inputs(set(project.changed(first_seen))),
         )
 
     def study_keys(self) -> dict[str, Any]:

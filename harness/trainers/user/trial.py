@@ -20,7 +20,7 @@ from harness.trainers.capabilities import ChosenMetric, LiveCurve, ObservedInput
 from harness.trainers.trial import Cost, Part, Selection, Trial
 from harness.trainers.user.inputs import Project, describe_inputs
 from harness.trainers.user.results import Curve, Scoring, with_total
-from harness.trainers.user.trace import named_files
+from harness.trainers.user.unseen_reads import named_files
 from harness.wording import first_few
 
 PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}|(?<!\$)\{([\w./@\-]+)\}")

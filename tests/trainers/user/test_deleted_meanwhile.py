@@ -10,8 +10,9 @@ from harness.formats.mlflow_folder import RunFolder
 from harness.store.ledger import Ledger
 from harness.trainers.script.evidence import AttemptFolder, attempt_folders
 from harness.trainers.script.logged import PrivateMlflow, TensorBoards
-from harness.trainers.user.inputs import Lookup, Project, Versions
+from harness.trainers.user.inputs import Project
 from harness.trainers.user.trace import Trace
+from harness.trainers.user.versions import Lookup, Versions
 
 
 def put(path, text=""):

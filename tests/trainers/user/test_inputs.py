@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness.store.ledger import Ledger
-from harness.trainers.user.inputs import Project
+from harness.trainers.user.inputs import Project, is_file_input
 
 COUNTED = "import importlib, os, sys\nopen('calls', 'a').write('.')\n"
 WAYS = {
@@ -68,7 +68,7 @@ def test_an_edit_to_any_file_that_was_used_trains_again_and_no_other_does(lab, p
     record = Project(lab.folder / "project", Ledger(lab.store)).record(
         lab.stored().manifest.arms[0].trials[0, None]
     )
-    assert set(record.files) == {"fit.py", *(name for _, name, _ in WAYS.values())}
+    assert set(filter(is_file_input, record.files)) == {"fit.py", *(name for _, name, _ in WAYS.values())}
     for count, (_, name, text) in enumerate(WAYS.values(), 1):
         put(name, text.format(2))
         assert f"because{name}changed" in "".join(lab.run(study).split())

@@ -1,4 +1,4 @@
-"""Record which of the user's files a Python process opens, as a compiler records the headers that it reads.
+"""Record what a Python process sees of the user's files and variables, as a compiler records its headers.
 
 A trial gets this folder on its PYTHONPATH, so every Python that it starts imports this module first. That may
 be another environment's, so it uses only the standard library of Python 3.8.
@@ -32,6 +32,8 @@ PARSER_MODULES = ("argparse", "click.core", "absl.flags._flagvalues", "tyro", "f
 MAX_COPY_BYTES = 50_000_000
 ABSENT = "absent"
 """The signature of a path that does not exist."""
+PRESENT = "present"
+"""What a `probe` line says of a path that exists."""
 SYSTEM = (
     "/proc/",
     "/sys/",
@@ -47,7 +49,17 @@ SYSTEM = (
 )
 INSTALLED = ("site-packages", "dist-packages", ".egg-info", ".dist-info", "__pycache__")
 """A folder whose name ends in one of these holds installed or generated files."""
+COMPILER_CACHES = ("torchinductor_", "torchelastic_")
+"""A folder whose name starts with one of these holds what torch generated."""
+GO_BETWEENS = ("os", "_collections_abc", "genericpath", "posixpath", "pathlib", "_local", "_abc", "glob")
+"""The standard library's modules that look at a path or a variable only because their caller asked."""
+CONFIG_LIBRARIES = ("/omegaconf/", "/click/core.py")
+"""These read the variables that the user's configuration names, so they count as the user's code."""
 WRITING = os.O_WRONLY | os.O_RDWR
+
+
+unobserved_stat = os.stat
+"""`Tracer.install` replaces `os.stat`, and the tracer's own looks must not be traced."""
 
 
 def signature(path: str) -> str:
@@ -56,7 +68,7 @@ def signature(path: str) -> str:
     The signature is `ABSENT` for a missing path, and empty for anything other than a regular file.
     """
     try:
-        found = os.stat(path)
+        found = unobserved_stat(path)
     except (OSError, ValueError):
         return ABSENT
     if not stat.S_ISREG(found.st_mode):
@@ -109,8 +121,75 @@ class ImportWatcher:
         return spec
 
 
+class Observed:
+    """Stands in for a function of `os` that raises no audit event, and reports each path that it is called with.
+
+    This is no plain function, since older versions of pathlib would bind one as a method.
+    """
+
+    def __init__(self, function: Any, report: Callable[[Any], None]) -> None:
+        self.__wrapped__, self.__name__, self.report = function, function.__name__, report
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if arguments and options.get("dir_fd") is None:
+            self.report(arguments[0])
+        return self.__wrapped__(*arguments, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return eval, (f"__import__('os').{self.__name__}",)
+
+    def install(self) -> None:
+        setattr(os, self.__name__, self)
+        for abilities in (
+            os.supports_fd,
+            os.supports_dir_fd,
+            os.supports_follow_symlinks,
+            os.supports_effective_ids,
+        ):
+            if self.__wrapped__ in abilities:
+                abilities.add(self)
+
+
+def module_of(frame: Any) -> str:
+    """The last part of the name of the module whose code a frame runs."""
+    return str(frame.f_globals.get("__name__")).rpartition(".")[2]
+
+
+def editable_folders() -> list[str]:
+    """The folders that editable installs put on the import path. They stay the same if a project is copied."""
+    folders = []
+    for site in [path for path in sys.path if path.endswith(INSTALLED) and os.path.isdir(path)]:
+        for name in [name for name in os.listdir(site) if name.endswith(".pth")]:
+            with open(os.path.join(site, name), errors="replace") as file:
+                folders += [line.strip() for line in file if line.startswith(os.sep)]
+    for name, module in list(sys.modules.items()):
+        if name.startswith("__editable__"):
+            folders += getattr(module, "MAPPING", {}).values()
+    return folders
+
+
+def imported_packages() -> list[str]:
+    """Each installed package that this process has imported, as `name=version`."""
+    versions: dict[str, dict[str, str]] = {}
+    found = []
+    for name, module in list(sys.modules.items()):
+        if "." in name or name.startswith("_"):
+            continue
+        attributes = getattr(module, "__dict__", {})
+        site, marker, _ = str(attributes.get("__file__")).rpartition("-packages" + os.sep)
+        if not marker:
+            continue
+        if site not in versions:
+            stems = [entry[:-10] for entry in os.listdir(site + marker) if entry.endswith(".dist-info")]
+            versions[site] = {stem.partition("-")[0].lower(): stem.partition("-")[2] for stem in stems}
+        version = versions[site].get(name.lower()) or attributes.get("__version__")
+        if isinstance(version, str):
+            found.append(f"{name}={version}")
+    return found
+
+
 class Tracer:
-    """Writes a line to the trace for each of the user's files that this process reads, writes or lists."""
+    """Writes a line to the trace for each of the user's files and variables that this process looks at."""
 
     def __init__(self) -> None:
         self.trace, self.project = os.environ[TRACE], os.path.join(os.environ[PROJECT], "")
@@ -126,24 +205,48 @@ class Tracer:
         self.users_folders: dict[str, bool] = {}
         """The answers of `is_users_folder` so far."""
         self.changed_results: set[str] = set()
+        self.said: set[tuple[str, str]] = set()
+        """The kinds and texts of the lines that are written only once."""
+        self.users_code: dict[str, bool] = {}
+        """By a source file's name, whether that file is the user's."""
+        self.variables = {name: value for name, value in os.environ.items() if name.startswith(TRACE)}
+        self.copier: tuple[int, int] | None = None
+        """The frame and the instruction that last went through all the variables."""
+        self.is_compiling: Callable[[], bool] = bool
         self.is_copying = False
         self.parsers: Any = None
         self.events = {
             "open": self.on_open,
-            "import": lambda name, path, *_: self.record("read", path),
+            "import": self.on_import,
+            "os.mkdir": self.on_mkdir,
+            "glob.glob/2": self.on_glob,
+            "pathlib.Path.glob": lambda folder, pattern: self.on_glob(pattern, True, folder),
+            "pathlib.Path.rglob": lambda folder, pattern: self.on_glob(f"**/{pattern}", True, folder),
             "os.rename": lambda old, new, *_: self.record_change("write", new),
             "os.listdir": self.on_listing,
             "os.scandir": self.on_listing,
             "os.system": lambda line: self.on_program("sh", ["sh", line]),
             "subprocess.Popen": self.on_program,
         }
+        if sys.version_info < (3, 10):  # noqa: UP036
+            self.events["glob.glob"] = self.on_glob
 
     def install(self) -> None:
         """Start to trace this process. An audit hook cannot be removed again."""
         self.write("python", "")
+        for folder in editable_folders():
+            self.write("editable", folder)
         sys.addaudithook(self.audit)
+        Observed(os.stat, self.on_probe).install()
+        Observed(os.access, self.on_probe).install()
+        Observed(os.readlink, self.on_readlink).install()
+        self.watch_variables()
+        atexit.register(lambda: self.write("packages", " ".join(imported_packages())))
         atexit.register(self.name_mlflow_store)
-        hooks: dict[str, Callable[[Any], None]] = {"torch.serialization": self.watch_torch}
+        hooks: dict[str, Callable[[Any], None]] = {
+            "torch.serialization": self.watch_torch,
+            "torch.compiler": self.watch_compiler,
+        }
         if PARSERS in os.environ:
             hooks.update(dict.fromkeys(PARSER_MODULES, self.watch_parser))
         ImportWatcher(hooks).install()
@@ -160,6 +263,29 @@ class Tracer:
             return
         os.write(file, f"{kind} {os.fsencode(text).hex()} {state}\n".encode())
         os.close(file)
+
+    def write_once(self, kind: str, text: str, state: str = "") -> None:
+        if (kind, text) not in self.said:
+            self.said.add((kind, text))
+            self.write(kind, text, state)
+
+    def asking_frame(self) -> Any:
+        """The frame of the code that asked for what is being traced, past this module and `GO_BETWEENS`."""
+        frame: Any = sys._getframe(1)
+        while frame.f_back and (frame.f_globals is globals() or self.is_go_between(frame)):
+            frame = frame.f_back
+        return frame
+
+    def is_go_between(self, frame: Any) -> bool:
+        return module_of(frame) in GO_BETWEENS and not self.is_users_code(frame)
+
+    def is_users_code(self, frame: Any) -> bool:
+        file = frame.f_code.co_filename
+        if file not in self.users_code:
+            self.users_code[file] = False  # Looking at the path may lead back here.
+            is_own = not file.startswith("<frozen") and self.users_path(file) is not None
+            self.users_code[file] = is_own or any(library in file for library in CONFIG_LIBRARIES)
+        return self.users_code[file]
 
     def users_path(self, given: Any) -> str | None:
         """The absolute path of a user's file. None for a file of the system, a package, a cache or the harness."""
@@ -182,7 +308,7 @@ class Tracer:
         if folder.startswith(SYSTEM) and not folder.startswith(self.project):
             return False
         below = folder[len(os.path.commonpath([folder, self.project])) :].split(os.sep)
-        return not any(part.startswith(".") or part.endswith(INSTALLED) for part in below)
+        return not any(part.startswith((".", *COMPILER_CACHES)) or part.endswith(INSTALLED) for part in below)
 
     def record(self, kind: str, given: Any) -> None:
         """Write a line of this kind for a path, if the path is the user's and the line would say something new."""
@@ -192,7 +318,7 @@ class Tracer:
             self.write(kind, path, signature(path))
 
     def record_change(self, kind: str, given: Any, is_update: bool = False) -> None:
-        """Record a `write` or an `append`, and first copy a result file that may hold other runs' results.
+        """Record a `write`, an `append` or an `update`, and first copy a result file that may hold other runs' results.
 
         That is a file that is appended to, updated in place, or read and then written again.
         """
@@ -211,13 +337,15 @@ class Tracer:
         """Handle the audit event `open`. Frame 2 is the code that opens the file, so only `audit` may call this."""
         if flags & WRITING:
             is_update = flags & os.O_RDWR and not flags & os.O_TRUNC
-            kind = "append" if flags & os.O_APPEND else "write"
+            kind = "update" if is_update else "write"
+            if flags & os.O_APPEND:
+                kind = "append"
             self.record_change(kind, path, bool(is_update))
         elif (
             isinstance(path, str) and path.endswith(".pyc") and sys._getframe(2).f_code.co_name == "get_data"
         ):
             self.refuse_users_bytecode(path)
-        elif mode is not None or (not isinstance(path, int) and os.path.isfile(path)):
+        elif mode is not None or (self.users_path(path) and signature(path) not in ("", ABSENT)):
             self.record("read", path)
 
     def refuse_users_bytecode(self, path: str) -> None:
@@ -232,25 +360,108 @@ class Tracer:
             raise FileNotFoundError(path)
 
     def on_listing(self, folder: Any) -> None:
-        """Record that a folder is listed, unless the import system lists it in search of a module."""
-        if "importlib" not in sys._getframe(2).f_code.co_filename:
-            self.record("list", "." if folder is None else folder)
+        """Record that a folder is listed, unless that is in search of a module, or for a glob that is on record."""
+        frame: Any = sys._getframe(2)
+        if "importlib" in frame.f_code.co_filename or "pkg_resources" in frame.f_code.co_filename:
+            return
+        while frame and self.is_go_between(frame):
+            if module_of(frame) == "glob" or frame.f_code.co_name in ("glob", "rglob"):
+                return
+            frame = frame.f_back
+        self.on_glob("*", False, "." if folder is None else folder)
 
-    def on_program(self, program: Any, words: Any, folder: Any = None, _: Any = None) -> None:
+    def on_glob(self, pattern: Any, is_recursive: bool, folder: Any = None, _: Any = None) -> None:
+        """Record a pattern whose matches the process asks for, as an absolute pattern."""
+        if isinstance(folder, int):
+            return
+        root = os.path.abspath(os.fsdecode(folder or "."))
+        pattern = os.fsdecode(pattern)
+        if not is_recursive:
+            pattern = pattern.replace("**", "*")
+        is_shared = root in (self.home, os.environ.get("TMPDIR", "/tmp")) and not root.startswith(
+            self.project[:-1]
+        )
+        is_whole_shared_folder = is_shared and pattern == "*"
+        if self.users_path(os.path.join(root, pattern)) and not is_whole_shared_folder:
+            self.write_once("list", f"{root}\0{pattern}")
+
+    def on_probe(self, given: Any) -> None:
+        """Record whether a path exists. Outside the project, libraries look for much that is none of the user's."""
+        path = self.users_path(given)
+        if not path or self.is_copying or path in self.last_kind or ("probe", path) in self.said:
+            return
+        if path.startswith(self.project) or self.is_users_code(self.asking_frame()):
+            self.write_once("probe", path, ABSENT if signature(path) == ABSENT else PRESENT)
+
+    def on_readlink(self, given: Any) -> None:
+        # `users_path` would resolve a path with `..` in it, and so read the link again.
+        path = os.path.abspath(os.fsdecode(given))
+        if self.users_path(path):
+            self.write_once("link", path)
+
+    def on_mkdir(self, given: Any, _: int, folder_descriptor: int) -> None:
+        path = self.users_path(given)
+        if path and folder_descriptor == -1 and signature(path) == ABSENT:
+            self.write("mkdir", path)
+
+    def on_import(self, name: str, path: str | None, *_: Any) -> None:
+        """Record a compiled module's file. For the user's own imports, record where another copy could appear."""
+        self.record("read", path)
+        if "." in name or not self.is_users_code(sys._getframe(2)):
+            return
+        self.write_once("module", name)
+        for file in (f"{name}.py", f"{name}/__init__.py"):
+            self.on_probe(os.path.join(sys.path[0], file))
+
+    def watch_variables(self) -> None:
+        """Record the variables that the user's code reads by name. Copying all of them reads none."""
+        mapping: Any = type(os.environ)
+        get, iterate = mapping.__getitem__, mapping.__iter__
+
+        def traced_get(environment: Any, name: Any) -> Any:
+            if not self.is_compiling():
+                frame = self.asking_frame()
+                if self.is_users_code(frame) and self.copier != (id(frame), frame.f_lasti):
+                    self.write_once("variable", os.fsdecode(name))
+            return get(environment, name)
+
+        def traced_iterate(environment: Any) -> Any:
+            if not self.is_compiling():
+                frame = self.asking_frame()
+                self.copier = id(frame), frame.f_lasti
+            return iterate(environment)
+
+        mapping.__getitem__, mapping.__iter__ = traced_get, traced_iterate
+
+    def watch_compiler(self, compiler: Any) -> None:
+        """`torch.compile` follows a read of a variable into this module, and cannot compile a look at frames."""
+        self.is_compiling = getattr(compiler, "is_dynamo_compiling", bool)
+
+    def on_program(self, program: Any, words: Any, folder: Any = None, environment: Any = None) -> None:
         """Record the files on a started program's command line, since only Python's own reads can be traced."""
         if isinstance(words, (str, bytes)):
             words = [words]
         words = [os.fsdecode(word) for word in words]
         name = os.path.basename(os.fsdecode(program))
         is_shell = name in ("sh", "bash")
+        if is_shell or "python" in name:
+            self.pass_on(os.environ if environment is None else environment)
         if is_shell:
             words += [part.strip("'\";") for word in words for part in word.split()]
         paths = [self.users_path(os.path.join(os.fsdecode(folder or ""), word)) for word in words]
-        named = [path for path in paths if path and os.path.isfile(path)]
+        named = [path for path in paths if path and signature(path) not in ("", ABSENT)]
         for path in named:
             self.write("named", path, signature(path))
         if (is_shell or named) and "python" not in name:
             self.write("program", "")
+
+    def pass_on(self, environment: Any) -> None:
+        """Have a child traced too, even if the user's code gives the child a PYTHONPATH or an environment of its own."""
+        if not hasattr(environment, "update") or any(isinstance(name, bytes) for name in environment):
+            return
+        here, path = os.path.dirname(__file__), os.fspath(environment.get("PYTHONPATH", ""))
+        if here not in path.split(os.pathsep):
+            environment.update(self.variables, PYTHONPATH=os.pathsep.join(filter(None, [here, path])))
 
     def watch_torch(self, serialization: Any) -> None:
         """Wrap `torch.save`, which writes from C++, where no audit event is raised."""

@@ -1,0 +1,81 @@
+"""Files that one trial writes and others read, such as a cache or a checkpoint in the project's folder."""
+
+from collections.abc import Iterator
+
+from harness.formats.result_files import known_endings
+from harness.trainers.user.inputs import FileState, Inputs, Project, describe_inputs, is_file_input
+from harness.trainers.user.trace import Trace
+from harness.trainers.user.tracer.sitecustomize import ABSENT, signature
+from harness.trainers.user.written import Writing, stamp_of
+
+
+class SharedFiles:
+    """Puts one attempt's outputs on record, and follows the files that the attempt read back to their writers."""
+
+    def __init__(self, trace: Trace, project: Project, key: str) -> None:
+        self.trace, self.project, self.key = trace, project, key
+        self._on_record: set[str] = set()
+
+    def record_outputs(self) -> None:
+        """Put the attempt's new outputs on record, and take in those of other trials."""
+        new = self.trace.outputs() - self._on_record
+        self._on_record |= new
+        self.project.written.add(Writing(self.project.name(path), self.key) for path in new)
+
+    def seal_outputs(self, inputs: Inputs) -> None:
+        """Once the attempt has ended, record each output's state together with the inputs that it came from."""
+        if not self._on_record:
+            return
+        group = self.project.store_group(inputs)
+        self.project.written.add(
+            Writing(self.project.name(path), self.key, stamp_of(signature(path)) or "folder", group)
+            for path in self._on_record
+        )
+
+    def inherit(self) -> list[str]:
+        """Make the attempt depend on all that the writers of its inputs had read. Returns notes for the user."""
+        from_others, outdated = set(), {}
+        for name, writing in list(self._read_writings()):
+            if writing.key != self.key:
+                from_others.add(name)
+            inputs = self._inputs_of(writing)
+            changed = self.project.changed(inputs)
+            if changed:
+                outdated[name] = changed
+            # The present state is recorded, since a state that is past would outdate the result at once.
+            self.trace.declare([name for name in inputs if name not in self.trace.states], certain=True)
+        notes = [
+            f"Trials read {name}, which a trial wrote before {describe_inputs(changed)} changed. "
+            f"If {name} depends on that, delete it, and run the study again."
+            for name, changed in outdated.items()
+        ]
+        if from_others:
+            notes.append(
+                f"Trials read {describe_inputs(from_others)}, which another trial wrote. If that depends on the arm "
+                "or the seed, results have been carried between trials: write it in the trial's own folder "
+                "({dir}, or report.folder)."
+            )
+        return notes
+
+    def _read_writings(self) -> Iterator[tuple[str, Writing]]:
+        """Yield each file that the attempt read as some trial had left it, with that trial's writing."""
+        for name, state in self.trace.states.items():
+            if name not in self.project.written or not self._was_read(name, state):
+                continue
+            for writing in self.project.written.writers(name, state.signature):
+                is_this_attempt = writing.key == self.key and not writing.stamp
+                if not is_this_attempt:
+                    yield name, writing
+
+    def _was_read(self, name: str, state: FileState) -> bool:
+        """Whether a file was read for its content. A result file that each trial extends carries nothing over."""
+        if not is_file_input(name) or state.signature in ("", ABSENT) or name in self.trace.only_named:
+            return False
+        is_extended = self.project.path(name) in self.trace.written
+        return not (is_extended and name.endswith(tuple(known_endings())))
+
+    def _inputs_of(self, writing: Writing) -> Inputs:
+        if writing.inputs:
+            return self.project.ungrouped(self.project.members(writing.inputs) or {})
+        record = self.project.record(writing.key)
+        return self.project.ungrouped(record.files) if record and record.files else {}

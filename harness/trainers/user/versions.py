@@ -1,0 +1,173 @@
+"""Find which of a trial's stored results belongs to the user's files as they are now.
+
+One recipe and seed can have several results, one for each version of the user's code and data. Each has a
+key of its own and a record of its inputs, so undoing an edit brings the earlier result back.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import chain, count
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.files import digest, matches
+from harness.trainers.base import Workspace
+from harness.trainers.user.inputs import VARIABLE, InputRecord, Inputs, Project, describe_inputs
+
+
+class Lookup(NamedTuple):
+    """What `Versions` needs to know of a trial."""
+
+    training_key: str
+    """The key that all versions of the trial share, whatever the user's files were and however results are read."""
+    first_key: str
+    """The key under which the trial's first result in a store is filed."""
+    declared: Callable[[], Iterable[str]]
+    """Gives the names of the inputs that are known without a run."""
+    missing_evidence: Callable[[str], str]
+    """Given a result's key, describes the evidence that the study needs and that was not kept. Empty if none."""
+    released: Callable[[], dict[str, bool]]
+    """Gives the keys under which earlier releases filed the trial's results.
+
+    A key maps to True if that result differs from `first_key` only in how it was to be read.
+    """
+
+
+class Versions:
+    """Finds the key under which a trial's result is, or will be, stored for the present state of the user's files."""
+
+    def __init__(self, project: Project, workspace: Workspace) -> None:
+        self.project, self.ledger, self.workspace = project, project.ledger, workspace
+        self.reused: dict[str, Inputs] = {}
+        """By key, the inputs of the stored results that were found to be current."""
+        self.accepted: set[str] = set()
+        """The files whose changes were accepted as harmless for some of the reused results."""
+        self._folders: dict[str, Path] = workspace.shared.setdefault(Versions, {})
+        """By key, the project's folder that has claimed an unfinished trial. All studies of a command share this."""
+        self._reported_changes: set[str] = set()
+
+    def key(self, trial: Lookup) -> str:
+        """The key of a stored version that is still current, or else an unused key to train under."""
+        released = trial.released()
+        keys = dict.fromkeys([*self._listed_keys(trial.training_key), trial.first_key, *released])
+        finished = [key for key in keys if self.ledger.has_result(key)]
+        records = self._records(dict.fromkeys([*finished, *keys]))
+        gaps = {key: trial.missing_evidence(key) for key in finished}
+        lacking = {key: gap for key, gap in gaps.items() if gap}
+
+        usable = {key: record for key, record in records.items() if key not in lacking}
+        for key, record in usable.items():
+            inputs = self.project.current(record)
+            if inputs is not None and self._take(key, record, inputs):
+                self._mark_as_shown(trial.training_key, key)
+                return key
+
+        unrecorded = [
+            key
+            for key in finished
+            if key not in lacking and (key not in records or records[key].files is None)
+        ]
+        for key in unrecorded:
+            if key == trial.first_key or released.get(key):
+                return key
+
+        outdated = [*usable, *unrecorded]
+        if outdated and self.workspace.options.accept_changes:
+            latest = outdated[0]
+            self._accept(latest, records.get(latest, InputRecord(files=None)), trial)
+            return latest
+
+        self._say_why(records, lacking)
+        fresh = chain([trial.first_key], (digest(trial.first_key, number) for number in count(1)))
+        return next(key for key in fresh if key not in records and self._claim_unused(key))
+
+    def _listed_keys(self, training_key: str) -> list[str]:
+        """The keys of a trial's versions, the newest first. Another process may be deleting some of them."""
+        times = {}
+        for path in matches(self.ledger.versions(training_key), "*"):
+            with suppress(FileNotFoundError):
+                times[path.name] = path.stat().st_mtime_ns
+        return sorted(times, key=lambda key: -times[key])
+
+    def _mark_as_shown(self, training_key: str, key: str) -> None:
+        """Make a version the newest, so that `--accept-changes` keeps the results that the user saw last."""
+        if not self.workspace.options.dry_run:
+            with suppress(OSError):
+                os.utime(self.ledger.versions(training_key) / key)
+
+    def _records(self, keys: Iterable[str]) -> dict[str, InputRecord]:
+        """The record of inputs for each key that has one, in the order of `keys`."""
+        found = {key: self.project.record(key) for key in keys}
+        return {key: record for key, record in found.items() if record}
+
+    def _say_why(self, records: dict[str, InputRecord], lacking: dict[str, str]) -> None:
+        """Tell the user why a trial that has a stored result is trained again."""
+        for key, gap in lacking.items():
+            if key not in records or self.project.current(records[key]) is not None:
+                self.workspace.say(f"Training again, because the stored trials did not keep {gap}.")
+                return
+        latest = next(iter(records), None)
+        if latest and self.ledger.has_result(latest):
+            self._say_changed(records[latest])
+
+    def _take(self, key: str, record: InputRecord, inputs: Inputs) -> bool:
+        """Use a version whose `inputs` are current. Returns False if another project's folder has claimed it."""
+        if not self.ledger.has_result(key):
+            return self._claim(key)
+        self.reused[key] = inputs
+        if inputs is not record.files:
+            then = record.files or {}
+            if then:
+                self.accepted.update(self.project.changed(then))
+            else:
+                self.accepted.update(inputs)
+        return True
+
+    def _claim(self, key: str) -> bool:
+        """Claim an unfinished trial for this project's folder. Returns False if another folder has claimed it.
+
+        Such a trial has not shown all that it reads, so only one folder may go on with it.
+        """
+        return self._folders.setdefault(key, self.project.folder) == self.project.folder
+
+    def _claim_unused(self, key: str) -> bool:
+        """Claim a key under which nothing is stored. Returns False if the key is in use."""
+        if self.ledger.has_result(key) or self.ledger.inputs(key).exists():
+            return False
+        return self._claim(key)
+
+    def _accept(self, key: str, record: InputRecord, trial: Lookup) -> None:
+        """Record that a result holds for the present state of the user's files too."""
+        if record.files:
+            now = self.project.restated(record.files)
+        else:
+            now = {name: self.project.state(name) for name in trial.declared()}
+        record = record.model_copy(update={"accepted": (now, *record.accepted)})
+        if not self.workspace.options.dry_run:
+            self.project.save(trial.training_key, key, record)
+        self._take(key, record, now)
+
+    def _say_changed(self, record: InputRecord) -> None:
+        """Name the inputs that have changed, each only once in a study."""
+        changed = set(self.project.changed(record.files or {})) - self._reported_changes
+        if changed:
+            self._reported_changes |= changed
+            advice = "If that cannot change the results, --accept-changes keeps them."
+            if any(name.startswith(VARIABLE) for name in changed):
+                advice += " A variable under 'ignore_env' never counts."
+            self.workspace.say(f"Training again, because {describe_inputs(changed)} changed. {advice}")
+
+    def inputs(self, key: str, project: Project) -> Inputs:
+        """The state of the files that a finished trial's result stands for. Empty if none was recorded.
+
+        Args:
+            key: The result's key.
+            project: Gives the present state of the files.
+        """
+        if key in self.reused and not self.workspace.options.retrain:
+            return self.reused[key]
+        record = self.project.record(key)
+        if record is None:
+            return {}
+        return (project.current(record) if record.accepted else None) or record.files or {}
