@@ -1,5 +1,7 @@
 """Resolve studies into trials. Whatever is wrong with a study or its data is found here, before any training."""
 
+import json
+import re
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -19,7 +21,8 @@ from harness.hardware import Hardware
 from harness.metrics import margin_warning, usual_direction
 from harness.options import STORE, Options
 from harness.records import ArmInfo, Manifest, PublishedRow, Repeat, SearchInfo
-from harness.spec.overrides import flatten
+from harness.redaction import REDACTED, Secrets
+from harness.spec.overrides import flatten, parse_assignments
 from harness.spec.study import Arm, Study
 from harness.spec.study_file import Search
 from harness.store.ledger import Ledger
@@ -83,6 +86,9 @@ class Plan:
         if study.file.search:
             self.search = self.search_from(study.search_base, study.file.search, study.space)
             self.samples += self.search.extremes
+        self.secrets = Secrets.union(trial.secrets() for trial in self.samples)
+        """The values that the manifest must not hold."""
+        self._note_secrets()
         self._note_equal_arms()
         self._check_ensembles()
         self._check_test_labels()
@@ -113,24 +119,27 @@ class Plan:
         trials = {}
         selection = Selection("last")
         params = {}
+        secrets = Secrets()
         if not arm.keys.ensemble:
             trials = {repeat: self.trial(arm, repeat) for repeat in self.repeats(seeds)}
-            selection = next(iter(trials.values())).selection
-            settings = flatten(self.trainer.settings(arm))
+            first_trial = next(iter(trials.values()))
+            selection = first_trial.selection
+            secrets = first_trial.secrets()
+            settings = secrets.hide_in_settings(flatten(self.trainer.settings(arm)))
             params = {name: value for name, value in settings.items() if value not in (None, {}, [])}
         versus = None if point else self.study.versus(arm)
         info = ArmInfo(
             name=arm.name,
             note=arm.keys.note,
             versus=versus,
-            changes=self._changes(versus, arm),
+            changes=secrets.hide_in_settings(self._changes(versus, arm)),
             factors=arm.factors,
             method=arm.method,
             dataset=arm.dataset,
             members=arm.keys.ensemble or (),
             combine=arm.keys.combine,
             published=self._published_row(arm),
-            recipe=arm.document,
+            recipe=secrets.hide_in_settings(arm.document),
             typed_keys=arm.typed_keys,
             select=selection.rule,
             picks=selection.picks,
@@ -159,6 +168,20 @@ class Plan:
         if paper is None or not arm.keys.published:
             return None
         return PublishedRow(paper=paper.name, table=paper.table, row=arm.keys.published)
+
+    def _note_secrets(self) -> None:
+        if not self.secrets.variables:
+            return
+        self.notes[_secrets_note(self.secrets)] = None
+        varied = {factor for arm in self.arms for factor in arm.info.factors}
+        if self.search:
+            varied |= set(self.search.written_space)
+        for key in filter(self.secrets.is_secret_setting, sorted(varied)):
+            note = (
+                f"'{key}' fills a secret variable, but the levels of a grid or a search are recorded as written. "
+                "To hide the values, set them in named arms."
+            )
+            self.notes[note] = None
 
     def _note_equal_arms(self) -> None:
         first_with_keys: dict[tuple[str, ...], str] = {}
@@ -202,12 +225,18 @@ class Plan:
         template |= self.study.file.model_dump(mode="json", include={"seeds"})
         if self.study.file.report_on == "test":
             template["report_on"] = "test"
+        template |= self.trainer.study_keys()
+        if self.secrets.variables:
+            template["description"] = _secrets_note(self.secrets)
+            template["env"] = _without_secret_keys(template.get("env", {}), "env", self.secrets)
+        for key in template.keys() & {"command", "env"}:
+            template[key] = self.secrets.hide_in_value(template[key])
         return SearchInfo(
             trials=self.search.settings.trials,
             space=self.search.space.summary(),
             objective=self.search.objective,
             direction=self.search.direction,
-            template=template | self.trainer.study_keys(),
+            template=template,
         )
 
     def manifest(self, arms: Iterable[ArmInfo]) -> Manifest:
@@ -243,7 +272,54 @@ class Plan:
             words += ["--data", str(self.choice.data)]
         if self.options.store != STORE:
             words += ["--store", str(self.options.store)]
-        return shlex.join([*words, *self.options.flags])
+        return shlex.join([*words, *_flags_without_secrets(self.options.flags, self.secrets)])
+
+
+def _secrets_note(secrets: Secrets) -> str:
+    """The note that says which secrets are left out, and how to supply them to the report's command or to best.yaml."""
+    variables = ", ".join(sorted(secrets.variables))
+    note = (
+        f"Secrets are not recorded. To run a recorded command or study file, export {variables} in your shell, "
+        "from which trials inherit variables."
+    )
+    if secrets.settings:
+        flags = " ".join(f"--set {key}=VALUE" for key in sorted(secrets.settings))
+        note += f" Where the recipe lacks a value or has {REDACTED}, add {flags}."
+    return note
+
+
+def _flags_without_secrets(flags: Sequence[str], secrets: Secrets) -> list[str]:
+    """The flags that a report repeats, which come as pairs of a flag and a value. No `--set` of a secret is left."""
+    words = []
+    for flag, text in zip(flags[::2], flags[1::2], strict=True):
+        if flag == "--set" and secrets.variables:
+            ((key, value),) = parse_assignments([text]).items()
+            if _is_secret_key(key, secrets):
+                continue
+            rest = _without_secret_keys(value, key, secrets)
+            if rest != value:
+                text = f"{key}={json.dumps(rest)}"
+        words += [flag, secrets.hide_in_text(text)]
+    return words
+
+
+def _is_secret_key(key: str, secrets: Secrets) -> bool:
+    """Whether a dotted key, as `--set` takes it, names a secret variable or a setting that fills one."""
+    if key in {f"env.{name}" for name in secrets.variables}:
+        return True
+    in_recipe = re.sub(r"^(arms\.[^.]+\.)?(recipe\.)?", "", key)
+    return secrets.is_secret_setting(in_recipe)
+
+
+def _without_secret_keys(value: Any, key: str, secrets: Secrets) -> Any:
+    """Copy the value of a study's dotted key, leaving out each entry that is a secret."""
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: _without_secret_keys(item, f"{key}.{name}", secrets)
+        for name, item in value.items()
+        if not _is_secret_key(f"{key}.{name}", secrets)
+    }
 
 
 def _scored_examples(trial: Trial) -> str:

@@ -161,7 +161,7 @@ def _update(run: Run) -> TrialUpdate:
     return TrialUpdate(
         stored=run.stored(),
         params=run.arm.params | hashes | {"arm": run.arm.info.name} | repeat,
-        config=trial.model_dump(mode="json"),
+        config=trial.redacted().model_dump(mode="json"),
         epochs=tuple(run.history()),
         traceback=run.failure.details if run.failure else "",
         attachments=partial(trial.attachments, run.study.ledger),

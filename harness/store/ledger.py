@@ -9,7 +9,7 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -21,6 +21,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Stored = TypeVar("Stored", bound=BaseModel)
+
+
+class Redactable(Protocol):
+    """A trial, as far as the ledger needs to know one."""
+
+    def redacted(self) -> BaseModel:
+        """The trial's settings without any secrets."""
 
 
 class EpochRecord(Record):
@@ -130,12 +137,12 @@ class Ledger:
         return sorted(written_at, key=written_at.__getitem__)
 
     def trial(self, key: str) -> dict[str, Any]:
-        """The settings of the trial that gave a result."""
+        """The settings of the trial that gave a result, without any secrets."""
         return json.loads(self._trial_file(key).read_bytes())
 
-    def write_result(self, key: str, trial: BaseModel, result: Result) -> None:
+    def write_result(self, key: str, trial: Redactable, result: Result) -> None:
         """Store a trial's settings and result, which makes the trial finished. Write any predictions first."""
-        write_text(self._trial_file(key), trial.model_dump_json())
+        write_text(self._trial_file(key), trial.redacted().model_dump_json())
         write_text(self._result_file(key), result.model_dump_json())
 
     def forget(self, key: str) -> None:

@@ -110,7 +110,7 @@ class TrialUpdate:
     stored: StoredTrial
     params: dict[str, Any]
     config: dict[str, Any]
-    """The trial's settings, as the worker got them."""
+    """The trial's settings, as the worker got them but without any secrets."""
     epochs: tuple[EpochResult, ...] = ()
     """The curve so far, also for a trial that has no result."""
     traceback: str = ""

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from harness.metrics import Direction, usual_direction
 from harness.records import Attachments, Repeat, Result, dev_key
+from harness.redaction import Secrets
 from harness.spec.settings import Settings
 from harness.store.ledger import Ledger
 
@@ -85,6 +86,14 @@ class Trial(Settings, ABC):
     def selection(self) -> Selection:
         """How the reported epoch is chosen. By default the last epoch is reported."""
         return Selection("last")
+
+    def secrets(self) -> Secrets:
+        """The values that the trial gets, and that must be neither stored nor shown. By default there are none."""
+        return Secrets()
+
+    def redacted(self) -> Self:
+        """A copy to store or show, and never to train: with the same `key`, but without the `secrets`."""
+        return self
 
     def scored(self, stored: Result, ledger: Ledger) -> Result:
         """The stored result as this study reads it, with the settings applied that no key holds.

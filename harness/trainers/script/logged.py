@@ -12,13 +12,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.files import matches
+from harness.files import files_under, matches
 from harness.formats.mlflow_folder import RunFolder
 from harness.formats.names import split_of
 from harness.formats.records import SeriesCollector
 from harness.formats.series import Series
 from harness.formats.tensorboard_events import EventFile
 from harness.records import Attachments
+from harness.redaction import REDACTED, Secrets, is_secret_name
 from harness.trainers.script.evidence import joined
 
 
@@ -62,6 +63,15 @@ class PrivateMlflow:
             found = joined(found, _series_of_run(run, variant), may_resume=True)
         return found
 
+    def hide(self, secrets: Secrets) -> None:
+        """Take the secrets out of the params, tags and text artifacts that the script logged."""
+        for path in list(files_under(self.folder)):
+            with suppress(OSError):
+                if _is_secret_entry(path, secrets):
+                    path.write_text(REDACTED)
+                else:
+                    secrets.hide_in_file(path)
+
     def attachments(self) -> Attachments:
         """The params, tags, artifacts and models that the script logged, for the trial's own MLflow run."""
         params: dict[str, str] = {}
@@ -77,6 +87,14 @@ class PrivateMlflow:
                 for name, path in RunFolder(model).files("artifacts").items()
             }
         return Attachments(params, tags, files)
+
+
+def _is_secret_entry(path: Path, secrets: Secrets) -> bool:
+    """Whether a file is a param or a tag that has both a secret's name and a secret's value, however short."""
+    if path.parent.name not in ("params", "tags"):
+        return False
+    has_secret_name = is_secret_name(path.name) or secrets.is_secret_setting(path.name)
+    return has_secret_name and path.read_text("utf-8", errors="replace") in secrets.values
 
 
 def _series_of_run(run: RunFolder, variant: tuple[str, ...]) -> list[Series]:

@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from harness.errors import HarnessError, InputError
 from harness.formats.result_files import read_results
 from harness.formats.series import Series
 from harness.formats.tensorboard_events import is_event_file
 from harness.records import EpochResult
+from harness.redaction import Secrets
 from harness.trainers.script import files
 from harness.trainers.script.evidence import (
     STREAMS,
@@ -64,6 +66,7 @@ class Outputs:
         """Start a new folder of evidence. `curve_of` turns what has been read so far into the trial's curve."""
         self.attempt, self.reader, self.folders, self.mlflow = attempt, reader, reader.folders, mlflow
         self._curve_of, self._tensorboards = curve_of, TensorBoards()
+        self._secrets = attempt.trial.secrets()
         self._globs = [reader.glob_for(path) for path in named_files(reader.wanted)]
         self._streams = {name: StreamReader(name, printed_patterns(reader.wanted)) for name in STREAMS}
         self._stream_ends = dict.fromkeys(STREAMS, b"")
@@ -192,6 +195,7 @@ class Outputs:
 
     def _keep_in(self, folder: AttemptFolder) -> list[str]:
         """Copy the script's files to an attempt's folder, and write the record. Returns the result files' names."""
+        self.mlflow.hide(self._secrets)
         written = list(map(self.folders.name, self._written_paths()))
         kept, results = self._copy_files(folder, written)
         unkept = sorted(set(written) - {file.name for file in kept}, key=lambda name: name.count(os.sep))
@@ -203,7 +207,7 @@ class Outputs:
                 sought=named_files(self.reader.wanted),
                 stale=[self.folders.name(path) for path in self._named_paths() if not self._is_fresh(path)],
                 unkept=unkept[:MAX_UNKEPT],
-                parsed=self.attempt.trace.parsed,
+                parsed=_without_secrets(self.attempt.trace.parsed, self._secrets),
                 timing=self._timing.model_copy(update={"is_running": False, "stamps": stamps}),
                 crash=self._crash,
             )
@@ -219,6 +223,7 @@ class Outputs:
         def copy(path: Path) -> str:
             name = f"{next(numbers)}-{path.name[-100:]}"
             shutil.copyfile(path, folder.path / name)
+            self._secrets.hide_in_file(folder.path / name)
             return name
 
         for name in dict.fromkeys([*named, *predictions, *self.file_names(named_only=False)]):
@@ -242,3 +247,14 @@ class Outputs:
                     )
                 )
         return kept, results
+
+
+def _without_secrets(parsed: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
+    """Copy what a script's parser was seen to take, with the secrets hidden."""
+    hidden = secrets.hide_in_value(parsed)
+    for key, seen in hidden.get("settings", {}).items():
+        for part in seen.keys() & {"took", "words"}:
+            seen[part] = secrets.hide_in_value(seen[part], key)
+    for key in secrets.settings:
+        hidden.get("numbers", {}).pop(key, None)
+    return hidden

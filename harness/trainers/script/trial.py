@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from harness.records import Attachments, Result
+from harness.redaction import Secrets
 from harness.spec.overrides import flatten
 from harness.store.ledger import Ledger
 from harness.trainers.capabilities import CommandLine
@@ -84,9 +85,16 @@ class ScriptTrial(UserTrial, CommandLine):
             return [option for option in options if option.words]
         return options
 
+    def _redacted_fields(self, secrets: Secrets) -> dict[str, Any]:
+        return super()._redacted_fields(secrets) | {"command": secrets.hide_in_value(self.command)}
+
     def command_line(self, ledger: Ledger) -> str:
-        variables = [f"{name}={shlex.quote(self.fill(value, ledger))}" for name, value in self.env.items()]
-        return " ".join([*variables, shlex.join(self.words(ledger))])
+        """The command as a line for a shell. A secret variable is taken from that shell, and is not spelt out."""
+        shown = self.redacted()
+        values = {name: shlex.quote(shown.fill(text, ledger)) for name, text in shown.env.items()}
+        values |= {name: f'"${name}"' for name in self.secrets().variables}
+        variables = [f"{name}={value}" for name, value in values.items()]
+        return " ".join([*variables, shlex.join(shown.words(ledger))])
 
     def words(self, ledger: Ledger) -> list[str]:
         """The program and arguments to run, with every placeholder filled."""

@@ -12,6 +12,7 @@ from typing import Protocol
 
 import psutil
 
+from harness.redaction import RedactedStream, Secrets
 from harness.wording import printable
 
 TICK_SECONDS = 0.1
@@ -73,8 +74,8 @@ def readable(output: bytes) -> str:
 class ProcessGroup:
     """One process and all of the processes below it. Closing the group kills any that are left."""
 
-    def __init__(self, on_output: Callable[[str, bytes], None]) -> None:
-        """`on_output(stream, data)` is called with each piece of `stdout` and `stderr`."""
+    def __init__(self, on_output: Callable[[str, bytes], None], secrets: Secrets) -> None:
+        """`on_output(stream, data)` is called with each piece of `stdout` and `stderr`, without the `secrets`."""
         self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", WATCHDOG],
             stdin=subprocess.PIPE,
@@ -83,13 +84,14 @@ class ProcessGroup:
             process_group=0,
         )
         self.id, self._on_output = self._watchdog.pid, on_output
+        self._streams = {stream: RedactedStream(secrets) for stream in ("stdout", "stderr")}
         self._pipes = selectors.DefaultSelector()
         self._process: Process | None = None
 
     def start(self, launch: Callable[[int, int, int], Process]) -> None:
         """Start the process by `launch(group_id, stdout, stderr)`, where the last two are file descriptors."""
         ends = []
-        for stream in ("stdout", "stderr"):
+        for stream in self._streams:
             ours, theirs = os.pipe()
             self._pipes.register(ours, selectors.EVENT_READ, stream)
             ends.append(theirs)
@@ -111,7 +113,13 @@ class ProcessGroup:
             deadline = time.monotonic() + DRAIN_SECONDS
             while self._pipes.get_map() and time.monotonic() < deadline:
                 self._read(TICK_SECONDS)
+            for name, stream in self._streams.items():
+                self._pass_on(name, stream.flush())
         return code
+
+    def _pass_on(self, stream: str, data: bytes) -> None:
+        if data:
+            self._on_output(stream, data)
 
     def _read(self, seconds: float) -> None:
         """Wait up to so many seconds for output, and pass on what has come."""
@@ -120,7 +128,7 @@ class ProcessGroup:
         for pipe, _ in self._pipes.select(seconds):
             data = os.read(pipe.fd, 2**20)
             if data:
-                self._on_output(pipe.data, data)
+                self._pass_on(pipe.data, self._streams[pipe.data].feed(data))
             else:
                 self._pipes.unregister(pipe.fd)
                 os.close(pipe.fd)

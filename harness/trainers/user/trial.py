@@ -3,8 +3,8 @@
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -13,10 +13,12 @@ from harness.files import digest, matches
 from harness.formats.names import is_about_the_run
 from harness.metrics import Direction, usual_direction
 from harness.records import ONLY_TASK, Attachments, EpochResult, Result, dev_key, metric_name, score_name
+from harness.redaction import REDACTED, Secrets, inherited_secrets, is_secret_name
 from harness.spec.document import with_key_types
-from harness.spec.overrides import lookup
+from harness.spec.overrides import flatten, lookup
 from harness.store.ledger import Ledger
 from harness.trainers.capabilities import ChosenMetric, LiveCurve, ObservedInputs, Resumable
+from harness.trainers.job import JobEnded
 from harness.trainers.trial import Cost, Part, Selection, Trial
 from harness.trainers.user.inputs import Project, describe_inputs
 from harness.trainers.user.results import Curve, Scoring, with_total
@@ -176,11 +178,10 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
 
     def fill(self, text: str, ledger: Ledger) -> str:
         """Replace the placeholders in a text. Braces within a replacement are left as they are."""
-        trial_values = {
-            "seed": self.seed,
-            "dir": str(self.own_folder(ledger)),
-            "config": str(self.config_file(ledger)),
-        }
+        return self._fill(text, str(self.own_folder(ledger)), str(self.config_file(ledger)))
+
+    def _fill(self, text: str, own_folder: str, config_file: str) -> str:
+        trial_values = {"seed": self.seed, "dir": own_folder, "config": config_file}
 
         def replacement(match: re.Match[str]) -> str:
             escaped, name = match.groups()
@@ -191,6 +192,42 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
             return as_text(lookup(self.config, name))
 
         return PLACEHOLDER.sub(replacement, text)
+
+    def secrets(self) -> Secrets:
+        """The secret variables of `env` and of this process, and the recipe's settings that fill those of `env`."""
+        templates = {name: text for name, text in self.env.items() if is_secret_name(name)}
+        keys = placeholders(templates.values()) - {"seed", "dir", "config"}
+        filling = flatten({key: lookup(self.config, key) for key in keys})
+        values = [
+            *inherited_secrets().values(),
+            *(self._fill(text, "{dir}", "{config}") for text in templates.values()),
+            *map(as_text, filling.values()),
+        ]
+        return Secrets(frozenset(values), frozenset(templates), frozenset(keys))
+
+    def redacted(self) -> Self:
+        secrets = self.secrets()
+        if not secrets.values:
+            return self
+        return self.model_copy(update={"stored_as": self.key, **self._redacted_fields(secrets)})
+
+    def _redacted_fields(self, secrets: Secrets) -> dict[str, Any]:
+        """The fields that may hold a secret, by name, with the secrets hidden."""
+        env = secrets.hide_in_value(self.env) | dict.fromkeys(secrets.variables, REDACTED)
+        return {"env": env, "config": secrets.hide_in_settings(self.config)}
+
+    @contextmanager
+    def guarding_secrets(self, ledger: Ledger) -> Iterator[None]:
+        """Wrap an attempt, so that a failure's text holds no secret, and no secret stays in the `{config}` file."""
+        secrets = self.secrets()
+        try:
+            yield
+        except JobEnded as ended:
+            texts = ended.outcome.model_dump(include={"reason", "details"})
+            raise JobEnded(ended.outcome.model_copy(update=secrets.hide_in_value(texts))) from None
+        finally:
+            if secrets.hide_in_settings(self.config) != self.config:
+                self.config_file(ledger).unlink(missing_ok=True)
 
     def templates(self) -> list[str]:
         """All the trial's texts that may hold placeholders."""
