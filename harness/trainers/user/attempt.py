@@ -74,7 +74,7 @@ class Attempt:
 
     def run(self, train: Callable[["Attempt"], Result]) -> None:
         """Call a trainer's `train`, and store the result together with the inputs that were observed."""
-        with closing(self.log):
+        with closing(self.log), self.trial.guarding_secrets(self.ledger):
             self._declare_inputs()
             try:
                 result = train(self)
@@ -176,7 +176,7 @@ class Attempt:
             on_output(stream, data)
 
         self.channel.check()
-        with closing(ProcessGroup(log_output)) as group:
+        with closing(ProcessGroup(log_output, self.trial.secrets())) as group:
             group.start(launch)
             self._began = time.monotonic()
             try:
