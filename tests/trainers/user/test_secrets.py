@@ -138,7 +138,8 @@ def test_a_short_secret_is_hidden_by_name_and_spoils_no_metric(lab):
 
 
 def test_a_grid_over_a_secret_is_warned_of(lab):
-    study = write(lab, **SCRIPT, env={"HF_TOKEN": "{token}"}, arms=None, grid={"token": ["a", "b"]})
+    keys = {"recipe": {"token": "a"}, "arms": None, "grid": {"token": ["a", "b"]}}
+    study = write(lab, **SCRIPT, **keys, env={"HF_TOKEN": "{token}"})
     assert "'token' fills a secret variable" in lab.run(study, "--dry-run")
 
 
