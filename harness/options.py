@@ -62,7 +62,7 @@ class Options:
     budget: Budget = Budget()
     accept_changes: bool = False
     dry_run: bool = False
-    """Whether the command trains nothing, as with `--dry-run` and `--prefetch`."""
+    """Whether the command stores no results, as with `--dry-run`, `--prefetch` and `--verify`."""
     figures: bool = True
     disk_budget_gb: float = DISK_BUDGET_GB
     checkpoint_minutes: float = CHECKPOINT_MINUTES

@@ -5,9 +5,9 @@ import gc
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from harness.cli import (
     add_data_flag,
@@ -25,6 +25,15 @@ if TYPE_CHECKING:
     from harness.spec.study import Study
 
 Number = TypeVar("Number", int, float)
+
+
+class _Findings(Protocol):
+    """What running, checking or verifying gives for one study."""
+
+    @property
+    def exit_code(self) -> int: ...
+
+    def as_json(self) -> dict[str, Any]: ...
 
 
 def _at_least(least: Number) -> Callable[[str], Number]:
@@ -86,6 +95,11 @@ def _parser() -> argparse.ArgumentParser:
         "--check",
         action="store_true",
         help="run only the first trial, and show the settings that it took and where each metric came from",
+    )
+    add_mode(
+        "--verify",
+        action="store_true",
+        help="train one finished trial of each arm again, and say whether its score came back",
     )
     add_mode("--prefetch", action="store_true", help="only download and tokenise, for offline nodes")
     add("--retrain", action="store_true", help="discard these studies' results and train them again")
@@ -177,7 +191,7 @@ def _options(arguments: argparse.Namespace, began: float) -> Options:
         optuna=arguments.optuna,
         retrain=arguments.retrain,
         accept_changes=arguments.accept_changes,
-        dry_run=arguments.dry_run or arguments.prefetch,
+        dry_run=arguments.dry_run or arguments.prefetch or arguments.verify,
         figures=not arguments.no_figures,
         disk_budget_gb=arguments.disk_budget,
         checkpoint_minutes=arguments.checkpoint_minutes,
@@ -192,6 +206,8 @@ def _run(arguments: argparse.Namespace) -> int:
         raise InputError(
             "--json prints a study's table, and --dry-run and --prefetch make none. Leave one out."
         )
+    if arguments.verify and arguments.retrain:
+        raise InputError("--verify tests the stored results, and --retrain discards them. Leave one out.")
     studies = _load_studies(arguments)
     options = _options(arguments, began)
 
@@ -200,6 +216,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from harness.driver.dry_run import dry_run
     from harness.driver.progress import plain_console
     from harness.driver.run import prefetch, run_studies
+    from harness.driver.verify import verify_studies
 
     if arguments.dry_run:
         dry_run(studies, options, plain_console())
@@ -207,7 +224,11 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.prefetch:
         prefetch(studies, options, plain_console())
         return 0
-    run = check_studies if arguments.check else run_studies
+    run: Callable[..., Sequence[_Findings]] = run_studies
+    if arguments.check:
+        run = check_studies
+    if arguments.verify:
+        run = verify_studies
     with only_json(arguments.json):
         ended = run(studies, options, plain_console())
     if arguments.json:

@@ -47,7 +47,7 @@ class Checked:
         return {"name": self.ended.record.manifest.name, **self.facts}
 
 
-class _ProgressOnly:
+class ProgressOnly:
     """An `Observer` that only shows progress. A report of one trial must not replace the whole study's report."""
 
     def __init__(self, display: Display) -> None:
@@ -79,7 +79,7 @@ def check_studies(studies: list[Study], options: Options, console: Console) -> l
         runs = [_start_first_run(plan, scheduler) for plan in plans]
         display = Display(console, scheduler)
         with stop_signals() as stop, display.showing():
-            scheduler.run(_ProgressOnly(display), stop)
+            scheduler.run(ProgressOnly(display), stop)
     checked = [Checked(Ended.from_study(run.study), _facts(run)) for run in runs]
     for run, found in zip(runs, checked, strict=True):
         console.print("\n".join(["", *_lines(run, found)]), soft_wrap=True)

@@ -21,6 +21,8 @@ from harness.store.ledger import Ledger
 KINDS = ("branch", "model", "unfinished")
 """The kinds of checkpoint, in the order in which they are deleted."""
 GB = 1e9
+SCRATCH_STORE = "verifying"
+"""The folder within a store that `--verify` trains into."""
 
 
 @dataclass(frozen=True)
@@ -119,8 +121,9 @@ def evict(
 
 
 def sweep(ledger: Ledger) -> None:
-    """Delete the half-written files and the leases that a killed driver left. A worker without a lease stops."""
-    shutil.rmtree(ledger.root / "jobs", ignore_errors=True)
+    """Delete the half-written files, leases and scratch store of a killed driver. A worker without a lease stops."""
+    for folder in ("jobs", SCRATCH_STORE):
+        shutil.rmtree(ledger.root / folder, ignore_errors=True)
     for pattern in ("checkpoints/*/.*", f"cache/results/*/.*{TEMPORARY_SUFFIX}"):
         for path in matches(ledger.root, pattern):
             with suppress(OSError):
