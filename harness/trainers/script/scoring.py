@@ -145,6 +145,7 @@ class ScriptScorer:
         fields = {
             "seconds": stored.seconds,
             "hardware": stored.hardware,
+            "packages": stored.packages,
             "crash": self.kept.crash,
             "notes": tuple(dict.fromkeys([*stored.notes, *self._prediction_notes])),
         }

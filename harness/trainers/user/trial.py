@@ -20,7 +20,7 @@ from harness.store.ledger import Ledger
 from harness.trainers.capabilities import ChosenMetric, LiveCurve, ObservedInputs, Resumable
 from harness.trainers.job import JobEnded
 from harness.trainers.trial import Cost, Part, Selection, Trial
-from harness.trainers.user.inputs import Project, describe_inputs
+from harness.trainers.user.inputs import EXISTS, MODULE, Project, describe_inputs
 from harness.trainers.user.results import Curve, Scoring, with_total
 from harness.trainers.user.unseen_reads import named_files
 from harness.wording import first_few
@@ -275,10 +275,13 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         )
 
     def files_read(self, ledger: Ledger) -> list[str]:
-        record = Project(Path(self.folder), ledger).record(self.key)
+        project = Project(Path(self.folder), ledger)
+        record = project.record(self.key)
         if not record or not record.files:
             return []
-        return [describe_inputs([name]) for name in sorted(record.files)]
+        # Where each import could have been found instead is no news to the user.
+        names = (name for name in project.ungrouped(record.files) if not name.startswith((EXISTS, MODULE)))
+        return [describe_inputs([name]) for name in sorted(names) if not Path(name).is_absolute()]
 
     def explain_score(self, result: Result) -> str:
         task = result.tasks[ONLY_TASK]

@@ -4,12 +4,10 @@ import os
 import py_compile
 from pathlib import Path
 
-import pytest
-
 from harness.store.ledger import Ledger
 from harness.trainers.user.inputs import Project, is_file_input
+from tests.trainers.user.project_files import calls, put
 
-COUNTED = "import importlib, os, sys\nopen('calls', 'a').write('.')\n"
 WAYS = {
     "an import": ("from net import V", "net.py", "V = {}"),
     "import_module": ("V = importlib.import_module('models.' + 'cnn').V", "models/cnn.py", "V = {}"),
@@ -28,32 +26,6 @@ WAYS = {
         "v\n{}\n",
     ),
 }
-
-
-@pytest.fixture(params=["function", "script"])
-def project(request, lab):
-    """Writes code that sets V, as a function or as a script, in a folder below the one that the command runs in."""
-    (folder := lab.folder / "project").mkdir()
-
-    def write(body, **keys):
-        if request.param == "script":
-            (folder / "fit.py").write_text(f"{COUNTED}{body}\nprint(f'value={{V}}')\n")
-            return lab.write("project/study", command="python fit.py {args} {seed}", recipe={"x": 1}, **keys)
-        (folder / "fit.py").write_text(
-            f"{COUNTED}{body}\ndef train(config, seed):\n    return {{'value': V}}\n"
-        )
-        return lab.write("project/study", trainer="fit:train", recipe={"x": 1}, **keys)
-
-    return write
-
-
-def put(name, text):
-    (path := Path(os.path.normpath(f"project/{name}"))).parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-
-
-def calls():
-    return len(Path("project/calls").read_text())
 
 
 def test_an_edit_to_any_file_that_was_used_trains_again_and_no_other_does(lab, project):

@@ -51,7 +51,7 @@ INSTALLED = ("site-packages", "dist-packages", ".egg-info", ".dist-info", "__pyc
 """A folder whose name ends in one of these holds installed or generated files."""
 COMPILER_CACHES = ("torchinductor_", "torchelastic_")
 """A folder whose name starts with one of these holds what torch generated."""
-GO_BETWEENS = ("os", "_collections_abc", "genericpath", "posixpath", "pathlib", "_local", "_abc", "glob")
+GO_BETWEENS = ("os", "abc", "genericpath", "posixpath", "pathlib", "_local", "_abc", "glob")
 """The standard library's modules that look at a path or a variable only because their caller asked."""
 CONFIG_LIBRARIES = ("/omegaconf/", "/click/core.py")
 """These read the variables that the user's configuration names, so they count as the user's code."""
@@ -283,7 +283,7 @@ class Tracer:
         file = frame.f_code.co_filename
         if file not in self.users_code:
             self.users_code[file] = False  # Looking at the path may lead back here.
-            is_own = not file.startswith("<frozen") and self.users_path(file) is not None
+            is_own = not file.startswith(("<frozen", __file__)) and self.users_path(file) is not None
             self.users_code[file] = is_own or any(library in file for library in CONFIG_LIBRARIES)
         return self.users_code[file]
 
@@ -407,7 +407,7 @@ class Tracer:
     def on_import(self, name: str, path: str | None, *_: Any) -> None:
         """Record a compiled module's file. For the user's own imports, record where another copy could appear."""
         self.record("read", path)
-        if "." in name or not self.is_users_code(sys._getframe(2)):
+        if "." in name or not self.is_users_code(self.asking_frame()):
             return
         self.write_once("module", name)
         for file in (f"{name}.py", f"{name}/__init__.py"):
@@ -456,7 +456,7 @@ class Tracer:
             self.write("program", "")
 
     def pass_on(self, environment: Any) -> None:
-        """Have a child traced too, even if the user's code gives the child a PYTHONPATH or an environment of its own."""
+        """Have a child traced too, even if the child is given a PYTHONPATH or an environment of its own."""
         if not hasattr(environment, "update") or any(isinstance(name, bytes) for name in environment):
             return
         here, path = os.path.dirname(__file__), os.fspath(environment.get("PYTHONPATH", ""))
