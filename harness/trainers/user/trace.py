@@ -231,6 +231,7 @@ class Trace:
         """
         self.follow()
         self._find_unseen_outputs()
+        self._forget_temporary_folders()
         self._declare_native_inputs()
         for folder in named_folders:
             self._declare_named_folder(folder)
@@ -248,6 +249,16 @@ class Trace:
                     self.written[path] = None
         for folder in self.made_folders:
             self.written.update(dict.fromkeys(map(str, files_under(Path(folder)))))
+
+    def _forget_temporary_folders(self) -> None:
+        """Drop all that the trial saw in folders that it made and then deleted."""
+        gone = [
+            self.project.name(folder) + os.sep for folder in self.made_folders if not os.path.exists(folder)
+        ]
+        prefixes = tuple(kind + folder for folder in gone for kind in ("", EXISTS, LINK))
+        self.states = {name: state for name, state in self.states.items() if not name.startswith(prefixes)}
+        patterns = tuple(LISTING + glob.escape(folder) for folder in gone)
+        self._lists = {name: names for name, names in self._lists.items() if not name.startswith(patterns)}
 
     def _declare_native_inputs(self) -> None:
         """Declare the files that the user's modules name as inputs, since compiled code may read files unseen."""

@@ -108,6 +108,20 @@ V = int(V)
     assert calls() == 3
 
 
+def test_a_temporary_folder_that_compiled_code_fills_trains_nothing(lab, project):
+    body = """
+import sqlite3, tempfile, time
+with tempfile.TemporaryDirectory() as folder:
+    sqlite3.connect(f'{folder}/model.db').execute('CREATE TABLE t (x)')
+    V = len(os.listdir(folder)) * os.path.exists(f'{folder}/model.db')
+    time.sleep(0.5)
+"""
+    study = project(body)
+    for _ in range(2):
+        assert "changed" not in lab.run(study)
+    assert calls() == 1
+
+
 CACHED = """
 if not os.path.exists('cache') or REBUILDS and os.path.getmtime('cache') < os.path.getmtime('data'):
     open('cache', 'w').write(open('data').read())

@@ -376,6 +376,8 @@ class Tracer:
             return
         root = os.path.abspath(os.fsdecode(folder or "."))
         pattern = os.fsdecode(pattern)
+        if ".so." in pattern:  # torch looks for CUDA's libraries all along the import path.
+            return
         if not is_recursive:
             pattern = pattern.replace("**", "*")
         is_shared = root in (self.home, os.environ.get("TMPDIR", "/tmp")) and not root.startswith(
@@ -386,11 +388,12 @@ class Tracer:
             self.write_once("list", f"{root}\0{pattern}")
 
     def on_probe(self, given: Any) -> None:
-        """Record whether a path exists. Outside the project, libraries look for much that is none of the user's."""
+        """Record whether a path exists. Libraries also look outside the project, and for hidden files like `.git`."""
         path = self.users_path(given)
         if not path or self.is_copying or path in self.last_kind or ("probe", path) in self.said:
             return
-        if path.startswith(self.project) or self.is_users_code(self.asking_frame()):
+        is_in_project = path.startswith(self.project) and not os.path.basename(path).startswith(".")
+        if is_in_project or self.is_users_code(self.asking_frame()):
             self.write_once("probe", path, ABSENT if signature(path) == ABSENT else PRESENT)
 
     def on_readlink(self, given: Any) -> None:
