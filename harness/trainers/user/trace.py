@@ -231,7 +231,7 @@ class Trace:
         """
         self.follow()
         self._find_unseen_outputs()
-        self._forget_temporary_folders()
+        self._forget_output_folders()
         self._declare_native_inputs()
         for folder in named_folders:
             self._declare_named_folder(folder)
@@ -250,14 +250,22 @@ class Trace:
         for folder in self.made_folders:
             self.written.update(dict.fromkeys(map(str, files_under(Path(folder)))))
 
-    def _forget_temporary_folders(self) -> None:
-        """Drop all that the trial saw in folders that it made and then deleted."""
-        gone = [
-            self.project.name(folder) + os.sep for folder in self.made_folders if not os.path.exists(folder)
-        ]
-        prefixes = tuple(kind + folder for folder in gone for kind in ("", EXISTS, LINK))
+    def _forget_output_folders(self) -> None:
+        """Drop what the trial saw only because it was making room for its outputs.
+
+        That is whether their folders existed, all that was in a temporary folder, and the earlier runs in a folder
+        such as `lightning_logs`, where the trial made a subfolder and read nothing.
+        """
+        for parent in {parent for output in self.outputs() for parent in Path(output).parents}:
+            self.states.pop(EXISTS + self.project.name(parent), None)
+        temporary = {folder for folder in self.made_folders if not os.path.exists(folder)}
+        of_runs = {os.path.dirname(folder) for folder in self.made_folders - temporary}
+        read = [self.project.path(name) for name in self.states if is_file_input(name)]
+        of_runs = {folder for folder in of_runs if not any(path.startswith(folder + os.sep) for path in read)}
+        folders = [self.project.name(folder) + os.sep for folder in temporary | of_runs]
+        prefixes = tuple(kind + folder for folder in folders for kind in ("", EXISTS, LINK))
         self.states = {name: state for name, state in self.states.items() if not name.startswith(prefixes)}
-        patterns = tuple(LISTING + glob.escape(folder) for folder in gone)
+        patterns = tuple(LISTING + glob.escape(folder) for folder in folders)
         self._lists = {name: names for name, names in self._lists.items() if not name.startswith(patterns)}
 
     def _declare_native_inputs(self) -> None:

@@ -105,7 +105,24 @@ V = int(V)
     study = project(body, seeds=3)
     for _ in range(2):
         assert "changed" not in lab.run(study)
+        put("runs/by hand/log", "")
+    shutil.rmtree("project/runs/by hand")
+    Path("project/runs/README").unlink()
+    lab.run(study)
     assert calls() == 3
+
+
+def test_a_data_folder_still_counts_if_the_trial_keeps_a_cache_there(lab, project):
+    put("data/a.txt", "1")
+    body = """
+V = sum(int(open(f'data/{name}').read()) for name in os.listdir('data') if name != 'cache')
+os.makedirs('data/cache', exist_ok=True)
+"""
+    lab.run(study := project(body))
+    assert "0 trial(s) to train" in lab.run(study)
+    put("data/b.txt", "1")
+    lab.run(study)
+    assert lab.scores() == {"default": 2}
 
 
 def test_a_temporary_folder_that_compiled_code_fills_trains_nothing(lab, project):
