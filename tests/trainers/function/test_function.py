@@ -213,7 +213,7 @@ def train(config, seed, report):
         report(epoch=epoch, quality=epoch)
         saved.write_text(str(epoch))
         open("epochs", "a").write(str(epoch))
-        if epoch == 2 and os.path.exists("fail"):
+        if epoch == 2 and os.path.exists(".fail/now"):
             raise ValueError
     return {"quality": N}
 N = __import__("extra").N
@@ -222,9 +222,9 @@ N = __import__("extra").N
     for edit, epochs in (("N = 1", "1234"), ("N = 2", "121234")):
         lab.files(extra_py="N = 1")
         Path("epochs").write_text("")
-        Path("fail").touch()
+        Path(".fail/now").mkdir(parents=True)  # Hidden, so that it is none of the trial's inputs.
         lab.run(study, "--retrain", code=1)
-        Path("fail").unlink()
+        Path(".fail/now").rmdir()
         lab.files(extra_py=edit)
         lab.run(study)
         assert Path("epochs").read_text() == epochs
