@@ -39,7 +39,7 @@ FUNCTION = """
 def study(lab, no_figures):
     lab.files(toy_py=FUNCTION)
     grid = {"x": [0, 1, 2]}
-    return lab.write(trainer="toy:train", recipe={"x": 0, "clip": 5}, grid=grid, seeds=2)
+    return lab.write(trainer="toy:train", recipe={"x": 0, "clip": 5}, grid=grid, seeds=2, ignore_env="LUCK")
 
 
 def tables(folder):
