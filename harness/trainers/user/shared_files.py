@@ -35,15 +35,16 @@ class SharedFiles:
     def inherit(self) -> list[str]:
         """Make the attempt depend on all that the writers of its inputs had read. Returns notes for the user."""
         from_others, outdated = set(), {}
+        # One writer may have left thousands of files, and its inputs are read and checked only once.
+        changes: dict[tuple[str, str], list[str]] = {}
         for name, writing in list(self._read_writings()):
             if writing.key != self.key:
                 from_others.add(name)
-            inputs = self._inputs_of(writing)
-            changed = self.project.changed(inputs)
-            if changed:
-                outdated[name] = changed
-            # The present state is recorded, since a state that is past would outdate the result at once.
-            self.trace.declare([name for name in inputs if name not in self.trace.states], certain=True)
+            writer = writing.key, writing.inputs
+            if writer not in changes:
+                changes[writer] = self._depend_on(self._inputs_of(writing))
+            if changes[writer]:
+                outdated[name] = changes[writer]
         notes = [
             f"Trials read {name}, which a trial wrote before {describe_inputs(changed)} changed. "
             f"If {name} depends on that, delete it, and run the study again."
@@ -56,6 +57,12 @@ class SharedFiles:
                 "({dir}, or report.folder)."
             )
         return notes
+
+    def _depend_on(self, inputs: Inputs) -> list[str]:
+        """Add a writer's inputs to the attempt's own. Returns the names of the inputs that have changed since."""
+        # The present state is recorded, since a state that is past would outdate the result at once.
+        self.trace.declare([name for name in inputs if name not in self.trace.states], certain=True)
+        return self.project.changed(inputs)
 
     def _read_writings(self) -> Iterator[tuple[str, Writing]]:
         """Yield each file that the attempt read as some trial had left it, with that trial's writing."""
