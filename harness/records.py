@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
-from harness.metrics import Direction, Kind, score_scale, standard_metrics, total_score
+from harness.metrics import EXAMPLE_MEAN, Direction, TaskKind, score_scale, standard_metrics, total_score
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,8 +95,8 @@ class Record(BaseModel):
 class TaskInfo(Record):
     """How one task is scored."""
 
-    kind: Kind | None
-    """None for a user's trainer that returns no predictions."""
+    kind: TaskKind | None
+    """None for a user's trainer that returns neither predictions nor scores by example."""
     metric: str
     """The metric that enters the total. A user's trainer may name any."""
     weight: float = 1.0
@@ -137,6 +137,10 @@ class TaskInfo(Record):
     def computed_metrics(self) -> tuple[str, ...]:
         """The names of the metrics that are computed from the task's predictions."""
         return (*standard_metrics(self.kind), *self.optional_metrics) if self.kind else ()
+
+    def by_example(self) -> "TaskInfo":
+        """The same task, where `metric` is the mean of the scores by example that the run's predictions hold."""
+        return self.model_copy(update={"kind": "scores", "computed_as": {self.metric: (EXAMPLE_MEAN, 1.0)}})
 
     def metric_on(self, split: str) -> str:
         """The metric that is scored on a split."""
@@ -404,8 +408,11 @@ class TrialRecord:
     One row for each example: `split` (dev or test), `task`, `id`, `text_a`, `text_b` (null for single
     texts), `label` (a class index or a value, as float64; NaN if hidden), `prediction` (likewise) and
     `probabilities` (a float32 list by class; null for regression, or if a user's trainer gave none).
+    In a task of the kind `scores`, `prediction` is the example's score, `label` is 0, and there is a further
+    column, `cluster`, which is null unless the examples come in groups.
     """
     fold: int | None = None
+    """In cross-validation, the fold that the run was scored on, from 0."""
 
     @property
     def repeat(self) -> Repeat:

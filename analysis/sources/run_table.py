@@ -122,6 +122,10 @@ class RunTable:
     left_out: dict[str, int] = field(default_factory=dict)
     """How many rows were left out, by reason."""
     notes: list[str] = field(default_factory=list)
+    example: str | None = None
+    """The column of the examples' ids, where the source is known to have a row for each example of each run."""
+    example_text: str | None = None
+    """In such a table, the column that the page shows of an example, such as its question."""
 
     @classmethod
     def of_file(cls, path: Path, hints: Sequence[str]) -> Self:

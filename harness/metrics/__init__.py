@@ -15,6 +15,9 @@ from harness.metrics.values import by_class as by_class
 from harness.metrics.values import confusion as confusion
 
 Kind = Literal["classification", "regression"]
+TaskKind = Kind | Literal["scores"]
+"""With `scores`, a task has no labels or predictions: each example was given a score elsewhere."""
+EXAMPLE_MEAN = "example_mean"
 Direction = Literal["maximize", "minimize"]
 MetricFunction = Callable[[Array, Array], float | None]
 
@@ -28,7 +31,7 @@ class MetricEntry:
 
     title: str
     """The metric's name in tables and figures."""
-    kind: Kind
+    kind: TaskKind
     """The kind of task that the metric applies to."""
     value: MetricFunction
     """Computes the metric from the two arrays that `inputs` describes. Returns None where it is undefined."""
@@ -103,9 +106,9 @@ ENTRIES: dict[str, MetricEntry] = {
     "pearson": _correlation("Pearson", "regression", values.pearson, influence.pearson),
     "spearman": _correlation("Spearman", "regression", values.spearman, influence.spearman),
     "rmse": MetricEntry("RMSE", "regression", values.rmse, influence.rmse, direction="minimize"),
-    "example_mean": MetricEntry(
-        "example_mean",
-        "regression",
+    EXAMPLE_MEAN: MetricEntry(
+        EXAMPLE_MEAN,
+        "scores",
         values.example_mean,
         influence.example_mean,
         inputs="scores",
@@ -118,12 +121,12 @@ A user's code may report metrics of any other name. The functions below that tak
 """
 
 
-def standard_metrics(kind: Kind) -> list[str]:
+def standard_metrics(kind: TaskKind) -> list[str]:
     """The names of the metrics that every task of this kind measures. The first is the default."""
     return [name for name, entry in ENTRIES.items() if entry.kind == kind and not entry.is_optional]
 
 
-def model_metrics(kind: Kind | None = None) -> list[str]:
+def model_metrics(kind: TaskKind | None = None) -> list[str]:
     """The names of all metrics that follow from a model's outputs, for one kind of task or by default for any."""
     return [
         name for name, entry in ENTRIES.items() if kind in (None, entry.kind) and entry.inputs != "scores"

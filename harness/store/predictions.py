@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from harness.files import atomic
+from harness.formats.example_scores import ExampleScores
 from harness.metrics import Array
 
 SCHEMA = pa.schema(
@@ -44,6 +45,17 @@ def prediction_table(
     return pa.table(
         [columns.get(field.name, pa.nulls(rows)).cast(field.type) for field in SCHEMA], SCHEMA.names
     )
+
+
+def scores_table(split: str, task: str, examples: ExampleScores) -> pa.Table:
+    """A run's scores by example, as the predictions of a task of the kind `scores`, with a column `cluster`."""
+    rows = len(examples.ids)
+    columns = {"id": pa.array(examples.ids), "label": pa.repeat(0.0, rows)}
+    if examples.texts is not None:
+        columns["text_a"] = pa.array(examples.texts)
+    clusters = pa.nulls(rows) if examples.clusters is None else pa.array(examples.clusters)
+    table = prediction_table(split, task, pa.table(columns), examples.scores, None)
+    return table.append_column("cluster", clusters.cast(pa.string()))
 
 
 def write_predictions(path: Path, tables: list[pa.Table]) -> None:

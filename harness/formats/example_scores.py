@@ -1,0 +1,85 @@
+"""One run's score on each example, in the form that every source of such scores gives."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from harness.metrics import Array
+from harness.wording import quote
+
+
+@dataclass(frozen=True, eq=False)
+class ExampleScores:
+    """A score for each example. The run's score is their mean, and runs are paired by the examples' ids."""
+
+    ids: pd.Index
+    """Each example's id, as text. No id occurs twice."""
+    scores: Array
+    """Each example's score: a finite number."""
+    clusters: pd.Index | None = None
+    """Each example's group, as text, where examples come in groups such as tasks or passages."""
+    texts: pd.Index | None = None
+    """What the page shows of each example, such as its question."""
+
+    @classmethod
+    def checked(
+        cls,
+        ids: Iterable[object],
+        scores: Iterable[object],
+        clusters: Iterable[object] | None = None,
+        texts: Iterable[object] | None = None,
+    ) -> Self:
+        """Check columns of any type, and convert them. Raises `ValueError` with a clause that names the cause.
+
+        Args:
+            ids: Each example's id.
+            scores: Each example's score: a number or a boolean.
+            clusters: Each example's group, if examples come in groups.
+            texts: Each example's text, if there is one to show.
+
+        Example:
+            >>> ExampleScores.checked(["a", "b"], [True, 0.5]).mean
+            0.75
+            >>> ExampleScores.checked([7, 7], [1, 0])
+            Traceback (most recent call last):
+            ValueError: the id '7' occurs twice, and an id must name one example
+        """
+        names, given = _as_text(ids), list(scores)
+        groups = None if clusters is None else _as_text(clusters)
+        shown = None if texts is None else _as_text(texts)
+        if any(column is not None and len(column) != len(names) for column in (given, groups, shown)):
+            raise ValueError("the columns differ in length")
+        if names.empty:
+            raise ValueError("there are no examples")
+        if names.has_duplicates:
+            repeated = names[names.duplicated()][0]
+            raise ValueError(f"the id {quote(repeated)} occurs twice, and an id must name one example")
+        for column, lacking in ((names, "id"), (groups, "cluster")):
+            if column is not None and (column == "").any():
+                raise ValueError(f"example {(column == '').argmax() + 1} has no {lacking}")
+        numbers = np.array([_number(name, score) for name, score in zip(names, given, strict=True)])
+        return cls(names, numbers, groups, shown)
+
+    @property
+    def mean(self) -> float:
+        return float(self.scores.mean())
+
+
+def _as_text(column: Iterable[object]) -> pd.Index:
+    return pd.Index(list(column), dtype="str").fillna("")
+
+
+def _number(name: str, score: object) -> float:
+    if score is None:
+        raise ValueError(f"the example {quote(name)} has no score")
+    if isinstance(score, str) or not hasattr(score, "__float__"):
+        raise ValueError(
+            f"the score of the example {quote(name)} is {quote(str(score))}, which is not a number"
+        )
+    number = float(score)
+    if not np.isfinite(number):
+        raise ValueError(f"the score of the example {quote(name)} is not finite")
+    return number
