@@ -105,7 +105,7 @@ class Decision:
     """How many comparisons shared the error rate."""
     margin: float | None
     futile: bool = False
-    """Whether the comparison was given up, because the examples' noise alone would keep it open."""
+    """Whether the comparison was given up, because the noise that seeds do not shrink would keep it open."""
 
     @cached_property
     def level(self) -> float:
@@ -170,7 +170,7 @@ class Decision:
     def seeds_needed(self) -> float:
         """How many seeds in all would decide the comparison at this level, if the difference and noise held.
 
-        Infinite if the examples alone are too noisy, and `MOST_SEEDS + 1` if more than `MOST_SEEDS` are needed.
+        Infinite if no number of seeds would, and `MOST_SEEDS + 1` if more than `MOST_SEEDS` are needed.
         """
         if not replace(self, estimate=self.estimate.with_endless_seeds()).decided:
             return math.inf
@@ -194,13 +194,13 @@ class Decision:
         The answer is yes only if that holds for every true difference in the 80% interval that counts only seeds.
         """
         later = [look for look in planned_looks(self.look.first) if look.seeds > self.look.seeds]
-        if not later or not self.estimate.example_variance > 0:
+        if not later or not self.estimate.lasting_variance > 0:
             return False
         most_lenient = max(later, key=lambda look: look.level(self.sharing))
         limit = self.estimate.with_endless_seeds()
         if self._radius > 2 * limit.radius(most_lenient.level(self.sharing)):
             return False  # More seeds would still narrow the interval by half.
-        drift = float(replace(self.estimate, example_variance=np.zeros(())).radius(0.2))
+        drift = float(self.estimate.with_seed_noise_only().radius(0.2))
         for size in (max(self._size - drift, 0), self._size + drift):
             settled_there = replace(limit, difference=np.asarray(size))
             if replace(self, estimate=settled_there, look=most_lenient).decided:

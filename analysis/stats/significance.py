@@ -49,6 +49,16 @@ def example_noise(differences: Array) -> ExampleNoise:
 
 
 @dataclass(frozen=True)
+class Noise:
+    """A source of variance beside the seeds and the examples. More seeds do not shrink it."""
+
+    name: str
+    variance: float
+    freedom: float
+    """The degrees of freedom of `variance`."""
+
+
+@dataclass(frozen=True)
 class Estimate:
     """An estimated difference, with the variance that more seeds would shrink and the variance that would stay."""
 
@@ -60,6 +70,10 @@ class Estimate:
     seeds: int
     groups: float = 1.0
     """The seeds' degrees of freedom, as a multiple of `seeds - 1`: 1 for a paired test, and more for Welch's."""
+    other_noise: tuple[Noise, ...] = ()
+    """Further sources of variance, independent of the seeds, the examples and each other."""
+    level_share: float = 1.0
+    """The share of any level that this estimate may spend. Under 1 if other estimates may take its place later."""
 
     @classmethod
     def from_seeds(cls, difference: float, variance: float, seeds: int, groups: float = 1.0) -> Self:
@@ -71,13 +85,27 @@ class Estimate:
         return self.groups * (self.seeds - 1)
 
     @cached_property
+    def lasting_variance(self) -> Array:
+        """The variance that no number of seeds would remove."""
+        return self.example_variance + sum(noise.variance for noise in self.other_noise)
+
+    @cached_property
+    def _lasting_freedom(self) -> Array:
+        """The degrees of freedom of `lasting_variance`, by Satterthwaite's formula."""
+        if not self.other_noise:
+            return self.example_freedom
+        uncertainty = self.example_variance**2 / self.example_freedom
+        uncertainty = uncertainty + sum(noise.variance**2 / noise.freedom for noise in self.other_noise)
+        return _ratio(self.lasting_variance**2, uncertainty)
+
+    @cached_property
     def error(self) -> Array:
         """The standard error of the difference."""
-        return np.sqrt(self.seed_variance + self.example_variance)
+        return np.sqrt(self.seed_variance + self.lasting_variance)
 
     @cached_property
     def _seed_share(self) -> Array:
-        return _ratio(self.seed_variance, self.seed_variance + self.example_variance)
+        return _ratio(self.seed_variance, self.seed_variance + self.lasting_variance)
 
     @cached_property
     def freedom(self) -> Array:
@@ -86,12 +114,12 @@ class Estimate:
         # Satterthwaite squares the share. But a few seeds often agree by luck, which would shrink the
         # variance and raise the freedom at once: up to 13% false positives at two seeds.
         exponent = min((self.seeds - 1) / 2, max(1, (self.seeds + 4) / 12), 2)
-        return 1 / (share**exponent / self._seed_freedom + (1 - share) ** 2 / self.example_freedom)
+        return 1 / (share**exponent / self._seed_freedom + (1 - share) ** 2 / self._lasting_freedom)
 
     def _banerjee(self, level: float) -> Array:
         """A critical value that keeps to the level whatever the true variances are (Banerjee 1961)."""
         seeds, examples = (
-            stdtrit(freedom, level / 2) ** 2 for freedom in (self._seed_freedom, self.example_freedom)
+            stdtrit(freedom, level / 2) ** 2 for freedom in (self._seed_freedom, self._lasting_freedom)
         )
         return np.sqrt(self._seed_share * seeds + (1 - self._seed_share) * examples)
 
@@ -113,11 +141,14 @@ class Estimate:
 
     def radius(self, level: float = LEVEL) -> Array:
         """Half the width of the interval at this level."""
-        return self.critical(level) * self.error
+        return self.critical(level * self.level_share) * self.error
 
     @property
     def p_value(self) -> float:
         """The two-sided level at which the difference is just significant. Only for a single estimate."""
+        return min(self._p_value_at_whole_level() / self.level_share, 1.0)
+
+    def _p_value_at_whole_level(self) -> float:
         size = abs(float(self.difference))
         ratio = math.inf if size else 0.0
         if self.error > 0:
@@ -137,6 +168,10 @@ class Estimate:
     def with_endless_seeds(self) -> "Estimate":
         """The estimate with only the variance that no number of seeds would remove."""
         return replace(self, seed_variance=np.zeros(()))
+
+    def with_seed_noise_only(self) -> "Estimate":
+        """The estimate with only the variance that more seeds would remove."""
+        return replace(self, example_variance=np.zeros(()), other_noise=(), level_share=1.0)
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
