@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,11 +55,17 @@ def from_runs(
     table: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     name: str = "runs",
+    step: str | None = None,
+    result: Literal["last", "best"] | None = None,
+    arm_columns: Sequence[str] = (),
+    repeated: Literal["runs", "last"] | None = None,
+    units: Literal["mixed", "same"] | None = None,
 ) -> "StudyFrames":
     """Compare runs that were made elsewhere. The arguments are the flags of `python -m analysis.runs`.
 
     Args:
-        frame: One row for each run. Failed and unfinished runs, and rows of summaries, are left out.
+        frame: One row for each run, or for each step of each run. Failed and unfinished runs, and rows of
+            summaries, are left out.
         metric: The columns to show. The first is the score.
         arm: The column that names the arm. Several columns are factors. With none, all runs are one arm.
         seed: The column that pairs the runs. None takes a column that is named like a seed, if there is one.
@@ -72,6 +78,11 @@ def from_runs(
         table: How tables look, with the keys of a study's `table`.
         out: If given, the report is written to `out/<name>`.
         name: The study's name.
+        step: The column by which the rows are points of curves, or "none" if they are runs. None detects that.
+        result: Whether the "last" or the "best" point of its curve scores a run. None means the last.
+        arm_columns: Columns that each hold one arm's values. `metric` is then what to call those values.
+        repeated: Whether steps that come again in a run are other "runs", or the "last" of them counts.
+        units: Whether a column is "mixed" of fractions and percentages, or all in the "same" unit.
 
     Returns:
         The results as DataFrames. The attribute `notes` says which rows were left out.
@@ -90,7 +101,8 @@ def from_runs(
         ['baseline', 'better']
     """
     from analysis.frames import StudyFrames
-    from analysis.sources.imported import Request, import_runs
+    from analysis.sources.imported import import_runs
+    from analysis.sources.request import Request
     from analysis.sources.run_table import RunTable
     from analysis.table_file import refuse_mistakes
     from analysis.writing import write_report
@@ -111,6 +123,11 @@ def from_runs(
         baseline=None if baseline is None else str(baseline),
         where={column: listed(value) for column, value in (where or {}).items()},
         margin=margin,
+        step=step,
+        result=result,
+        arm_columns=listed(arm_columns),
+        repeated=repeated,
+        units=units,
     )
     study = import_runs(
         RunTable.of_frame(frame, name),

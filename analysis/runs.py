@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,7 @@ from harness.cli import add_json_flag, add_out_flag, only_json, print_json, run_
 from harness.errors import InputError
 
 if TYPE_CHECKING:
-    from analysis.sources.imported import Request
-    from analysis.sources.run_table import RunTable
+    from analysis.sources.request import Request
     from harness.records import StudyRecord
 
 PROGRAM = "python -m analysis.runs"
@@ -47,6 +47,19 @@ def parser() -> argparse.ArgumentParser:
     )
     add("--experiment", metavar="NAME", help="keep only this MLflow experiment")
     add("--margin", type=float, metavar="X", help="a smaller difference in the score counts as none")
+    add(
+        "--step",
+        metavar="COL",
+        help="the rows are points of curves, by this column; 'none' says they are runs",
+    )
+    add("--result", choices=["last", "best"], help="which point of its curve scores a run (default: last)")
+    add("--arm-columns", **several, help="each holds one arm's values of the metric")  # type: ignore[arg-type]
+    add(
+        "--repeated",
+        choices=["runs", "last"],
+        help="steps that come again are other runs, or replace the first",
+    )
+    add("--units", choices=["mixed", "same"], help="whether a column mixes fractions with percentages")
     add_table_flag(parser)
     add_out_flag(parser)
     add_json_flag(parser)
@@ -54,7 +67,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _request(arguments: argparse.Namespace) -> "Request":
-    from analysis.sources.imported import Request
+    from analysis.sources.request import Request
 
     where = defaultdict(list)
     for condition in arguments.where:
@@ -64,49 +77,22 @@ def _request(arguments: argparse.Namespace) -> "Request":
         where[column].append(value)
     if arguments.experiment:
         where["experiment"].append(arguments.experiment)
-    keys = ("arm", "seed", "metric", "direction", "across", "baseline", "margin")
+    keys = [field.name for field in fields(Request) if field.name != "where"]
     return Request(where=where, **{key: getattr(arguments, key) for key in keys})
 
 
-def _listing(table: "RunTable", request: "Request", command: str) -> list[str]:
-    """The lines to print when no metric is named: the likely columns, and a command to start from."""
-    from analysis.sources.imported import finished_runs, likely_request, shortest_name
-    from harness.wording import count, first_few
-
-    _, seed = finished_runs(table, request)
-    roles, likely = table.roles, likely_request(table, seed)
-
-    def spelt(column: str) -> str:
-        return shortest_name(column, table.rows.columns)
-
-    arms = [f"  {spelt(column)}: {first_few(table.levels(column).unique())}" for column in roles["setting"]]
-    lines = [f"{table.origin}: {count(len(table.rows), 'finished run')}.", *table.omissions, "Likely arms:"]
-    lines += arms or ["  none"]
-    for role in ("seed", "metric"):
-        lines.append(f"Likely {role}s: {', '.join(map(spelt, roles[role])) or 'none'}")
-
-    words = []
-    if likely.arm and not request.arm:
-        words += ["--arm", *map(spelt, likely.arm)]
-    if likely.seed and not request.seed:
-        words += ["--seed", spelt(likely.seed)]
-    if likely.across and not request.across:
-        words += ["--across", spelt(likely.across)]
-    if likely.metric:
-        words += ["--metric", *map(spelt, likely.metric)]
-    return [*lines, "For a report, correct this and run it:", f"  {command} {shlex.join(words)}"]
-
-
-def _question(table: "RunTable", name: str) -> dict[str, Any]:
-    """What `--json` prints in the place of the listing."""
-    candidates = [{"name": column, "role": role} for role, found in table.roles.items() for column in found]
-    question = "Which column is the score (--metric), and which names the arm (--arm)?"
-    return {"name": name, "question": question, "candidates": candidates}
-
-
 def report(arguments: argparse.Namespace, words: Sequence[str]) -> int:
-    with only_json(arguments.json):
-        answer = _report(arguments, words)
+    from analysis.sources.request import TwoReadings
+
+    try:
+        with only_json(arguments.json):
+            answer = _report(arguments, words)
+    except TwoReadings as doubt:
+        if arguments.json:
+            candidates = [{"flags": flags, "meaning": text} for flags, text in doubt.readings.items()]
+            name = _report_name(arguments.source)
+            print_json([{"name": name, "question": doubt.question, "candidates": candidates}])
+        raise
     if arguments.json:
         print_json([answer])
     return 0
@@ -114,12 +100,25 @@ def report(arguments: argparse.Namespace, words: Sequence[str]) -> int:
 
 def _direction_sentence(study: "StudyRecord") -> str:
     """Says which way the score was taken to be better, and how to reverse that."""
-    result = study.trials[0].result
-    assert result
+    result = next(trial.result for trial in study.trials if trial.result)
     (task,) = result.tasks.values()
     slope, _ = task.term
     better, other = ("higher", "minimize") if slope > 0 else ("lower", "maximize")
     return f"The score is {task.metric}, and {better} is better (if not: --direction {other})."
+
+
+def _place(source: str) -> str:
+    """A local source's absolute path, or else the source's address."""
+    return str(Path(source).resolve()) if Path(source).exists() else source
+
+
+def _report_name(source: str) -> str:
+    from harness.store.client import without_password
+
+    stem = Path(_place(without_password(source))).name
+    if Path(source).exists() or "sqlite" in source:
+        stem = Path(stem.removesuffix(".gz")).stem
+    return re.sub(r"[^\w .+-]+", "-", stem) or "runs"
 
 
 def _report(arguments: argparse.Namespace, words: Sequence[str]) -> dict[str, Any]:
@@ -127,6 +126,7 @@ def _report(arguments: argparse.Namespace, words: Sequence[str]) -> dict[str, An
     from rich.console import Console
 
     from analysis.sources.imported import import_runs
+    from analysis.sources.listing import listing, question
     from analysis.sources.run_table import RunTable
     from analysis.sources.trackers import read_tracker
     from analysis.table_json import table_json
@@ -139,25 +139,19 @@ def _report(arguments: argparse.Namespace, words: Sequence[str]) -> dict[str, An
         without_password(arguments.source),
         f"{PROGRAM} {shlex.join(map(without_password, words))}",
     )
-    hints = [*request.arm, *request.metric, *filter(None, (request.seed, request.across))]
+    hints = [*request.run_columns, *request.metric, *request.arm_columns]
     table = read_tracker(arguments.source) or RunTable.of_file(Path(arguments.source), hints)
 
-    is_local = Path(source).exists()
-    place = str(Path(source).resolve()) if is_local else source
-    file = stem = Path(place.rstrip("/")).name
-    if is_local or "sqlite" in source:
-        stem = Path(file.removesuffix(".gz")).stem
-    name = re.sub(r"[^\w .+-]+", "-", stem)
-
+    is_local, place, name = Path(source).exists(), _place(source), _report_name(source)
     if not request.metric:
-        console.print(literal(console, "\n".join(_listing(table, request, command))), soft_wrap=True)
-        return _question(table, name or "runs")
+        console.print(literal(console, "\n".join(listing(table, request, command))), soft_wrap=True)
+        return question(table, name)
     if is_local and (arguments.out / name).resolve() in (Path(place), *Path(place).parents):
         raise InputError(
             f"The report would replace {arguments.out / name}, which holds the source. Choose another --out."
         )
     study = import_runs(
-        table, request, name=name or "runs", source=place, data_source=file, command=command, table=style
+        table, request, name=name, source=place, data_source=Path(place).name, command=command, table=style
     )
     refuse_mistakes(study)
     console.print(literal(console, _direction_sentence(study)), soft_wrap=True)

@@ -1,57 +1,39 @@
 """Turn runs that were made elsewhere into a study's record."""
 
 import itertools
-import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from analysis.labels import switch_of
-from analysis.sources.run_table import DATASET, METRIC_PREFIX, RunTable, bare, canonical
+from analysis.sources.left_out import LOST, drop_copies, drop_other_rows
+from analysis.sources.request import Request
+from analysis.sources.run_scores import score_direction, score_runs
+from analysis.sources.run_table import METRIC_PREFIX, RunTable, bare, canonical
+from analysis.sources.shapes import reshape
+from analysis.sources.steps import join_steps
 from harness.data.labels import class_key
 from harness.errors import InputError
-from harness.metrics import Direction, usual_direction
 from harness.numerals import to_number
 from harness.records import (
     ONLY_TASK,
     ArmInfo,
     Holdings,
     Manifest,
-    Result,
+    State,
     StudyRecord,
     TaskInfo,
     TrialRecord,
-    dev_key,
 )
 from harness.spec.study_file import MAX_ARMS
 from harness.wording import first_few
 
 USUAL_BASELINES = ("baseline", "base", "control", "vanilla", "none", "default")
 UNSET, ALL_RUNS = "unset", "all runs"
-
-
-@dataclass(frozen=True)
-class Request:
-    """What to make of a table of runs. The fields are the flags of `analysis.runs`."""
-
-    arm: Sequence[str] = ()
-    seed: str | None = None
-    metric: Sequence[str] = ()
-    direction: Direction | None = None
-    across: str | None = None
-    baseline: str | None = None
-    where: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    margin: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.margin is not None and not 0 < self.margin < math.inf:
-            raise InputError(f"--margin {self.margin:g}: it must be a number above 0.")
-        if self.direction not in (None, "maximize", "minimize"):
-            raise InputError(f"--direction {self.direction}: it must be maximize or minimize.")
 
 
 def shortest_name(column: str, columns: Iterable[str]) -> str:
@@ -70,33 +52,24 @@ def finished_runs(table: RunTable, request: Request) -> tuple[list[str], str | N
     if repeated:
         raise InputError(f"{table.origin}: two columns are named '{repeated[0]}'. Rename one.")
     table.rows = table.rows.loc[:, ~table.rows.columns.duplicated()]
-    table.one_row_per_run()
+    if not table.example:
+        drop_copies(table)
+    reshape(table, request)
     table.keep_where(request.where.items())
+    if not table.example:
+        join_steps(table, request)
     arms = list(dict.fromkeys(table.column(name, "--arm") for name in request.arm))
     taken = {*arms, request.across and table.column(request.across, "--across")}
     seed = next((column for column in table.roles["seed"] if column not in taken), None)
     if request.seed:
         seed = table.column(request.seed, "--seed")
-    table.drop_other_rows(arms, seed)
-    # The cached roles were guessed with the dropped rows still in the table.
-    del table.roles
+    if table.run_name and not arms:
+        arms = [table.run_name]
+    drop_other_rows(table, arms, seed, [table.column(name, "--where") for name in request.where])
+    table.forget_roles()
     if table.rows.empty:
         raise InputError(" ".join([f"{table.origin}: it holds no finished run.", *table.omissions]))
     return arms, seed
-
-
-def likely_request(table: RunTable, seed: str | None) -> Request:
-    """A first guess at which columns are the arm, the score and the data set, for the user to correct."""
-    settings = [column for column in table.roles["setting"] if table.rows[column].nunique() <= 200]
-    across = next((column for column in settings if DATASET.search(column)), None)
-    settings = [column for column in settings if column != across]
-    words = ("arm", "model", "method", "variant", "classifier", "algo", "config")
-    named = [column for column in settings if bare(column).lower().startswith(words)]
-    arms = named[:1] or sorted(settings, key=lambda column: table.rows[column].nunique())[:3]
-    metrics = sorted(
-        table.roles["metric"], key=lambda column: ("loss" in column, "acc" not in column.lower())
-    )
-    return Request(arms, seed, metrics[:1], across=across)
 
 
 def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyRecord:
@@ -119,27 +92,37 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
     if twice:
         raise InputError(f"{table.origin}: the column '{twice}' is given for two purposes. Keep one.")
     score = bare(metrics[0])
-    table.drop(table.numbers(metrics[0]).isna(), f"with no {score}")
-    if table.rows.empty:
-        raise InputError(f"{table.origin}: no finished run has a value for {score}.")
+    direction, direction_note = score_direction(table, metrics[0], request)
+    tasks = {ONLY_TASK: TaskInfo(kind=None, metric=score, scale=(1 if direction == "maximize" else -1, 0))}
+    scores = score_runs(table, metrics, direction, request)
 
-    values = pd.DataFrame({dev_key(bare(column)): table.numbers(column).to_numpy() for column in metrics})
-    naming = filter(None, (across, *arms))
+    naming = list(filter(None, (across, *arms)))
+    finished = len(table.rows)
+    with_lost, losses = _with_lost_runs(table, naming, seed, score)
     cells = pd.DataFrame(
-        {column: table.levels(column).replace("", UNSET).to_numpy() for column in naming}, values.index
+        {column: with_lost.levels(column).replace("", UNSET).to_numpy() for column in naming},
+        range(len(with_lost.rows)),
     )
     infos, names, baseline = _arms(cells, arms, across or None, request.baseline)
-    varying = _varying_settings(table, names, used)
-    seeds = _seeds(table, names, seed, varying, refuse_duplicates=bool(request.seed) or not varying)
-    direction = request.direction or usual_direction(score)
-    slope = 1 if direction == "maximize" else -1
-    tasks = {ONLY_TASK: TaskInfo(kind=None, metric=score, scale=(slope, 0))}
-    trials = tuple(
-        TrialRecord(name, number, "complete", "", _result(tasks, row), _no_predictions)
-        for name, number, row in zip(names, seeds, values.to_dict("records"), strict=True)
-    )
+    varying = _varying_settings(table, names[:finished], [*used, *arms])
+    seeds = _seeds(with_lost, names, seed, varying, refuse_duplicates=bool(request.seed) or not varying)
+    trials = [
+        TrialRecord(name, number, "complete", "", result, _no_predictions)
+        for name, number, result in zip(names, seeds, scores.results(tasks), strict=False)
+    ]
+    trials += [
+        TrialRecord(name, number, state, reason, None, _no_predictions)
+        for name, number, (state, reason) in zip(names[finished:], seeds[finished:], losses, strict=True)
+    ]
+    infos = scores.with_selection(infos, names[:finished])
 
-    notes = [*table.notes, *table.omissions, *_lookalikes(cells)]
+    notes = [
+        *table.notes,
+        *direction_note,
+        *scores.notes(names[:finished]),
+        *table.omissions,
+        *_lookalikes(cells),
+    ]
     if seed and not request.seed and "seed" not in seed.lower():
         notes.append(f"The column '{bare(seed)}' is taken for the seed.")
     if varying:
@@ -158,7 +141,33 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
         notes=tuple(notes),
         **about,
     )
-    return StudyRecord(manifest, trials)
+    return StudyRecord(manifest, tuple(trials))
+
+
+def _with_lost_runs(
+    table: RunTable, naming: Sequence[str], seed: str | None, score: str
+) -> tuple[RunTable, list[tuple[State, str]]]:
+    """A table of the finished runs and then the lost ones, and each lost run's state and reason.
+
+    A run that was tried again on the same seed is not lost. Nor does a run count if it never logged its arm.
+    """
+    parts, losses = [table.rows], list[tuple[State, str]]()
+    no_score: tuple[State, str] = ("failed", f"They have no finite {score}.")
+    for reason, loss in (*LOST.items(), (f"with no {score}", no_score)):
+        if reason in table.left_out:
+            parts.append(table.left_out[reason])
+            losses += [loss] * len(parts[-1])
+    whole = RunTable(table.origin, pd.concat(parts), table.unit)
+    is_lost = np.arange(len(whole.rows)) >= len(table.rows)
+    is_dropped = np.zeros_like(is_lost)
+    for column in naming:
+        if (table.rows[column] != "").all():
+            is_dropped |= (whole.rows[column] == "").to_numpy()
+    if seed and losses:
+        levels = pd.DataFrame({column: whole.levels(column).to_numpy() for column in (*naming, seed)})
+        is_dropped |= (levels.duplicated() & (levels[seed] != "")).to_numpy() & is_lost
+    whole.rows = whole.rows[~is_dropped]
+    return whole, list(itertools.compress(losses, ~is_dropped[is_lost]))
 
 
 def _lookalikes(cells: pd.DataFrame) -> Iterator[str]:
@@ -169,11 +178,6 @@ def _lookalikes(cells: pd.DataFrame) -> Iterator[str]:
             key = class_key(level.rstrip("."), to_number(unicodedata.normalize("NFKC", level)))
             if first.setdefault(key, level) != level:
                 yield f"'{first[key]}' and '{level}' are kept apart in {bare(column)}, though they look alike."
-
-
-def _result(tasks: dict[str, TaskInfo], row: Mapping[Any, float]) -> Result:
-    metrics = {key: value for key, value in row.items() if not math.isnan(value)}
-    return Result(tasks=tasks, epochs=(), selected_epoch=0, metrics=dict(metrics), has_predictions=False)
 
 
 def _no_predictions(columns: list[str] | None) -> pd.DataFrame:
@@ -194,7 +198,9 @@ def _baseline_method(methods: Sequence[str], wanted: str | None) -> str:
     if wanted is None:
         return next((method for method in methods if method.lower() in USUAL_BASELINES), methods[0])
     for method in methods:
-        if method.replace(", ", ",") == canonical(wanted).replace(", ", ","):
+        if method.replace(", ", ",") == canonical(wanted).replace(", ", ",") or method == canonical(
+            wanted, True
+        ):
             return method
     raise InputError(f"--baseline: no arm has that name. The arms: {first_few(map(repr, methods))}.")
 

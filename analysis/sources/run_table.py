@@ -1,12 +1,12 @@
 """Runs made elsewhere, as a table of text with one row per run.
 
-The table guesses what each column is for, and leaves out the rows that are not finished runs.
+The table reads its cells as levels or numbers, and guesses what each column is for.
 """
 
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,8 @@ from harness.data.readers.formats import read_sheet
 from harness.data.readers.sheet import cell
 from harness.data.task import FileFormat
 from harness.errors import InputError, suggest
+from harness.formats.curves import LoggedCurve
+from harness.metrics import Direction
 from harness.numerals import comma_problem, decimal_marks, looks_numeric, to_number
 from harness.wording import count, first_few, quote
 
@@ -34,7 +36,6 @@ PREFIX = re.compile(rf"^({SETTING_PREFIX.pattern}|{METRIC_PREFIX.pattern}|tags\.
 SEED = re.compile(
     r"(.*[ _./-])?seed|random_state|iteration|repeat|rep|repetition|replicate|fold|run", re.IGNORECASE
 )
-SEED_COLUMN = re.compile(r"(?:seed|run|fold)[ _=-]?(\d+)", re.IGNORECASE)
 METRIC = _whole_words(
     r"acc|accuracy|loss|f1|auc|auroc|precision|recall|score|error|r?mse|mae|r2|bleu|rouge\w*|ppl|perplexity|mcc|"
     r"pearson|spearman|m?iou|dice|map|wer|reward|return|value|top1|top5|metric"
@@ -52,20 +53,11 @@ SUMMARY = re.compile(
     r"variance|total|sum|count",
     re.IGNORECASE,
 )
-VARIES_WITHIN_A_RUN = re.compile(r"time|date|^$|^unnamed", re.IGNORECASE)
-"""The columns that differ between the rows of one run, in a table with a row per metric: times and row numbers."""
 DECIMAL_COMMA_LEVEL = re.compile(r"-?\d+,(\d\d?|\d{4,})|-?0,\d+")
 """A setting's value whose comma cannot separate thousands."""
+DECIMAL_POINT = re.compile(r"-?\d*\.\d+%?")
 THREE_DIGIT_FRACTION = re.compile(r"[.,]0*[1-9]\d\d")
 NO_METRIC_VALUE = MISSING_NUMBERS | {"inf", "-inf", "infinity", "-infinity"}
-STATES = {
-    **dict.fromkeys(("finished", "complete", "completed", "success", "succeeded", "done", "ok"), ""),
-    **dict.fromkeys(("failed", "fail", "crashed", "killed", "error", "preempted"), "failed"),
-    **dict.fromkeys(("running", "scheduled", "waiting", "pending", "unfinished"), "still running"),
-    "pruned": "pruned",
-    "deleted": "deleted",
-}
-"""For each state of a run, the reason why such a run is left out. A finished run has no reason, and is kept."""
 HEADER_WORDS = (
     "arm",
     "model",
@@ -79,6 +71,8 @@ HEADER_WORDS = (
     "dataset",
     "status",
 )
+STORED_INFINITY = 1.797e308
+"""MLflow's databases hold infinity as the largest finite number."""
 SAMPLED_VALUES = 1000
 """How many of a column's distinct values are looked at to guess the column's role."""
 
@@ -88,18 +82,25 @@ def bare(column: str) -> str:
     return PREFIX.sub("", column) or column
 
 
-def canonical(text: str) -> str:
+def canonical(text: str, decimal_comma: bool = False) -> str:
     """Return the one spelling that stands for all spellings of a setting's value.
 
     Example:
-        >>> canonical("64.0"), canonical("0,5"), canonical("TRUE")
+        >>> canonical("64.0"), canonical("0,5", decimal_comma=True), canonical("TRUE")
         ('64', '0.5', 'true')
     """
     if text.lower() in ("true", "false"):
         return text.lower()
-    if DECIMAL_COMMA_LEVEL.fullmatch(text):
+    if decimal_comma and DECIMAL_COMMA_LEVEL.fullmatch(text):
         text = text.replace(",", ".")
     return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", text))
+
+
+def _are_numbers(values: Sequence[str]) -> bool:
+    return all(
+        looks_numeric(text.removesuffix("%")) or text.casefold() in NO_METRIC_VALUE
+        for text in values[:SAMPLED_VALUES]
+    )
 
 
 def _looks_measured(values: Sequence[str]) -> bool:
@@ -119,13 +120,29 @@ class RunTable:
     """The cells as text, empty where there is no value. The index is each row's place in the source."""
     unit: str = "run"
     """What the index of `rows` counts: lines, rows, records or runs."""
-    left_out: dict[str, int] = field(default_factory=dict)
-    """How many rows were left out, by reason."""
+    left_out: dict[str, pd.DataFrame] = field(default_factory=dict)
+    """The rows that were left out, by reason."""
     notes: list[str] = field(default_factory=list)
     example: str | None = None
     """The column of the examples' ids, where the source is known to have a row for each example of each run."""
     example_text: str | None = None
     """In such a table, the column that the page shows of an example, such as its question."""
+    row_is: str = "A row is a run."
+    """What a row of the source is, as a sentence for the listing."""
+    has_row_per_run: bool = False
+    """Whether the rows are known to be runs, as a tracker's are."""
+    run_name: str | None = None
+    """The column under which each run is listed if no arm is named. None pools the runs."""
+    clock: str | None = None
+    """What the curves' steps are called. Until the table has curves, a column that is known to hold steps."""
+    read_curves: Callable[[str], Mapping[Hashable, LoggedCurve]] | None = None
+    """Gives a column's curves by the index of `rows`. None if the runs have no steps."""
+    has_final_word: bool = False
+    """Whether the cells hold the result that the source's tool states, which need not be a curve's last point."""
+    measured: set[str] = field(default_factory=set)
+    """The columns that change within a run, and so are no settings."""
+    directions: dict[str, Direction] = field(default_factory=dict)
+    """By column, which way is better, where the source says so."""
 
     @classmethod
     def of_file(cls, path: Path, hints: Sequence[str]) -> Self:
@@ -152,7 +169,7 @@ class RunTable:
             raise InputError(f"{origin}: it holds no runs.")
         frame = pd.DataFrame(list(records.values()), dtype=object)
         rows = cls.of_frame(frame[sorted(frame)], origin).rows
-        return cls(origin, rows.set_axis(list(records)))
+        return cls(origin, rows.set_axis(list(records)), has_row_per_run=True)
 
     def place(self, row: object) -> str:
         """Return a row's place for a message, such as `runs.csv, line 7`."""
@@ -189,19 +206,30 @@ class RunTable:
     def levels(self, column: str) -> pd.Series:
         """Return a column's values in `canonical` spelling."""
         values = self.rows[column]
-        return values.map({text: canonical(text) for text in values.unique()})
+        texts = list(values.unique())
+        decimal_comma = self._has_decimal_commas(texts)
+        return values.map({text: canonical(text, decimal_comma) for text in texts})
+
+    def _has_decimal_commas(self, levels: Sequence[str]) -> bool:
+        """Whether the commas in a setting's values are decimal marks. That of `64,32`, two layers' sizes, is not."""
+        with_comma = [text for text in levels if "," in text]
+        if not with_comma or not all(map(DECIMAL_COMMA_LEVEL.fullmatch, with_comma)):
+            return False
+        if any(map(DECIMAL_POINT.fullmatch, levels)):
+            return True
+        return not any(map(DECIMAL_POINT.fullmatch, self.rows.head(SAMPLED_VALUES).to_numpy().ravel()))
 
     def drop(self, rows: pd.Series, reason: str) -> None:
-        """Leave out the rows that a boolean mask marks, and add the count under `reason`."""
+        """Leave out the rows that a boolean mask marks, and keep them under `reason`."""
         if rows.any():
-            self.left_out[reason] = self.left_out.get(reason, 0) + int(rows.sum())
+            self.left_out[reason] = pd.concat([self.left_out.get(reason), self.rows[rows]])
             self.rows = self.rows[~rows]
 
     def keep_where(self, conditions: Iterable[tuple[str, Sequence[str]]]) -> None:
         """Keep the rows that meet every `--where` condition: a column's name and the values allowed there."""
         for name, wanted in conditions:
             levels = self.levels(self.column(name, "--where"))
-            wanted_texts = set(map(canonical, wanted))
+            wanted_texts = {canonical(text, comma) for text in wanted for comma in (False, True)}
             wanted_numbers = set(map(to_number, wanted)) - {None}
             kept = [
                 text for text in levels.unique() if text in wanted_texts or to_number(text) in wanted_numbers
@@ -211,86 +239,6 @@ class RunTable:
                     f"{self.origin}: no run has {name} = {wanted[0]}. {suggest(wanted[0], levels.unique())}"
                 )
             self.rows = self.rows[levels.isin(kept)]
-
-    def one_row_per_run(self) -> None:
-        """Reshape a table that has a row for each metric, or a column for each seed."""
-        metric_column = self.named("metric", "metric_name", "key", "variable")
-        value_column = self.named("value", "score", "metric_value")
-        seeds = {column: match[1] for column in self.rows if (match := SEED_COLUMN.fullmatch(column))}
-        if len(seeds) > 1:
-            self._seed_columns_to_rows(seeds)
-            value_column = "value"
-        if metric_column and value_column:
-            self._metric_rows_to_columns(metric_column, value_column)
-
-    def _seed_columns_to_rows(self, seeds: Mapping[str, str]) -> None:
-        """Turn a column per seed into the columns `seed` and `value`. `seeds` gives each column's seed."""
-        dropped = {*seeds, "seed", "value"}
-        others = [column for column in self.rows if column not in dropped and not SUMMARY.fullmatch(column)]
-        wide = self.rows[[*others, *seeds]].rename(columns=seeds)
-        self.rows = wide.melt(others, var_name="seed", value_name="value", ignore_index=False)
-
-    def _metric_rows_to_columns(self, metric_column: str, value_column: str) -> None:
-        """Join the rows of each run into one row, with a column `metrics.NAME` for each metric."""
-        run_columns = [
-            column
-            for column in self.rows
-            if column not in (metric_column, value_column) and not VARIES_WITHIN_A_RUN.search(column)
-        ]
-        long = self.rows.assign(_run=0).reset_index(names="_place")
-        if run_columns:
-            long["_run"] = self.rows.groupby(run_columns, sort=False).ngroup().to_numpy()
-        # The same settings again, with no seed to tell them apart, are another run.
-        long["_repeat"] = long.groupby(["_run", metric_column]).cumcount()
-        settings = long.groupby(["_run", "_repeat"])[["_place", *run_columns]].first()
-        metrics = long.pivot(index=["_run", "_repeat"], columns=metric_column, values=value_column).fillna("")
-        self.rows = settings.join(metrics.add_prefix("metrics.")).set_index("_place").rename_axis(None)
-
-    def drop_other_rows(self, arms: Sequence[str], seed: str | None) -> None:
-        """Leave out the rows that are not finished runs: parent runs, unfinished runs and summaries.
-
-        Args:
-            arms: The columns that name a run's arm.
-            seed: The column of seeds, or None if there is none.
-        """
-        parent_column = self.named("tags.mlflow.parentrunid")
-        id_column = self.named("run_id", "run id")
-        if parent_column and id_column:
-            parents = set(self.rows[parent_column]) - {""}
-            self.drop(self.rows[id_column].isin(parents), "with child runs")
-        for column in list(self.rows):
-            if column.lower() in ("lifecycle_stage", "status", "state") and column not in arms:
-                self._drop_unfinished(column)
-        for column in dict.fromkeys(filter(None, (seed, self.rows.columns[0], *arms))):
-            self.drop(self._summary_rows(column, column in arms, seed), "of summaries such as the mean")
-
-    def _drop_unfinished(self, state_column: str) -> None:
-        def reasons() -> pd.Series:
-            return self.rows[state_column].str.lower().map(STATES)
-
-        for reason in sorted(set(reasons().dropna()) - {""}):
-            self.drop(reasons() == reason, reason)
-
-    def _summary_rows(self, column: str, is_arm: bool, seed: str | None) -> pd.Series:
-        """Mark the rows that summarise other rows, going by a word such as `mean` in one column.
-
-        `mean` or `max` may also be a setting, such as a kind of pooling. So outside the column of seeds, the word
-        marks a summary only in a row that is unlike a run: one with no seed, or one in a footer.
-        """
-        values = self.rows[column]
-        has_word = values.isin([text for text in values.unique() if SUMMARY.fullmatch(text.rstrip(".:"))])
-        if column == seed or not has_word.any():
-            return has_word
-        at_the_end = has_word[::-1].cummin()[::-1]
-        footer = at_the_end & ~values.duplicated(keep=False)
-        body = values[~footer]
-        # Where another arm has a single row too, a single row at the end may well be an arm.
-        if body.empty or (is_arm and not body.duplicated(keep=False).all()):
-            footer &= False
-        if not seed:
-            return footer
-        seeds = self.rows[seed]
-        return (has_word & (seeds == "")) | (footer & ~seeds.isin(seeds[~has_word]))
 
     def numbers(self, column: str) -> pd.Series:
         """Read a metric's column as floats. `91%` is 0.91, and a missing or infinite value is NaN."""
@@ -312,7 +260,7 @@ class RunTable:
         values = {}
         for text in written:
             number = to_number(digits[text], decimal)
-            values[text] = math.nan if number is None else number / scale
+            values[text] = math.nan if number is None or abs(number) > STORED_INFINITY else number / scale
         return texts.map(values).astype(float)
 
     def _decimal_mark(self, column: str, digits: Mapping[str, str]) -> str:
@@ -352,10 +300,21 @@ class RunTable:
         )
         return roles
 
+    def forget_roles(self) -> None:
+        """Have the roles guessed again, after the rows or columns have changed."""
+        self.__dict__.pop("roles", None)
+
     def _role(self, column: str, values: Sequence[str]) -> str | None:
         """Guess a column's role from the name and the distinct values. Return None if the column has no role."""
+        if column == self.clock:
+            return None
         if METRIC_PREFIX.match(column):
             return "metric"
+        if column in self.measured:
+            is_about_the_run = BOOKKEEPING.search(column) or HYPERPARAMETER.search(column)
+            if _are_numbers(values) and (METRIC.search(column) or not is_about_the_run):
+                return "metric"
+            return None
         if SEED.fullmatch(bare(column)):
             return "seed"
         varies = len(values) > 1
@@ -368,10 +327,7 @@ class RunTable:
         unique_to_each_run = len(values) == len(self.rows)
         if BOOKKEEPING.search(bare(column)) and (unique_to_each_run or not declared_setting):
             return None
-        numeric = all(
-            looks_numeric(text.removesuffix("%")) or text.casefold() in MISSING_NUMBERS
-            for text in values[:SAMPLED_VALUES]
-        )
+        numeric = _are_numbers(values)
         if numeric and not declared_setting and self._is_metric(column, values):
             return "metric"
         names_the_runs = unique_to_each_run and not numeric and len(values) > 12
@@ -392,5 +348,5 @@ class RunTable:
         """A note on the rows that were left out, or no note if none were."""
         if not self.left_out:
             return []
-        reasons = first_few(f"{number:,} {reason}" for reason, number in self.left_out.items())
-        return [f"Left out {count(sum(self.left_out.values()), 'row')}: {reasons}."]
+        reasons = first_few(f"{len(rows):,} {reason}" for reason, rows in self.left_out.items())
+        return [f"Left out {count(sum(map(len, self.left_out.values())), 'row')}: {reasons}."]

@@ -1,0 +1,65 @@
+"""What the user asks of runs that were made elsewhere, and the question that comes back where that is not enough."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from harness.errors import InputError
+from harness.metrics import Direction
+
+NO_STEP = "none"
+"""The value of `--step` which says that each row is a run."""
+CHOICES = {
+    "direction": ("maximize", "minimize"),
+    "result": ("last", "best"),
+    "repeated": ("runs", "last"),
+    "units": ("mixed", "same"),
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to make of a table of runs. The fields are the flags of `analysis.runs`."""
+
+    arm: Sequence[str] = ()
+    seed: str | None = None
+    metric: Sequence[str] = ()
+    direction: Direction | None = None
+    across: str | None = None
+    baseline: str | None = None
+    where: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    margin: float | None = None
+    step: str | None = None
+    result: Literal["last", "best"] | None = None
+    """None takes the source's own final word, which is the last point unless a tool says otherwise."""
+    arm_columns: Sequence[str] = ()
+    repeated: Literal["runs", "last"] | None = None
+    units: Literal["mixed", "same"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.margin is not None and not 0 < self.margin < math.inf:
+            raise InputError(f"--margin {self.margin:g}: it must be a number above 0.")
+        for flag, choices in CHOICES.items():
+            if getattr(self, flag) not in (None, *choices):
+                raise InputError(f"--{flag} {getattr(self, flag)}: it must be {' or '.join(choices)}.")
+
+    @property
+    def run_columns(self) -> list[str]:
+        """The columns that the user has named to tell runs apart."""
+        return [*self.arm, *filter(None, (self.seed, self.across))]
+
+
+class TwoReadings(InputError):
+    """A source can be read in several ways that give different results, so the user must choose.
+
+    Args:
+        question: What is in doubt, as a sentence.
+        readings: What each reading means, by the flags that choose the reading.
+    """
+
+    def __init__(self, question: str, readings: Mapping[str, str]) -> None:
+        width = max(map(len, readings))
+        lines = [f"  {flags:{width}}  {meaning}" for flags, meaning in readings.items()]
+        super().__init__("\n".join([f"{question} Add one of these:", *lines]))
+        self.question, self.readings = question, readings

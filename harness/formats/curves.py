@@ -1,0 +1,49 @@
+"""`LoggedCurve`: one metric of one finished run, by step, as arrays."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+class LoggedCurve(NamedTuple):
+    """Every point of a metric, in order of steps. Unlike a `Series`, a curve is never thinned."""
+
+    steps: NDArray[np.float64]
+    values: NDArray[np.floating[Any]]
+    """In the precision in which they were logged. NaN is a value that the run logged, and not a gap."""
+    has_restarted: bool = False
+    """Whether the log went back to its first step, so that all earlier points were replaced."""
+
+    def doubles(self) -> "LoggedCurve":
+        """The curve with the digits that the run printed: single precision's 0.9 is 0.9, and not 0.89999998."""
+        if self.values.dtype == np.float64:
+            return self
+        return self._replace(values=self.values.astype(str).astype(np.float64))
+
+
+def logged_curve(steps: ArrayLike, values: ArrayLike, resumed_at: ArrayLike = ()) -> LoggedCurve:
+    """Make a curve of points in the order in which they were logged.
+
+    Where the steps go back, the run was resumed from a checkpoint, and the new points replace those from there on.
+
+    Args:
+        steps: Each point's step.
+        values: Each point's value.
+        resumed_at: The indices of further points that start a resumed run, such as the first of a new file.
+
+    Example:
+        >>> curve = logged_curve([1, 2, 3, 2, 3], [0.1, 0.2, 0.3, 0.25, 0.35])
+        >>> curve.steps.tolist(), curve.values.tolist()
+        ([1.0, 2.0, 3.0], [0.1, 0.25, 0.35])
+    """
+    at, logged = np.asarray(steps, np.float64), np.asarray(values)
+    if logged.dtype.kind != "f":
+        logged = logged.astype(np.float64)
+    resumes = np.diff(at, prepend=-np.inf) < 0
+    resumes[np.asarray(resumed_at, int)] = True
+    if not resumes[1:].any():
+        return LoggedCurve(at, logged)
+    resumed_steps = np.append(np.where(resumes, at, np.inf)[1:], np.inf)
+    kept = at < np.minimum.accumulate(resumed_steps[::-1])[::-1]
+    return LoggedCurve(at[kept], logged[kept], has_restarted=not kept[0] and at.max() > at[0])
