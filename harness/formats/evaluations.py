@@ -1,4 +1,4 @@
-"""`Evaluation`: one model on one task, as an evaluation tool logged it, with a score for each example."""
+"""`LoggedEvaluation`: one model on one task, as an evaluation tool logged it, with a score for each example."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -27,7 +27,7 @@ TEXT_LENGTH = 300
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class LoggedEvaluation:
     """One model on one task."""
 
     path: Path
@@ -60,7 +60,9 @@ def _is_mean(reported: float, examples: Iterable[LoggedExample]) -> bool:
     return math.isclose(reported, fmean(example.score for example in examples), rel_tol=1e-6, abs_tol=1e-9)
 
 
-def pooled_examples(evaluations: Sequence[Evaluation], metric: str | None = None) -> list[LoggedExample]:
+def pooled_examples(
+    evaluations: Sequence[LoggedEvaluation], metric: str | None = None
+) -> list[LoggedExample]:
     """The scores by example of one run, which may span several tasks.
 
     With one task, ids are the tool's own, so that two prompts for the same examples pair up although they are
@@ -74,7 +76,7 @@ def pooled_examples(evaluations: Sequence[Evaluation], metric: str | None = None
         InputError: A task did not finish, is there twice, or has no such scores.
     """
     tasks = [evaluation for evaluation in evaluations if not evaluation.is_group]
-    seen: dict[str, Evaluation] = {}
+    seen: dict[str, LoggedEvaluation] = {}
     for evaluation in tasks:
         if evaluation.state != "finished":
             raise InputError(f"{evaluation.path}: this evaluation did not finish ({evaluation.state}).")
@@ -95,7 +97,7 @@ def pooled_examples(evaluations: Sequence[Evaluation], metric: str | None = None
     ]
 
 
-def _why_no_examples(evaluation: Evaluation, metric: str | None) -> str:
+def _why_no_examples(evaluation: LoggedEvaluation, metric: str | None) -> str:
     task = evaluation.task
     if metric is not None and metric not in evaluation.metrics:
         return f"the task {task} has no metric {metric}. {suggest(metric, evaluation.metrics)}"

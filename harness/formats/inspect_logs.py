@@ -12,7 +12,7 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.formats.documents import json_mapping, starts_with
-from harness.formats.evaluations import TEXT_LENGTH, Evaluation, ExamplesByMetric, LoggedExample
+from harness.formats.evaluations import TEXT_LENGTH, LoggedEvaluation, ExamplesByMetric, LoggedExample
 from harness.formats.records import flat_values
 from harness.numerals import plain_number
 
@@ -38,7 +38,7 @@ def find_logs(paths: Iterable[Path]) -> list[Path]:
     return sorted(filter(is_log, paths))
 
 
-def read_log(path: Path) -> list[Evaluation]:
+def read_log(path: Path) -> list[LoggedEvaluation]:
     """Read a log, which holds one evaluation.
 
     A metric has Inspect's name, such as `accuracy`. Where a task has several scores, the score's name comes first,
@@ -48,7 +48,9 @@ def read_log(path: Path) -> list[Evaluation]:
     spec = log["eval"]
     state = {"success": "finished", "started": "running"}.get(log.get("status", "started"), log.get("status"))
     metrics = {name: value for score in _scores(log) for name, value in score["named"].items()}
-    return [Evaluation(path, spec["task"], _settings(log), metrics, partial(_examples, path), str(state))]
+    return [
+        LoggedEvaluation(path, spec["task"], _settings(log), metrics, partial(_examples, path), str(state))
+    ]
 
 
 def _members(path: Path, *names: str) -> Json:

@@ -15,7 +15,7 @@ from harness.data.readers.records import json_lines
 from harness.data.readers.text import text_file
 from harness.errors import InputError
 from harness.formats.documents import json_mapping, starts_with
-from harness.formats.evaluations import TEXT_LENGTH, Evaluation, ExamplesByMetric, LoggedExample
+from harness.formats.evaluations import TEXT_LENGTH, LoggedEvaluation, ExamplesByMetric, LoggedExample
 
 DATE = re.compile(r"\d{4}-\d\d-\d\dT[\d.-]+$")
 START = re.compile(r'\s*\{\s*"results"\s*:\s*\{')
@@ -40,7 +40,7 @@ def find_logs(paths: Iterable[Path]) -> list[Path]:
     return sorted(filter(is_log, paths))
 
 
-def read_log(path: Path) -> list[Evaluation]:
+def read_log(path: Path) -> list[LoggedEvaluation]:
     """Read a results file: an evaluation for each task, and for each group of tasks that has figures.
 
     A metric is named as the tool's table names it: `acc`, or with a filter `exact_match,strict-match`.
@@ -55,7 +55,7 @@ def read_log(path: Path) -> list[Evaluation]:
         higher = log.get("higher_is_better", {}).get(task) or {}
         stated = {name: higher.get(name.partition(",")[0]) for name in metrics}
         evaluations.append(
-            Evaluation(
+            LoggedEvaluation(
                 path,
                 task,
                 settings=_settings(log, task),
@@ -106,7 +106,7 @@ def _examples(path: Path) -> ExamplesByMetric:
     for _, sample in json_lines(text_file(path, "utf-8")[0].lines(), path):
         suffix = f",{sample.get('filter', 'none')}".removesuffix(",none")
         text = _question(sample.get("doc"))
-        # Older versions do not list a sample's metrics. `Evaluation.examples` keeps those that were reported.
+        # Older versions do not list a sample's metrics. `LoggedEvaluation.examples` keeps those that were reported.
         for name in sample.get("metrics", sample):
             if isinstance(sample.get(name), int | float):
                 example = LoggedExample(str(sample["doc_id"]), float(sample[name]), text=text)
