@@ -12,7 +12,7 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.formats.documents import json_mapping, starts_with
-from harness.formats.evaluations import TEXT_LENGTH, LoggedEvaluation, ExamplesByMetric, LoggedExample
+from harness.formats.evaluations import TEXT_LENGTH, ExamplesByMetric, LoggedEvaluation, LoggedExample
 from harness.formats.records import flat_values
 from harness.numerals import plain_number
 

@@ -15,7 +15,7 @@ from harness.data.readers.records import json_lines
 from harness.data.readers.text import text_file
 from harness.errors import InputError
 from harness.formats.documents import json_mapping, starts_with
-from harness.formats.evaluations import TEXT_LENGTH, LoggedEvaluation, ExamplesByMetric, LoggedExample
+from harness.formats.evaluations import TEXT_LENGTH, ExamplesByMetric, LoggedEvaluation, LoggedExample
 
 DATE = re.compile(r"\d{4}-\d\d-\d\dT[\d.-]+$")
 START = re.compile(r'\s*\{\s*"results"\s*:\s*\{')
