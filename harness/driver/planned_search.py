@@ -73,6 +73,6 @@ class PlannedSearch:
             with suppress(KeyError):
                 if isinstance(lookup(base_settings, key), float):
                     yield (
-                        f"search.space: '{key}' takes fractions, but only whole numbers are drawn, since the range "
+                        f"{self.space.label}: '{key}' takes fractions, but only whole numbers are drawn, since the range "
                         f"is written so. For all numbers, write {{low: {values.low}.0, high: {values.high}.0}}."
                     )

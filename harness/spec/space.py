@@ -1,6 +1,7 @@
 """A search space: choices, ranges, and ranges that apply only within one choice."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,6 +19,11 @@ class Dimension(NamedTuple):
     name: str
     values: Range | list[str]
     """A range of numbers, or the choices, each as JSON text."""
+
+    @property
+    def size(self) -> float:
+        """How many values the dimension has."""
+        return self.values.size if isinstance(self.values, Range) else len(self.values)
 
 
 def _is_range(value: Any) -> bool:
@@ -52,16 +58,18 @@ class Space:
     """
 
     written: dict[str, Any]
-    """The study's `search.space`: a list of choices or a range for each dotted key."""
+    """The space as it was written: a list of choices or a range for each dotted key."""
+    label: str = "search.space"
+    """What messages call the space."""
 
     def _range(self, key: str, value: dict[str, Any]) -> Range:
-        return validate(Range, value, where(key).removesuffix(": "), f" (in search.space.{key})")
+        return validate(Range, value, where(key).removesuffix(": "), f" (in {self.label}.{key})")
 
     def _choices(self, key: str) -> dict[str, Any]:
         """Return the choices for a key, indexed by JSON text."""
         choices = {json.dumps(plain(value)): value for value in self.written[key]}
         if len(choices) < len(self.written[key]):
-            raise InputError(f"{where(key)}search.space: '{key}' lists a choice twice. Keep only one.")
+            raise InputError(f"{where(key)}{self.label}: '{key}' lists a choice twice. Keep only one.")
         return choices
 
     def _chosen(self, key: str, draw: Mapping[str, Any]) -> Any:
@@ -117,6 +125,37 @@ class Space:
             else:
                 settings[key] = draw[key]
         return plain(settings)
+
+    def draw_of(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the draw that has these `settings`, which may be from another space. Ranges are not checked.
+
+        Raises:
+            KeyError: The settings lack a key, or have a choice that this space does not offer.
+        """
+        draw = {}
+        for key, values in self.written.items():
+            if not isinstance(values, list):
+                draw[str(key)] = settings[key]
+                continue
+            texts = {
+                json.dumps(plain(_filled(choice, key, {}))): text
+                for text, choice in self._choices(key).items()
+            }
+            draw[str(key)] = texts[json.dumps(settings[key])]
+            draw |= {inner.name: settings[path] for path, inner in self._inner_dimensions(key, draw).items()}
+        return draw
+
+    @property
+    def size(self) -> float:
+        """How many points the space holds. Infinite if any range has fractions and no step."""
+        sizes = []
+        for key, (name, values) in zip(self.written, self.dimensions(), strict=True):
+            if isinstance(values, Range):
+                sizes.append(values.size)
+                continue
+            by_choice = (self._inner_dimensions(key, {name: choice}).values() for choice in values)
+            sizes.append(sum(math.prod(dimension.size for dimension in inner) for inner in by_choice))
+        return math.prod(sizes)
 
     def summary(self) -> dict[str, Any]:
         """Return the choices or the range for every key that `settings` can return."""

@@ -1,5 +1,6 @@
 """The keys of a study file."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
@@ -63,6 +64,34 @@ class Range(Settings):
         """Whether the range holds only whole numbers."""
         return not any(isinstance(number, float) for number in (self.low, self.high, self.step))
 
+    def position(self, value: float) -> float:
+        """Where a value lies in the range, on the range's own scale: 0 at `low`, and 1 at `high`.
+
+        Example:
+            >>> round(Range(low=0.001, high=10, log=True).position(0.01), 2)
+            0.25
+        """
+        if self.low == self.high:
+            return 0.5
+        if self.log:
+            return math.log(value / self.low) / math.log(self.high / self.low)
+        return (value - self.low) / (self.high - self.low)
+
+    def at(self, position: float) -> float:
+        """The number at a position, which may lie outside the range. The inverse of `position`, without rounding."""
+        if self.log:
+            return self.low * math.pow(self.high / self.low, position)
+        return self.low + position * (self.high - self.low)
+
+    @property
+    def size(self) -> float:
+        """How many values the range holds. Infinite for a range of fractions without a step."""
+        if self.low == self.high:
+            return 1
+        if self.step is None and not self.is_whole:
+            return math.inf
+        return math.floor(round((self.high - self.low) / (self.step or 1), 9)) + 1
+
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         if self.low > self.high:
@@ -74,12 +103,15 @@ class Range(Settings):
         return self
 
 
+WrittenSpace = dict[str, Range | Annotated[list[Any], Field(min_length=1)]]
+
+
 class Search(Settings):
     """An Optuna search (TPE) over dotted keys of the recipe."""
 
     trials: Annotated[PositiveCount, Field(le=MAX_TRIALS)]
     """How many points to try in total, counting those of earlier invocations."""
-    space: Annotated[dict[str, Range | Annotated[list[Any], Field(min_length=1)]], Field(min_length=1)]
+    space: Annotated[WrittenSpace, Field(min_length=1)]
     """For each dotted key, a list of choices or a range. A choice may hold ranges of its own."""
     base: str | None = None
     """The arm whose recipe the points vary. The default is the study's recipe."""

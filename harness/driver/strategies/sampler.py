@@ -72,6 +72,13 @@ def _grid(dimensions: Sequence[Dimension]) -> Iterator[dict[str, Any]]:
             yield {first.name: rounded} | rest
 
 
+def every_point(space: Space) -> Iterator[dict[str, Any]]:
+    """Every draw of a space, in order. A range without steps gives only its low end."""
+    for outer in _grid(space.dimensions()):
+        for inner in _grid(space.conditional(outer)):
+            yield outer | inner
+
+
 class Sampler:
     """Draws the points of one search, never the same point twice, and tells Optuna how each point did.
 
@@ -96,16 +103,18 @@ class Sampler:
             if name == self.study.study_name or not name.startswith(f"{family}/"):
                 continue
             for trial in optuna.load_study(study_name=name, storage=self.storage).trials:
-                if trial.state == TrialState.COMPLETE and self._is_in_space(trial.params):
+                if trial.state == TrialState.COMPLETE and self.is_in_space(trial.params):
                     yield trial.params
 
-    def _running_trial(self, point: dict[str, Any]) -> FrozenTrial:
+    def _running_trial(self, point: dict[str, Any], **attributes: Any) -> FrozenTrial:
         """A new Optuna trial for a point, not yet stored. Raises if the point is outside the space."""
         dimensions = [*self.space.dimensions(), *self.space.conditional(point)]
         distributions = {name: _distribution(values) for name, values in dimensions}
-        return optuna.trial.create_trial(state=TrialState.RUNNING, params=point, distributions=distributions)
+        return optuna.trial.create_trial(
+            state=TrialState.RUNNING, params=point, distributions=distributions, user_attrs=attributes
+        )
 
-    def _is_in_space(self, point: dict[str, Any]) -> bool:
+    def is_in_space(self, point: dict[str, Any]) -> bool:
         try:
             self._running_trial(point)
         except (ValueError, KeyError):
@@ -123,19 +132,21 @@ class Sampler:
         tried = {_hashable(trial.params) for trial in trials}
         for point in self._proposals(trials):
             if _hashable(point) not in tried:
-                # One write, so that a kill cannot leave a trial with half its parameters.
-                self.study.add_trial(self._running_trial(point))
-                return self.trials[-1]
+                return self.add(point)
         return None
+
+    def add(self, point: dict[str, Any], **attributes: Any) -> FrozenTrial:
+        """Add a given point to Optuna's study, as a running trial with these attributes."""
+        # One write, so that a kill cannot leave a trial with half its parameters.
+        self.study.add_trial(self._running_trial(point, **attributes))
+        return self.trials[-1]
 
     def _proposals(self, trials: list[FrozenTrial]) -> Iterator[dict[str, Any]]:
         """Points to try, which may be repeats: the inherited points, then drawn points, then the whole grid."""
         yield from self._inherited
         for attempt in range(DRAWS):
             yield self._draw(trials, attempt)
-        for outer in _grid(self.space.dimensions()):
-            for inner in _grid(self.space.conditional(outer)):
-                yield outer | inner
+        yield from every_point(self.space)
 
     def _draw(self, trials: list[FrozenTrial], attempt: int) -> dict[str, Any]:
         """Draw a point in a copy of Optuna's study, so that a repeated point leaves no trace in the database.
