@@ -16,6 +16,7 @@ import pandas as pd
 from analysis.ensembles import combine
 from analysis.labels import Naming
 from analysis.measures import TOTAL, Measure, parse_key
+from analysis.stats.estimators import Estimator
 from harness.errors import InputError, suggest
 from harness.metrics import ENTRIES, Array, metric_title, needs_probabilities
 from harness.records import ArmInfo, Metrics, Repeat, Result, StudyRecord, TaskInfo, TrialRecord, overall
@@ -27,6 +28,13 @@ class ExampleSet:
 
     ids: pd.Index
     labels: Array
+    clusters: Array | None = None
+    """Each example's cluster, numbered from 0. None unless the examples come in groups."""
+
+    @cached_property
+    def cluster_count(self) -> int:
+        """How many clusters there are. 0 unless the examples come in groups."""
+        return 0 if self.clusters is None else int(self.clusters.max()) + 1
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,10 @@ class ArmResults:
     unfinished: frozenset[Repeat] = frozenset()
     """The repeats that have yet to end."""
     display_name: str = ""
+    is_deterministic: bool = False
+    """Whether one run stands for all the arm's runs, so that the examples alone can give a verdict."""
+    fold_count: int = 0
+    """How many folds the data is split into. 0 without cross-validation."""
     _values: dict[tuple[Measure, str], dict[Repeat, float]] = field(
         default_factory=dict, init=False, repr=False
     )
@@ -92,6 +104,20 @@ class ArmResults:
     def ended_seeds(self) -> set[int]:
         """The seeds that have ended on all folds."""
         return seeds_of(self.ended) - seeds_of(self.unfinished)
+
+    @cached_property
+    def missed(self) -> frozenset[Repeat]:
+        """The repeats that are complete, and never reached the study's target."""
+        return frozenset(repeat for repeat, run in self.runs.items() if run.result and run.result.missed)
+
+    def lost(self, measure: Measure, split: str) -> frozenset[Repeat]:
+        """The repeats that have no value because the run failed, or missed the target."""
+        return self.failed | self.missed.difference(self.values(measure, split))
+
+    def outcomes(self, measure: Measure, split: str, sign: int) -> dict[Repeat, float]:
+        """The measure's `values`, and the worse infinity for each lost run. `sign` is 1 if higher is better."""
+        worst = dict.fromkeys(self.lost(measure, split), -sign * math.inf)
+        return dict(sorted((self.values(measure, split) | worst).items()))
 
     @property
     def lacks_runs(self) -> bool:
@@ -160,9 +186,28 @@ class ArmResults:
             task = self.tasks.get(other.task)
             if task is None:
                 continue
-            if task.kind is None or (is_test and other.metric not in task.computed_metrics):
+            if task.kind in (None, "scores") or (is_test and other.metric not in task.computed_metrics):
                 shown.append(other)
         return list(dict.fromkeys(shown))
+
+
+def counted(
+    arm: ArmResults, measure: Measure, split: str, estimator: Estimator, tasks: Mapping[str, TaskInfo]
+) -> dict[Repeat, float]:
+    """The values that an estimator gets of an arm. One that ranks failures gets the lost runs too, for a scored metric.
+
+    Args:
+        arm: The arm.
+        measure: A task's metric, or the total.
+        split: The split to take the measure on.
+        estimator: The study's estimator.
+        tasks: The study's tasks, which an arm does not know if all its runs failed.
+    """
+    task = tasks.get(measure.task)
+    is_scored = measure == TOTAL or (task is not None and task.metric_on(split) == measure.metric)
+    if estimator.ranks_failures and is_scored and split != "train":
+        return arm.outcomes(measure, split, measure.sign(tasks))
+    return arm.values(measure, split)
 
 
 # Texts and probabilities are most of a predictions file, and few metrics need the latter.
@@ -177,6 +222,8 @@ def _scored_columns(tasks: Mapping[str, TaskInfo]) -> list[str]:
     """The columns of a predictions file that these tasks' metrics need."""
     if any(map(_uses_probabilities, tasks.values())):
         return [*NUMBERS, "probabilities"]
+    if any(task.kind == "scores" for task in tasks.values()):
+        return [*NUMBERS, "cluster"]
     return NUMBERS
 
 
@@ -217,22 +264,28 @@ class Scorer:
         return {
             (split, name): self._answers(rows.sort_values("id", kind="stable"), tasks[name])
             for (split, name), rows in labelled.groupby(["split", "task"])
-            if name in tasks and tasks[name].computed_metrics
+            if name in tasks and tasks[name].kind
         }
 
     def _answers(self, rows: pd.DataFrame, task: TaskInfo) -> Answers:
-        examples = self._example_set(pd.Index(rows["id"]), rows["label"].to_numpy(np.float64))
+        clusters = None
+        if task.kind == "scores" and rows["cluster"].notna().all():
+            clusters, _ = pd.factorize(rows["cluster"])
+        examples = self._example_set(
+            ExampleSet(pd.Index(rows["id"]), rows["label"].to_numpy(np.float64), clusters)
+        )
         probabilities = None
         if _uses_probabilities(task):
             probabilities = np.stack(rows["probabilities"].tolist())
         return Answers(examples, rows["prediction"].to_numpy(np.float64), probabilities, task.positive)
 
-    def _example_set(self, ids: pd.Index, labels: Array) -> ExampleSet:
+    def _example_set(self, new: ExampleSet) -> ExampleSet:
         for known in self.seen:
-            if np.array_equal(known.labels, labels) and known.ids.equals(ids):
+            has_same_clusters = np.array_equal(np.asarray(known.clusters), np.asarray(new.clusters))
+            if np.array_equal(known.labels, new.labels) and has_same_clusters and known.ids.equals(new.ids):
                 return known
-        self.seen.append(ExampleSet(ids, labels))
-        return self.seen[-1]
+        self.seen.append(new)
+        return new
 
 
 def _class_label(text: str) -> str:
@@ -331,8 +384,28 @@ class ArmReader:
         if name not in self._arms:
             info = self.infos[name]
             arm = self._ensemble(info) if info.members else self._trained(info)
-            self._arms[name] = replace(arm, display_name=self.labels.arms[name])
+            self._arms[name] = replace(
+                arm,
+                display_name=self.labels.arms[name],
+                is_deterministic=self._is_deterministic(arm),
+                fold_count=self._fold_counts.get(info.dataset, 0),
+            )
         return self._arms[name]
+
+    def _is_deterministic(self, arm: ArmResults) -> bool:
+        """Whether the study says so, or the arm is one evaluation that was made elsewhere and cannot be run again."""
+        manifest = self.study.manifest
+        is_evaluation = any(task.kind == "scores" for task in arm.tasks.values())
+        return manifest.deterministic or (is_evaluation and arm.planned == 1 and not manifest.holds.setup)
+
+    @cached_property
+    def _fold_counts(self) -> dict[str, int]:
+        """How many folds each data set is split into."""
+        folds = defaultdict(set)
+        for trial in self.study.trials:
+            if trial.fold is not None:
+                folds[self.infos[trial.arm].dataset].add(trial.fold)
+        return {dataset: len(found) for dataset, found in folds.items()}
 
     def predictions(self, name: str, repeat: Repeat, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """A complete run's predictions, as `TrialRecord.predictions` describes them.
@@ -389,6 +462,8 @@ class ArmReader:
         repeats = [repeat for repeat in members[0].runs if all(repeat in member.runs for member in members)]
         if any(not member.runs[repeat].answers for member in members for repeat in repeats):
             raise InputError("A member has no predictions. Return them from its trainer.")
+        if any(task.kind == "scores" for task in tasks.values()):
+            raise InputError("Scores by example cannot be combined. Have the members give their predictions.")
         if info.combine != "mean":
             for task in tasks.values():
                 if needs_probabilities(task.metric):

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
 
-from analysis.arms import ArmResults, seeds_of
+import numpy as np
+
+from analysis.arms import ArmResults, counted, seeds_of
 from analysis.arrivals import delivery_of
-from analysis.contrasts import Contrast, Difference
+from analysis.checks import with_checks
+from analysis.contrasts import ONE_CLUSTER, Contrast, Difference
 from analysis.measures import Measure
 from analysis.stats.decisions import MOST_SEEDS, Decision, Look, Name, decide, planned_looks
 from analysis.stats.estimators import Estimator
@@ -27,11 +30,13 @@ SEED_NOT_USED = (
 )
 ONE_SEED = "one seed cannot show how much seeds vary; run at least two (--seeds 3)"
 ONE_RUN = "one run cannot show how much runs vary"
+FEW_SURVIVORS = "too few runs survived to show how much runs vary"
 COPIES = "each arm's runs repeat exactly, so their noise is unknown"
 TWO_EQUAL = "two equal differences cannot show how much seeds vary; run more"
 FOLDS_OVERLAP = (
     "the folds share training examples, so a test that takes them as independent would be too confident"
 )
+ONE_FOLD = "one fold cannot show how much folds vary"
 
 
 @dataclass(frozen=True)
@@ -79,13 +84,30 @@ class Comparison:
     def seeds_needed(self) -> float | None:
         """How many seeds in all would decide an open comparison. Infinite if no number would; None if not open."""
         decision = self.decision
-        if decision is None or decision.decided:
+        if decision is None or decision.decided or decision.objection:
             return None
+        if self.main and self.main.examples_only:
+            return math.inf
         if not decision.look.is_sequential:
             return decision.seeds_needed()
         if decision.futile:
             return math.inf
         return decision.look_needed() or max(decision.seeds_needed(), MOST_SEEDS + 1)
+
+    @cached_property
+    def examples_needed(self) -> float | None:
+        """How many examples in all would decide an open comparison that more seeds would not. Otherwise None.
+
+        Infinite if a thousand times as many would not. Where the examples come in clusters, the clusters must grow in
+        number, and not in size.
+        """
+        main, decision = self.main, self.decision
+        if main is None or decision is None or self.seeds_needed != math.inf:
+            return None
+        if main.seeds_only or self.contrast.fold_count or decision.estimate.is_on_ranks:
+            return None
+        examples = sum(len(found.ids) for found in self.contrast.example_sets(self.measure))
+        return float(np.ceil(examples * decision.examples_needed()))
 
     @property
     def within_margin(self) -> bool | None:
@@ -101,6 +123,8 @@ class Comparison:
         """For an open comparison, the verdict that the uncorrected interval would give. Otherwise ""."""
         if self.verdict != UNDECIDED or not (self.decision and self.main and self.main.interval):
             return ""
+        if self.decision.estimate.checks and not replace(self.decision, look=Look(0), sharing=1).decided:
+            return ""
         low, high = self.main.interval
         if low * high > 0:
             return self.better_or_worse(low)
@@ -110,7 +134,7 @@ class Comparison:
 
     def better_or_worse(self, difference: float) -> str:
         """The verdict for a difference of this sign, given the measure's direction."""
-        return BETTER if difference * self.measure.sign(self.arm.tasks) > 0 else WORSE
+        return BETTER if difference * self.contrast.sign(self.measure) > 0 else WORSE
 
     @property
     def wants_seeds(self) -> bool:
@@ -126,9 +150,9 @@ def best_on_dev(
     """The arm with the best dev score on these seeds (by default all), or the first arm if none has a result."""
 
     def merit(arm: ArmResults) -> float:
-        by_repeat = arm.values(measure, "dev")
+        by_repeat = counted(arm, measure, "dev", estimator, arm.tasks)
         values = [value for repeat, value in by_repeat.items() if seeds is None or repeat.seed in seeds]
-        if not values:
+        if not values or not arm.tasks:
             return -math.inf
         return measure.sign(arm.tasks) * estimator.score(values)
 
@@ -224,8 +248,8 @@ class Judge:
 
     def _corrected_p_values(self, decisions: Collection[Decision]) -> list[float]:
         if self.looks or self.margin:
-            return [min(decision.estimate.p_value * LEVEL / decision.level, 1) for decision in decisions]
-        return holm([decision.estimate.p_value for decision in decisions])
+            return [min(decision.p_value * LEVEL / decision.level, 1) for decision in decisions]
+        return holm([decision.p_value for decision in decisions])
 
     def _measure(self, contrast: Contrast, measure: Measure) -> Comparison:
         """A comparison with its differences, and with the reason why no test is possible, if there is one."""
@@ -234,6 +258,8 @@ class Judge:
         if not obstacle:
             measures.insert(0, measure)
         differences = {shown: contrast.difference(shown) for shown in dict.fromkeys(measures)}
+        if not obstacle:
+            differences[measure] = with_checks(contrast, measure, differences[measure])
         comparison = Comparison(contrast, measure, differences, reason=obstacle)
         main = comparison.main
         if main is None:
@@ -244,21 +270,34 @@ class Judge:
             return _without_tests(comparison, delivery.failure)
         comparison = replace(comparison, doubt=delivery.doubt)
         if contrast.is_blocked_by_folds:
-            return replace(comparison, reason=FOLDS_OVERLAP)
-        if contrast.is_zero(measure):
+            return replace(comparison, reason=ONE_FOLD if contrast.fold_count == 1 else FOLDS_OVERLAP)
+        if contrast.is_zero(measure) and not _loses_unequally(contrast, measure):
             if delivery.doubt:
                 return replace(comparison, reason=delivery.doubt)
             return replace(comparison, verdict=IDENTICAL)
         if main.test is None:
-            return replace(comparison, reason=ONE_SEED if self.shared_seeds else ONE_RUN)
+            return replace(comparison, reason=self._why_no_test(contrast, measure))
+        if main.examples_only or main.test.is_on_ranks:
+            return comparison
 
         are_copies = all(len(set(arm.values(measure, contrast.split).values())) == 1 for arm in contrast.arms)
         if are_copies and (reason := self._why_copies_prove_nothing(main)):
             return _without_tests(comparison, reason)
-        if main.seeds_only and main.test.seeds == 2 and main.test.error <= 1e-9 * abs(main.value):
+        differences_seen = list(main.by_repeat.values())
+        if main.seeds_only and len(differences_seen) == 2 and math.isclose(*differences_seen, rel_tol=2e-9):
             # Two counts tie by chance far too often for a spread of zero to be believed.
             return replace(comparison, reason=TWO_EQUAL)
         return comparison
+
+    def _why_no_test(self, contrast: Contrast, measure: Measure) -> str:
+        if contrast.has_one_cluster(measure) and not contrast.fold_count:
+            return ONE_CLUSTER
+        if (
+            any(arm.lost(measure, contrast.split) for arm in contrast.arms)
+            and not contrast.estimator.ranks_failures
+        ):
+            return FEW_SURVIVORS
+        return ONE_SEED if self.shared_seeds else ONE_RUN
 
     def _why_copies_prove_nothing(self, main: Difference) -> str:
         """For arms whose runs all score the same, the reason to give no verdict, or "" to test all the same."""
@@ -270,6 +309,12 @@ class Judge:
         if not self.shared_seeds:
             return COPIES
         return SEED_NOT_USED if self.seed_passed else ""
+
+
+def _loses_unequally(contrast: Contrast, measure: Measure) -> bool:
+    """Whether some arm lost a run that another did not."""
+    first, *others = (contrast.own_repeats(arm.lost(measure, contrast.split)) for arm in contrast.arms)
+    return any(lost != first for lost in others)
 
 
 def _comparable_measures(contrast: Contrast) -> list[Measure]:
@@ -298,6 +343,8 @@ def _with_verdict(comparison: Comparison, decision: Decision) -> Comparison:
     comparison = replace(comparison, differences=differences, decision=decision)
     if decision.different:
         return replace(comparison, verdict=comparison.better_or_worse(float(decision.estimate.difference)))
+    if decision.objection:
+        return replace(comparison, verdict=NO_VERDICT, reason=decision.objection)
     if not decision.within:
         return replace(comparison, verdict=UNDECIDED)
     if comparison.doubt:

@@ -6,13 +6,13 @@ from functools import cached_property
 from statistics import fmean
 
 from analysis.across import Across
-from analysis.arms import ArmReader, ArmResults
+from analysis.arms import ArmReader, ArmResults, counted
 from analysis.comparisons import Comparison, Judge, best_on_dev
 from analysis.contrasts import Contrast, Terms, paired_if_possible
 from analysis.effects import Effect, Grid
 from analysis.measures import TOTAL, Measure, headline
 from analysis.search import read_search
-from analysis.stats.estimators import MEAN, Estimator
+from analysis.stats.estimators import ESTIMATORS, Estimator
 from harness.records import StudyRecord
 
 SPLITS = ("dev", "test")
@@ -23,12 +23,12 @@ class Findings:
 
     Args:
         study: The study's record, from any source.
-        estimator: Gives every arm its score, and every contrast its value and its test.
+        estimator: Gives every arm its score, and every contrast its value and its test. None takes the study's.
     """
 
-    def __init__(self, study: StudyRecord, estimator: Estimator = MEAN) -> None:
+    def __init__(self, study: StudyRecord, estimator: Estimator | None = None) -> None:
         self.study = study
-        self.estimator = estimator
+        self.estimator = estimator or ESTIMATORS[study.manifest.aggregate]
         self.manifest = study.manifest
         self.holds = study.manifest.holds
         self.has_folds = any(trial.fold is not None for trial in study.trials)
@@ -36,10 +36,12 @@ class Findings:
         self.labels = self.reader.labels
         self.style = self.labels.style
         self.judge = Judge.from_manifest(self.manifest)
-        self.search = read_search(self.reader, estimator)
+        self.search = read_search(self.reader, self.estimator)
 
         arms = [self.reader.arm(info.name) for info in study.manifest.arms if info.role == "arm"]
         task_sets = [arm.tasks for arm in arms or self.finalists]
+        self.tasks = next(filter(None, task_sets), {})
+        """The tasks of the first arm that has any result."""
         self.headlines = {split: headline(task_sets, split) for split in SPLITS}
         """The measure that verdicts are about, by split."""
         self.measured_on = next((task.measured_on for tasks in task_sets for task in tasks.values()), "")
@@ -51,12 +53,16 @@ class Findings:
         self.arms = self._in_order(arms)
         """The named arms, in the order of the main table's rows."""
 
+    def counted(self, arm: ArmResults, measure: Measure, split: str) -> list[float]:
+        """The values that an arm's score is made of. If the estimator ranks failures, each lost run is an infinity."""
+        return list(counted(arm, measure, split, self.estimator, arm.tasks or self.tasks).values())
+
     def _names_by_score(self, arms: list[ArmResults]) -> list[str]:
         """The names of the arms that have results, best first. A method is ranked by its mean over the data sets."""
         merits = defaultdict(list)
         for arm in arms:
-            if values := arm.values(self.headline, self.split):
-                merit = self.headline.sign(arm.tasks) * self.estimator.score(values.values())
+            if values := self.counted(arm, self.headline, self.split):
+                merit = self.headline.sign(arm.tasks or self.tasks) * self.estimator.score(values)
                 merits[arm.info.method or arm.name].append(merit)
         return sorted(merits, key=lambda name: -fmean(merits[name]))
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Metrics = dict[str, float | None]
 State = Literal["complete", "pruned", "failed", "unfinished"]
+Aggregate = Literal["mean", "median", "iqm"]
 OVERALL = "overall"
 ONLY_TASK = "main"
 """The task under which the metrics of a user's own code are kept."""
@@ -127,6 +128,8 @@ class TaskInfo(Record):
     """For each metric that a user's code reported: the metric of the predictions that equals it, and the factor."""
     is_direction_assumed: bool = _added(False)
     """Whether `metric` is maximised only because nothing says which way is better."""
+    target: tuple[str, float] | None = _added(None)
+    """Where `metric` is the first step at which another metric reaches a value: that metric, and the value."""
 
     @property
     def term(self) -> tuple[float, float]:
@@ -249,6 +252,8 @@ class Result(Record):
     """How each setting reached a script, by the recipe's key."""
     crash: str = _added("")
     """The error of a traceback that a script printed, though it went on to exit with 0."""
+    missed: bool = _added(False)
+    """Whether the score is the steps to a target that the run never reached. The score is then not in `metrics`."""
     predictions_file: str = _added(PREDICTIONS_FILE)
     """The name of the predictions' file, beside the stored result. One study may read a trial's predictions as classes,
     and another study as values, so there can be several files."""
@@ -363,6 +368,10 @@ class Manifest(Record):
     across: str | None = None
     report_on: Literal["dev", "test"] = _added("dev")
     """The split of the main table and its verdicts."""
+    aggregate: Aggregate = _added("mean")
+    """How an arm's runs become its score."""
+    deterministic: bool = _added(False)
+    """Whether the user says that a rerun would give the same scores, so that one run of an arm is enough."""
     table: dict[str, Any] = {}
     """The study's `table` key."""
     holds: Holdings = _added(Holdings())

@@ -15,12 +15,14 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr
 
-from analysis.stats.significance import LEVEL, Estimate
+from analysis.stats.significance import LEVEL, Check, Estimate
 from harness.metrics import Array
 
 Name = TypeVar("Name", bound=Hashable)
 MOST_SEEDS = 100
 """The largest number of seeds that a forecast of the seeds needed considers."""
+MOST_EXAMPLES = 1000
+"""The largest multiple of the examples that a forecast of the examples needed considers."""
 SPENDING = {3: 1, 5: 2, 7: 3, 10: 3, 15: 3, 20: 3, 30: 2, 40: 1.5} | {
     seeds: 0.75 / 2**place for place, seeds in enumerate((60, 100, 150, 200, 300, 500, 1000))
 }
@@ -120,16 +122,56 @@ class Decision:
         return abs(float(self.estimate.difference))
 
     @property
-    def different(self) -> bool:
-        """Whether the interval excludes 0."""
+    def _excludes_zero(self) -> bool:
         return self._size > self._radius
 
     @cached_property
-    def within(self) -> bool:
-        """Whether the difference is shown to be smaller than the margin."""
-        if self.margin is None or self._size >= self.margin:
+    def _excludes_margin(self) -> bool:
+        if self.margin is None or self._size >= self.margin or self.estimate.is_on_ranks:
             return False
-        return bool(self._size + self.estimate.radius(2 * self.level) < self.margin)
+        return bool(
+            self._size + self.estimate.if_as_large_as(self.margin).radius(2 * self.level) < self.margin
+        )
+
+    @property
+    def _checks_of_sign(self) -> list[Check]:
+        """The checks that a difference of the estimated sign must pass."""
+        return [check for check in self.estimate.checks if check.sign * self.estimate.difference > 0]
+
+    def _shows_sign(self, check: Check) -> bool:
+        return bool(check.sign * check.estimate.difference > check.estimate.radius(self.level))
+
+    def _shows_within(self, check: Check) -> bool:
+        return not check.covers_margin or replace(self, estimate=check.estimate).within
+
+    @property
+    def different(self) -> bool:
+        """Whether the interval excludes 0, and any checks agree."""
+        return self._excludes_zero and all(map(self._shows_sign, self._checks_of_sign))
+
+    @cached_property
+    def within(self) -> bool:
+        """Whether the difference is shown to be smaller than the margin, and any checks agree."""
+        return self._excludes_margin and all(map(self._shows_within, self.estimate.checks))
+
+    @property
+    def objection(self) -> str:
+        """The reason of the check that alone keeps the comparison open. Empty if no check does."""
+        if self.decided:
+            return ""
+        if self._excludes_zero:
+            return next(check.reason for check in self._checks_of_sign if not self._shows_sign(check))
+        if self._excludes_margin:
+            return next(check.reason for check in self.estimate.checks if not self._shows_within(check))
+        return ""
+
+    @property
+    def p_value(self) -> float:
+        """The uncorrected level at which the difference is just significant, and any checks agree."""
+        checks = self._checks_of_sign
+        if any(check.sign * check.estimate.difference <= 0 for check in checks):
+            return 1.0
+        return max([self.estimate.p_value, *(check.estimate.p_value for check in checks)])
 
     @property
     def decided(self) -> bool:
@@ -149,7 +191,9 @@ class Decision:
         """
         if not self.different:
             return False
-        return self.margin is None or self.within or self._size - self._radius > self.margin
+        if self.margin is None or self.within or self.estimate.is_on_ranks:
+            return True
+        return self._size - self._radius > self.margin
 
     def interval(self, level: float) -> tuple[float, float]:
         """The interval to show at a two-sided level.
@@ -179,6 +223,26 @@ class Decision:
                 return seeds
         return MOST_SEEDS + 1
 
+    def examples_needed(self) -> float:
+        """How many times as many examples would decide the comparison, if the difference and noise held.
+
+        Infinite if `MOST_EXAMPLES` times as many would not.
+        """
+
+        def decides(factor: float) -> bool:
+            return replace(self, estimate=self.estimate.with_examples(factor)).decided
+
+        low, high = 1.0, float(MOST_EXAMPLES)
+        if not decides(high):
+            return math.inf
+        while high > 1.001 * low:
+            middle = math.sqrt(low * high)
+            if decides(middle):
+                high = middle
+            else:
+                low = middle
+        return high
+
     def look_needed(self) -> int | None:
         """The seeds at the first later look that would decide the comparison. None if no look to `MOST_SEEDS` would."""
         for look in planned_looks(self.look.first or self.look.seeds, MOST_SEEDS):
@@ -194,6 +258,10 @@ class Decision:
         The answer is yes only if that holds for every true difference in the 80% interval that counts only seeds.
         """
         later = [look for look in planned_looks(self.look.first) if look.seeds > self.look.seeds]
+        if self._excludes_zero and any(
+            check.sign * check.estimate.difference <= 0 for check in self._checks_of_sign
+        ):
+            return True  # The check points the other way, so more seeds would only feed the first test.
         if not later or not self.estimate.lasting_variance > 0:
             return False
         most_lenient = max(later, key=lambda look: look.level(self.sharing))

@@ -3,12 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
+from scipy.special import bdtr, ndtri
 
-from analysis.stats.significance import Estimate, ExampleNoise, estimate, welch
+from analysis.stats.folds import corrected_test, with_overlap
+from analysis.stats.resolution import ROUNDING_VARIANCE, resolution
+from analysis.stats.significance import Estimate, ExampleNoise, estimate, independent_sum, total_noise, welch
 from harness.metrics import Array
 
 
@@ -19,9 +22,11 @@ class ArmSample:
     weight: float
     """The arm's weight in the contrast, such as 1 for an arm and -1 for its reference."""
     values: Array
-    """The metric's value in each run."""
+    """The metric's value in each run. Where failures are ranked, a failed run has the worse of the two infinities."""
     folds: Sequence[int] = ()
     """Each run's fold, in the order of `values`. Empty without cross-validation."""
+    seeds: Sequence[int] = ()
+    """Each run's seed, in the order of `values`. Needed only with cross-validation."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,24 @@ class ContrastSample:
     """Whether all arms hold the same repeats in the same order. Otherwise the runs are independent."""
     example_noise: Sequence[tuple[float, ExampleNoise]] = ()
     """Each task's weight in the metric, and the noise that the task's examples add to the mean difference.
-    Empty where that noise is unknown."""
+    Empty where that noise is unknown. With folds, the noise that one fold's examples add to one run's difference."""
+    fold_count: int = 0
+    """How many folds the data is split into. 0 without cross-validation."""
+
+    @property
+    def least_variance(self) -> float:
+        """The least that one run's variance can be: that of rounding to the step in which the metric moves."""
+        values = np.concatenate([arm.values for arm in self.arms])
+        if self.example_noise or (
+            self.is_paired and np.isfinite(values).all() and not any(self.paired_differences())
+        ):
+            return 0.0
+        return resolution(values[np.isfinite(values)]) ** 2 * ROUNDING_VARIANCE
+
+    @property
+    def least_paired_variance(self) -> float:
+        """The least that the variance of one repeat's difference can be."""
+        return self.least_variance * sum(arm.weight**2 for arm in self.arms)
 
     def paired_differences(self) -> list[float]:
         """The weighted sum of the arms' values in each repeat. Only for a paired sample."""
@@ -47,7 +69,7 @@ class Estimator(ABC):
     Example:
         The median, with a bootstrap that resamples each arm by itself:
 
-        >>> class Median(Estimator):
+        >>> class Resampled(Estimator):
         ...     name = "median"
         ...
         ...     def score(self, values):
@@ -60,7 +82,7 @@ class Estimator(ABC):
         ...         runs = min(len(arm.values) for arm in sample.arms)
         ...         return Estimate.from_seeds(self.difference(sample), draws.var(), runs)
         >>> arms = [ArmSample(1, np.array([4.0, 5.0, 90.0])), ArmSample(-1, np.array([1.0, 2.0, 3.0]))]
-        >>> float(Median().test(ContrastSample(arms, is_paired=False)).difference)
+        >>> float(Resampled().test(ContrastSample(arms, is_paired=False)).difference)
         3.0
     """
 
@@ -68,6 +90,8 @@ class Estimator(ABC):
     """What captions call an arm's score, such as "mean"."""
     allows_for_folds = False
     """Whether `test` is valid for folds, whose training sets overlap. If not, a study with folds gets no test."""
+    ranks_failures = False
+    """Whether a failed run counts, as the worst. The methods then get infinite values. Otherwise it is left out."""
 
     @abstractmethod
     def score(self, values: Collection[float]) -> float:
@@ -80,6 +104,10 @@ class Estimator(ABC):
     def difference(self, sample: ContrastSample) -> float:
         """A contrast's value: by default the weighted sum of the arms' scores. Every arm has at least one run."""
         return math.fsum(arm.weight * self.score(arm.values) for arm in sample.arms)
+
+    def is_bounded(self, values: Array) -> bool:
+        """Whether an arm's failures are few enough for `test`. If not, the arms are compared by ranks alone."""
+        return bool(np.isfinite(values).all())
 
     @abstractmethod
     def test(self, sample: ContrastSample) -> Estimate:
@@ -97,6 +125,7 @@ class Mean(Estimator):
     """The mean. Paired runs get the test over seeds and examples, and unpaired runs get Welch's test."""
 
     name = "mean"
+    allows_for_folds = True
 
     def score(self, values: Collection[float]) -> float:
         return fmean(values)
@@ -108,9 +137,114 @@ class Mean(Estimator):
         return math.fsum(arm.weight * arm.values.mean() for arm in sample.arms)
 
     def test(self, sample: ContrastSample) -> Estimate:
+        if not sample.is_paired:
+            arms = [(arm.weight, arm.values) for arm in sample.arms]
+            return _with_shared_noise(welch(arms, sample.least_variance), sample)
+        differences = np.array(sample.paired_differences())
+        if not sample.fold_count:
+            return estimate(differences, sample.example_noise, sample.least_paired_variance)
+        noise = total_noise(sample.example_noise)
+        if not sample.example_noise:
+            # The metric's step is then all that is known of the least spread, and it adds no freedom.
+            noise = ExampleNoise(np.zeros(()), np.asarray(sample.least_paired_variance), examples=0)
+        first = sample.arms[0]
+        return corrected_test(differences, first.seeds, first.folds, sample.fold_count, noise)
+
+
+class Median(Estimator):
+    """The median, with a standard error from each arm's order statistics (Price and Bonett 2002)."""
+
+    name = "median"
+    allows_for_folds = ranks_failures = True
+
+    def score(self, values: Collection[float]) -> float:
+        return float(np.median(list(values)))
+
+    def difference(self, sample: ContrastSample) -> float:
+        return _sum_of_scores(self, sample)
+
+    @staticmethod
+    def _depth(runs: int) -> int:
+        """How many runs lie outside the order statistics that give the error, on each side."""
+        return max(round((runs + 1) / 2 - math.sqrt(runs)), 1) - 1
+
+    def is_bounded(self, values: Array) -> bool:
+        return int(np.isinf(values).sum()) <= self._depth(len(values))
+
+    def test(self, sample: ContrastSample) -> Estimate:
+        # A median stays on the metric's steps, however many runs there are.
+        least, variances = sample.least_variance, []
+        for arm in sample.arms:
+            runs, ordered = len(arm.values), np.sort(arm.values)
+            depth = self._depth(runs)
+            deviations = -2 * ndtri(bdtr(depth, runs, 0.5))
+            variance = ((ordered[-1 - depth] - ordered[depth]) / deviations) ** 2
+            variances.append(arm.weight**2 * max(variance, 3 * least))
+        counts = [len(arm.values) for arm in sample.arms]
+        freedoms = [count - 1 for count in counts]
+        test = independent_sum(self.difference(sample), variances, freedoms, min(counts))
+        return _with_shared_noise(test, sample)
+
+
+class InterquartileMean(Estimator):
+    """The mean of the middle half of the runs (Agarwal et al. 2021), with Yuen's (1974) test."""
+
+    name = "IQM"
+    allows_for_folds = ranks_failures = True
+
+    def score(self, values: Collection[float]) -> float:
+        cut = len(values) // 4
+        return fmean(sorted(values)[cut : len(values) - cut])
+
+    def difference(self, sample: ContrastSample) -> float:
+        return _sum_of_scores(self, sample)
+
+    def is_bounded(self, values: Array) -> bool:
+        return int(np.isinf(values).sum()) <= len(values) // 4
+
+    def test(self, sample: ContrastSample) -> Estimate:
+        weighted = [arm.weight * _winsorized(arm.values) for arm in sample.arms]
+        least = sample.least_variance
+        floors = [arm.weight**2 * least for arm in sample.arms]
         if sample.is_paired:
-            return estimate(np.array(sample.paired_differences()), sample.example_noise)
-        return welch([(arm.weight, arm.values) for arm in sample.arms])
+            weighted, floors = [np.sum(weighted, axis=0)], [sum(floors)]
+        variances, freedoms = [], []
+        for values, floor in zip(weighted, floors, strict=True):
+            runs = len(values)
+            kept = runs - 2 * (runs // 4)
+            variances.append(max(values.var(ddof=1), floor) * (runs - 1) / (kept * (kept - 1)))
+            freedoms.append(kept - 1)
+        test = independent_sum(self.difference(sample), variances, freedoms, min(map(len, weighted)))
+        return _with_shared_noise(test, sample)
+
+
+def _winsorized(values: Array) -> Array:
+    """The values, with the lowest and the highest quarter moved to the nearest value of the middle half."""
+    ordered, cut = np.sort(values), len(values) // 4
+    return np.clip(values, ordered[cut], ordered[-1 - cut])
+
+
+def _sum_of_scores(estimator: Estimator, sample: ContrastSample) -> float:
+    """A contrast's value, which is infinite if failures make up one side's score, and NaN if they make up both."""
+    return sum(arm.weight * estimator.score(arm.values.tolist()) for arm in sample.arms)
+
+
+def _with_shared_noise(test: Estimate, sample: ContrastSample) -> Estimate:
+    """Add what all runs share, and so their spread cannot show: their training examples, or their dev examples."""
+    if sample.fold_count:
+        smallest = min(sample.arms, key=lambda arm: len(arm.values))
+        return with_overlap(test, len(smallest.values), sample.fold_count, len(set(smallest.seeds)))
+    if not sample.example_noise:
+        return test
+    noise = total_noise(sample.example_noise)
+    return replace(
+        test,
+        seed_variance=np.maximum(test.seed_variance, noise.residual),
+        example_variance=noise.persistent,
+        example_freedom=np.asarray(noise.examples - 1),
+    )
 
 
 MEAN = Mean()
+ESTIMATORS = {"mean": MEAN, "median": Median(), "iqm": InterquartileMean()}
+"""The estimator for each value of `aggregate`."""

@@ -33,17 +33,21 @@ class ExampleNoise:
     """The part that differs from seed to seed: r in the module's docstring."""
     persistent: Array
     """The part that all seeds share, and that more seeds cannot shrink: e in the module's docstring."""
-    examples: int
+    examples: Array | float
+    """How many independent examples, or clusters of examples, the noise was measured on."""
 
 
 def example_noise(differences: Array) -> ExampleNoise:
-    """Split the noise in differences of shape (..., seeds, examples) into r and e. A seed's shift changes neither."""
+    """Split the noise in differences of shape (..., seeds, examples) into r and e. A seed's shift changes neither.
+
+    With one seed, all the noise counts as e.
+    """
     seeds, examples = differences.shape[-2:]
     centred = differences - differences.mean(-1, keepdims=True)
     means = centred.mean(-2)
     freedom = max(examples - 1, 1)
     squares = ((centred - means[..., None, :]) ** 2).sum((-2, -1))
-    residual = squares / ((seeds - 1) * freedom) / (seeds * examples)
+    residual = squares / (max(seeds - 1, 1) * freedom) / (seeds * examples)
     persistent = np.maximum(0, (means**2).sum(-1) / freedom / examples - residual)
     return ExampleNoise(residual, persistent, examples)
 
@@ -56,6 +60,19 @@ class Noise:
     variance: float
     freedom: float
     """The degrees of freedom of `variance`."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """A second test of a difference, on terms that take away something which may flatter one side."""
+
+    estimate: "Estimate"
+    sign: int
+    """The sign of the differences that are in doubt. Such a difference counts only if `estimate` shows it too."""
+    reason: str
+    """Why there is no verdict if only the first test decides."""
+    covers_margin: bool = True
+    """Whether a difference within the margin is in doubt too."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +91,18 @@ class Estimate:
     """Further sources of variance, independent of the seeds, the examples and each other."""
     level_share: float = 1.0
     """The share of any level that this estimate may spend. Under 1 if other estimates may take its place later."""
+    checks: tuple[Check, ...] = ()
+    is_on_ranks: bool = False
+    """Whether the difference is one of ranks, which has a sign but no size in the metric's units."""
+    example_step: float = 0.0
+    """How far one example moves the difference, where each example is simply right or wrong. Otherwise 0."""
+
+    @classmethod
+    def from_examples(
+        cls, difference: float, variance: Array | float, freedom: Array | float, seeds: int = 1
+    ) -> Self:
+        """An estimate whose variance all comes from the choice of examples, and none from the seeds."""
+        return cls(np.asarray(difference), np.zeros(()), np.asarray(variance), np.asarray(freedom), seeds)
 
     @classmethod
     def from_seeds(cls, difference: float, variance: float, seeds: int, groups: float = 1.0) -> Self:
@@ -82,7 +111,7 @@ class Estimate:
 
     @property
     def _seed_freedom(self) -> float:
-        return self.groups * (self.seeds - 1)
+        return self.groups * max(self.seeds - 1, 1)
 
     @cached_property
     def lasting_variance(self) -> Array:
@@ -113,7 +142,7 @@ class Estimate:
         share = self._seed_share
         # Satterthwaite squares the share. But a few seeds often agree by luck, which would shrink the
         # variance and raise the freedom at once: up to 13% false positives at two seeds.
-        exponent = min((self.seeds - 1) / 2, max(1, (self.seeds + 4) / 12), 2)
+        exponent = min(max(self.seeds - 1, 1) / 2, max(1, (self.seeds + 4) / 12), 2)
         return 1 / (share**exponent / self._seed_freedom + (1 - share) ** 2 / self._lasting_freedom)
 
     def _banerjee(self, level: float) -> Array:
@@ -163,11 +192,39 @@ class Estimate:
 
     def with_seeds(self, seeds: int) -> "Estimate":
         """The estimate that this many seeds would give, if the difference and the noise stayed the same."""
-        return replace(self, seeds=seeds, seed_variance=self.seed_variance * self.seeds / seeds)
+        checks = tuple(
+            replace(
+                check, estimate=check.estimate.with_seeds(round(check.estimate.seeds * seeds / self.seeds))
+            )
+            for check in self.checks
+        )
+        return replace(
+            self, seeds=seeds, seed_variance=self.seed_variance * self.seeds / seeds, checks=checks
+        )
 
     def with_endless_seeds(self) -> "Estimate":
         """The estimate with only the variance that no number of seeds would remove."""
-        return replace(self, seed_variance=np.zeros(()))
+        checks = tuple(replace(check, estimate=check.estimate.with_endless_seeds()) for check in self.checks)
+        return replace(self, seed_variance=np.zeros(()), checks=checks)
+
+    def with_examples(self, factor: float) -> "Estimate":
+        """The estimate that `factor` times as many examples would give, if the difference and noise stayed the same."""
+        return replace(
+            self,
+            example_variance=self.example_variance / factor,
+            example_freedom=(self.example_freedom + 1) * factor - 1,
+            example_step=self.example_step / factor,
+        )
+
+    def if_as_large_as(self, size: float) -> "Estimate":
+        """The estimate with at least the noise that a true difference of this size brings with it.
+
+        Arms that differ by that much disagree on some examples, however few the sample happens to hold.
+        """
+        least = size * self.example_step
+        if least <= 0:
+            return self
+        return replace(self, example_variance=np.maximum(self.example_variance, least))
 
     def with_seed_noise_only(self) -> "Estimate":
         """The estimate with only the variance that more seeds would remove."""
@@ -179,34 +236,54 @@ def _ratio(top: Array, bottom: Array) -> Array:
     return (top + (bottom == 0)) / (bottom + (bottom == 0))
 
 
-def estimate(by_seed: Array, tasks: Iterable[tuple[float, ExampleNoise]] = ()) -> Estimate:
+def total_noise(tasks: Iterable[tuple[float, ExampleNoise]]) -> ExampleNoise:
+    """The noise of a weighted sum of tasks, each given as its weight and its examples' noise."""
+    residual = persistent = uncertainty = np.zeros(())
+    for weight, noise in tasks:
+        residual = residual + weight**2 * noise.residual
+        persistent = persistent + weight**2 * noise.persistent
+        uncertainty = uncertainty + (weight**2 * noise.persistent) ** 2 / np.maximum(noise.examples - 1, 1)
+    return ExampleNoise(residual, persistent, _ratio(persistent**2, uncertainty) + 1)
+
+
+def estimate(
+    by_seed: Array, tasks: Iterable[tuple[float, ExampleNoise]] = (), least: float = 0.0
+) -> Estimate:
     """The paired test of a mean difference.
 
     Args:
         by_seed: The differences, of shape (..., seeds).
         tasks: Each task's weight in the differences, and the noise of the task's examples. With no tasks, this is
             the paired t test over seeds.
+        least: The least that the variance of one seed's difference can be.
     """
-    seeds = by_seed.shape[-1]
-    residual = persistent = uncertainty = np.zeros(by_seed.shape[:-1])
-    for weight, noise in tasks:
-        residual = residual + weight**2 * noise.residual
-        persistent = persistent + weight**2 * noise.persistent
-        uncertainty = uncertainty + (weight**2 * noise.persistent) ** 2 / max(noise.examples - 1, 1)
-    seed_variance = np.maximum(by_seed.var(-1, ddof=1) / seeds, residual)
-    return Estimate(by_seed.mean(-1), seed_variance, persistent, _ratio(persistent**2, uncertainty), seeds)
+    seeds, noise = by_seed.shape[-1], total_noise(tasks)
+    seed_variance = np.maximum(np.maximum(by_seed.var(-1, ddof=1), least) / seeds, noise.residual)
+    return Estimate(by_seed.mean(-1), seed_variance, noise.persistent, np.asarray(noise.examples - 1), seeds)
 
 
-def welch(samples: Sequence[tuple[float, Array]]) -> Estimate:
-    """Welch's test of a weighted sum of the means of independent samples, each a (weight, two or more values)."""
-    parts = np.array([weight**2 * values.var(ddof=1) / len(values) for weight, values in samples])
-    counts = np.array([len(values) for _, values in samples])
-    fewest = int(counts.min())
-    freedom = fewest - 1
-    if (parts**2).any():
-        freedom = parts.sum() ** 2 / (parts**2 / (counts - 1)).sum()
+def welch(samples: Sequence[tuple[float, Array]], least: float = 0.0) -> Estimate:
+    """Welch's test of a weighted sum of the means of independent samples.
+
+    Args:
+        samples: Each sample's weight and values. A sample of one value counts as fixed, and some sample has more.
+        least: The least that the variance of one value can be.
+    """
+    varying = [(weight, values) for weight, values in samples if len(values) > 1]
+    parts = [weight**2 * max(values.var(ddof=1), least) / len(values) for weight, values in varying]
+    counts = [len(values) for _, values in varying]
     mean = math.fsum(weight * values.mean() for weight, values in samples)
-    return Estimate.from_seeds(mean, parts.sum(), fewest, freedom / (fewest - 1))
+    return independent_sum(mean, parts, [count - 1 for count in counts], min(counts))
+
+
+def independent_sum(
+    value: float, variances: Sequence[float], freedoms: Sequence[int], seeds: int
+) -> Estimate:
+    """The estimate of a sum of independent parts, given each part's variance and degrees of freedom."""
+    parts, freedom = np.array(variances), float(min(freedoms))
+    if (parts**2).any():
+        freedom = parts.sum() ** 2 / (parts**2 / freedoms).sum()
+    return Estimate.from_seeds(value, parts.sum(), seeds, freedom / (seeds - 1))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

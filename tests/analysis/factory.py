@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from harness.formats.example_scores import ExampleScores
 from harness.metrics import measure
 from harness.records import (
     ArmInfo,
@@ -18,6 +19,7 @@ from harness.records import (
     TrialRecord,
     overall,
 )
+from harness.store.predictions import scores_table
 from harness.streams import stream
 
 SENTIMENTS = ("very negative", "negative", "neutral", "positive", "very positive")
@@ -143,6 +145,16 @@ def loss_trial(arm, seed, loss):
     metrics = with_totals({"dev/main/loss": loss, "dev/main/size": 3.0}, tasks)
     result = Result(tasks=tasks, epochs=(), selected_epoch=0, metrics=metrics, has_predictions=False)
     return TrialRecord(arm, seed, "complete", "", result, no_predictions)
+
+
+def scored(arm, seed, scores, clusters=None, first_id=0):
+    """What an evaluation gives: a score for each example, and their mean as `acc`."""
+    ids = [f"q{number}" for number in range(first_id, first_id + len(scores))]
+    examples = ExampleScores.checked(ids, scores, clusters, [f"Question {name}" for name in ids])
+    tasks = {"main": TaskInfo(kind=None, metric="acc", scale=(1, 0)).by_example()}
+    result = Result(tasks=tasks, epochs=(), selected_epoch=0, metrics={"dev/main/acc": examples.mean})
+    frame = scores_table("dev", "main", examples).to_pandas()
+    return TrialRecord(arm, seed, "complete", "", result, partial(read_columns, frame))
 
 
 def study_of(trials, arms=None, **fields):

@@ -160,7 +160,7 @@ def test_tables_and_numbers_go_into_a_two_column_paper(tmp_path):
     assert done.returncode == 0, done.stdout
     assert "Overfull" not in done.stdout, done.stdout
     assert (
-        f"use_it/difference}}{{{study.effects.difference[1]:+.3f}}}"
+        f"use_it/difference}}{{{study.effects.difference[1]:+.4f}}}"
         in (tmp_path / "runs/numbers.tex").read_text()
     )
     assert "no result named" in compiled("runs/effects/use_it/diference").stdout

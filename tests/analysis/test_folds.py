@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from analysis.findings import Findings
 from analysis.frames import StudyFrames
@@ -11,15 +13,13 @@ from analysis.stats.estimators import Mean
 from analysis.tables.arms import arms_table
 from analysis.writing import write_report
 from harness.records import Repeat
-from tests.analysis.factory import loss_trial, stopped, study, study_of, trial
+from tests.analysis.factory import loss_trial, scored, stopped, study, study_of, trial
 
 FOLDS = range(3)
 
 
-class TrustingMean(Mean):
-    """Stands in for a test that allows for the folds' overlap."""
-
-    allows_for_folds = True
+class WatchedMean(Mean):
+    """Keeps the folds that it was last given."""
 
     def test(self, sample):
         self.folds = sample.arms[0].folds
@@ -57,30 +57,64 @@ def test_runs_are_paired_by_seed_and_fold():
     assert "Failed: other (seed 0, fold 2)." in arms_table(findings, "dev").notes
 
 
-def test_folds_give_a_difference_but_no_interval_and_no_verdict():
-    table = arms_table(Findings(study_of(fold_losses(seeds=3), seeds=(0, 1, 2))), "dev")
-    other = table.data.iloc[1]
-    assert other.n == 9
-    assert other.difference == pytest.approx(-0.101)
-    assert pd.isna(other.difference_low)
-    assert pd.isna(other.p_holm)
-    assert other.verdict == "no verdict"
-    assert "No verdict for other: the folds share training examples" in " ".join(table.notes)
-    assert not table.advice
-
-
-def test_folds_give_no_verdict_across_many_data_sets():
+def of_gains(gains):
+    """A study in which "other" has a lower loss than "base" by `gains[seed][fold]`."""
     trials = [
-        replace(found, arm=f"{found.arm} {data}") for data in range(10) for found in fold_losses(seeds=1)
+        replace(loss_trial(arm, seed, np.e + fold - share * gain), fold=fold)
+        for arm, share in (("base", 0), ("other", 1))
+        for seed, row in enumerate(gains)
+        for fold, gain in enumerate(row)
     ]
-    arms = {found.arm: dict(zip(("method", "dataset"), found.arm.split(), strict=True)) for found in trials}
-    findings = Findings(study_of(trials, arms, across="data"))
-    assert findings.across.summary.verdict["other"] == "no verdict"
+    return study_of(trials)
+
+
+def radius_of(record):
+    low, high = Findings(record).comparisons["dev"]["other"].main.interval
+    return (high - low) / 2
+
+
+@pytest.mark.parametrize("seeds", [1, 4])
+def test_the_interval_is_nadeau_and_bengios(seeds):
+    gains = np.random.default_rng(1).normal(0.02, 0.03, (seeds, 5))
+    variance = gains.var(ddof=1) * (1 / gains.size + 1 / 4)
+    assert radius_of(of_gains(gains)) == pytest.approx(stats.t.ppf(0.975, gains.size - 1) * variance**0.5)
+
+
+def test_seeds_that_repeat_one_split_add_nothing():
+    gains = np.random.default_rng(1).normal(0.02, 0.03, (1, 5))
+    assert radius_of(of_gains(gains.repeat(4, 0))) == pytest.approx(radius_of(of_gains(gains)))
+
+
+def test_luck_that_a_seed_has_on_all_folds_counts_by_seed():
+    rng = np.random.default_rng(1)
+    gains = rng.normal(0, 0.03, (3, 1)) + rng.normal(0, 0.001, (3, 5))
+    expected = stats.t.ppf(0.975, 2) * stats.sem(gains.mean(1))
+    assert radius_of(of_gains(gains)) == pytest.approx(expected)
+
+
+def test_folds_that_agree_by_luck_still_have_the_noise_of_their_examples():
+    # In each fold of 40 examples, "other" fixes five and breaks three.
+    base, other = np.repeat([0, 1, 1], [5, 3, 32]), np.repeat([1, 0, 1], [5, 3, 32])
+    trials = [
+        replace(scored(arm, 0, scores, first_id=40 * fold), fold=fold)
+        for arm, scores in (("base", base), ("other", other))
+        for fold in range(5)
+    ]
+    variance = (other - base).var(ddof=1) / 40 * (1 / 5 + 1 / 4)
+    assert radius_of(study_of(trials)) == pytest.approx(stats.t.ppf(0.975, 199) * variance**0.5)
+
+
+def test_an_estimator_that_ignores_the_overlap_gives_no_verdict():
+    estimator = Mean()
+    estimator.allows_for_folds = False
+    table = arms_table(Findings(study_of(fold_losses(seeds=3)), estimator), "dev")
+    assert pd.isna(table.data.difference_low[1])
+    assert "No verdict for other: the folds share training examples" in " ".join(table.notes)
 
 
 def test_a_look_counts_seeds_and_waits_for_all_their_folds():
     def compared(trials):
-        estimator = TrustingMean()
+        estimator = WatchedMean()
         findings = Findings(study_of(trials, seeds=(0, 1), max_seeds=3), estimator)
         return findings.comparisons["dev"]["other"], estimator
 
@@ -113,5 +147,5 @@ def test_a_seeds_predictions_hold_all_its_folds(with_predictions, arm):
 def test_a_whole_report_is_written_for_folds(with_predictions, tmp_path):
     folder = write_report(with_predictions, tmp_path).folder
     assert "fold" in pd.read_csv(folder / "results.csv")
-    assert pd.read_csv(folder / "table-tasks.csv").filter(like="_low").isna().all(axis=None)
+    assert pd.read_csv(folder / "table-tasks.csv").filter(like="_low").notna().all(axis=None)
     assert (folder / "curves.png").is_file()
