@@ -7,7 +7,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PACKAGED = Path(__file__).resolve().parents[1] / "studies"
@@ -73,6 +73,15 @@ def matches(folder: Path, pattern: str) -> list[Path]:
     `Path.glob` will not do: in Python 3.11 it raises if another process deletes a subfolder meanwhile.
     """
     return [folder / name for name in glob.glob(pattern, root_dir=folder, include_hidden=True)]  # noqa: PTH207
+
+
+def oldest_matches_first(folder: Path, pattern: str) -> list[Path]:
+    """The paths that `matches` gives, by their time of change. A path that is deleted meanwhile is left out."""
+    changed_at = {}
+    for path in matches(folder, pattern):
+        with suppress(FileNotFoundError):
+            changed_at[path] = path.stat().st_mtime_ns
+    return sorted(changed_at, key=changed_at.__getitem__)
 
 
 def files_under(folder: Path) -> list[Path]:

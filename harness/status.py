@@ -17,7 +17,7 @@ from harness.errors import InputError, suggest
 from harness.files import matches
 from harness.store.folder import FORMAT, current_driver, store_format
 from harness.store.names import log_path
-from harness.store.study_state import StudyState, TrialState, all_states, is_live
+from harness.store.study_state import StepState, StudyState, TrialState, all_states, is_live
 from harness.wording import duration, failure_pattern, printable
 
 STATES = ("complete", "running", "failed", "pruned", "unfinished")
@@ -99,12 +99,19 @@ def _summary(store: Path, study: StudyState) -> Summary:
             _identity(trial) | {"since": trial.get("since"), "progress": trial.get("progress")}
             for trial in running
         ],
+        "steps": [_step_summary(step, live) for step in study.steps],
         "best": _best_arms(study),
         "origins": [
             _identity(trial) | {"metrics": trial["origins"]} for trial in study.trials if "origins" in trial
         ],
         "failures": _failures(study),
     }
+
+
+def _step_summary(step: StepState, live: bool) -> dict[str, Any]:
+    if step["state"] == "running" and not live:
+        return {**step, "state": "unfinished"}
+    return dict(step)
 
 
 def _state_of_study(study: StudyState, live: bool) -> str:
@@ -151,7 +158,9 @@ def _failures(study: StudyState) -> list[dict[str, Any]]:
 
 
 def _label(trial: Mapping[str, Any]) -> str:
-    """A trial's name in the output: `bi, seed 3`, or in cross-validation `bi, seed 3, fold 1`."""
+    """A trial's name in the output: `bi, seed 3`, in cross-validation `bi, seed 3, fold 1`, or a step's label."""
+    if "label" in trial:
+        return f"step {trial['label']}"
     # `records.Repeat.label` has the same words, but importing that module would load pydantic.
     label = f"{trial['arm']}, seed {trial['seed']}"
     if "fold" in trial:
@@ -161,10 +170,10 @@ def _label(trial: Mapping[str, Any]) -> str:
 
 def _describe(study: Summary, store: Path) -> str:
     """The block of text that the command prints for one study."""
-    counts = ", ".join(f"{study[state]:,} {state}" for state in STATES if study[state])
     lines = [
         f"{study['name']} ({study['profile']}): {_state_in_words(study)}",
-        f"  Trials: {counts or 'none yet'}",
+        f"  Trials: {_counts_in_words(study) or 'none yet'}",
+        *_step_lines(study),
         *_running_lines(study),
         *_best_lines(study),
         *_origin_lines(study),
@@ -187,15 +196,27 @@ def _state_in_words(study: Summary) -> str:
     return f"{study['state']} at {when}"
 
 
+def _step_lines(study: Summary) -> list[str]:
+    """A line for each step, with the states of the step's runs."""
+    by_name: dict[str, Counter[str]] = defaultdict(Counter)
+    for step in study["steps"]:
+        by_name[step["name"]][step["state"]] += 1
+    return [f"  Step {name}: {_counts_in_words(counts)}" for name, counts in by_name.items()]
+
+
+def _counts_in_words(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state])
+
+
 def _running_lines(study: Summary) -> list[str]:
-    running = study["running_trials"]
+    running = [step for step in study["steps"] if step["state"] == "running"] + study["running_trials"]
     if not running:
         return []
     lines = ["  Running:"]
     for trial in running[:SHOWN_TRIALS]:
         began = datetime.fromtimestamp(trial["since"])
         line = f"    {_label(trial)}, since {began:%H:%M:%S} ({duration(time.time() - trial['since'])})"
-        if trial["progress"]:
+        if trial.get("progress"):
             line += f", {trial['progress']}"
         lines.append(line)
     if len(running) > SHOWN_TRIALS:
@@ -242,24 +263,38 @@ def _failure_lines(study: Summary, store: Path) -> list[str]:
 # One trial's log
 
 
-def _choose_trial(studies: list[StudyState], arm: str, seed: int | None) -> TrialState:
+def _loggable(study: StudyState) -> list[dict[str, Any]]:
+    """A study's trials, and then its steps, each of which has its name under `arm` unless an arm has that name."""
+    arms = {trial["arm"] for trial in study.trials}
+    steps = [{**step, "arm": step["name"]} for step in study.steps if step["name"] not in arms]
+    return [*map(dict, study.trials), *steps]
+
+
+def _choose_trial(studies: list[StudyState], arm: str, seed: int | None) -> dict[str, Any]:
     """The trial that `--log` shows. If several fit, that is a running trial, else a failed trial, else the first."""
-    with_arm = [study for study in studies if any(trial["arm"] == arm for trial in study.trials)]
+    with_arm = [study for study in studies if any(trial["arm"] == arm for trial in _loggable(study))]
     if not with_arm:
-        arms = dict.fromkeys(trial["arm"] for study in studies for trial in study.trials)
+        arms = dict.fromkeys(trial["arm"] for study in studies for trial in _loggable(study))
         raise InputError(f"--log: there is no arm '{arm}'. {suggest(arm, arms)}")
     if len(with_arm) > 1:
         names = ", ".join(study.name for study in with_arm)
         raise InputError(f"--log: several studies have an arm '{arm}'. Name one: {names}.")
-    trials = [trial for trial in with_arm[0].trials if trial["arm"] == arm]
-    chosen = [trial for trial in trials if seed in (None, trial["seed"])]
+    trials = [trial for trial in _loggable(with_arm[0]) if trial["arm"] == arm]
+    chosen = [trial for trial in trials if seed in (None, trial.get("seed", seed))]
     if not chosen:
         seeds = dict.fromkeys(str(trial["seed"]) for trial in trials)
         raise InputError(f"--seed {seed}: '{arm}' has the seeds {', '.join(seeds)}.")
     return min(chosen, key=lambda trial: (trial["state"] != "running", trial["state"] != "failed"))
 
 
-def _print_log(store: Path, trial: TrialState) -> None:
+def _failed_step(studies: list[StudyState], trial: Mapping[str, Any]) -> StepState | None:
+    """The step whose failure kept a trial from running, if there is one."""
+    failed = (step for study in studies for step in study.steps if step["state"] == "failed")
+    reason = trial.get("reason", "")
+    return next((step for step in failed if reason.startswith(f"the step {step['label']} failed")), None)
+
+
+def _print_log(store: Path, trial: Mapping[str, Any]) -> None:
     """Print a trial's output and failure. The log's path and the metrics' origins go to standard error."""
     path = log_path(store, trial["key"])
     print(printable(f"{_label(trial)}: {path}"), file=sys.stderr)
@@ -291,7 +326,8 @@ def _run(arguments: argparse.Namespace) -> int:
         states = _runs_of_study(states, arguments.study)
     studies = _latest_runs(states, arguments.profile)
     if arguments.log is not None:
-        _print_log(store, _choose_trial(studies, arguments.log, arguments.seed))
+        trial = _choose_trial(studies, arguments.log, arguments.seed)
+        _print_log(store, _failed_step(studies, trial) or trial)
         return 0
     summaries = [_summary(store, study) for study in studies]
     if arguments.json:
@@ -313,7 +349,9 @@ def main(argv: list[str] | None = None) -> int:
     add("study", nargs="?", metavar="STUDY", help="a study's name or file (default: every study)")
     add_mode = parser.add_mutually_exclusive_group().add_argument
     add_mode("--json", action="store_true", help="print a list of studies as JSON")
-    add_mode("--log", metavar="ARM", help="print a trial's output and traceback, even while it runs")
+    add_mode(
+        "--log", metavar="ARM", help="print a trial's or a step's output and traceback, even while it runs"
+    )
     add(
         "--seed",
         type=int,

@@ -14,6 +14,7 @@ from harness.driver.estimates import Pending, Stopwatch, time_to_finish
 from harness.driver.executors import open_executor
 from harness.driver.executors.base import Executor
 from harness.driver.plan import Plan, PlannedArm, plan_studies
+from harness.driver.steps import steps_to_run
 from harness.driver.strategies import strategies_for
 from harness.errors import TrialError
 from harness.options import Options
@@ -23,7 +24,7 @@ from harness.store.checkpoints import GB
 from harness.store.folder import create_store
 from harness.store.ledger import Ledger
 from harness.store.optuna_storage import open_storage
-from harness.trainers.capabilities import CommandLine, Rehearsals, epochs_done_by
+from harness.trainers.capabilities import CommandLine, Rehearsals, Step, epochs_done_by, steps_of
 from harness.trainers.registry import trainer_class
 from harness.trainers.trial import Part, Trial
 from harness.wording import duration
@@ -68,6 +69,9 @@ class Forecast:
         self.to_come: list[tuple[Plan, float]] = []
         """For each strategy that may add trials, the study and the most that those trials can cost, in the units of
         `Cost.seconds`."""
+        self.steps_to_run: dict[str, Step] = {}
+        """The steps that the trials which are left to train need, and that are not made, by key."""
+        self._seen_steps: set[str] = set()
         self._counted_parts: set[str] = set()
         self._queued_parts: set[str] = set()
 
@@ -81,6 +85,8 @@ class Forecast:
 
     def _add_trial(self, trial: Trial, tally: Tally) -> None:
         parts_done = self._parts_done(trial)
+        if parts_done < len(trial.cost.parts):
+            self._add_steps(trial)
         to_train: list[Part] = []
         waits_for = None
         for index, part in enumerate(trial.cost.parts):
@@ -99,6 +105,15 @@ class Forecast:
         if to_train:
             self.queue.append(Pending(trial, to_train, waits_for))
             self._queued_parts |= {part.key for part in to_train}
+
+    def _add_steps(self, trial: Trial) -> None:
+        for step in steps_of(trial):
+            key = step.trial.key
+            if key not in self._seen_steps and not (
+                self._parts_done(step.trial) and step.is_made(self.ledger)
+            ):
+                self.steps_to_run[key] = step
+            self._seen_steps.add(key)
 
     def _parts_done(self, trial: Trial) -> int:
         """How many of a trial's parts the command will take from the store."""
@@ -128,6 +143,8 @@ def dry_run(studies: list[Study], options: Options, console: Console) -> None:
         console.print(
             f"Left to train: {total.left:,} {unit}. Shared: {total.shared:,}. Cached: {total.cached:,}."
         )
+        if forecast.steps_to_run:
+            console.print(steps_to_run(forecast.steps_to_run.values()))
         if not forecast.queue and not forecast.to_come:
             return
         console.print(_disk_line(forecast, plans, executor, options.disk_budget_gb))
@@ -161,11 +178,12 @@ def _count_and_show(plan: Plan, forecast: Forecast, console: Console) -> None:
 
 
 def show_command_lines(plan: Plan, console: Console) -> None:
-    """For a study that runs a script, print the command line of each arm's first trial, and of one search point."""
+    """For a study that runs a script, print the command lines of each arm's first trial and of one search point."""
     trials = {arm.info.name: arm.first_trial for arm in plan.arms if arm.trials}
     if plan.search:
         trials["a point of the search"] = plan.search.extremes[0]
-    for name, trial in trials.items():
+    steps = {f"step {step.label}": step.trial for trial in trials.values() for step in steps_of(trial)}
+    for name, trial in [*steps.items(), *trials.items()]:
         if isinstance(trial, CommandLine):
             console.print(f"{name}: {trial.command_line(plan.trainer.workspace.ledger)}", soft_wrap=True)
 

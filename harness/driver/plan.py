@@ -229,7 +229,7 @@ class Plan:
         if self.secrets.variables:
             template["description"] = _secrets_note(self.secrets)
             template["env"] = _without_secret_keys(template.get("env", {}), "env", self.secrets)
-        for key in template.keys() & {"command", "env"}:
+        for key in template.keys() & {"command", "env", "steps"}:
             template[key] = self.secrets.hide_in_value(template[key])
         return SearchInfo(
             trials=self.search.settings.trials,

@@ -8,7 +8,7 @@ from harness.driver.progress import position
 from harness.driver.runs import Run, StudyRuns
 from harness.store.folder import this_driver
 from harness.store.record import DriverState, RecordWriter, StoredTrial
-from harness.store.study_state import HEARTBEAT_SECONDS
+from harness.store.study_state import HEARTBEAT_SECONDS, StepState
 
 FRESH_SECONDS = 1.0
 """How often the record of a busy study is written."""
@@ -33,14 +33,14 @@ class RecordKeeper:
         for run in changed:
             self._ended.pop(run, None)
         self._running = {run for run in (*self._running, *changed) if run.is_running}
-        self._is_stale |= bool(changed or self._running)
+        self._is_stale |= bool(changed or self._running or self.study.changed_steps)
         began = time.time()
         if began - self._written_at < (self._pause if self._is_stale else HEARTBEAT_SECONDS):
             return
         # A full disk is no reason to stop here. The next write makes up for this one.
         with suppress(OSError):
             driver = DriverState(began, this_driver(), seconds_left=seconds_left)
-            self.writer.write(self.study.manifest, self._trials(), driver)
+            self.writer.write(self.study.manifest, self._trials(), driver, self._steps())
             self._is_stale = False
         self._written_at = time.time()
         self._pause = max(FRESH_SECONDS, (self._written_at - began) / MOST_TIME_SHARE)
@@ -48,8 +48,11 @@ class RecordKeeper:
     def finish(self, done: bool) -> None:
         """Write the record for the last time in this command. Raises `OSError` if that fails."""
         trials = self._trials()
-        self.writer.write(self.study.manifest, trials, DriverState(time.time(), done=done))
+        self.writer.write(self.study.manifest, trials, DriverState(time.time(), done=done), self._steps())
         self.writer.remove_replaced_results(trials)
+
+    def _steps(self) -> list[StepState]:
+        return [step.entry() for step in self.study.steps]
 
     def _trials(self) -> list[StoredTrial]:
         return [self._ended.get(run) or self._trial(run) for run in self.study.runs]

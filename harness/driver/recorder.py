@@ -8,10 +8,12 @@ from harness.driver.announcer import Announcer
 from harness.driver.progress import Display
 from harness.driver.questions import question_text
 from harness.driver.record_keeper import RecordKeeper
-from harness.driver.runs import Run, ScheduledTrial, StudyRuns
+from harness.driver.runs import Run, ScheduledStep, ScheduledTrial, StudyRuns
+from harness.driver.steps import step_notes
 from harness.options import Options
 from harness.spec.study import Study
 from harness.store.mirror import StudyMirror, TrialUpdate
+from harness.store.record import StoredTrial
 from harness.store.tracker import Tracker
 from harness.trainers.capabilities import Edits, WatchesEdits, known_tasks_of
 
@@ -42,7 +44,10 @@ class Recorder:
         self._describe(study)
         for run in runs:
             self._mirror(run)
+        for step in study.changed_steps:
+            self._mirror_step(study, step)
         self._announcer.announce(study, runs)
+        study.changed_steps.clear()
 
     def turn_ended(self, changed: list[ScheduledTrial]) -> None:
         self.display.update(changed)
@@ -121,6 +126,12 @@ class Recorder:
             self._waiting_update[run] = waiting
         self.tracker.submit(manifest, partial(_send, waiting))
 
+    def _mirror_step(self, study: StudyRuns, step: ScheduledStep) -> None:
+        """Queue a step's update for MLflow, unless the step has never started."""
+        if step.since or step.result:
+            update = _step_update(study, step)
+            self.tracker.submit(study.manifest, lambda mirror: mirror.update(update))
+
 
 def _edits(study: StudyRuns) -> Edits:
     trainer = study.plan.trainer
@@ -139,6 +150,8 @@ def _add_last_notes(study: StudyRuns, edits: Edits) -> None:
         study.note(
             f"{edits.after_trials} changed after these trials had read it. The next run trains them again."
         )
+    for note in step_notes(study):
+        study.note(note)
     for run in study.runs:
         if run.result:
             for note in run.result.notes:
@@ -165,6 +178,25 @@ def _update(run: Run) -> TrialUpdate:
         epochs=tuple(run.history()),
         traceback=run.failure.details if run.failure else "",
         attachments=partial(trial.attachments, run.study.ledger),
+    )
+
+
+def _step_update(study: StudyRuns, scheduled: ScheduledStep) -> TrialUpdate:
+    step, entry = scheduled.step, scheduled.entry()
+    stored = StoredTrial(
+        step.label,
+        step.trial.repeat,
+        step.trial.key,
+        entry["state"],
+        entry.get("reason", ""),
+        result=scheduled.result,
+    )
+    return TrialUpdate(
+        stored=stored,
+        params={"step": step.name, **step.params},
+        config=step.trial.redacted().model_dump(mode="json"),
+        attachments=partial(step.trial.attachments, study.ledger),
+        is_step=True,
     )
 
 

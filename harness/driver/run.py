@@ -22,6 +22,7 @@ from harness.driver.recorder import Recorder
 from harness.driver.runs import StudyRuns
 from harness.driver.scheduler import Scheduler
 from harness.driver.signals import stop_signals
+from harness.driver.steps import steps_to_run
 from harness.driver.strategies import strategies_for
 from harness.errors import HarnessError, InputError
 from harness.options import Options
@@ -99,9 +100,7 @@ def _run_once(
         for plan in plans:
             plan.choice.remember()
         if scheduler.trials:
-            left = len(scheduler.waiting)
-            cached = len(scheduler.trials) - left
-            console.print(f"{left} trial(s) to train on {executor.slots} worker(s); {cached} already done.")
+            console.print(_work_line(scheduler))
         with stop_signals() as stop, database_errors():
             # Workers start first, and load torch while this process loads MLflow.
             scheduler.launch()
@@ -125,6 +124,17 @@ def _run_once(
         console.print(f"Still logging to MLflow: {tracker.backlog:,} updates to go.")
     tracker.close(deadline=options.budget.deadline(EXIT_SECONDS))
     return added, recorder.to_repeat
+
+
+def _work_line(scheduler: Scheduler) -> str:
+    """A line that says how many trials and steps the command starts with."""
+    left = sum(scheduled.is_pending for scheduled in scheduler.trials.values())
+    cached = len(scheduler.trials) - left
+    line = f"{left} trial(s) to train on {scheduler.slots} worker(s); {cached} already done."
+    steps = [scheduled.step for scheduled in scheduler.steps.values() if scheduled.is_pending]
+    if steps:
+        line += f" {steps_to_run(steps)}"
+    return line
 
 
 def _check_out(options: Options) -> None:

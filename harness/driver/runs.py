@@ -13,7 +13,8 @@ from harness.records import ArmInfo, EpochResult, Manifest, Repeat, Result, Stat
 from harness.store.ledger import Ledger
 from harness.store.names import trial_tag
 from harness.store.record import StoredTrial, study_record
-from harness.trainers.capabilities import LiveCurve, epoch_keys_of
+from harness.store.study_state import StepState
+from harness.trainers.capabilities import LiveCurve, Step, epoch_keys_of
 from harness.trainers.job import Job, Outcome
 from harness.trainers.trial import Trial
 
@@ -37,15 +38,32 @@ class ScheduledTrial:
     """The result as the ledger holds it, before any study scores it."""
     crashes: list[int] = field(default_factory=list)
     """For each worker that died, the epoch in which that happened."""
+    needs: list["ScheduledTrial"] = field(default_factory=list)
+    """The steps that must be complete before the trial can start."""
+    failed_step: "ScheduledTrial | None" = None
+    """The step whose failure kept the trial from running."""
 
     @property
     def label(self) -> str:
         return self.runs[0].label
 
     @property
+    def first_run(self) -> "Run":
+        """The run that is credited with the trial's time."""
+        return self.runs[0]
+
+    @property
     def wanted(self) -> bool:
         """Whether some run still waits for the result."""
         return any(not run.cancelled for run in self.runs)
+
+    @property
+    def is_pending(self) -> bool:
+        return self.state in ("waiting", "running")
+
+    def expected_seconds(self) -> float:
+        """How long the trial takes, going by finished trials. 0 if unknown."""
+        return self.first_run.study.expected_seconds(self.first_run.arm.info.name)
 
     @cached_property
     def epoch_keys(self) -> tuple[str, ...]:
@@ -55,6 +73,45 @@ class ScheduledTrial:
     def epochs_ahead(self) -> tuple[str, ...]:
         """The keys of the shared epochs that the trial has yet to finish."""
         return self.epoch_keys[self.progress[0] :]
+
+
+@dataclass(eq=False, kw_only=True)
+class ScheduledStep(ScheduledTrial):
+    """A step in the scheduler's care. A step has no runs of its own: it is wanted by the trials that need it."""
+
+    step: Step
+    asked_by: "Run"
+    """The first run that needed the step."""
+    needed_by: dict[ScheduledTrial, None] = field(default_factory=dict)
+    """The runs' trials that have waited for the step, as an ordered set."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.asked_by.study.name}: step {self.step.label}"
+
+    @property
+    def first_run(self) -> "Run":
+        return self.asked_by
+
+    @property
+    def wanted(self) -> bool:
+        return any(trial.is_pending and trial.wanted for trial in reversed(self.needed_by))
+
+    def expected_seconds(self) -> float:
+        alike = (other for other in self.asked_by.study.steps if other.step.name == self.step.name)
+        return fmean([other.result.seconds for other in alike if other.result] or [0.0])
+
+    def entry(self) -> StepState:
+        """The step's entry in a study's record."""
+        state = "unfinished" if self.state in ("idle", "waiting") else self.state
+        entry = StepState(name=self.step.name, label=self.step.label, key=self.trial.key, state=state)
+        if self.step.seed is not None:
+            entry["seed"] = self.step.seed
+        if state == "running":
+            entry["since"] = self.since
+        if state == "failed" and self.outcome:
+            entry["reason"] = self.outcome.reason
+        return entry
 
 
 @dataclass(eq=False)
@@ -208,6 +265,10 @@ class StudyRuns:
         self.runs: list[Run] = []
         self.changed: dict[Run, None] = {}
         """The runs whose state or number of epochs has changed in this turn, as an ordered set."""
+        self.steps: dict[ScheduledStep, None] = {}
+        """The steps that the started runs need, as an ordered set."""
+        self.changed_steps: dict[ScheduledStep, None] = {}
+        """The steps whose state has changed since an observer last emptied this ordered set."""
         self.durations: dict[str, dict[Run, float]] = defaultdict(dict)
         """Seconds that each finished run took, by arm name."""
         self.first_runs: list[Run] = []

@@ -2,6 +2,9 @@
 
 Two trials share an epoch exactly when both have the same key for that epoch. A trial waits while a running trial has
 yet to reach any shared epoch, and then starts from the last checkpoint that the two have in common.
+
+A step that trials need is queued ahead of them, once. Those trials stay in the queue until the step is complete, so
+they hold no worker.
 """
 
 import math
@@ -18,14 +21,14 @@ from harness.driver.families import Families
 from harness.driver.halting import FIRST_POINTS, Watchdog
 from harness.driver.plan import Plan
 from harness.driver.retraining import Retrainer
-from harness.driver.runs import Run, ScheduledTrial, StudyRuns
+from harness.driver.runs import Run, ScheduledStep, ScheduledTrial, StudyRuns
 from harness.driver.strategies.base import Strategy
 from harness.errors import HarnessError
 from harness.options import Options
 from harness.records import Result
 from harness.store import checkpoints
 from harness.store.ledger import Ledger
-from harness.trainers.capabilities import ObservedInputs, Resumable, epochs_done_by
+from harness.trainers.capabilities import ObservedInputs, Resumable, Step, epochs_done_by, steps_of
 from harness.trainers.job import Job, Outcome
 from harness.trainers.trial import Trial
 
@@ -70,6 +73,8 @@ class Scheduler:
         self.disk = checkpoints.DiskBudget(self.ledger, options.disk_budget_gb, self._needed_files, say)
         self.trials: dict[str, ScheduledTrial] = {}
         """Every trial that a run has asked for, by result key."""
+        self.steps: dict[str, ScheduledStep] = {}
+        """Every step of those trials, by result key."""
         self.waiting: dict[ScheduledTrial, None] = {}
         """The queue, as an ordered set."""
         self.running: dict[str, ScheduledTrial] = {}
@@ -81,6 +86,8 @@ class Scheduler:
         self._families = Families(self.ledger)
         self._retrainer = Retrainer(self.ledger)
         self._changed: dict[ScheduledTrial, None] = {}
+        self._finished_keys: list[str] = []
+        """The keys under which trials have written checkpoints that the disk budget has yet to count."""
 
     @property
     def slots(self) -> int:
@@ -101,7 +108,7 @@ class Scheduler:
         self._review(study)
         if math.isfinite(self.options.budget.seconds):
             # Every arm of every study gets its first seeds before any arm gets more.
-            by_place = sorted(self.waiting, key=lambda scheduled: min(run.place for run in scheduled.runs))
+            by_place = sorted(self.waiting, key=_earliest_place)
             self.waiting = dict.fromkeys(by_place)
         return study
 
@@ -149,7 +156,14 @@ class Scheduler:
             self._review(study)
             observer.runs_changed(study, study.take_changed())
         self.launch()
+        # By now the strategies have asked for their next trials, so the steps of those are not evicted.
+        self._enforce_disk_budget()
         observer.turn_ended(changed)
+
+    def _enforce_disk_budget(self) -> None:
+        if self._finished_keys:
+            self.disk.enforce(self._finished_keys)
+            self._finished_keys = []
 
     def _review(self, study: StudyRuns) -> None:
         """Halt a study if need be, and note whether more runs are to come."""
@@ -162,36 +176,70 @@ class Scheduler:
     def enqueue(self, run: Run) -> None:
         trial = run.trial
         if self.options.retrain:
-            self._retrainer.discard(trial, run.study.plan.discarded)
+            for part in (trial, *(step.trial for step in steps_of(trial))):
+                self._retrainer.discard(part, run.study.plan.discarded)
+        steps = [self._step_of(run, step) for step in steps_of(trial)]
         if trial.key not in self.trials:
-            self.trials[trial.key] = self._look_up(trial)
+            self.trials[trial.key] = self._look_up(ScheduledTrial(trial))
         scheduled = run.scheduled = self.trials[trial.key]
         scheduled.runs.append(run)
         if scheduled.state == "idle":
-            scheduled.state = "waiting"
-            self.waiting[scheduled] = None
-        elif scheduled.state != "waiting":
+            self._queue_after(steps, scheduled)
+        if scheduled.state != "waiting":
             run.study.mark_changed(run)
 
-    def _look_up(self, trial: Trial) -> ScheduledTrial:
-        scheduled = ScheduledTrial(trial)
+    def _look_up(self, scheduled: ScheduledTrial) -> ScheduledTrial:
+        """Take in a trial or a step that is new to this command, with any result that the store holds."""
         self._families.add(scheduled)
-        result = self.ledger.result(trial.key)
+        scheduled.needs = [self.steps[step.trial.key] for step in steps_of(scheduled.trial)]
+        result = self.ledger.result(scheduled.trial.key)
         if result:
             self._complete(scheduled, result)
         return scheduled
 
+    def _step_of(self, run: Run, step: Step) -> ScheduledStep:
+        """List one of a run's steps in the run's study, without queueing the step."""
+        key = step.trial.key
+        if key not in self.steps:
+            self.steps[key] = ScheduledStep(step.trial, step=step, asked_by=run)
+            self._look_up(self.steps[key])
+        scheduled = self.steps[key]
+        if scheduled not in run.study.steps:
+            run.study.steps[scheduled] = run.study.changed_steps[scheduled] = None
+        return scheduled
+
+    def _queue_after(self, steps: list[ScheduledStep], scheduled: ScheduledTrial) -> None:
+        """Queue a trial, and ahead of it each of its steps that is not made. A failed step fails the trial at once."""
+        for step in steps:
+            if step.state == "failed":
+                _fail_for(step, scheduled)
+                return
+        for step in steps:
+            # While no trial needed the step, its files may have been evicted.
+            if step.state == "complete" and not step.wanted and not step.step.is_made(self.ledger):
+                step.state, step.result = "idle", None
+                self.say(f"{step.label} runs again, because its files were deleted or changed.")
+                self._mark_changed(step)
+            if step.state == "idle":
+                self._queue(step)
+            step.needed_by[scheduled] = None
+        self._queue(scheduled)
+
+    def _queue(self, scheduled: ScheduledTrial) -> None:
+        scheduled.state = "waiting"
+        self.waiting[scheduled] = None
+
     def release(self, scheduled: ScheduledTrial) -> None:
-        if scheduled.wanted:
-            return
-        if scheduled.job:
-            scheduled.job.lease.unlink(missing_ok=True)
-        elif scheduled.state == "waiting":
-            scheduled.state = "idle"
-            del self.waiting[scheduled]
+        for unwanted in (part for part in (scheduled, *scheduled.needs) if not part.wanted):
+            if unwanted.job:
+                unwanted.job.lease.unlink(missing_ok=True)
+            elif unwanted.state == "waiting":
+                unwanted.state = "idle"
+                del self.waiting[unwanted]
 
     def move_to_front(self, runs: Iterable[Run]) -> None:
-        first = [run.scheduled for run in runs if run.scheduled and run.scheduled in self.waiting]
+        trials = [run.scheduled for run in runs if run.scheduled]
+        first = [part for trial in trials for part in (*trial.needs, trial) if part in self.waiting]
         self.waiting = dict.fromkeys(first) | self.waiting
 
     def has_free_worker(self) -> bool:
@@ -213,10 +261,12 @@ class Scheduler:
             self._submit(scheduled)
 
     def _next_ready(self) -> ScheduledTrial | None:
-        """The first waiting trial that fits the budget, and needs no epoch or lock that a running trial has."""
+        """The first waiting trial that fits the budget, has its steps, and needs no running trial's epoch or lock."""
         claimed = self._claimed_epochs()
         held_locks = {lock for scheduled in self.running.values() for lock in self._locks(scheduled.trial)}
         for scheduled in self.waiting:
+            if any(step.state != "complete" for step in scheduled.needs):
+                continue
             if not claimed.isdisjoint(scheduled.epoch_keys):
                 continue
             if held_locks and not held_locks.isdisjoint(self._locks(scheduled.trial)):
@@ -236,8 +286,7 @@ class Scheduler:
         left = self.options.budget.left
         if math.isinf(left):
             return True
-        trial, run = scheduled.trial, scheduled.runs[0]
-        needed = run.study.expected_seconds(run.arm.info.name)
+        trial, needed = scheduled.trial, scheduled.expected_seconds()
         if isinstance(trial, Resumable):
             if trial.can_resume(self.ledger):
                 return left > WORTH_STARTING_SECONDS
@@ -249,7 +298,7 @@ class Scheduler:
         self.disk.make_room(trial.cost.disk_bytes, scheduled.label)
         job = Job(
             id=uuid.uuid4().hex,
-            trained_by=scheduled.runs[0].tag,
+            trained_by=scheduled.first_run.tag,
             store=self.ledger.root,
             trial=trial,
             also_measure=self._families.measurements(scheduled),
@@ -279,6 +328,10 @@ class Scheduler:
         for run in scheduled.runs:
             if not run.cancelled:
                 run.study.mark_changed(run)
+        if isinstance(scheduled, ScheduledStep):
+            for study in self._studies:
+                if scheduled in study.steps:
+                    study.changed_steps[scheduled] = None
 
     def _collect(self) -> list[ScheduledTrial]:
         """Wait a moment for the workers. Returns the trials whose state or number of epochs has changed."""
@@ -303,12 +356,15 @@ class Scheduler:
             path.unlink(missing_ok=True)
         scheduled.job, scheduled.outcome = None, outcome
         result = self.ledger.result(scheduled.trial.key)
+        if isinstance(scheduled, ScheduledStep) and not scheduled.step.is_made(self.ledger):
+            result = None  # That result is from before the step's files were evicted.
         if result:
             self._complete(scheduled, result)
         self._mark_changed(scheduled)
         if result:
             self._drop_checkpoints(scheduled, len(scheduled.epoch_keys))
-            self.disk.enforce([scheduled.trial.key, *scheduled.epoch_keys])
+            self._finished_keys += [scheduled.trial.key, *scheduled.epoch_keys]
+            checkpoints.touch(self._step_files(scheduled))
         elif outcome.state in ("failed", "out_of_memory"):
             scheduled.state = "failed"
         elif not scheduled.wanted:
@@ -316,6 +372,18 @@ class Scheduler:
             self._drop_checkpoints(scheduled, scheduled.progress[0] + 1)
         else:
             self._retry(scheduled, outcome)
+        if isinstance(scheduled, ScheduledStep) and scheduled.state == "failed":
+            self._fail_those_who_need(scheduled)
+
+    def _fail_those_who_need(self, step: ScheduledStep) -> None:
+        """Fail the trials that wait for a failed step, and drop the other steps that only those trials needed."""
+        waiting = [scheduled for scheduled in step.needed_by if scheduled.state == "waiting"]
+        for scheduled in waiting:
+            del self.waiting[scheduled]
+            _fail_for(step, scheduled)
+            self._mark_changed(scheduled)
+        for other in {other: None for scheduled in waiting for other in scheduled.needs}:
+            self.release(other)
 
     def _complete(self, scheduled: ScheduledTrial, result: Result) -> None:
         scheduled.state, scheduled.result = "complete", result
@@ -354,7 +422,18 @@ class Scheduler:
         self._families.drop_checkpoints(scheduled, epochs, self._claimed_epochs())
 
     def _needed_files(self) -> set[Path]:
-        return self._families.resume_files([*self.waiting, *self.running.values()])
+        unfinished = [*self.waiting, *self.running.values()]
+        step_files = {path for scheduled in unfinished for path in self._step_files(scheduled)}
+        return self._families.resume_files(unfinished) | step_files
+
+    def _step_files(self, scheduled: ScheduledTrial) -> list[Path]:
+        """The folders of a trial's finished steps."""
+        return [
+            path
+            for step in scheduled.needs
+            if step.result
+            for path in step.trial.model_files(self.ledger, step.result)
+        ]
 
     def _wind_down(self) -> None:
         """Let the workers save and end. The error that led here matters more than any error met on the way."""
@@ -369,3 +448,20 @@ class Scheduler:
             scheduled.state, scheduled.job = "waiting", None
             self._mark_changed(scheduled)
         self.running = {}
+        with suppress(OSError):
+            self._enforce_disk_budget()
+
+
+def _earliest_place(scheduled: ScheduledTrial) -> int:
+    """The lowest `Run.place` among the runs that wait for a trial or a step."""
+    if isinstance(scheduled, ScheduledStep):
+        return min(map(_earliest_place, scheduled.needed_by))
+    return min(run.place for run in scheduled.runs)
+
+
+def _fail_for(step: ScheduledStep, scheduled: ScheduledTrial) -> None:
+    """Fail a trial that needs a failed step."""
+    assert step.outcome
+    reason = f"the step {step.step.label} failed: {step.outcome.reason}"
+    scheduled.state, scheduled.outcome = "failed", Outcome(state="failed", reason=reason)
+    scheduled.failed_step = step

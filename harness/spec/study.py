@@ -275,8 +275,13 @@ def _as_study(document: dict[str, Any], keys: Collection[str]) -> dict[str, Any]
     """A study's document. The document of a recipe file becomes a study of one arm."""
     if "recipe" in document or not ("extends" in document or "tasks" in document):
         return document
-    outer = {key: value for key, value in document.items() if key in keys}
+    outer = {key: value for key, value in document.items() if key in keys and not _is_a_setting(key, value)}
     return {**outer, "recipe": {key: value for key, value in document.items() if key not in outer}}
+
+
+def _is_a_setting(key: str, value: Any) -> bool:
+    """Whether a value such as `steps: 100` can only be the recipe's, since the study key of that name is a mapping."""
+    return key in ("steps", "tune") and not isinstance(value, dict)
 
 
 def _refuse_other_trainers_keys(document: dict[str, Any], keys: Collection[str]) -> None:
@@ -346,7 +351,7 @@ def _apply_study_overrides(
         head, _, rest = dotted.partition(".")
         if head == "recipe" and rest:
             for_recipe[key_at_origin(rest, dotted)] = value
-        elif head not in keys:
+        elif head not in keys or _is_a_setting(dotted, value):
             for_recipe[dotted] = value
         else:
             document = override(document, {key_at_origin(head, dotted): _nested(head, rest, value, dotted)})

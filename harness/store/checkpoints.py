@@ -6,6 +6,7 @@ from. A checkpoint without a marker belongs to an `unfinished` trial.
 """
 
 import math
+import os
 import shutil
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -53,6 +54,13 @@ def mark(paths: Iterable[Path], kind: str) -> None:
         with suppress(OSError):
             if path.exists() and not _marker(path, kind).exists():
                 _marker(path, kind).touch()
+
+
+def touch(paths: Iterable[Path]) -> None:
+    """Make some checkpoints the newest of their kind, and so the last to be evicted."""
+    for path in paths:
+        with suppress(OSError):
+            os.utime(path)
 
 
 def drop_unmarked(ledger: Ledger, epoch_keys: Iterable[str], needed: Collection[Path]) -> None:

@@ -6,14 +6,13 @@ or unknown, and a record that is missing or damaged is simply work still to do.
 
 import json
 import shutil
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from harness.files import matches, write_text
+from harness.files import oldest_matches_first, write_text
 from harness.records import PREDICTIONS_FILE, CurvePoint, Metrics, Record, Result
 from harness.store.names import log_path
 
@@ -130,11 +129,7 @@ class Ledger:
 
     def result_keys(self) -> list[str]:
         """The keys of all stored results, the oldest first."""
-        written_at = {}
-        for path in matches(self.cache / "results", "*/result.json"):
-            with suppress(FileNotFoundError):
-                written_at[path.parent.name] = path.stat().st_mtime_ns
-        return sorted(written_at, key=written_at.__getitem__)
+        return [path.parent.name for path in oldest_matches_first(self.cache / "results", "*/result.json")]
 
     def trial(self, key: str) -> dict[str, Any]:
         """The settings of the trial that gave a result, without any secrets."""
@@ -144,6 +139,10 @@ class Ledger:
         """Store a trial's settings and result, which makes the trial finished. Write any predictions first."""
         write_text(self._trial_file(key), trial.redacted().model_dump_json())
         write_text(self._result_file(key), result.model_dump_json())
+
+    def withdraw_result(self, key: str) -> None:
+        """Make a finished trial unfinished, and keep all else that is stored under its key."""
+        self._result_file(key).unlink(missing_ok=True)
 
     def forget(self, key: str) -> None:
         """Delete everything that is stored under a result key or an epoch key, checkpoints included."""

@@ -115,6 +115,8 @@ class TrialUpdate:
     """The curve so far, also for a trial that has no result."""
     traceback: str = ""
     attachments: Callable[[], Attachments] = Attachments
+    is_step: bool = False
+    """Whether this is a pipeline's step. `stored.arm` is then the step's label."""
 
 
 @dataclass
@@ -180,7 +182,7 @@ class StudyMirror:
         self.experiment = connection.ensure_experiment(manifest.name)
         self.trials: dict[str, _Logged] = {}
         """The trials' runs, by the value of the `TRIAL` tag."""
-        for run in oldest_first(connection.runs([self.experiment], f"tags.`{KIND}` = 'trial'")):
+        for run in oldest_first(connection.runs([self.experiment], f"tags.`{KIND}` != 'study'")):
             # Restoring a deleted experiment also restores the runs that had been replaced. The newest run stays.
             self._delete(run.data.tags[TRIAL])
             self.trials[run.data.tags[TRIAL]] = _Logged.from_run(run)
@@ -243,7 +245,7 @@ class StudyMirror:
     def update(self, update: TrialUpdate) -> None:
         """Make a trial's run hold what the update says, creating the run if need be."""
         trial = update.stored
-        logged = self._find_or_create(trial)
+        logged = self._find_or_create(trial, update.is_step)
         status = STATUS[trial.state]
         result_json = trial.result.model_dump_json() if trial.result else ""
         tags = {
@@ -262,14 +264,16 @@ class StudyMirror:
         # The status goes last: a run that says FINISHED has everything.
         self._set_status(logged, status)
 
-    def _find_or_create(self, trial: StoredTrial) -> _Logged:
+    def _find_or_create(self, trial: StoredTrial, is_step: bool) -> _Logged:
         """A trial's run. A run that holds another score is replaced, since MLflow cannot take a value back."""
         tag = self._tag(trial)
         if trial.result and tag in self.trials and _has_another_score(self.trials[tag], trial.result):
             self._delete(tag)
         if tag not in self.trials:
-            tags = {KIND: "trial", TRIAL: tag, PARENT: self.parent.info.run_id, "key": trial.key}
-            name = f"{trial.arm} · {trial.repeat.label}"
+            kind, name = "trial", f"{trial.arm} · {trial.repeat.label}"
+            if is_step:
+                kind, name = "step", f"step {trial.arm}"
+            tags = {KIND: kind, TRIAL: tag, PARENT: self.parent.info.run_id, "key": trial.key}
             run = self.client.create_run(self.experiment, tags=self._common_tags() | tags, run_name=name)
             self.trials[tag] = _Logged.from_run(run)
         return self.trials[tag]

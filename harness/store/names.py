@@ -7,7 +7,7 @@ from typing import Literal
 from harness.files import digest
 
 KIND = "harness.kind"
-"""Says whether an MLflow run is a `study` or a `trial`."""
+"""Says whether an MLflow run is a `study`, a `trial` or a `step`."""
 RECORD = "harness.record"
 """On a study's run, the id of the record that the run mirrors."""
 TRIAL = "harness.trial"

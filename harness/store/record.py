@@ -14,7 +14,7 @@ import shutil
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
@@ -35,7 +35,14 @@ from harness.records import (
     shown_metric,
 )
 from harness.store.ledger import read_record
-from harness.store.study_state import StudyState, TrialState, read_states, study_folder, write_state
+from harness.store.study_state import (
+    StepState,
+    StudyState,
+    TrialState,
+    read_states,
+    study_folder,
+    write_state,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -169,13 +176,20 @@ class RecordWriter:
     def run_id(self) -> str:
         return self.folder.name
 
-    def write(self, manifest: Manifest, trials: Sequence[StoredTrial], driver: DriverState) -> None:
+    def write(
+        self,
+        manifest: Manifest,
+        trials: Sequence[StoredTrial],
+        driver: DriverState,
+        steps: Sequence[StepState] = (),
+    ) -> None:
         """Bring the record up to date. If this raises, as on a full disk, the record stays as it was."""
         for trial in trials:
             self._save_result(trial)
         if manifest is not self._manifest:
             self._manifest, self._manifest_json = manifest, manifest.model_dump(mode="json")
-        write_state(self.folder, study_state(self._manifest_json, trials, driver))
+        state = study_state(self._manifest_json, trials, driver)
+        write_state(self.folder, replace(state, steps=list(steps)))
 
     def _save_result(self, trial: StoredTrial) -> None:
         stem = trial.entry.get("result")
@@ -184,7 +198,9 @@ class RecordWriter:
         result_file, predictions_file = _result_files(self.folder, stem)
         if read_record(Result, result_file) is None:
             write_text(result_file, trial.result.model_dump_json())
-        if trial.predictions and trial.predictions.exists() and not predictions_file.exists():
+        if trial.predictions and not predictions_file.exists():
+            if not trial.predictions.exists():
+                return  # The next write looks again.
             _link(trial.predictions, predictions_file)
         self._saved.add(stem)
 

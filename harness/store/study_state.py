@@ -9,9 +9,9 @@ import socket
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from harness.files import digest, matches, write_text
 from harness.store.folder import current_driver
@@ -49,6 +49,19 @@ class TrialState(TypedDict):
     """How far a running trial has come, in words."""
 
 
+class StepState(TypedDict):
+    """One run of a pipeline's step."""
+
+    name: str
+    label: str
+    """The name with the values that the step runs for."""
+    seed: NotRequired[int]
+    key: str
+    state: Literal["complete", "running", "failed", "unfinished"]
+    reason: NotRequired[str]
+    since: NotRequired[float]
+
+
 @dataclass(frozen=True)
 class StudyState:
     """The content of `study.json`."""
@@ -67,6 +80,7 @@ class StudyState:
     """With `split` and `sign`, the study's `records.ShownMetric`."""
     split: str
     sign: int
+    steps: list[StepState] = field(default_factory=list)
 
     @property
     def name(self) -> str:

@@ -7,7 +7,7 @@ which trainer it has.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from harness.errors import Question
 from harness.hardware import Hardware
@@ -132,6 +132,46 @@ class ObservedInputs(ABC):
         """Names for what the trial cannot share, such as a fixed output file. Trials with a common lock take turns."""
 
 
+class Step(Protocol):
+    """One run of a pipeline's step: a trial whose result is a folder, which other trials read."""
+
+    @property
+    def name(self) -> str:
+        """The step's name in the study file."""
+
+    @property
+    def label(self) -> str:
+        """The name with the values that the step runs for, such as `pretrain (vocab=500, seed 1)`."""
+
+    @property
+    def seed(self) -> int | None:
+        """The seed that the step gets, itself or through an earlier step. None if one run serves all seeds."""
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The values that the step gets, for MLflow, without any secrets."""
+
+    @property
+    def trial(self) -> Trial:
+        """What a worker runs. Steps with equal keys run once."""
+
+    def is_made(self, ledger: Ledger) -> bool:
+        """Whether the step has finished, and its files are still as it left them."""
+
+
+class NeedsSteps(ABC):
+    """A trial that can start only after some steps. The scheduler runs each step once, for all who need it."""
+
+    @property
+    @abstractmethod
+    def needed_steps(self) -> Sequence[Step]:
+        """Every step that the trial needs, directly or not. Each comes after the steps that it needs itself."""
+
+    @abstractmethod
+    def step_contents(self, ledger: Ledger) -> dict[str, str]:
+        """By a step's key, a digest of that step's files as they were when the finished trial ran."""
+
+
 class CommandLine(ABC):
     """A trial that runs a program. `--dry-run` and `--check` print the command."""
 
@@ -202,6 +242,11 @@ def epoch_keys_of(trial: Trial) -> tuple[str, ...]:
 def epochs_done_by(trial: Trial, ledger: Ledger) -> int:
     """How many of a trial's shared epochs need no more training."""
     return trial.epochs_done(ledger) if isinstance(trial, SharedEpochs) else 0
+
+
+def steps_of(trial: Trial) -> Sequence[Step]:
+    """The steps that must be made before a trial can start. Most trials have none."""
+    return trial.needed_steps if isinstance(trial, NeedsSteps) else ()
 
 
 def known_tasks_of(trial: Trial) -> dict[str, TaskInfo]:

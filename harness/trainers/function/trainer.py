@@ -63,10 +63,6 @@ class FunctionTrainer(UserTrainer):
         self._source_digest = digest({name: digest_file(path) for name, path in self._sources.items()})
 
     @property
-    def code(self) -> str:
-        return self.code_name
-
-    @property
     def code_name(self) -> str:
         assert isinstance(self.file, FunctionStudy)
         assert self.file.trainer

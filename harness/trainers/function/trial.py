@@ -31,6 +31,10 @@ class FunctionTrial(UserTrial):
     """The function's source files that lie among the installed packages, where the tracer does not look."""
     outside_key: ClassVar[set[str]] = {*UserTrial.outside_key, "installed"}
 
+    @property
+    def code(self) -> str:
+        return self.function
+
     def scored(self, stored: Result, ledger: Ledger) -> Result:
         metrics = self._returned_metrics(stored)
         rows = self._prediction_rows(stored, ledger)

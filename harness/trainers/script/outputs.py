@@ -53,6 +53,24 @@ TRACEBACK_BYTES = 50_000
 """How much of a stream's end is searched for a traceback."""
 
 
+class Tracebacks:
+    """Watches a script's output for Python's tracebacks."""
+
+    def __init__(self) -> None:
+        self.last_error = ""
+        """The last line of the latest traceback. Empty if there was none."""
+        self._stream_ends = dict.fromkeys(STREAMS, b"")
+
+    def received(self, stream: str, data: bytes) -> None:
+        """Take in the next bytes of `stdout` or `stderr`."""
+        recent = self._stream_ends[stream] + data
+        if b"Traceback (most" in recent:
+            errors = [match["error"] for match in TRACEBACK.finditer(recent) if not match["ignored"]]
+            if errors:
+                self.last_error = errors[-1].decode(errors="replace").strip()[:200]
+        self._stream_ends[stream] = recent[-TRACEBACK_BYTES:]
+
+
 class Outputs:
     """Follows a running attempt's output, files and logged scalars. Implements `reading.AttemptEvidence`."""
 
@@ -69,8 +87,7 @@ class Outputs:
         self._secrets = attempt.trial.secrets()
         self._globs = [reader.glob_for(path) for path in named_files(reader.wanted)]
         self._streams = {name: StreamReader(name, printed_patterns(reader.wanted)) for name in STREAMS}
-        self._stream_ends = dict.fromkeys(STREAMS, b"")
-        self._crash = ""
+        self._tracebacks = Tracebacks()
         self._series_by_file: dict[str, tuple[str, list[Series]]] = {}
         """By name, the signature of a file when it was last read, and the series that it gave."""
         self._signatures_before: dict[Path, str] = {}
@@ -104,12 +121,7 @@ class Outputs:
         """Take in the next bytes of `stdout` or `stderr`."""
         self.folder.append(stream, data)
         self._streams[stream].feed(data)
-        recent = self._stream_ends[stream] + data
-        if b"Traceback (most" in recent:
-            errors = [match["error"] for match in TRACEBACK.finditer(recent) if not match["ignored"]]
-            if errors:
-                self._crash = errors[-1].decode(errors="replace").strip()[:200]
-        self._stream_ends[stream] = recent[-TRACEBACK_BYTES:]
+        self._tracebacks.received(stream, data)
 
     def look(self) -> None:
         """Publish the curve so far, for pruning and for MLflow. This takes about a tenth of the time at most."""
@@ -209,7 +221,7 @@ class Outputs:
                 unkept=unkept[:MAX_UNKEPT],
                 parsed=_without_secrets(self.attempt.trace.parsed, self._secrets),
                 timing=self._timing.model_copy(update={"is_running": False, "stamps": stamps}),
-                crash=self._crash,
+                crash=self._tracebacks.last_error,
             )
         )
         return results

@@ -1,10 +1,11 @@
-"""Run a user's script in a worker, and keep the evidence."""
+"""Run a user's script in a worker: a trial's, whose evidence is kept, or a step's."""
 
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -13,15 +14,13 @@ from harness.records import EpochResult, Result
 from harness.store.client import without_password
 from harness.trainers.job import USERS_PYTHONPATH
 from harness.trainers.script import parsers, settings
-from harness.trainers.script.command import (
-    Templates,
-)
+from harness.trainers.script.command import Templates
 from harness.trainers.script.evidence import Timing
-from harness.trainers.script.outputs import Outputs
+from harness.trainers.script.outputs import Outputs, Tracebacks
 from harness.trainers.script.reading import EvidenceReading
 from harness.trainers.script.scoring import NOTHING_READ, curve_so_far
 from harness.trainers.script.trial import ScriptTrial
-from harness.trainers.user.attempt import Attempt
+from harness.trainers.user.attempt import Attempt, Launch
 from harness.trainers.user.process import Process
 from harness.trainers.user.tracer.sitecustomize import PARSERS
 from harness.trainers.user.unseen_reads import named_files
@@ -32,47 +31,70 @@ MAX_VARIABLE_CHARACTERS = 100_000
 
 def run_script(attempt: Attempt, trial: ScriptTrial) -> Result:
     """Run a trial's command to the end. The result holds no numbers, since those are read from the evidence."""
-    ledger, trace = attempt.ledger, attempt.trace
+
+    def curve_of(reading: EvidenceReading, timing: Timing) -> Sequence[EpochResult]:
+        given = attempt.trace.parsed.get("numbers", {}) | trial.settings_with_seed
+        return curve_so_far(reading, given, trial.objective, timing)
+
+    outputs = Outputs(attempt, trial.reader(attempt.ledger), trial.mlflow(attempt.ledger), curve_of)
+    code = None
+    with _launching(attempt, trial) as launch:
+        try:
+            code = attempt.supervise(launch, outputs.received, outputs.look)
+        finally:
+            outputs.keep(has_finished=code == 0)
+    _check_ending(attempt, trial, code)
+    return NOTHING_READ
+
+
+def run_step(attempt: Attempt, step: ScriptTrial) -> Result:
+    """Run a step's command to the end. Nothing is read from a step's output or from its files."""
+    tracebacks = Tracebacks()
+    with _launching(attempt, step) as launch:
+        try:
+            code = attempt.supervise(launch, tracebacks.received)
+        finally:
+            step.mlflow(attempt.ledger).hide(step.secrets())
+    _check_ending(attempt, step, code)
+    if tracebacks.last_error:
+        attempt.notes.append(f"A step printed a traceback, and still exited with 0: {tracebacks.last_error}")
+    return NOTHING_READ
+
+
+@contextmanager
+def _launching(attempt: Attempt, trial: ScriptTrial) -> Iterator[Launch]:
+    """Yield a function that starts the trial's command, with a private MLflow store that lasts for the block."""
+    trace = attempt.trace
     recipe = trial.recipe()
     if trial.seeds_config:
         recipe["seed"] = trial.seed
     attempt.write_config(recipe)
-    words = trial.words(ledger)
+    words = trial.words(attempt.ledger)
     trace.saw_other_program = "python" not in Path(words[0]).name
     if trace.saw_other_program:
         # The program and its script are inputs for sure, even if they change while they run.
         scripts = named_files(words[:2], Path(trial.folder))
         trace.declare(map(attempt.project.name, scripts), certain=True)
-
-    def curve_of(reading: EvidenceReading, timing: Timing) -> Sequence[EpochResult]:
-        given = trace.parsed.get("numbers", {}) | trial.settings_with_seed
-        return curve_so_far(reading, given, trial.objective, timing)
-
     environment = _environment(attempt, trial)
-    mlflow = trial.mlflow(ledger)
-    outputs = Outputs(attempt, trial.reader(ledger), mlflow, curve_of)
-    code = None
-    with mlflow.environment() as variables:
+    with trial.mlflow(attempt.ledger).environment() as variables:
         environment |= {name: value for name, value in variables.items() if name not in trial.env}
-        launch = partial(_launch, words, trial.folder, environment)
-        try:
-            code = attempt.supervise(launch, outputs.received, outputs.look)
-        finally:
-            outputs.keep(has_finished=code == 0)
-    # This raises if the script's parser contradicted the recipe.
-    settings.arrivals(trial.sent_options(), trial.removed, trace.parsed)
-    if code:
-        raise attempt.exit_failure(code, _spelling_hint(attempt, trial))
-    if not trace.saw_python and not trial.watch:
-        attempt.notes.append(
-            "No Python process could be observed, so only the files that the command or the recipe names are "
-            "watched for changes. List any others under 'watch'."
-        )
+        yield partial(_launch, words, trial.folder, environment)
     for uri in trace.mlflow_uris - {variables["MLFLOW_TRACKING_URI"]}:
         attempt.notes.append(
             f"The script sets its own MLflow URI, so its runs are in {without_password(uri)} and not here."
         )
-    return NOTHING_READ
+
+
+def _check_ending(attempt: Attempt, trial: ScriptTrial, code: int) -> None:
+    """Raise if the script's parser contradicted the recipe, or if the script failed."""
+    settings.arrivals(trial.sent_options(), trial.removed, attempt.trace.parsed)
+    if code:
+        raise attempt.exit_failure(code, _spelling_hint(attempt, trial))
+    if not attempt.trace.saw_python and not trial.watch:
+        attempt.notes.append(
+            "No Python process could be observed, so only the files that the command or the recipe names are "
+            "watched for changes. List any others under 'watch'."
+        )
 
 
 def _environment(attempt: Attempt, trial: ScriptTrial) -> dict[str, str]:

@@ -8,24 +8,54 @@ import shlex
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from harness.records import Attachments, Result
+from harness.records import Arrival, Attachments, Result
 from harness.redaction import Secrets
 from harness.spec.overrides import flatten
+from harness.spec.settings import Settings
 from harness.store.ledger import Ledger
-from harness.trainers.capabilities import CommandLine
-from harness.trainers.script import settings, sources
+from harness.trainers.capabilities import CommandLine, NeedsSteps
+from harness.trainers.script import settings, sources, step_outputs
 from harness.trainers.script.command import Sent, Spelling, arguments, is_named, named_options, spell_settings
 from harness.trainers.script.files import Folders
 from harness.trainers.script.logged import PrivateMlflow
 from harness.trainers.script.reading import Reader
 from harness.trainers.script.released import ReleasedScorer, is_released
 from harness.trainers.script.scoring import ScriptScorer
-from harness.trainers.user.trial import PLACEHOLDER, UserTrial, placeholders
+from harness.trainers.user.inputs import STEP, Project
+from harness.trainers.user.trial import PLACEHOLDER, UserTrial, folder_placeholder, placeholders
 from harness.trainers.user.unseen_reads import named_files
 
 
-class ScriptTrial(UserTrial, CommandLine):
-    """One run of a user's command."""
+class ScriptStep(Settings):
+    """One run of one of a study's `steps`. `capabilities.Step` describes the fields."""
+
+    name: str
+    label: str
+    seed: int | None
+    trial: "ScriptTrial"
+
+    @property
+    def params(self) -> dict[str, Any]:
+        seed = {} if self.seed is None else {"seed": self.seed}
+        return flatten(self.trial.redacted().config) | seed
+
+    def is_made(self, ledger: Ledger) -> bool:
+        trial = self.trial
+        outputs = step_outputs.read_outputs(ledger, trial.key)
+        if outputs is None or ledger.result(trial.key) is None:
+            return False
+        if "dir" in placeholders(trial.templates()):
+            return not step_outputs.changed_files(trial.own_folder(ledger), ledger, outputs.own)
+        return not step_outputs.changed_files(Path(trial.folder), ledger, outputs.elsewhere)
+
+    def arrivals(self, ledger: Ledger) -> dict[str, Arrival]:
+        """How each setting reached the step's script, by key."""
+        outputs = step_outputs.read_outputs(ledger, self.trial.key) or step_outputs.StepOutputs()
+        return settings.arrivals(self.trial.sent_options(), self.trial.removed, outputs.parsed)
+
+
+class ScriptTrial(UserTrial, CommandLine, NeedsSteps):
+    """One run of a user's command: the study's own, or a step's."""
 
     kind: Literal["script"] = "script"
     command: tuple[str, ...]
@@ -39,6 +69,16 @@ class ScriptTrial(UserTrial, CommandLine):
     """The keys of the components that `leave_one_out` takes out of the arm's recipe."""
     seeds_config: bool = False
     """Whether the trial's seed replaces the recipe's own `seed` in `{config}`."""
+    is_step: bool = False
+    """Whether the command is a step's, whose result is its files and not a score."""
+    steps: tuple[ScriptStep, ...] = ()
+    """The steps that run first."""
+    step_keys: dict[str, str] = {}
+    """The key of each of `steps`, by name. Another version of a step thus makes another trial."""
+    named_by_steps: tuple[str, ...] = ()
+    """The keys of the recipe that `{args}` leaves out, because a step names them."""
+    withheld: dict[str, str] = {}
+    """For a step, the part of the study's `env` that the step does not get."""
     outside_key: ClassVar[set[str]] = {
         *UserTrial.outside_key,
         "objective",
@@ -46,8 +86,43 @@ class ScriptTrial(UserTrial, CommandLine):
         "profile",
         "places",
         "removed",
+        "steps",
+        "withheld",
     }
     reading_fields: ClassVar[tuple[str, ...]] = ("metrics",)
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        return self.command
+
+    @property
+    def recipe_key(self) -> str:
+        recipe_keys = {step.name: step.trial.recipe_key for step in self.steps}
+        return self.model_copy(update={"step_keys": recipe_keys})._key_without_files()
+
+    @property
+    def needed_steps(self) -> tuple[ScriptStep, ...]:
+        return self.steps
+
+    def step_contents(self, ledger: Ledger) -> dict[str, str]:
+        if not self.steps:
+            return {}
+        record = Project(Path(self.folder), ledger).record(self.key)
+        inputs = (record.files if record else None) or {}
+        return {
+            name.removeprefix(STEP): state.signature
+            for name, state in inputs.items()
+            if name.startswith(STEP)
+        }
+
+    def paths(self, ledger: Ledger) -> dict[str, Path]:
+        folders = {folder_placeholder(step.name): step.trial.own_folder(ledger) for step in self.steps}
+        return super().paths(ledger) | folders
+
+    @property
+    def _left_out_of_args(self) -> set[str]:
+        """The keys that `{args}` leaves out, because the command or a step names them."""
+        return placeholders(self.command).union(self.named_by_steps) - {"args"}
 
     @property
     def wanted(self) -> sources.Wanted:
@@ -77,7 +152,7 @@ class ScriptTrial(UserTrial, CommandLine):
         in_variables = placeholders(self.env.values())
         options = []
         if "args" in in_command and self.args != "hydra":
-            for option in spell_settings(self.config, self.args, in_command - {"args"}):
+            for option in spell_settings(self.config, self.args, self._left_out_of_args):
                 if option.words or not is_named(option.key, in_variables):
                     options.append(option)
         options += named_options(self.command, self.config)
@@ -86,7 +161,10 @@ class ScriptTrial(UserTrial, CommandLine):
         return options
 
     def _redacted_fields(self, secrets: Secrets) -> dict[str, Any]:
-        return super()._redacted_fields(secrets) | {"command": secrets.hide_in_value(self.command)}
+        return super()._redacted_fields(secrets) | {
+            "command": secrets.hide_in_value(self.command),
+            "steps": tuple(step.model_copy(update={"trial": step.trial.redacted()}) for step in self.steps),
+        }
 
     def command_line(self, ledger: Ledger) -> str:
         """The command as a line for a shell. A secret variable is taken from that shell, and is not spelt out."""
@@ -101,7 +179,7 @@ class ScriptTrial(UserTrial, CommandLine):
         words = []
         for word in self.command:
             if word == "{args}":
-                words += arguments(self.config, self.args, placeholders(self.command) - {"args"})
+                words += arguments(self.config, self.args, self._left_out_of_args)
             else:
                 words.append(self.fill(word, ledger))
         return words
@@ -154,12 +232,23 @@ class ScriptTrial(UserTrial, CommandLine):
         """The recipe's settings and the seed. A printed number that only repeats one of these is no metric."""
         return flatten(self.config) | {"seed": self.seed}
 
+    def files_read(self, ledger: Ledger) -> list[str]:
+        of_steps = (name for step in self.steps for name in step.trial.files_read(ledger))
+        return sorted({*super().files_read(ledger), *of_steps})
+
     def scored(self, stored: Result, ledger: Ledger) -> Result:
         scorer = self._scorer(ledger)
         arrivals = settings.arrivals(self.sent_options(), self.removed, scorer.kept.parsed)
+        for step in self.steps:
+            for key, arrival in step.arrivals(ledger).items():
+                # Where several scripts get a setting, the doubtful arrival is the one to report.
+                if key not in arrivals or arrivals[key].how == "parsed":
+                    arrivals[key] = arrival
         return scorer.scored(stored).model_copy(update={"arrivals": arrivals})
 
     def missing_evidence(self, ledger: Ledger) -> str:
+        if self.is_step:
+            return ""
         return self._scorer(ledger).missing_evidence()
 
     def model_files(self, ledger: Ledger, result: Result) -> list[Path]:

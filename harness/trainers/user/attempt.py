@@ -35,8 +35,7 @@ Launch = Callable[[int, int, int], Process]
 
 def project_of(trial: UserTrial, ledger: Ledger, environment: Mapping[str, str]) -> Project:
     """The project in which a trial runs, given the variables of the command that runs the study."""
-    (code,) = trial.model_dump(include={"command", "function"}).values()
-    return Project(Path(trial.folder), ledger, digest(code), environment)
+    return Project(Path(trial.folder), ledger, digest(trial.code), environment, trial.ignore_env)
 
 
 class Attempt:
@@ -85,30 +84,43 @@ class Attempt:
     def run(self, train: Callable[["Attempt"], Result]) -> None:
         """Call a trainer's `train`, and store the result together with the inputs that were observed."""
         with closing(self.log), self.trial.guarding_secrets(self.ledger):
-            self._declare_inputs()
             try:
-                result = train(self)
+                result = self.before_storing(self._observe(train))
             except TrialError as error:
                 raise self.failure(str(error), fatal=isinstance(error, NoMetricError)) from None
-            finally:
-                self._conclude_inputs()
         self._review_serial_marker()
         self._store(result)
         self._clean_up()
 
-    def _declare_inputs(self) -> None:
+    def _observe(self, train: Callable[["Attempt"], Result]) -> Result:
+        """Call `train`, and record the attempt's inputs however that ends."""
+        self.before_start()
+        self._save_inputs()
+        try:
+            return train(self)
+        finally:
+            self._conclude_inputs()
+
+    def before_start(self) -> None:
         """Record the inputs that are known before the user's code runs."""
         named_inputs = self.trial.named_inputs(self.ledger)
         self.trace.declare(map(self.project.name, named_inputs), certain=False)
         for pattern in self.trial.watch:
             self.trace.declare([PATTERN + pattern, *self.project.matching(pattern)], certain=True)
-        self._save_inputs()
+
+    def inputs(self) -> Inputs:
+        """What the attempt has been seen to depend on so far."""
+        return self.trace.inputs()
+
+    def before_storing(self, result: Result) -> Result:
+        """The result to store, once the trace is complete. A subclass may raise `TrialError` to fail the trial."""
+        return result
 
     def _save_inputs(self) -> None:
         """Write the inputs that have been observed so far, and set when to look again."""
         began = time.monotonic()
         self._shared_files.record_outputs()
-        inputs = self.trace.inputs()
+        inputs = self.inputs()
         if inputs != self._saved_inputs:
             self.project.save(self.trial.training_key, self.trial.key, InputRecord(files=inputs))
         self._saved_inputs = inputs
@@ -123,7 +135,7 @@ class Attempt:
         self.trace.conclude(named_folders(texts, self.project))
         self._shared_files.record_outputs()
         self.notes += self._shared_files.inherit()
-        inputs = self.trace.inputs()
+        inputs = self.inputs()
         # The study's own variables are in the key, and hide those of the command.
         for name in self.trial.env:
             inputs.pop(VARIABLE + name, None)
@@ -137,7 +149,7 @@ class Attempt:
         fields = {
             "seconds": time.monotonic() - self._began,
             "hardware": hardware,
-            "packages": self.trace.packages,
+            "packages": result.packages | self.trace.packages,
             "notes": (*result.notes, *self.notes),
         }
         self.ledger.evidence(self.trial.key).mkdir(exist_ok=True)

@@ -35,6 +35,8 @@ VARIABLE = "variable:"
 """The value of an environment variable."""
 MODULE = "module:"
 """Where PYTHONPATH finds a module."""
+STEP = "step:"
+"""The version of the step with some key. The state's signature is a digest of the step's files."""
 GROUP = "group:"
 """Many inputs together, stored once for all the trials that have the same ones."""
 DESCRIPTIONS = {
@@ -44,6 +46,7 @@ DESCRIPTIONS = {
     LINK: "the target of the link {}",
     VARIABLE: "the variable {}",
     MODULE: "where PYTHONPATH finds {}",
+    STEP: "an earlier step",
 }
 PREFIXES = (*DESCRIPTIONS, GROUP)
 
@@ -95,6 +98,16 @@ def digest_at(path: str, seen: str) -> str:
 def is_file_input(name: str) -> bool:
     """Whether an input is the content of a file."""
     return not name.startswith(PREFIXES)
+
+
+def is_stable_variable(name: str) -> bool:
+    """Whether an environment variable can be an input at all, whatever a study's `ignore_env` says."""
+    return not VOLATILE_VARIABLE.fullmatch(name) and not is_secret_name(name)
+
+
+def step_version_file(ledger: Ledger, key: str) -> Path:
+    """The file whose text is the state of the `STEP` input with this key."""
+    return ledger.inputs(key).with_name("version")
 
 
 @dataclass(frozen=True)
@@ -181,13 +194,13 @@ class Project:
 
     def counts_variable(self, name: str) -> bool:
         """Whether a change to an environment variable can outdate a result."""
-        if VOLATILE_VARIABLE.fullmatch(name) or is_secret_name(name):
-            return False
-        return not any(fnmatchcase(name, pattern) for pattern in self.ignored_variables)
+        is_ignored = any(fnmatchcase(name, pattern) for pattern in self.ignored_variables)
+        return is_stable_variable(name) and not is_ignored
 
     def state(self, name: str, known: FileState | None = None) -> FileState:
         """The present state of an input. A `known` state saves reading a file whose signature is the same."""
-        if not self.looks_once:
+        # A step gets its version while the command runs.
+        if not self.looks_once or name.startswith(STEP):
             return self._look_at(name, known)
         if name not in self._states:
             self._states[name] = self._look_at(name, known)
@@ -210,6 +223,8 @@ class Project:
         if name.startswith(MODULE):
             return FileState(digest(self._found_on_python_path(subject)))
         with suppress(OSError):
+            if name.startswith(STEP):
+                return FileState(step_version_file(self.ledger, subject).read_text())
             return FileState(digest(os.readlink(self.path(subject))))
         return FileState(ABSENT)
 
@@ -281,7 +296,9 @@ class Project:
         """Some inputs, with those of each large folder replaced by a stored group."""
         by_folder: dict[str, Inputs] = defaultdict(dict)
         for name, state in inputs.items():
-            by_folder[name.rpartition(os.sep)[0].lstrip("./").partition(os.sep)[0]][name] = state
+            folder = name.rpartition(os.sep)[0].lstrip("./").partition(os.sep)[0]
+            # A step is never grouped with files, since a group is looked at only once in a command.
+            by_folder[name if name.startswith(STEP) else folder][name] = state
         found: Inputs = {}
         for members in by_folder.values():
             found |= members if len(members) < SMALLEST_GROUP else {self.store_group(members): FileState("")}
@@ -320,7 +337,7 @@ class Project:
 
 def describe_inputs(inputs: Iterable[str]) -> str:
     """List the first few of these inputs, for a message."""
-    return first_few(map(_described, sorted(inputs)))
+    return first_few(dict.fromkeys(map(_described, sorted(inputs))))
 
 
 def _described(name: str) -> str:

@@ -28,6 +28,7 @@ from harness.trainers.user.inputs import (
     Project,
     digest_at,
     is_file_input,
+    is_stable_variable,
 )
 from harness.trainers.user.tracer import sitecustomize
 from harness.trainers.user.tracer.sitecustomize import ABSENT, signature
@@ -54,6 +55,10 @@ class Trace:
         """Inputs that a command line or a recipe names, but that nothing was seen to read."""
         self.written: dict[str, None] = {}
         """The paths that the trial wrote, as an ordered set."""
+        self.appended: set[str] = set()
+        """The paths in `written` that the trial only appended to."""
+        self.variables: set[str] = set()
+        """The names of the environment variables that the user's code read."""
         self.parsed: dict[str, Any] = {}
         """What the script's parsers made of the arguments. A later parser's value replaces an earlier one's."""
         self.made_folders: set[str] = set()
@@ -127,6 +132,10 @@ class Trace:
 
     def _take_opened(self, kind: str, path: str, seen: str) -> None:
         """Take in a line about a file that was opened, or named on a program's command line."""
+        if kind == "append" and path not in self.written:
+            self.appended.add(path)
+        elif kind in ("write", "update"):
+            self.appended.discard(path)
         had_content = seen not in (ABSENT, "") and not seen.startswith("0:")
         if kind == "update" and had_content and path not in self.written:
             self._updated.setdefault(path, seen)
@@ -153,8 +162,10 @@ class Trace:
                 self.declare([LINK + self.project.name(text)], certain=True)
             case "module":
                 self.declare([MODULE + text], certain=True)
-            case "variable" if self.project.counts_variable(text):
-                self.declare([VARIABLE + text], certain=True)
+            case "variable":
+                self.variables.add(text)
+                if is_stable_variable(text):
+                    self.declare([VARIABLE + text], certain=True)
             case "mkdir":
                 self.made_folders.add(text)
             case "editable":

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field
 
 from harness.errors import InputError, suggest
-from harness.files import digest
 from harness.formats.series import WHOLE_END
 from harness.records import Repeat, Result
 from harness.spec.document import folder_of, own_key, where
@@ -20,18 +19,17 @@ from harness.spec.settings import ONE_OR_MANY, Count, Duration, PositiveCount, S
 from harness.spec.study import Arm, Study
 from harness.spec.study_file import StudyFile
 from harness.trainers.base import Description, Trainer, Workspace
-from harness.trainers.capabilities import Edits, WatchesEdits
+from harness.trainers.capabilities import Edits, WatchesEdits, steps_of
 from harness.trainers.job import Job, JobEnded, variables_without_secrets
 from harness.trainers.trial import Trial
-from harness.trainers.user.attempt import Attempt
-from harness.trainers.user.inputs import GROUP, UNKNOWN, FileState, Project, describe_inputs
+from harness.trainers.user.attempt import Attempt, project_of
+from harness.trainers.user.inputs import UNKNOWN, FileState, Project, describe_inputs
 from harness.trainers.user.released import released_keys
-from harness.trainers.user.trial import UserTrial, as_text, placeholders
+from harness.trainers.user.trial import BUILT_IN_PLACEHOLDERS, UserTrial, as_text, placeholders
 from harness.trainers.user.versions import Lookup, Versions
 from harness.wording import first_few
 
-BUILT_IN_PLACEHOLDERS = frozenset({"seed", "dir", "config", "args"})
-"""The placeholders that the harness fills itself. Any other must name a key of the recipe."""
+Drafted = TypeVar("Drafted", bound=UserTrial)
 
 
 class MeanOfLast(Settings):
@@ -75,9 +73,14 @@ class UserTrainer(Trainer, WatchesEdits):
     def run(cls, job: Job) -> None:
         assert isinstance(job.trial, UserTrial)
         try:
-            Attempt(job, job.trial).run(cls.train)
+            cls.attempt(job, job.trial).run(cls.train)
         except JobEnded as ended:
             raise JobEnded(ended.outcome.model_copy(update={"in_child_process": True})) from None
+
+    @classmethod
+    def attempt(cls, job: Job, trial: UserTrial) -> Attempt:
+        """Begin an attempt at a job's trial."""
+        return Attempt(job, trial)
 
     @classmethod
     @abstractmethod
@@ -90,15 +93,9 @@ class UserTrainer(Trainer, WatchesEdits):
         self.file = study.file
         if self.file.workdir:
             self.folder = self._resolve_workdir(self.file.workdir)
-        self.project = Project(
-            self.folder,
-            workspace.ledger,
-            digest(self.code),
-            variables_without_secrets(),
-            self.file.ignore_env,
-            looks_once=True,
-        )
-        self.versions = Versions(self.project, workspace)
+        self.project = Project(self.folder, workspace.ledger)
+        """Names and lists the user's files. `_versions_of` has the project that knows their states."""
+        self._versions: dict[str | tuple[str, ...], Versions] = {}
         for pattern in self.file.watch:
             if not self.project.matching(pattern):
                 raise self.key_error("watch", f"no file in {self.folder} matches '{pattern}'. Correct it.")
@@ -108,10 +105,12 @@ class UserTrainer(Trainer, WatchesEdits):
                 "gpus", f"a trial asks for {self.file.gpus}, and there are {available_gpus}. Ask for fewer."
             )
 
-    @property
-    @abstractmethod
-    def code(self) -> str | tuple[str, ...]:
-        """The function's name or the command's words, as in each of the study's trials."""
+    def _versions_of(self, trial: UserTrial) -> Versions:
+        """Finds the keys of all the trials that run one function or command, with one look at each file."""
+        if trial.code not in self._versions:
+            project = project_of(trial, self.workspace.ledger, variables_without_secrets())
+            self._versions[trial.code] = Versions(replace(project, looks_once=True), self.workspace)
+        return self._versions[trial.code]
 
     def key_error(self, key: str, problem: str) -> InputError:
         """The error for a mistake under a study key. The message starts with the key's file, line and name."""
@@ -135,7 +134,10 @@ class UserTrainer(Trainer, WatchesEdits):
         """
 
     def prepare(self, arm: Arm, repeat: Repeat) -> UserTrial:
-        trial = self.draft(self._common_fields(arm, repeat), arm)
+        return self.with_key(self.draft(self._common_fields(arm, repeat), arm))
+
+    def with_key(self, trial: Drafted) -> Drafted:
+        """Check a drafted trial, and return a copy that has the key for the user's files as they are."""
         self._check_placeholders(trial)
         self._note_hydra_syntax(trial)
         return trial.model_copy(update={"stored_as": self._find_key(trial)})
@@ -155,8 +157,10 @@ class UserTrainer(Trainer, WatchesEdits):
             "best": file.result == "best",
             "wants_gpus": file.gpus > 0,
             "env": {name: as_text(value) for name, value in file.env.items()},
-            **file.model_dump(include={"objective", "direction", "report_on", "watch", "timeout"}),
         }
+        fields |= file.model_dump(
+            include={"objective", "direction", "report_on", "watch", "ignore_env", "timeout"}
+        )
         if isinstance(file.result, MeanOfLast):
             fields["mean_of_last"] = file.result.mean_of_last
         if device == "cuda":
@@ -181,7 +185,7 @@ class UserTrainer(Trainer, WatchesEdits):
             missing_evidence,
             partial(released_keys, trial, self.workspace),
         )
-        return self.versions.key(wanted)
+        return self._versions_of(trial).key(wanted)
 
     def _shared_first_key(self, trial: UserTrial) -> str:
         """The `first_key` of the command's first trial that differs from this one only in how the result is read.
@@ -198,11 +202,11 @@ class UserTrainer(Trainer, WatchesEdits):
 
     def _check_placeholders(self, trial: UserTrial) -> None:
         """Refuse a placeholder that is neither built in nor a key of the recipe."""
-        for name in placeholders(trial.templates()) - BUILT_IN_PLACEHOLDERS:
+        for name in placeholders(trial.templates()) - BUILT_IN_PLACEHOLDERS - trial.path_placeholders:
             try:
                 lookup(trial.config, name)
             except KeyError:
-                suggestion = suggest(name, [*flatten(trial.config), "seed", "dir", "config"])
+                suggestion = suggest(name, [*flatten(trial.config), "seed", *trial.path_placeholders])
                 raise InputError(
                     f"'{{{name}}}' names no key of the recipe. {suggestion} "
                     f"For braces that are plain text, double them: {{{{{name}}}}}."
@@ -219,8 +223,9 @@ class UserTrainer(Trainer, WatchesEdits):
 
     def describe(self, trials: Sequence[Trial]) -> Description:
         versions = {}
-        if self.versions.accepted:
-            versions["accepted changes"] = describe_inputs(self.versions.accepted)
+        accepted = {name for found in self._versions.values() for name in found.accepted}
+        if accepted:
+            versions["accepted changes"] = describe_inputs(accepted)
         return Description(f"the data of {self.code_name}", versions=versions)
 
     @property
@@ -229,22 +234,27 @@ class UserTrainer(Trainer, WatchesEdits):
         """The name of the user's function or script, for captions."""
 
     def edits(self, finished: Iterable[Trial]) -> Edits:
-        project = replace(self.project)  # The copy remembers no state, so every input is looked at again.
+        keys_by_code: dict[Versions, set[str]] = defaultdict(set)
+        for trial in finished:
+            for part in (trial, *(step.trial for step in steps_of(trial))):
+                assert isinstance(part, UserTrial)
+                keys_by_code[self._versions_of(part)].add(part.key)
         # The states in which the trials saw each input, by the input's name and then by digest.
         seen: dict[str, dict[str, FileState]] = defaultdict(dict)
-        for trial in finished:
-            for name, state in self.versions.inputs(trial.key, project).items():
-                seen[name][state.digest] = state
-        first_seen = {name: next(iter(states.values())) for name, states in seen.items()}
-        groups = [name for name in seen if name.startswith(GROUP)]
-        for group in groups:
-            for name, state in project.ungrouped({group: first_seen[group]}).items():
-                seen[name][state.digest] = state
-        mixed = [name for name, states in seen.items() if len(states) > 1 or UNKNOWN in states]
-        return Edits(
-            between_trials=describe_inputs(filter(project.counts, mixed)),
-            after_trials=describe_inputs(set(project.changed(first_seen))),
-        )
+        changed: set[str] = set()
+        for versions, keys in keys_by_code.items():
+            project = replace(
+                versions.project
+            )  # The copy remembers no state, so every input is looked at again.
+            states = versions.states_seen(sorted(keys), project)
+            changed.update(
+                project.changed({name: next(iter(found.values())) for name, found in states.items()})
+            )
+            for name, found in states.items():
+                if project.counts(name):
+                    seen[name] |= found
+        mixed = [name for name, found in seen.items() if len(found) > 1 or UNKNOWN in found]
+        return Edits(between_trials=describe_inputs(mixed), after_trials=describe_inputs(changed))
 
     def study_keys(self) -> dict[str, Any]:
         return super().study_keys() | {"workdir": str(self.folder)}

@@ -20,7 +20,7 @@ from harness.store.ledger import Ledger
 from harness.trainers.capabilities import ChosenMetric, LiveCurve, ObservedInputs, Resumable
 from harness.trainers.job import JobEnded
 from harness.trainers.trial import Cost, Part, Selection, Trial
-from harness.trainers.user.inputs import EXISTS, MODULE, Project, describe_inputs
+from harness.trainers.user.inputs import EXISTS, MODULE, STEP, Project, describe_inputs
 from harness.trainers.user.results import Curve, Scoring, with_total
 from harness.trainers.user.unseen_reads import named_files
 from harness.wording import first_few
@@ -30,6 +30,13 @@ PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}|(?<!\$)\{([\w./@\-]+)\}")
 
 `${name}` does not match, and so is left for a shell or for Hydra.
 """
+BUILT_IN_PLACEHOLDERS = frozenset({"seed", "dir", "config", "args"})
+"""The placeholders that the harness fills itself. Any other must name a key of the recipe, or a step's folder."""
+
+
+def folder_placeholder(step: str) -> str:
+    """The name of the placeholder for a step's folder."""
+    return f"{step}.dir"
 
 
 def as_text(value: Any) -> str:
@@ -83,6 +90,7 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
     """The N of the study's `result: {mean_of_last: N}`, or else 0."""
     report_on: Literal["dev", "test"] = "dev"
     watch: tuple[str, ...] = ()
+    ignore_env: tuple[str, ...] = ()
     timeout: float | None = None
     env: dict[str, str] = {}
     gpus: int = 1
@@ -93,6 +101,7 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
     """The key of the result that belongs to the user's files as they are. Empty until the trainer has found it."""
     outside_key: ClassVar[set[str]] = {
         "folder",
+        "ignore_env",
         "timeout",
         "stored_as",
         "wants_gpus",
@@ -115,17 +124,25 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
 
     @property
     def recipe_key(self) -> str:
+        return self._key_without_files()
+
+    def _key_without_files(self) -> str:
         fields = self.model_dump(mode="json", exclude={*self.outside_key, "inputs"}, exclude_defaults=True)
         return digest(self.kind, fields)
 
     @property
     def training_key(self) -> str:
         """The key that all the trial's results share, whatever the user's files were and however a study reads them."""
-        return self.without_reading_settings().recipe_key
+        return self.without_reading_settings()._key_without_files()
 
     def without_reading_settings(self) -> Self:
         """A copy of the trial in which each field of `reading_fields` is None."""
         return self.model_copy(update=dict.fromkeys(self.reading_fields))
+
+    @property
+    @abstractmethod
+    def code(self) -> str | tuple[str, ...]:
+        """The function's name, or the command's words."""
 
     @property
     def scoring_settings(self) -> object:
@@ -176,12 +193,21 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         """The YAML file of the recipe, which `{config}` stands for."""
         return ledger.checkpoint(self.key, "recipe.yaml")
 
+    def paths(self, ledger: Ledger) -> dict[str, Path]:
+        """The placeholders that stand for paths in the store, by name."""
+        return {"dir": self.own_folder(ledger), "config": self.config_file(ledger)}
+
+    @property
+    def path_placeholders(self) -> set[str]:
+        """The names in `paths`."""
+        return set(self.paths(Ledger(Path())))
+
     def fill(self, text: str, ledger: Ledger) -> str:
         """Replace the placeholders in a text. Braces within a replacement are left as they are."""
-        return self._fill(text, str(self.own_folder(ledger)), str(self.config_file(ledger)))
+        return self._fill(text, {name: str(path) for name, path in self.paths(ledger).items()})
 
-    def _fill(self, text: str, own_folder: str, config_file: str) -> str:
-        trial_values = {"seed": self.seed, "dir": own_folder, "config": config_file}
+    def _fill(self, text: str, paths: Mapping[str, str]) -> str:
+        trial_values = {"seed": self.seed, **paths}
 
         def replacement(match: re.Match[str]) -> str:
             escaped, name = match.groups()
@@ -196,11 +222,12 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
     def secrets(self) -> Secrets:
         """The secret variables of `env` and of this process, and the recipe's settings that fill those of `env`."""
         templates = {name: text for name, text in self.env.items() if is_secret_name(name)}
-        keys = placeholders(templates.values()) - {"seed", "dir", "config"}
+        unfilled = {name: f"{{{name}}}" for name in self.path_placeholders}
+        keys = placeholders(templates.values()) - BUILT_IN_PLACEHOLDERS - unfilled.keys()
         filling = flatten({key: lookup(self.config, key) for key in keys})
         values = [
             *inherited_secrets().values(),
-            *(self._fill(text, "{dir}", "{config}") for text in templates.values()),
+            *(self._fill(text, unfilled) for text in templates.values()),
             *map(as_text, filling.values()),
         ]
         return Secrets(frozenset(values), frozenset(templates), frozenset(keys))
@@ -280,7 +307,8 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         if not record or not record.files:
             return []
         # Where each import could have been found instead is no news to the user.
-        names = (name for name in project.ungrouped(record.files) if not name.startswith((EXISTS, MODULE)))
+        hidden = (EXISTS, MODULE, STEP)
+        names = (name for name in project.ungrouped(record.files) if not name.startswith(hidden))
         return [describe_inputs([name]) for name in sorted(names) if not Path(name).is_absolute()]
 
     def explain_score(self, result: Result) -> str:

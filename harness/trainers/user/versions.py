@@ -5,15 +5,24 @@ key of its own and a record of its inputs, so undoing an edit brings the earlier
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.files import digest, matches
+from harness.files import digest, oldest_matches_first
 from harness.trainers.base import Workspace
-from harness.trainers.user.inputs import VARIABLE, InputRecord, Inputs, Project, describe_inputs
+from harness.trainers.user.inputs import (
+    GROUP,
+    VARIABLE,
+    FileState,
+    InputRecord,
+    Inputs,
+    Project,
+    describe_inputs,
+)
 
 
 class Lookup(NamedTuple):
@@ -84,11 +93,7 @@ class Versions:
 
     def _listed_keys(self, training_key: str) -> list[str]:
         """The keys of a trial's versions, the newest first. Another process may be deleting some of them."""
-        times = {}
-        for path in matches(self.ledger.versions(training_key), "*"):
-            with suppress(FileNotFoundError):
-                times[path.name] = path.stat().st_mtime_ns
-        return sorted(times, key=lambda key: -times[key])
+        return [path.name for path in reversed(oldest_matches_first(self.ledger.versions(training_key), "*"))]
 
     def _mark_as_shown(self, training_key: str, key: str) -> None:
         """Make a version the newest, so that `--accept-changes` keeps the results that the user saw last."""
@@ -158,7 +163,25 @@ class Versions:
                 advice += " A variable under 'ignore_env' never counts."
             self.workspace.say(f"Training again, because {describe_inputs(changed)} changed. {advice}")
 
-    def inputs(self, key: str, project: Project) -> Inputs:
+    def states_seen(self, keys: Iterable[str], project: Project) -> dict[str, dict[str, FileState]]:
+        """The states in which some finished trials saw each input, by the input's name and then by digest.
+
+        A group that many trials share is read once, and its members stand in its place.
+        """
+        seen: dict[str, dict[str, FileState]] = defaultdict(dict)
+        groups: Inputs = {}
+        for key in keys:
+            for name, state in self._inputs(key, project).items():
+                if name.startswith(GROUP):
+                    groups[name] = state
+                else:
+                    seen[name][state.digest] = state
+        for group, group_state in groups.items():
+            for name, state in project.ungrouped({group: group_state}).items():
+                seen[name][state.digest] = state
+        return seen
+
+    def _inputs(self, key: str, project: Project) -> Inputs:
         """The state of the files that a finished trial's result stands for. Empty if none was recorded.
 
         Args:

@@ -51,6 +51,10 @@ class WrittenFiles:
     def __contains__(self, name: str) -> bool:
         return name in self._by_name
 
+    def is_by(self, name: str, key: str) -> bool:
+        """Whether the trial with this key has written a file."""
+        return key in self._by_name.get(name, ())
+
     def add(self, writings: Iterable[Writing]) -> None:
         """Append some writings in one write. The leading line end parts them from a torn line."""
         lines = "".join(f"\n{json.dumps(writing)}" for writing in writings)
