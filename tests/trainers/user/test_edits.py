@@ -9,25 +9,50 @@ import runpy
 import shutil
 from pathlib import Path
 
+import pytest
+
 MODEL = """
 import glob, importlib, os
 
-def score(arm):
+def from_data():
+    total = 10 * sum(int(open(name).read()) for name in glob.glob("shards/*.csv"))
+    return total + 1000 * int(open(os.path.realpath("current/value")).read())
+
+def from_model(arm):
     total = importlib.import_module(f"models.{arm}").V
-    total += 10 * sum(int(open(name).read()) for name in glob.glob("shards/*.csv"))
-    total += 1000 * int(open(os.path.realpath("current/value")).read())
-    if os.path.exists("bonus"):
-        total += 10_000
     if arm == "wide":
         total += 100_000 * len(os.listdir("classes"))
-    return total + 1_000_000 * int(os.environ.get("LEVEL", 0))
+    return total
+
+def from_evaluation():
+    return 10_000 * os.path.exists("bonus") + 1_000_000 * int(os.environ.get("LEVEL", 0))
+
+def score(arm):
+    return from_data() + from_model(arm) + from_evaluation()
 """
 SCRIPT = """
 import sys
-from model import score
+from pathlib import Path
+import model
 open("../calls", "a").write(".")
-print(f"val_acc={score(sys.argv[1])}")
+match sys.argv[1:]:
+    case ["prepare", out]:
+        Path(out, "total").write_text(str(model.from_data()))
+    case ["train", arm, data, out]:
+        Path(out, "total").write_text(str(int(Path(data, "total").read_text()) + model.from_model(arm)))
+    case ["evaluate", trained]:
+        print(f"val_acc={int(Path(trained, 'total').read_text()) + model.from_evaluation()}")
+    case [arm]:
+        print(f"val_acc={model.score(arm)}")
 """
+ONE_COMMAND = {"command": "python fit.py {model}"}
+THREE_STEPS = {
+    "steps": {
+        "prepare": "python fit.py prepare {dir}",
+        "train": "python fit.py train {model} {prepare.dir} {dir}",
+    },
+    "command": "python fit.py evaluate {train.dir}",
+}
 ARMS = ("deep", "wide")
 
 
@@ -107,11 +132,12 @@ CHANGES = (
 )
 
 
-def test_the_table_is_always_that_of_an_empty_store(lab, monkeypatch):
+@pytest.mark.parametrize("commands", [ONE_COMMAND, THREE_STEPS], ids=["one command", "three steps"])
+def test_the_table_is_always_that_of_an_empty_store(lab, monkeypatch, commands):
     monkeypatch.setenv("LEVEL", "0")
     world = World(lab.folder / "project", monkeypatch, seed=0)
     arms = {arm: {"model": arm} for arm in ARMS}
-    study = lab.write(command="python fit.py {model}", workdir="project", recipe={"model": ""}, arms=arms)
+    study = lab.write(**commands, workdir="project", recipe={"model": ""}, arms=arms)
     lab.run(study)
     more = world.random.choices(CHANGES, k=int(os.environ.get("HARNESS_TEST_EDITS", 5)))
     for change in [*CHANGES, *more]:
@@ -122,3 +148,7 @@ def test_the_table_is_always_that_of_an_empty_store(lab, monkeypatch):
         assert lab.scores() == world.true_scores(), change.__name__
         if needs_no_training:
             assert Path("calls").read_text() == trained, change.__name__
+
+    table = lab.table()
+    lab.run(study, "--store", lab.new_store(lab.folder / "empty"))
+    assert lab.table().equals(table)
