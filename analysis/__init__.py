@@ -58,14 +58,18 @@ def from_runs(
     step: str | None = None,
     result: Literal["last", "best"] | None = None,
     arm_columns: Sequence[str] = (),
-    repeated: Literal["runs", "last"] | None = None,
+    repeated: Literal["runs", "last", "mean"] | None = None,
     units: Literal["mixed", "same"] | None = None,
+    example: str | Sequence[str] = (),
+    cluster: str | None = None,
+    fold: str | None = None,
+    aggregate: Literal["mean", "median", "iqm"] = "mean",
+    reach: float | None = None,
 ) -> "StudyFrames":
     """Compare runs that were made elsewhere. The arguments are the flags of `python -m analysis.runs`.
 
     Args:
-        frame: One row for each run, or for each step of each run. Failed and unfinished runs, and rows of
-            summaries, are left out.
+        frame: One row for each run, or for each step or example of each run. Rows of summaries are left out.
         metric: The columns to show. The first is the score.
         arm: The column that names the arm. Several columns are factors. With none, all runs are one arm.
         seed: The column that pairs the runs. None takes a column that is named like a seed, if there is one.
@@ -81,8 +85,14 @@ def from_runs(
         step: The column by which the rows are points of curves, or "none" if they are runs. None detects that.
         result: Whether the "last" or the "best" point of its curve scores a run. None means the last.
         arm_columns: Columns that each hold one arm's values. `metric` is then what to call those values.
-        repeated: Whether steps that come again in a run are other "runs", or the "last" of them counts.
+        repeated: Whether steps or examples that come again in a run are other "runs", or the "last" of them counts.
+            Examples may also count by their "mean".
         units: Whether a column is "mixed" of fractions and percentages, or all in the "same" unit.
+        example: The column of the examples' ids, if the frame has a row for each example of each run.
+        cluster: The column of the groups that the examples come in, such as tasks or passages.
+        fold: The column of a cross-validation's folds, or "none". None takes a column that is named like a fold.
+        aggregate: Whether the "mean", the "median" or the "iqm" of its runs scores an arm.
+        reach: Score each run by the first step at which the first metric reaches this value.
 
     Returns:
         The results as DataFrames. The attribute `notes` says which rows were left out.
@@ -128,6 +138,11 @@ def from_runs(
         arm_columns=listed(arm_columns),
         repeated=repeated,
         units=units,
+        example=listed(example),
+        cluster=cluster,
+        fold=fold,
+        aggregate=aggregate,
+        reach=reach,
     )
     study = import_runs(
         RunTable.of_frame(frame, name),

@@ -53,11 +53,25 @@ def parser() -> argparse.ArgumentParser:
         help="the rows are points of curves, by this column; 'none' says they are runs",
     )
     add("--result", choices=["last", "best"], help="which point of its curve scores a run (default: last)")
+    add(
+        "--reach", type=float, metavar="X", help="score a run by the first step at which the metric reaches X"
+    )
+    add("--example", **several, help="the rows are examples, which this pairs")  # type: ignore[arg-type]
+    add("--cluster", metavar="COL", help="with --example, the groups that examples come in, such as tasks")
+    add(
+        "--fold", metavar="COL", help="the fold of a cross-validation (default: a column named so), or 'none'"
+    )
+    add(
+        "--aggregate",
+        choices=["mean", "median", "iqm"],
+        default="mean",
+        help="how an arm's runs become its score; the median and the IQM rank lost runs last",
+    )
     add("--arm-columns", **several, help="each holds one arm's values of the metric")  # type: ignore[arg-type]
     add(
         "--repeated",
-        choices=["runs", "last"],
-        help="steps that come again are other runs, or replace the first",
+        choices=["runs", "last", "mean"],
+        help="steps or examples that come again are other runs, replace the first, or (examples) are averaged",
     )
     add("--units", choices=["mixed", "same"], help="whether a column mixes fractions with percentages")
     add_table_flag(parser)
@@ -103,6 +117,9 @@ def _direction_sentence(study: "StudyRecord") -> str:
     result = next(trial.result for trial in study.trials if trial.result)
     (task,) = result.tasks.values()
     slope, _ = task.term
+    if task.target:
+        metric, target = task.target
+        return f"The score is {task.metric}, until {metric} first reaches {target:g}, and lower is better."
     better, other = ("higher", "minimize") if slope > 0 else ("lower", "maximize")
     return f"The score is {task.metric}, and {better} is better (if not: --direction {other})."
 

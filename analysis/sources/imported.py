@@ -1,16 +1,20 @@
 """Turn runs that were made elsewhere into a study's record."""
 
 import itertools
-import re
+import math
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from analysis.labels import switch_of
+from analysis.sources.examples import join_examples
 from analysis.sources.left_out import LOST, drop_copies, drop_other_rows
+from analysis.sources.repeats import fold_column, fold_notes, repeats_of, seed_column
 from analysis.sources.request import Request
 from analysis.sources.run_scores import score_direction, score_runs
 from analysis.sources.run_table import METRIC_PREFIX, RunTable, bare, canonical
@@ -24,12 +28,15 @@ from harness.records import (
     ArmInfo,
     Holdings,
     Manifest,
+    Result,
     State,
     StudyRecord,
     TaskInfo,
     TrialRecord,
+    dev_key,
 )
 from harness.spec.study_file import MAX_ARMS
+from harness.store.predictions import scores_table
 from harness.wording import first_few
 
 USUAL_BASELINES = ("baseline", "base", "control", "vanilla", "none", "default")
@@ -42,34 +49,42 @@ def shortest_name(column: str, columns: Iterable[str]) -> str:
     return bare(column) if is_unique else column
 
 
-def finished_runs(table: RunTable, request: Request) -> tuple[list[str], str | None]:
+def finished_runs(table: RunTable, request: Request) -> tuple[list[str], str | None, str | None]:
     """Reduce the table, in place, to one row for each finished run that was asked for.
 
     Returns:
-        The columns that name the arm, and the seed's column, which is None if the table has none.
+        The columns that name the arm, the seed's column and the fold's. The last two are None if there are none.
     """
     repeated = [name for name in table.rows.columns[table.rows.columns.duplicated()] if name]
     if repeated:
         raise InputError(f"{table.origin}: two columns are named '{repeated[0]}'. Rename one.")
     table.rows = table.rows.loc[:, ~table.rows.columns.duplicated()]
-    if not table.example:
+    has_examples = bool(request.example or table.example)
+    if not has_examples and (request.cluster or request.repeated == "mean"):
+        flag = "--cluster" if request.cluster else "--repeated mean"
+        raise InputError(f"{flag} is for a table with a row for each example. Name their ids with --example.")
+    if not has_examples:
         drop_copies(table)
     reshape(table, request)
     table.keep_where(request.where.items())
-    if not table.example:
+    if not has_examples:
         join_steps(table, request)
     arms = list(dict.fromkeys(table.column(name, "--arm") for name in request.arm))
-    taken = {*arms, request.across and table.column(request.across, "--across")}
-    seed = next((column for column in table.roles["seed"] if column not in taken), None)
-    if request.seed:
-        seed = table.column(request.seed, "--seed")
+    across = request.across and table.column(request.across, "--across")
+    fold = fold_column(table, request, {*arms, across})
+    seed = seed_column(table, request, {*arms, across, fold})
     if table.run_name and not arms:
         arms = [table.run_name]
-    drop_other_rows(table, arms, seed, [table.column(name, "--where") for name in request.where])
+    chosen = [table.column(name, "--where") for name in request.where]
+    if has_examples and not table.rows.empty:
+        join_examples(table, request, list(dict.fromkeys(filter(None, (*arms, across, seed, fold)))))
+    if fold:
+        drop_other_rows(table, arms, fold, chosen)
+    drop_other_rows(table, arms, seed or fold, chosen)
     table.forget_roles()
     if table.rows.empty:
         raise InputError(" ".join([f"{table.origin}: it holds no finished run.", *table.omissions]))
-    return arms, seed
+    return arms, seed, fold
 
 
 def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyRecord:
@@ -80,39 +95,45 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
         request: Which columns play which part.
         **about: The manifest's `name`, `source`, `data_source`, `command` and `table`.
     """
-    arms, seed = finished_runs(table, request)
+    arms, seed, fold = finished_runs(table, request)
     across = request.across and table.column(request.across, "--across")
     metrics = list(dict.fromkeys(table.column(name, "--metric", METRIC_PREFIX) for name in request.metric))
     if not metrics:
         raise InputError(
             f"{table.origin}: name a metric. Likely ones: {first_few(map(bare, table.roles['metric']))}."
         )
-    used = [*arms, *metrics, *filter(None, (seed, across))]
+    used = [*arms, *metrics, *filter(None, (seed, across, fold))]
     twice = next((column for column in used if used.count(column) > 1), None)
     if twice:
         raise InputError(f"{table.origin}: the column '{twice}' is given for two purposes. Keep one.")
     score = bare(metrics[0])
     direction, direction_note = score_direction(table, metrics[0], request)
-    tasks = {ONLY_TASK: TaskInfo(kind=None, metric=score, scale=(1 if direction == "maximize" else -1, 0))}
+    task = TaskInfo(kind=None, metric=score, scale=(1 if direction == "maximize" else -1, 0))
     scores = score_runs(table, metrics, direction, request)
+    results = list(scores.results({ONLY_TASK: task.by_example() if table.read_examples else task}))
+    if request.reach is not None:
+        results = scores.with_steps_to(request.reach, results)
 
     naming = list(filter(None, (across, *arms)))
     finished = len(table.rows)
-    with_lost, losses = _with_lost_runs(table, naming, seed, score)
+    with_lost, losses = _with_lost_runs(table, [*naming, *filter(None, [fold])], seed or fold, score)
     cells = pd.DataFrame(
         {column: with_lost.levels(column).replace("", UNSET).to_numpy() for column in naming},
         range(len(with_lost.rows)),
     )
     infos, names, baseline = _arms(cells, arms, across or None, request.baseline)
     varying = _varying_settings(table, names[:finished], [*used, *arms])
-    seeds = _seeds(with_lost, names, seed, varying, refuse_duplicates=bool(request.seed) or not varying)
+    refuse_duplicates = bool(request.seed or request.fold) or not varying
+    repeats = repeats_of(with_lost, names, (seed, fold), varying, refuse_duplicates)
     trials = [
-        TrialRecord(name, number, "complete", "", result, _no_predictions)
-        for name, number, result in zip(names, seeds, scores.results(tasks), strict=False)
+        TrialRecord(
+            name, repeat.seed, "complete", "", result, partial(_predictions, table, run, result), repeat.fold
+        )
+        for name, repeat, run, result in zip(names, repeats, table.rows.index, results, strict=False)
     ]
     trials += [
-        TrialRecord(name, number, state, reason, None, _no_predictions)
-        for name, number, (state, reason) in zip(names[finished:], seeds[finished:], losses, strict=True)
+        TrialRecord(name, repeat.seed, state, reason, None, _no_predictions, repeat.fold)
+        for name, repeat, (state, reason) in zip(names[finished:], repeats[finished:], losses, strict=True)
     ]
     infos = scores.with_selection(infos, names[:finished])
 
@@ -122,6 +143,7 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
         *scores.notes(names[:finished]),
         *table.omissions,
         *_lookalikes(cells),
+        *fold_notes(fold, request, repeats),
     ]
     if seed and not request.seed and "seed" not in seed.lower():
         notes.append(f"The column '{bare(seed)}' is taken for the seed.")
@@ -137,6 +159,7 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
         baseline=baseline,
         across=bare(across) if across else None,
         margin=request.margin,
+        aggregate=request.aggregate,
         holds=Holdings(shared_seeds=False, named_splits=False, setup=False),
         notes=tuple(notes),
         **about,
@@ -178,6 +201,22 @@ def _lookalikes(cells: pd.DataFrame) -> Iterator[str]:
             key = class_key(level.rstrip("."), to_number(unicodedata.normalize("NFKC", level)))
             if first.setdefault(key, level) != level:
                 yield f"'{first[key]}' and '{level}' are kept apart in {bare(column)}, though they look alike."
+
+
+def _predictions(table: RunTable, run: Hashable, result: Result, columns: list[str] | None) -> pd.DataFrame:
+    """The scores by example of the run at an index of the table, as `TrialRecord.predictions` describes them."""
+    if table.read_examples is None:
+        return _no_predictions(columns)
+    examples = table.read_examples(run)
+    score = result.metrics[dev_key(result.tasks[ONLY_TASK].metric)] or 0.0
+    if score and math.isclose(
+        examples.mean, 100 * score
+    ):  # --units mixed has made the run's score a fraction.
+        examples = replace(examples, scores=examples.scores / 100)
+    if columns and "text_a" not in columns:
+        examples = replace(examples, texts=None)
+    rows = scores_table("dev", ONLY_TASK, examples)
+    return rows.select(columns or rows.column_names).to_pandas()
 
 
 def _no_predictions(columns: list[str] | None) -> pd.DataFrame:
@@ -277,32 +316,3 @@ def _varying_settings(table: RunTable, names: Sequence[str], used: Sequence[str]
         return levels[column].duplicated().any() or to_number(levels[column][0]) is not None
 
     return [column for column in settings if most_in_one_arm[column] > 1 and is_setting(column)]
-
-
-def _seeds(
-    table: RunTable, names: list[str], seed: str | None, varying: list[str], refuse_duplicates: bool
-) -> list[int]:
-    """Each run's seed as a number. A run with no seed gets an unused number, and so is paired with no run.
-
-    If an arm has a seed twice, that is an error with `refuse_duplicates`, and otherwise no run keeps its seed.
-    """
-    texts = table.levels(seed).to_numpy() if seed else [""] * len(names)
-    runs = pd.DataFrame({"arm": names, "seed": texts})
-    repeated = runs.duplicated() & (runs["seed"] != "")
-    if repeated.any() and refuse_duplicates:
-        row = int(repeated.argmax())
-        fix = "Remove one"
-        if varying:
-            fix = f"Its runs differ in {first_few(map(bare, varying))}: add that to --arm or --where"
-        place = table.place(table.rows.index[row])
-        raise InputError(f"{place}: '{names[row]}' has the {bare(seed or '')} {texts[row]} twice. {fix}.")
-    if repeated.any():
-        return list(range(len(names)))
-
-    distinct = [text for text in runs["seed"].unique() if text]
-    if all(re.fullmatch(r"0|[1-9]\d{0,14}", text) for text in distinct):
-        numbers = {text: int(text) for text in distinct}
-    else:
-        numbers = {text: place for place, text in enumerate(distinct)}
-    unused = itertools.count(max(numbers.values(), default=-1) + 1)
-    return [numbers[text] if text in numbers else next(unused) for text in texts]

@@ -26,7 +26,7 @@ def likely_request(table: RunTable, seed: str | None) -> Request:
 
 def listing(table: RunTable, request: Request, command: str) -> list[str]:
     """The lines to print: the likely columns, and a command to start from."""
-    _, seed = finished_runs(table, request)
+    _, seed, _ = finished_runs(table, request)
     roles, likely = table.roles, likely_request(table, seed)
 
     def spelt(column: str) -> str:

@@ -7,13 +7,17 @@ from typing import Literal
 
 from harness.errors import InputError
 from harness.metrics import Direction
+from harness.records import Aggregate
 
 NO_STEP = "none"
 """The value of `--step` which says that each row is a run."""
+NO_FOLD = "none"
+"""The value of `--fold` which says that the runs are no folds."""
 CHOICES = {
+    "aggregate": ("mean", "median", "iqm"),
     "direction": ("maximize", "minimize"),
     "result": ("last", "best"),
-    "repeated": ("runs", "last"),
+    "repeated": ("runs", "last", "mean"),
     "units": ("mixed", "same"),
 }
 
@@ -34,12 +38,21 @@ class Request:
     result: Literal["last", "best"] | None = None
     """None takes the source's own final word, which is the last point unless a tool says otherwise."""
     arm_columns: Sequence[str] = ()
-    repeated: Literal["runs", "last"] | None = None
+    repeated: Literal["runs", "last", "mean"] | None = None
     units: Literal["mixed", "same"] | None = None
+    example: Sequence[str] = ()
+    cluster: str | None = None
+    fold: str | None = None
+    aggregate: Aggregate = "mean"
+    reach: float | None = None
 
     def __post_init__(self) -> None:
         if self.margin is not None and not 0 < self.margin < math.inf:
             raise InputError(f"--margin {self.margin:g}: it must be a number above 0.")
+        if self.reach is not None and not math.isfinite(self.reach):
+            raise InputError(f"--reach {self.reach:g}: it must be a finite number.")
+        if self.reach is not None and self.result:
+            raise InputError("--reach and --result each say how a curve is scored. Keep one.")
         for flag, choices in CHOICES.items():
             if getattr(self, flag) not in (None, *choices):
                 raise InputError(f"--{flag} {getattr(self, flag)}: it must be {' or '.join(choices)}.")
@@ -47,7 +60,8 @@ class Request:
     @property
     def run_columns(self) -> list[str]:
         """The columns that the user has named to tell runs apart."""
-        return [*self.arm, *filter(None, (self.seed, self.across))]
+        fold = None if self.fold == NO_FOLD else self.fold
+        return [*self.arm, *filter(None, (self.seed, self.across, fold))]
 
 
 class TwoReadings(InputError):

@@ -16,8 +16,9 @@ from analysis.sources.run_table import RunTable, bare
 from harness.errors import InputError
 from harness.formats.curves import LoggedCurve
 from harness.formats.names import is_quality, split_of, words
+from harness.formats.targets import with_target
 from harness.metrics import ENTRIES, Direction, usual_direction
-from harness.records import ArmInfo, EpochResult, Result, TaskInfo, dev_key
+from harness.records import ONLY_TASK, ArmInfo, EpochResult, Result, TaskInfo, dev_key
 from harness.wording import count, first_few
 
 RATE = re.compile(
@@ -59,6 +60,8 @@ class RunScores:
     """With `--result best`, the step at which each run is scored."""
     clock: str
     is_best: bool
+    has_target: bool = False
+    """Whether the runs are scored by their steps to a target, so that a run may well stop there."""
 
     def results(self, tasks: dict[str, TaskInfo]) -> Iterator[Result]:
         """Each run's result. Its `epochs` are the run's curves, thinned."""
@@ -74,8 +77,17 @@ class RunScores:
                 epochs=epochs,
                 selected_epoch=sum((epoch.position or 0) <= chosen for epoch in epochs),
                 metrics=dict(metrics),
-                has_predictions=False,
+                has_predictions=tasks[ONLY_TASK].kind == "scores",
             )
+
+    def with_steps_to(self, target: float, results: Sequence[Result]) -> list[Result]:
+        """The runs' results, each scored by the first step at which the score's curve reaches a target."""
+        curves, scored = self.curves[self.values.columns[0]], []
+        for run, result in zip(self.values.index, results, strict=True):
+            sign = int(result.tasks[ONLY_TASK].term[0])
+            step = curves[run].first_step_at(target, sign) if run in curves else None
+            scored.append(with_target(result, target, step, self.clock))
+        return scored
 
     def _epochs(self, run: Hashable, points: int) -> tuple[EpochResult, ...]:
         by_step: dict[float, dict[str, float | None]] = defaultdict(dict)
@@ -126,7 +138,7 @@ class RunScores:
             if split_of(score) == "test":
                 yield "That choice is made on test, which flatters these results. Name a dev metric first."
         early = [f"{run} ({self.clock} {ends})" for own in by_arm.values() for run, ends in _early_ends(own)]
-        if early:
+        if early and not self.has_target:
             yield f"Counted, though they end before their arm's other runs: {first_few(early)}."
         restarted = [run for own in by_arm.values() for run, curve in own.items() if curve.has_restarted]
         if restarted:
@@ -159,9 +171,10 @@ def score_runs(table: RunTable, metrics: Sequence[str], direction: Direction, re
         request: The user's flags.
     """
     score = bare(metrics[0])
-    if request.result and not table.read_curves:
+    if (request.result or request.reach is not None) and not table.read_curves:
+        flag = "--result" if request.result else "--reach"
         raise InputError(
-            f"{table.origin}: --result needs runs with steps. If the rows are steps, add --step COLUMN."
+            f"{table.origin}: {flag} needs runs with steps. If the rows are steps, add --step COLUMN."
         )
     values = pd.DataFrame({column: table.numbers(column).to_numpy() for column in metrics}, table.rows.index)
     curves: dict[str, Curves] = {}
@@ -182,11 +195,19 @@ def score_runs(table: RunTable, metrics: Sequence[str], direction: Direction, re
             values.loc[at_steps.index, column] = at_steps.where(np.isfinite(at_steps))
 
     has_score = values[metrics[0]].notna()
+    if request.reach is not None:
+        # A run that diverges has still reached the target, or missed it.
+        has_score = pd.Series(values.index.isin(list(curves[metrics[0]])), values.index)
     table.drop(~has_score, f"with no {score}")
     if table.rows.empty:
         raise InputError(f"{table.origin}: no finished run has a value for {score}.")
     scores = RunScores(
-        values[has_score], curves, chosen_steps, table.clock or "step", request.result == "best"
+        values[has_score],
+        curves,
+        chosen_steps,
+        table.clock or "step",
+        request.result == "best",
+        request.reach is not None,
     )
     for column in metrics:
         _to_one_unit(table, scores, column, request)

@@ -20,6 +20,7 @@ from harness.data.readers.sheet import cell
 from harness.data.task import FileFormat
 from harness.errors import InputError, suggest
 from harness.formats.curves import LoggedCurve
+from harness.formats.example_scores import ExampleScores
 from harness.metrics import Direction
 from harness.numerals import comma_problem, decimal_marks, looks_numeric, to_number
 from harness.wording import count, first_few, quote
@@ -110,6 +111,16 @@ def _looks_measured(values: Sequence[str]) -> bool:
     return len(values) > 8 and not all(text.isdigit() for text in values)
 
 
+def _as_cells(column: pd.Series) -> pd.Series:
+    """A column of any type as text, with the index 0, 1, 2... Each distinct value of a typed column is written once."""
+    if column.dtype == object:
+        values = column.where(column.notna(), None)
+        return pd.Series([cell(value).strip() for value in values], dtype="str")
+    codes, distinct = pd.factorize(column)
+    texts = pd.Series([*(cell(value).strip() for value in distinct.astype(object)), ""], dtype="str")
+    return pd.Series(texts.array.take(codes))
+
+
 @dataclass
 class RunTable:
     """A table of runs from a file, a data frame or a tracker. The methods change the table in place."""
@@ -137,6 +148,8 @@ class RunTable:
     """What the curves' steps are called. Until the table has curves, a column that is known to hold steps."""
     read_curves: Callable[[str], Mapping[Hashable, LoggedCurve]] | None = None
     """Gives a column's curves by the index of `rows`. None if the runs have no steps."""
+    read_examples: Callable[[Hashable], ExampleScores] | None = None
+    """Gives a run's scores by example, by the index of `rows`. None unless the rows were joined from examples."""
     has_final_word: bool = False
     """Whether the cells hold the result that the source's tool states, which need not be a curve's last point."""
     measured: set[str] = field(default_factory=set)
@@ -158,8 +171,9 @@ class RunTable:
         """Make a table from a data frame. A named index becomes a column."""
         if any(frame.index.names):
             frame = frame.reset_index()
-        values = frame.astype(object).where(frame.notna(), None)
-        rows = values.map(lambda value: cell(value).strip())
+        # By position, since two columns may share a name.
+        columns = {position: _as_cells(frame.iloc[:, position]) for position in range(frame.shape[1])}
+        rows = pd.DataFrame(columns, range(len(frame))).set_axis(frame.columns, axis="columns")
         return cls(origin, rows.rename(columns=str).set_axis(range(1, len(frame) + 1)), "row")
 
     @classmethod

@@ -44,11 +44,12 @@ def _arm_columns_to_rows(table: RunTable, request: Request) -> None:
 
 
 def _seed_columns_to_rows(table: RunTable, seeds: Mapping[str, str]) -> None:
-    """Turn a column per seed into the columns `seed` and `value`. `seeds` gives each column's seed."""
-    dropped = {*seeds, "seed", "value"}
+    """Turn a column per seed or fold into the columns `seed` or `fold`, and `value`. `seeds` gives their numbers."""
+    repeat = "fold" if all(column.lower().startswith("fold") for column in seeds) else "seed"
+    dropped = {*seeds, repeat, "value"}
     others = [column for column in table.rows if column not in dropped and not SUMMARY.fullmatch(column)]
     wide = table.rows[[*others, *seeds]].rename(columns=seeds)
-    table.rows = wide.melt(others, var_name="seed", value_name="value", ignore_index=False)
+    table.rows = wide.melt(others, var_name=repeat, value_name="value", ignore_index=False)
 
 
 def _metric_rows_to_columns(table: RunTable, metric_column: str, value_column: str) -> None:

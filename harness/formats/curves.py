@@ -21,6 +21,11 @@ class LoggedCurve(NamedTuple):
             return self
         return self._replace(values=self.values.astype(str).astype(np.float64))
 
+    def first_step_at(self, target: float, sign: int) -> float | None:
+        """The first step at which the value is as good as a target, or None. `sign` is 1 if higher is better."""
+        reached = np.flatnonzero(np.isfinite(self.values) & (sign * self.values >= sign * target))
+        return float(self.steps[reached[0]]) if len(reached) else None
+
 
 def logged_curve(steps: ArrayLike, values: ArrayLike, resumed_at: ArrayLike = ()) -> LoggedCurve:
     """Make a curve of points in the order in which they were logged.

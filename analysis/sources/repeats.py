@@ -1,0 +1,113 @@
+"""Find the columns of the seed and the fold, and give each run that was made elsewhere its repeat."""
+
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+import pandas as pd
+
+from analysis.sources.request import NO_FOLD, Request
+from analysis.sources.run_table import SAMPLED_VALUES, RunTable, bare
+from harness.errors import InputError
+from harness.records import Repeat
+from harness.wording import first_few
+
+FOLD = re.compile(r"((cv|k|test|val|outer)[ _.-]?)?fold([ _.-]?(id|idx|index|num|number|no))?", re.IGNORECASE)
+USUAL_FOLDS = 10
+"""More folds than this may be several splits of the data, numbered through."""
+
+
+def fold_column(table: RunTable, request: Request, taken: Collection[str | None]) -> str | None:
+    """The column that `--fold` names, or else one that is named like a fold and has several values.
+
+    Args:
+        table: The runs.
+        request: The user's flags.
+        taken: The columns that name the arm and the data set.
+    """
+    if request.fold == NO_FOLD:
+        return None
+    if request.fold:
+        return table.column(request.fold, "--fold")
+    named = (column for column in table.rows if FOLD.fullmatch(bare(column)) and column not in taken)
+    return next((column for column in named if len(set(table.rows[column].unique()) - {""}) > 1), None)
+
+
+def seed_column(table: RunTable, request: Request, taken: Collection[str | None]) -> str | None:
+    """The column that `--seed` names, or else one that is named like a seed. `taken` also holds the fold's column."""
+    if request.seed:
+        column = table.column(request.seed, "--seed")
+        is_fold = column in taken and FOLD.fullmatch(bare(column))
+        if not is_fold:
+            return column
+    sample = table
+    if request.example or table.example:
+        sample = RunTable(table.origin, table.rows.head(SAMPLED_VALUES))
+    return next((column for column in sample.roles["seed"] if column not in taken), None)
+
+
+def repeats_of(
+    table: RunTable,
+    names: Sequence[str],
+    columns: tuple[str | None, str | None],
+    varying: Sequence[str],
+    refuse_duplicates: bool,
+) -> list[Repeat]:
+    """Each run's seed and fold as numbers. A run with neither gets an unused seed, and so is paired with no run.
+
+    Args:
+        table: The runs.
+        names: Each run's arm.
+        columns: The columns of the seed and of the fold. Either is None if the table has none.
+        varying: The settings that differ within some arm, for a message.
+        refuse_duplicates: Whether an arm that has a repeat twice is an error. Otherwise no run keeps its seed.
+    """
+    seed, fold = columns
+    runs = pd.DataFrame({"arm": names, "seed": "0" if fold else ""})
+    folds: Sequence[int | None] = [None] * len(names)
+    if seed:
+        runs["seed"] = table.levels(seed).to_numpy()
+    if fold:
+        runs["fold"] = table.levels(fold).to_numpy()
+        if (runs["fold"] == "").any():
+            place = table.place(table.rows.index[(runs["fold"] == "").argmax()])
+            raise InputError(f"{place}: this run has no {bare(fold)}. Fill it in, or add --fold {NO_FOLD}.")
+        folds = _numbered(runs["fold"])
+    repeated = runs.duplicated() & (runs["seed"] != "")
+    if repeated.any() and refuse_duplicates:
+        row = int(repeated.argmax())
+        fix = "Remove one"
+        if varying:
+            fix = f"Its runs differ in {first_few(map(bare, varying))}: add that to --arm or --where"
+        elif not seed:
+            fix = "If they are repeats, name the column that tells them apart with --seed"
+        values = (f"{bare(column)} {table.levels(column).iloc[row]}" for column in columns if column)
+        place = table.place(table.rows.index[row])
+        raise InputError(f"{place}: '{names[row]}' has the {' and '.join(values)} twice. {fix}.")
+    seeds = range(len(names)) if repeated.any() else _numbered(runs["seed"])
+    return list(map(Repeat, seeds, folds))
+
+
+def _numbered(texts: pd.Series) -> list[int]:
+    """A number for each text: its own, if all are whole numbers. Each empty text gets an unused number."""
+    distinct = [text for text in texts.unique() if text]
+    if all(re.fullmatch(r"0|[1-9]\d{0,14}", text) for text in distinct):
+        numbers = {text: int(text) for text in distinct}
+    else:
+        numbers = {text: place for place, text in enumerate(distinct)}
+    unused = itertools.count(max(numbers.values(), default=-1) + 1)
+    return [numbers[text] if text in numbers else next(unused) for text in texts.to_numpy()]
+
+
+def fold_notes(fold: str | None, request: Request, repeats: Sequence[Repeat]) -> Iterator[str]:
+    """Notes on how the column of folds was read."""
+    if fold is None:
+        return
+    if not request.fold:
+        yield f"The column '{bare(fold)}' is taken for the folds of a cross-validation (if not: --fold {NO_FOLD})."
+    folds = len({repeat.fold for repeat in repeats})
+    if folds > USUAL_FOLDS:
+        yield (
+            f"The data is taken to be split once into {folds} folds. If it was split several times, the intervals "
+            "are too narrow: number the folds within each split, and give the split as --seed."
+        )
