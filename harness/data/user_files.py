@@ -57,12 +57,16 @@ class Classes:
             number = labels.numbers[code]
             return number is None, number or 0.0, labels.key(code), -rows[code]
 
+        has_words = any(labels.numbers[code] is None for code in labels.used)
         new_keys = []
         for code in sorted(labels.used, key=order):
             key, spelling = self.key(labels, code), labels.spellings[code]
             self.values.setdefault(key, spelling)
             if key not in self.names:
-                default_name = spelling if labels.numbers[code] is None else key
+                # `1.0` is how a data frame writes the class 1, but `1.10` may be a version.
+                number = labels.numbers[code]
+                is_whole = number is not None and number.is_integer()
+                default_name = key if is_whole and not has_words else spelling
                 self.names[key] = reading.class_names.get(key, default_name)
                 new_keys.append(key)
         return new_keys

@@ -178,17 +178,33 @@ def total_score(terms: Iterable[tuple[float, tuple[float, float], float | None]]
 
 
 LOWER_IS_BETTER = re.compile(
-    r"loss|error|perplexity|latency|regret"
-    r"|(?<![a-z])(r?msl?e|mae|s?mape|nll|ppl|bp[bc]|[wcet]er|err|fid|ece|brier|f[pn]r)(?![a-z])",
+    r"loss|error|perplexity|latency|regret|cross.?entropy|deviance|lpips|divergence|chamfer|hausdorff"
+    r"|(?<![a-z])(n?r?msl?e|mae|mase|[sw]?mape|nll|ppl|bp[bcd]|[wcet]er|err|[fk]id|fvd|ece|brier|f[pn]r"
+    r"|b?ce|xent|kld?|crps|eer|epe|rmsd|niqe|hd95|[ab]ic)(?![a-z])",
     re.IGNORECASE,
 )
+NEGATED = re.compile(r"(?<![a-z])neg(ated|ative)?[ _-]", re.IGNORECASE)
+NEGATED_LIKELIHOOD = re.compile(r"(log|ll|likelihood|elbo)(?![ _-]?loss)", re.IGNORECASE)
 
 
 def usual_direction(metric: str) -> Direction:
-    """Which way a metric is better: as the metric's entry says, or else as the name suggests."""
+    """Which way a metric is better: as the metric's entry says, or else as the name suggests.
+
+    Example:
+        >>> usual_direction("valMSE"), usual_direction("neg_mean_squared_error")
+        ('minimize', 'maximize')
+    """
     if metric in ENTRIES:
         return ENTRIES[metric].direction
-    return "minimize" if LOWER_IS_BETTER.search(metric) else "maximize"
+    name = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", metric)
+    if negated := NEGATED.search(name):
+        rest = name[negated.end() :]
+        if NEGATED_LIKELIHOOD.match(rest):
+            return "minimize"
+        # scikit-learn negates its errors. A bare `neg_loss` is the loss on negative examples.
+        if LOWER_IS_BETTER.search(rest) and not rest.lower().startswith(("loss", "sampl")):
+            return "maximize"
+    return "minimize" if LOWER_IS_BETTER.search(name) else "maximize"
 
 
 def margin_warning(margin: float | None) -> str:

@@ -144,3 +144,17 @@ def test_the_reported_files(real_data, name, rows, note):
     data = load_task(Task(train=str(real_data.parent / "cases/files" / name)), DataSource(None))
     assert sum(map(len, data.splits.values())) == rows
     assert noted(data, note)
+
+
+def test_later_rows_may_have_more_fields_and_new_values(real_data):
+    path = real_data.parent / "cases/files/ragged-years.tsv"
+    data = load_task(Task(train=str(path), text=["6", "7"], label="5"), DataSource(None))
+    assert sum(map(len, data.splits.values())) == 40
+    assert noted(data, "10 rows with too many fields")
+
+
+def test_a_class_keeps_its_spelling(tmp_path):
+    rows = [f"text {number},{label}" for number, label in enumerate(["1.10", "main", "old"] * 10)]
+    (tmp_path / "train.csv").write_text("\n".join(["text,label", *rows]))
+    data = load_task(Task(train=str(tmp_path / "train.csv")), DataSource(None))
+    assert list(data.classes) == ["1.10", "main", "old"]

@@ -41,7 +41,7 @@ class Header:
     example_lines: list[int]
     """The lines above the header that are examples, as after a sort or a shuffle that moved the header too."""
     fits: RowTest
-    """Tests whether a row's cells are like the other cells of their columns."""
+    """Tests whether a row with extra fields has its first fields in the right columns."""
 
 
 def most_frequent(values: Iterable[int]) -> int:
@@ -97,7 +97,8 @@ def find_header(path: Path, sample: Sequence[Row], has_header: bool | None, hint
     index = _header_index(path, sample, has_header, hints)
     if index is None:
         numbers = [str(number + 1) for number in range(width)]
-        return Header(numbers, line=0, title_lines=[], example_lines=[], fits=_row_test(sample, width))
+        fits = _row_test(sample, width, allows_new_values=True)
+        return Header(numbers, line=0, title_lines=[], example_lines=[], fits=fits)
     header_line, header_cells = sample[index]
     fits = _row_test(sample[index + 1 :], len(header_cells))
     title_lines, example_lines = [], []
@@ -106,6 +107,7 @@ def find_header(path: Path, sample: Sequence[Row], has_header: bool | None, hint
             example_lines.append(line)
         else:
             title_lines.append(line)
+    fits = _row_test(sample[index + 1 :], len(header_cells), allows_new_values=True)
     return Header([cell.strip() for cell in header_cells], header_line, title_lines, example_lines, fits)
 
 
@@ -124,20 +126,26 @@ def _header_index(
     return None
 
 
-def _row_test(rows: Sequence[Row], width: int) -> RowTest:
+def _row_test(rows: Sequence[Row], width: int, allows_new_values: bool = False) -> RowTest:
     """Make a test of whether a row is like these rows.
 
     In a column of few values the row must have one of those values, and in a column of numbers a number.
     No row passes if the table has neither kind of column, since then nothing tells a row from a title.
+    With `allows_new_values`, any value will do before the first column of free text, since no separator inside a
+    text can have shifted the cells there.
     """
     whole_rows = [cells for _, cells in rows if len(cells) == width]
     cell_tests: dict[int, Callable[[str], bool]] = {}
     for position, column in enumerate(zip(*whole_rows, strict=True)):
         values = {cell.strip() for cell in column}
-        if len(values) <= min(MAX_OBVIOUS_CLASSES, len(column) / 2) and values != {""}:
+        has_few_values = len(values) <= min(MAX_OBVIOUS_CLASSES, len(column) / 2) and values != {""}
+        follows_text = len(cell_tests) < position
+        if has_few_values and (follows_text or not allows_new_values):
             cell_tests[position] = values.__contains__
         elif 2 * sum(map(looks_numeric, column)) > len(column):
             cell_tests[position] = looks_numeric
+        elif has_few_values:
+            cell_tests[position] = bool
 
     def fits(cells: Sequence[str]) -> bool:
         if not cell_tests:

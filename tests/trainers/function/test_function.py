@@ -146,12 +146,42 @@ def train(config, seed, report):
     assert lab.runs()[0].data.metrics["final/dev/main/recall_10"] == 0.4
 
 
-@pytest.mark.parametrize("name", ["cer", "val_CER", "eval/wer", "fid", "mape", "top1_err", "val_loss"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "cer",
+        "val_CER",
+        "eval/wer",
+        "fid",
+        "mape",
+        "top1_err",
+        "val_loss",
+        "valMSE",
+        "cross_entropy",
+        "lpips",
+        "neg_log_likelihood",
+        "neg_loss",
+    ],
+)
 def test_usual_error_rates_are_minimised(name):
     assert usual_direction(name) == "minimize"
 
 
-@pytest.mark.parametrize("name", ["accuracy", "dice", "cider", "f1", "cancer_auc", "confidence"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "accuracy",
+        "dice",
+        "cider",
+        "f1",
+        "cancer_auc",
+        "confidence",
+        "test_neg_log_loss",
+        "neg_mean_squared_error",
+        "neg_mse",
+        "neg_precision",
+    ],
+)
 def test_other_metrics_are_maximised(name):
     assert usual_direction(name) == "maximize"
 
