@@ -3,6 +3,7 @@
 import argparse
 import shlex
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -14,7 +15,7 @@ from harness.cli import add_out_flag, add_store_flag, run_command
 from harness.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from harness.records import ArmInfo, StudyRecord
+    from harness.records import Aggregate, ArmInfo, Manifest, StudyRecord, TrialRecord
 
 PROGRAM = "python -m analysis.compare"
 
@@ -49,6 +50,31 @@ def _renamed_arms(given: str, study: "StudyRecord", baseline: str) -> Iterator[t
         yield old_name, ArmInfo(name=new_name, role="point")
 
 
+def _refuse_opposite_directions(trials: Sequence["TrialRecord"]) -> None:
+    """Refuse arms whose studies disagree on whether more of one metric is better."""
+    arms_by_direction: dict[str, dict[bool, str]] = defaultdict(dict)
+    for trial in trials:
+        for task in trial.result.tasks.values() if trial.result else ():
+            slope, _ = task.term
+            arms = arms_by_direction[task.metric]
+            arms[slope > 0] = trial.arm
+            if len(arms) > 1:
+                raise InputError(
+                    f"{arms[True]} maximises {task.metric}, and {arms[False]} minimises it. Give both studies the "
+                    "same 'direction', and run them again, which trains nothing."
+                )
+
+
+def _common_aggregate(manifests: Sequence["Manifest"]) -> "Aggregate":
+    first, *others = dict.fromkeys(manifest.aggregate for manifest in manifests)
+    if others:
+        raise InputError(
+            f"One study sums up its runs by the {first}, and another by the {others[0]}. Give both the same "
+            "'aggregate', and run them again, which trains nothing."
+        )
+    return first
+
+
 def combined_record(arguments: argparse.Namespace, command: str) -> "StudyRecord":
     """One record that holds the named arms of several stored studies. The first arm is the baseline."""
     from harness.records import Holdings, Manifest, StudyRecord
@@ -64,6 +90,7 @@ def combined_record(arguments: argparse.Namespace, command: str) -> "StudyRecord
             arms.append(info)
             trials += [replace(trial, arm=info.name) for trial in study.trials if trial.arm == old_name]
 
+    _refuse_opposite_directions(trials)
     manifests = [study.manifest for study in studies.values()]
     profiles = dict.fromkeys(manifest.profile for manifest in manifests)
     sources = dict.fromkeys(manifest.data_source for manifest in manifests)
@@ -84,6 +111,7 @@ def combined_record(arguments: argparse.Namespace, command: str) -> "StudyRecord
         command=command,
         arms=tuple(arms),
         baseline=wanted[0],
+        aggregate=_common_aggregate(manifests),
         table=read_table_file(arguments.table),
         holds=Holdings(shared_seeds=False),
         seed_passed=all(seeds_passed) if seeds_passed else None,

@@ -1,7 +1,7 @@
 """Give verdicts to contrasts between arms, corrected as one family."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
@@ -11,7 +11,7 @@ import numpy as np
 from analysis.arms import ArmResults, counted, seeds_of
 from analysis.arrivals import delivery_of
 from analysis.checks import with_checks
-from analysis.contrasts import ONE_CLUSTER, Contrast, Difference
+from analysis.contrasts import LARGEST_TESTED, ONE_CLUSTER, Contrast, Difference
 from analysis.measures import Measure
 from analysis.stats.decisions import MOST_SEEDS, Decision, Look, Name, decide, planned_looks
 from analysis.stats.estimators import Estimator
@@ -23,19 +23,21 @@ IDENTICAL, NO_VERDICT = "identical", "no verdict"
 
 # Reasons why a comparison has no verdict.
 SEED_NOT_PASSED = (
-    "the runs repeat exactly, because the seed never reaches the script. Put {seed} in its command"
+    "the runs repeat exactly, because the seed never reaches the script. "
+    "To mend that, put {seed} in its command"
 )
 SEED_NOT_USED = (
     "the runs repeat exactly, so the script does not use the seed that it gets, and their noise is unknown"
 )
-ONE_SEED = "one seed cannot show how much seeds vary; run at least two (--seeds 3)"
+ONE_SEED = "one seed cannot show how much seeds vary. To get one, run at least two (--seeds 3)"
 ONE_RUN = "one run cannot show how much runs vary"
 FEW_SURVIVORS = "too few runs survived to show how much runs vary"
 COPIES = "each arm's runs repeat exactly, so their noise is unknown"
-TWO_EQUAL = "two equal differences cannot show how much seeds vary; run more"
+TWO_EQUAL = "two equal differences cannot show how much seeds vary"
 FOLDS_OVERLAP = (
     "the folds share training examples, so a test that takes them as independent would be too confident"
 )
+BLOWN_UP = f"a run has blown up, to a score of over {LARGEST_TESTED:g} in size"
 ONE_FOLD = "one fold cannot show how much folds vary"
 
 
@@ -56,7 +58,7 @@ class Comparison:
     p_holm: float | None = None
     """The p value, corrected for the family and for the looks."""
     provisional: bool = False
-    """Whether some of the seeds that the family was to be tested on have yet to finish."""
+    """Whether some of the seeds that the family or this open comparison was to be tested on have yet to finish."""
     doubt: str = ""
     """Why the arm's change may not have reached the script. With a doubt, only a difference is believed."""
 
@@ -132,6 +134,16 @@ class Comparison:
             return EQUIVALENT
         return ""
 
+    def differs_on(self, measure: Measure) -> bool:
+        """Whether the verdict, or for another measure the uncorrected interval, shows a difference."""
+        if measure == self.measure:
+            return self.verdict in (BETTER, WORSE)
+        difference = self.differences.get(measure)
+        if difference is None or difference.interval is None:
+            return False
+        low, high = difference.interval
+        return low * high > 0
+
     def better_or_worse(self, difference: float) -> str:
         """The verdict for a difference of this sign, given the measure's direction."""
         return BETTER if difference * self.contrast.sign(self.measure) > 0 else WORSE
@@ -142,6 +154,11 @@ class Comparison:
         if self.decision:
             return not self.decision.is_closed
         return self.reason == TWO_EQUAL
+
+
+def set_apart(comparisons: Iterable[Comparison], measure: Measure) -> set[ArmResults]:
+    """The arms on either side of the comparisons that show a difference on a measure."""
+    return {arm for found in comparisons if found.differs_on(measure) for arm in found.contrast.arms}
 
 
 def best_on_dev(
@@ -226,7 +243,10 @@ class Judge:
         provisional = any(map(self._awaits_first_look, arms))
         for (name, decision), p_value in zip(decisions.items(), p_values, strict=True):
             decided = _with_verdict(comparisons[name], decision)
-            comparisons[name] = replace(decided, p_holm=p_value, provisional=provisional)
+            awaits_added_seeds = not decision.is_closed and any(map(_has_runs_to_come, contrasts[name].arms))
+            comparisons[name] = replace(
+                decided, p_holm=p_value, provisional=provisional or awaits_added_seeds
+            )
         return comparisons
 
     def _first_look(self, contrast: Contrast, measure: Measure) -> Comparison:
@@ -244,7 +264,7 @@ class Judge:
         """Whether some of the arm's runs for the first look, or for the only look, have yet to end."""
         if self.first_seeds:
             return not arm.ended_seeds.issuperset(self.first_seeds)
-        return len(arm.ended) < arm.planned
+        return _has_runs_to_come(arm)
 
     def _corrected_p_values(self, decisions: Collection[Decision]) -> list[float]:
         if self.looks or self.margin:
@@ -290,6 +310,8 @@ class Judge:
         return comparison
 
     def _why_no_test(self, contrast: Contrast, measure: Measure) -> str:
+        if contrast.has_blown_up(measure):
+            return BLOWN_UP
         if contrast.has_one_cluster(measure) and not contrast.fold_count:
             return ONE_CLUSTER
         if (
@@ -309,6 +331,10 @@ class Judge:
         if not self.shared_seeds:
             return COPIES
         return SEED_NOT_USED if self.seed_passed else ""
+
+
+def _has_runs_to_come(arm: ArmResults) -> bool:
+    return len(arm.ended) < arm.planned
 
 
 def _loses_unequally(contrast: Contrast, measure: Measure) -> bool:

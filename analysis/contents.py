@@ -50,7 +50,11 @@ def build_tables(findings: Findings) -> list[Table]:
             tables.append(arms_table(findings, other_split))
         if findings.across:
             tables.append(across_table(findings, findings.across))
-        tables += [effects_table(findings), task_differences_table(findings), published_table(findings)]
+        tables += [
+            effects_table(findings, findings.shown_effects),
+            task_differences_table(findings),
+            published_table(findings),
+        ]
     if search and findings.arms:
         tables.append(top_points_table(findings, search))
     if search and search.top:
@@ -104,7 +108,11 @@ def build_contents(study: StudyRecord, figures: bool, deadline: float) -> Conten
     findings, manifest = Findings(study), study.manifest
     full_tables = build_tables(findings)
     tables = _for_people(full_tables, findings)
-    texts = {"numbers.tex": numbers_tex(_with_test_copy(full_tables, findings), manifest.name)}
+    with_macros = _with_test_copy(full_tables, findings)
+    if findings.arms and findings.shown_effects is not findings.effects:
+        # A factor's effect has a macro for either direction: `dropout` and `without-dropout`.
+        with_macros = [*with_macros, *filter(None, [effects_table(findings, findings.effects)])]
+    texts = {"numbers.tex": numbers_tex(with_macros, manifest.name)}
     for table in _with_test_copy(tables, findings):
         texts[f"{table.name}.md"] = to_markdown(table)
         texts[f"{table.name}.tex"] = to_latex(table, manifest.name)

@@ -25,6 +25,8 @@ Value = TypeVar("Value")
 NO_PREDICTIONS = "the metric cannot be recomputed from stored predictions"
 UNPAIRED = "the runs have too few seeds in common, so Welch's test is used"
 RESAMPLED = "each seed was scored on examples of its own"
+LARGEST_TESTED = 1e50
+"""A test takes fourth powers of scores, which would overflow for far larger scores than this."""
 ONE_CLUSTER = "all the examples are in one cluster, which cannot show how much clusters vary"
 
 
@@ -364,6 +366,8 @@ class Contrast:
         untested = Difference(value, self.by_repeat(measure), None, seeds_only)
         if self.is_blocked_by_folds or (self.has_one_cluster(measure) and not self.fold_count):
             return untested
+        if self.has_blown_up(measure):
+            return untested
         fixed = [not (seeds_only or self.fold_count) and self._is_fixed(arm, measure) for arm in self.arms]
         counts = [len(arm.values) for arm in sample.arms]
         if all(fixed):
@@ -382,6 +386,11 @@ class Contrast:
             noise = self._fold_noise(measure) if self.fold_count else self._example_noise(measure)
             sample = replace(sample, example_noise=noise)
         return replace(untested, test=self.estimator.test(sample))
+
+    def has_blown_up(self, measure: Measure) -> bool:
+        """Whether some run's value is finite, and yet too large to be tested."""
+        values = (value for arm in self.arms for value in self._own(arm.values(measure, self.split)).values())
+        return any(LARGEST_TESTED < abs(value) < math.inf for value in values)
 
     def is_zero(self, measure: Measure) -> bool:
         """Whether the contrast is 0 in every repeat and, where predictions show that, on every example."""

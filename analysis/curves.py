@@ -6,6 +6,7 @@ from itertools import groupby
 import pandas as pd
 
 from analysis.arms import ArmResults
+from analysis.contrasts import LARGEST_TESTED
 from analysis.measures import Measure
 from harness.metrics import undefined_is_zero
 from harness.records import Result
@@ -30,9 +31,12 @@ def gap(curves: pd.DataFrame, measure: Measure) -> pd.Series:
 
 
 def bands(values: pd.Series) -> dict[str, pd.DataFrame]:
-    """For each arm, the mean, min and max over seeds, indexed by epoch or step. A seed's folds are averaged first."""
+    """For each arm, the mean, min and max over seeds, indexed by epoch or step. A seed's folds are averaged first.
+
+    A value that has blown up is left out, since no axis could show it beside the others.
+    """
     found = {}
-    for arm, own in values.groupby(level=0):
+    for arm, own in values[~(values.abs() > LARGEST_TESTED)].groupby(level=0):
         # Seeds may log at different steps, as episodes end. Each seed is interpolated within its own range.
         by_seed = own.droplevel(0).groupby(level=[0, 1]).mean().unstack()
         by_seed = by_seed.interpolate("index", limit_area="inside")

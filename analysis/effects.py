@@ -34,9 +34,15 @@ class Effect:
 
 
 class Grid:
-    """The arms that have factors, and the effects that can be estimated from these arms."""
+    """The arms that have factors, and the effects that can be estimated from these arms.
 
-    def __init__(self, arms: Sequence[ArmResults], labels: Naming) -> None:
+    Args:
+        arms: The study's named arms.
+        labels: The study's factors and their levels.
+        from_baseline: Whether an on/off factor is compared with the baseline's level, and not with off.
+    """
+
+    def __init__(self, arms: Sequence[ArmResults], labels: Naming, from_baseline: bool = False) -> None:
         self.cells = {
             arm: {factor: level_text(value) for factor, value in arm.info.factors.items()}
             for arm in arms
@@ -49,12 +55,15 @@ class Grid:
             (cell for arm, cell in self.cells.items() if arm.name == labels.manifest.baseline), {}
         )
         self.references: dict[str, str] = {}
-        """The level that each factor's others are compared with: off, else the baseline's, else the first."""
+        """The level that each factor's others are compared with."""
         for factor, levels in self.levels.items():
-            if switch := labels.switch(factor):
-                self.references[factor] = switch.off
-            else:
+            switch = labels.switch(factor)
+            if switch is None:
                 self.references[factor] = baseline.get(factor, next(iter(levels)))
+            elif from_baseline:
+                self.references[factor] = baseline.get(factor, switch.off)
+            else:
+                self.references[factor] = switch.off
         self.designs = list(dict.fromkeys(tuple(cell) for cell in self.cells.values()))
         """The sets of factors that vary together. A grid and the components of `leave_one_out` are two designs."""
 

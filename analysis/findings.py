@@ -94,10 +94,17 @@ class Findings:
 
     @property
     def source(self) -> str:
-        """The sentence with which every table and figure says where the numbers come from."""
+        """The sentence with which a table says where the numbers come from."""
         if not self.holds.setup:
             return f"Runs: {self.manifest.data_source}."
         return f"Profile: {self.manifest.profile}. Data: {self.manifest.data_source.rstrip('.')}."
+
+    @property
+    def scale_warning(self) -> str:
+        """`source` if a profile has scaled the study down, and else "". Only then do figures and LaTeX show it."""
+        if self.holds.setup and self.manifest.profile != "full":
+            return self.source
+        return ""
 
     @cached_property
     def finalists(self) -> list[ArmResults]:
@@ -175,10 +182,22 @@ class Findings:
         """The main effects and then the interactions, each corrected as a family.
 
         An effect that the grid lacks the arms for has None. The dict is empty if no effect can be estimated.
+        An on/off factor's effect is that of switching it on.
         """
+        return self._judged_effects(self.grid)
+
+    @cached_property
+    def shown_effects(self) -> dict[Effect, Comparison | None]:
+        """`effects` as changes from the baseline, so that they have the signs of the main table's differences."""
+        grid = Grid(self.arms, self.labels, from_baseline=True)
+        if grid.references == self.grid.references:
+            return self.effects
+        return self._judged_effects(grid)
+
+    def _judged_effects(self, grid: Grid) -> dict[Effect, Comparison | None]:
         effects: dict[Effect, Comparison | None] = {}
         for order in (1, 2):
-            family = self.grid.effects(order)
+            family = grid.effects(order)
             contrasts = {effect: self.contrast(effect.terms) for effect in family if effect.terms}
             comparisons = self.judge.compare(contrasts, self.headline)
             effects |= {effect: comparisons.get(effect) for effect in family}

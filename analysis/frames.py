@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from statistics import fmean, stdev
 from typing import Any
@@ -13,6 +13,7 @@ from analysis.across import Across
 from analysis.arms import ArmResults, seeds_of
 from analysis.comparisons import Comparison
 from analysis.contrasts import Difference
+from analysis.effects import Effect
 from analysis.findings import Findings
 from analysis.measures import TOTAL, Measure, parse_key
 from analysis.search import PointResults, SearchResults
@@ -235,7 +236,7 @@ def _free_name(name: str, taken: Collection[str]) -> str:
     return name
 
 
-def effects_frame(findings: Findings) -> pd.DataFrame:
+def effects_frame(effects: Mapping[Effect, Comparison | None]) -> pd.DataFrame:
     """One row for each main effect and two-way interaction."""
     return pd.DataFrame(
         {
@@ -247,7 +248,7 @@ def effects_frame(findings: Findings) -> pd.DataFrame:
             "p_holm": comparison and comparison.p_holm,
             "settings": effect.settings,
         }
-        for effect, comparison in findings.effects.items()
+        for effect, comparison in effects.items()
     )
 
 
@@ -414,7 +415,7 @@ class StudyFrames:
     @cached_property
     def effects(self) -> pd.DataFrame:
         """Each factor's main effect, and the two-way interactions. Empty if there are no factors."""
-        return effects_frame(self._findings)
+        return effects_frame(self._findings.effects)
 
     @cached_property
     def across(self) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from analysis.measures import TOTAL, Measure
+from analysis.measures import TOTAL, Measure, task_label
 from analysis.settings import show_value
 from harness.records import ArmInfo, Manifest
 from harness.spec.arms import level_text, short_names
@@ -51,6 +51,9 @@ class Naming:
             if name in self.style.labels:
                 return self.style.labels[name]
         return names[-1] if default is None else default
+
+    def task(self, task: str) -> str:
+        return self.lookup(task, default=task_label(task))
 
     def switch(self, factor: str) -> SwitchLevels | None:
         """The levels for off and on of an on/off factor. None for any other factor."""

@@ -245,9 +245,12 @@ def _code_version() -> str:
 
 
 def _best_command(manifest: Manifest, path: Path) -> str:
-    """The command that runs the best recipe on the search's own profile, data and store."""
+    """The command that runs the best recipe on the search's own profile, data, store and folder of reports."""
     words = shlex.split(manifest.command)
     kept = [
-        word for pair in pairwise(words) if pair[0] in ("--profile", "--data", "--store") for word in pair
+        word
+        for pair in pairwise(words)
+        if pair[0] in ("--profile", "--data", "--store", "--out")
+        for word in pair
     ]
     return shlex.join(["python", "-m", "harness.study", str(path), *kept])

@@ -35,7 +35,7 @@ def across_figure(findings: Findings) -> Iterator[Picture]:
     ]
     canvas = Canvas(
         f"Across {len(datasets)} data sets",
-        findings.source,
+        findings.scale_warning,
         ["Mean rank (1 is best)", f"{labels.measure(across.measure)}, minus the baseline's"],
         panel=(2.4, len(names) * (text_height(names) + 0.17)),
         left=text_width(names) + 0.1,

@@ -12,7 +12,6 @@ from analysis.figures.heatmap import heatmap, is_slanted, names_height, side
 from analysis.figures.picture import Picture
 from analysis.figures.style import BLUE, SIZE
 from analysis.findings import Findings
-from analysis.measures import task_label
 
 
 def agreement_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Picture]:
@@ -28,25 +27,26 @@ def agreement_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Pi
         arm = shared.arms[0]
         labels = arm.answers("dev", task)[shared.repeats[0]].examples.labels
         if error := tolerance(arm.tasks[task], labels):
-            tolerances += f" For {task_label(task)}, right means within {error:.3g}."
-    yield _only_right(findings.source, agreements).finish(
+            tolerances += f" For {findings.labels.task(task)}, right means within {error:.3g}."
+    yield _only_right(findings, agreements).finish(
         "only-right", "agreement", f"A mean over seeds.{tolerances}"
     )
-    yield _overlap(findings.source, agreements).finish(
+    yield _overlap(findings, agreements).finish(
         "overlap", "agreement", f"Dev examples that both get right, of those that either does.{tolerances}"
     )
 
 
-def _only_right(source: str, found: dict[str, Agreement]) -> Canvas:
+def _only_right(findings: Findings, found: dict[str, Agreement]) -> Canvas:
     arms = list(dict.fromkeys(arm for shared in found.values() for arm in shared.arms))
     names = [fold(arm.label, 34) for arm in arms]
     canvas = Canvas(
         "Dev examples that only one arm gets right",
-        source,
-        [f"{task_label(task)}, of {shared.right.shape[2]:,}" for task, shared in found.items()],
+        findings.scale_warning,
+        [f"{findings.labels.task(task)}, of {shared.right.shape[2]:,}" for task, shared in found.items()],
         panel=(1.9, len(arms) * (text_height(names) + 0.12)),
         left=text_width(names) + 0.1,
         bottom=0.12,
+        axis_label="Examples that only this arm gets right",
         gap=(0.25, 0.2),
     )
     for index, (axes, shared) in enumerate(zip(canvas.panels, found.values(), strict=True)):
@@ -60,7 +60,7 @@ def _only_right(source: str, found: dict[str, Agreement]) -> Canvas:
     return canvas
 
 
-def _overlap(source: str, found: dict[str, Agreement]) -> Canvas:
+def _overlap(findings: Findings, found: dict[str, Agreement]) -> Canvas:
     names = [[fold(arm.label, 34) for arm in shared.arms] for shared in found.values()]
     under_columns = names
     if any(map(is_slanted, names)):
@@ -73,8 +73,8 @@ def _overlap(source: str, found: dict[str, Agreement]) -> Canvas:
     under = max(map(names_height, under_columns)) + 0.05
     canvas = Canvas(
         "Overlap of the examples that arms get right",
-        source,
-        [task_label(task) for task in found],
+        findings.scale_warning,
+        [findings.labels.task(task) for task in found],
         panel=(size, size),
         columns=max(2, int(9 / size)),
         left=left,

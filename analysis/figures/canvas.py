@@ -1,4 +1,4 @@
-"""Lay out a figure: a grid of panels with a title, a legend and a footer, and text measured to fit.
+"""Lay out a figure: a grid of panels with a legend and a footer, and text measured to fit.
 
 Panels are placed by arithmetic, in inches. A layout engine would draw each figure several times over,
 and drawing is most of what a report costs.
@@ -61,11 +61,11 @@ DPI = 160
 
 
 class Canvas:
-    """A figure with a title, perhaps a legend, a grid of equal panels, and a footer. All sizes are in inches.
+    """A grid of equal panels, with perhaps a legend and a footer. All sizes are in inches.
 
     Args:
-        title: The figure's title.
-        source: The footer, which names the profile and the data.
+        title: The figure's title, for the page. It is not drawn, because a paper gives a figure a caption of its own.
+        source: The footer, which names the profile and the data of a study that is scaled down. It may be empty.
         titles: One title for each panel. A title may be empty.
         panel: The width and height of each panel.
         columns: The most panels in one row.
@@ -74,6 +74,7 @@ class Canvas:
         right: The room to the right of the grid.
         gap: The horizontal and vertical room between panels.
         legend: Each entry's sample and label.
+        axis_label: One label for the horizontal axes of all panels.
     """
 
     def __init__(
@@ -89,6 +90,7 @@ class Canvas:
         right: float = 0.0,
         gap: tuple[float, float] = (0.55, 0.45),
         legend: Sequence[tuple[Artist, str]] = (),
+        axis_label: str = "",
     ) -> None:
         self.title = title
         rows = math.ceil(len(titles) / columns)
@@ -96,24 +98,28 @@ class Canvas:
         used = left + self.columns * (panel[0] + gap[0]) - gap[0] + right
         width = max(used + 2 * EDGE, NARROWEST)
         room = width - 2 * EDGE
-        heading, footer = fit(title, room, SIZE + 2.5), fit(source, room, SIZE - 1.5)
+        footer = fit(source, room, SIZE - 1.5)
+        axis_label = fit(axis_label, used - left)
         titles = [fit(text, panel[0] + min(gap[0], 0.3) - 0.1, SIZE + 0.5) for text in titles]
         labels = [fit(label, room - 0.5) for _, label in legend]
 
-        # From the top down: the heading, the legend, the rows of panels with their titles, and the footer.
+        # From the top down: the legend, the rows of panels with their titles, the axis label, and the footer.
         legend_columns = max(1, int(room / (text_width(labels) + 0.55)))
-        legend_top = EDGE + 1.3 * text_height([heading]) + 0.04
-        top = legend_top + math.ceil(len(labels) / legend_columns) * (text_height(labels) + 0.02) + 0.06
+        top = EDGE + math.ceil(len(labels) / legend_columns) * (text_height(labels) + 0.02) + 0.06
         head = text_height(titles) + 0.06 if any(titles) else 0.04
         pitch = head + panel[1] + gap[1]
-        height = top + rows * pitch - gap[1] + bottom + text_height([footer]) + EDGE
+        grid_end = top + rows * pitch - gap[1] + bottom
+        height = (
+            grid_end + text_height(filter(None, [axis_label])) + text_height(filter(None, [footer])) + EDGE
+        )
 
         self.figure = Figure(figsize=(width, height))
-        self.figure.text(EDGE / width, 1 - EDGE / height, heading, size=SIZE + 2.5, va="top")
+        middle = ((width - used) / 2 + (used + left - right) / 2) / width
+        self.figure.text(middle, 1 - (grid_end - 0.04) / height, axis_label, ha="center", va="top")
         self.figure.text(EDGE / width, 0.7 * EDGE / height, footer, size=SIZE - 1.5, color=MUTED, va="bottom")
         if legend:
             handles = [handle for handle, _ in legend]
-            self._legend(handles, labels, legend_columns, (EDGE / width, 1 - legend_top / height))
+            self._legend(handles, labels, legend_columns, (EDGE / width, 1 - EDGE / height))
         self.panels: list[Axes] = []
         for index, text in enumerate(titles):
             row, column = divmod(index, self.columns)

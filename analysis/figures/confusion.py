@@ -11,7 +11,6 @@ from analysis.figures.canvas import Canvas, fold, text_width
 from analysis.figures.heatmap import heatmap, names_height, side
 from analysis.figures.picture import Picture
 from analysis.findings import Findings
-from analysis.measures import task_label
 from harness.metrics import Array
 
 
@@ -27,7 +26,7 @@ def confusion_figures(findings: Findings, arms: list[ArmResults], task: str, ste
     counts = {arm: frame.to_numpy() for arm, frame in frames.items()}
     shares = {arm: normalised(matrix) for arm, matrix in counts.items()}
     names = {arm: [fold(name, 18) for name in frame.index] for arm, frame in frames.items()}
-    label = task_label(task)
+    label = findings.labels.task(task)
 
     def draw(
         title: str,
@@ -43,7 +42,7 @@ def confusion_figures(findings: Findings, arms: list[ArmResults], task: str, ste
         size = side(len(widest))
         canvas = Canvas(
             title,
-            findings.source,
+            findings.scale_warning,
             list(panels),
             panel=(size, size),
             columns=max(2, int(9 / (size + 0.25))),
@@ -73,16 +72,13 @@ def confusion_figures(findings: Findings, arms: list[ArmResults], task: str, ste
     yield canvas.finish(f"confusion-{stem}-counts", "errors", "Dev examples, as a mean over seeds.")
 
     pairs = [(comparison.arm, comparison.reference) for comparison in findings.comparisons["dev"].values()]
-    references = {reference.label for _, reference in pairs}
-    common_reference = references.pop() if len(references) == 1 else None
     panels = {}
     for arm, reference in pairs:
         if arm in names and names[arm] == names.get(reference):
-            title = arm.label if common_reference else f"{arm.label} − {reference.label}"
-            panels[title] = arm, 100 * (shares[arm] - shares[reference])
+            panels[f"{arm.label} − {reference.label}"] = arm, 100 * (shares[arm] - shares[reference])
     if panels:
         top = max(5.0, *(np.nan_to_num(np.abs(values)).max() for _, values in panels.values()))
-        title = f"{label} confusion: change from {common_reference or 'the reference'}, in points"
+        title = f"{label} confusion: change from the reference, in points"
         yield draw(title, panels, "vlag_r", (-top, top), _signed).finish(
             f"confusion-{stem}-difference",
             "errors",

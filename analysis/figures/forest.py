@@ -8,6 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from analysis.comparisons import BETTER, EQUIVALENT, UNDECIDED, WORSE
+from analysis.contrasts import LARGEST_TESTED
 from analysis.figures.canvas import Canvas, fold, text_height, text_width
 from analysis.figures.picture import Picture
 from analysis.figures.style import BLUE, FAINT, GREEN, INK, MUTED, RED
@@ -44,12 +45,13 @@ def forest_figure(findings: Findings) -> Iterator[Picture]:
         title += f" on {findings.split_name(findings.split)}"
     canvas = Canvas(
         title,
-        findings.source,
+        findings.scale_warning,
         [findings.labels.measure(measure) for measure in shown],
         panel=(1.75 if len(shown) > 2 else 2.8, _panel_height(names)),
         left=text_width(names) + 0.1,
         right=0.1,
         bottom=0.32,
+        axis_label=title,
         gap=(0.3, 0.35),
         legend=verdict_legend(data),
     )
@@ -68,14 +70,14 @@ def forest_figure(findings: Findings) -> Iterator[Picture]:
 
 def effects_figure(findings: Findings) -> Iterator[Picture]:
     """The factors' effects. Nothing if no effect is averaged over several settings."""
-    effects = {effect: found for effect, found in findings.effects.items() if found and found.main}
+    effects = {effect: found for effect, found in findings.shown_effects.items() if found and found.main}
     if not any(effect.settings > 1 for effect in effects):
         return
     data = differences_frame(list(effects.values())[:MOST_ROWS])
     data = data[data["measure"] == findings.headline]
     names = [fold(effect_label(effect, findings.labels), 34) for effect in effects][:MOST_ROWS]
     measure, size = findings.labels.measure(findings.headline), (2.8, _panel_height(names))
-    canvas = forest_panel("Effects of the factors", findings.source, measure, data, names, size)
+    canvas = forest_panel("Effects of the factors", findings.scale_warning, measure, data, names, size)
     yield canvas.finish(
         "effects", "differences", "Main effects, and then two-way interactions, with their intervals."
     )
@@ -87,7 +89,15 @@ def forest_panel(
     """A forest plot of one measure, with a name for each row of a `differences_frame`."""
     left = text_width(names) + 0.1
     canvas = Canvas(
-        title, source, [measure], panel=size, left=left, right=0.1, bottom=0.32, legend=verdict_legend(data)
+        title,
+        source,
+        [measure],
+        panel=size,
+        left=left,
+        right=0.1,
+        bottom=0.32,
+        axis_label="Difference",
+        legend=verdict_legend(data),
     )
     draw_rows(canvas.panels[0], data)
     canvas.name_rows(0, names)
@@ -113,10 +123,10 @@ def draw_rows(axes: Axes, data: pd.DataFrame) -> None:
     axes.axvline(0, color=MUTED, lw=0.8)
     for y, row in enumerate(records(data)):
         axes.axhline(y, color=FAINT, lw=0.6, zorder=0)
-        if row["difference"] is None:
+        if row["difference"] is None or abs(row["difference"]) > LARGEST_TESTED:
             continue
         colour = COLOURS.get(row["verdict"], MUTED)
-        ticks = list(row["by_seed"].values())[:MOST_TICKS]
+        ticks = [tick for tick in row["by_seed"].values() if abs(tick) <= LARGEST_TESTED][:MOST_TICKS]
         axes.plot(ticks, [y + 0.25] * len(ticks), "|", color=MUTED, ms=4, mew=0.7)
         if row["difference_low"] is not None:
             interval = row["difference_low"], row["difference_high"]

@@ -36,7 +36,7 @@ def _figures(findings: Findings) -> Iterator[Picture]:
     yield from effects_figure(findings)
     yield from across_figure(findings)
     if findings.search:
-        yield from search_figures(findings.search, findings.source)
+        yield from search_figures(findings.search, findings.scale_warning)
     yield from learning_figures(findings, arms)
     # Each data set has classes of its own, and so figures of its own.
     groups = {

@@ -15,7 +15,7 @@ from analysis.figures.picture import Picture
 from analysis.figures.style import MUTED, SIZE, arm_colours, tidy
 from analysis.findings import Findings
 from analysis.frames import curves_frame, steps_frame
-from analysis.measures import task_label
+from analysis.labels import Naming
 
 Panels = Mapping[str, Mapping[str, pd.DataFrame]]
 """The bands to draw, by the panel's title and then by arm name."""
@@ -35,45 +35,49 @@ def learning_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Pic
     if curves["clock"].nunique() > 1:
         # Steps and epochs share no axis, so the points are only counted.
         clock, curves = "point", curves.assign(position=curves["epoch"])
+    label, dev = findings.labels.measure, findings.split_name("dev")
     figures: dict[str, tuple[str, str, Panels]] = {
         "curves": (
-            f"{findings.split_name('dev').capitalize()} results by {clock}",
+            f"{dev.capitalize()} results by {clock}",
             f"{BANDS} A task's curve starts once it has been trained.",
-            {measure.label: bands(curve(curves, measure, "dev")) for measure in measures},
+            {label(measure): bands(curve(curves, measure, "dev")) for measure in measures},
         ),
         "curves-other": (
             f"Other results by {clock}",
             BANDS,
             {
-                f"{measure.label}, {split}": bands(curve(curves, measure, split))
+                f"{label(measure)}, {split}": bands(curve(curves, measure, split))
                 for split, measure in other_curves(curves, arms)
             },
         ),
         "gap": (
-            f"Train minus {findings.split_name('dev')}, by {clock}",
+            f"Train minus {dev}, by {clock}",
             f"A gap that widens is overfitting. Train metrics are on a fixed sample. {BANDS}",
-            {measure.label: bands(gap(curves, measure)) for measure in measures},
+            {f"{label(measure)}, train − {dev}": bands(gap(curves, measure)) for measure in measures},
         ),
         "losses": (
             "Training, by step",
             f"Each point is a mean since the one before; a long straight stretch is an idle task. {BANDS}",
-            {_curve_label(name): bands(steps.loc[steps["name"] == name, "value"]) for name in names},
+            {
+                _curve_label(name, findings.labels): bands(steps.loc[steps["name"] == name, "value"])
+                for name in names
+            },
         ),
     }
     for name, (title, caption, panels) in figures.items():
         filled = [(label, lines) for label, lines in panels.items() if lines]
         if filled:
             shown = dict(filled[:MOST_PANELS])
-            canvas = _draw(title, findings.source, arms, shown, "step" if name == "losses" else clock)
+            canvas = _draw(title, findings.scale_warning, arms, shown, "step" if name == "losses" else clock)
             yield canvas.finish(name, "learning", caption)
 
 
-def _curve_label(name: str) -> str:
+def _curve_label(name: str, labels: Naming) -> str:
     """A panel's title for a curve by step: "SST loss" for `loss/sst`, and otherwise the curve's name."""
     kind, _, task = name.partition("/")
     if kind == "loss" and task:
-        return f"{task_label(task)} loss"
-    return name
+        return f"{labels.task(task)} loss"
+    return labels.lookup(name)
 
 
 def _draw(title: str, source: str, all_arms: list[ArmResults], panels: Panels, clock: str) -> Canvas:

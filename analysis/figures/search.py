@@ -95,7 +95,9 @@ def _importance(search: SearchResults, source: str) -> Canvas:
     names, shares = [fold(key, 44) for key in search.importance], list(search.importance.values())
     panel = (3.4, len(names) * (text_height(names) + 0.12))
     title = "Importance of each setting (PED-ANOVA)"
-    canvas = Canvas(title, source, [""], panel=panel, left=text_width(names) + 0.1, bottom=0.12)
+    canvas = Canvas(
+        title, source, [""], panel=panel, left=text_width(names) + 0.1, bottom=0.12, axis_label="Importance"
+    )
     axes = canvas.panels[0]
     bars = axes.barh(range(len(names)), shares, height=0.62, color=BLUE)
     axes.bar_label(bars, [f"{share:.0%}" for share in shares], padding=3, size=SIZE - 0.5)

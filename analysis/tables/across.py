@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from analysis.across import Across
+from analysis.comparisons import BETTER, WORSE, set_apart
 from analysis.findings import Findings
 from analysis.frames import across_frame
 from analysis.tables import cells
@@ -19,16 +20,27 @@ def across_table(findings: Findings, across: Across) -> Table:
     styler, data, measure = Styler(findings), across_frame(across), across.measure
     digits = styler.digits(across.scores.stack().dropna().tolist(), measure)
 
-    def score_cells(key: str) -> list[Cell]:
-        return cells.score_cells(styler.scaled(data[[key]], key, measure), key, digits, across.sign)
+    def score_cells(key: str, bold_rows: list[bool]) -> list[Cell]:
+        column = cells.score_cells(styler.scaled(data[[key]], key, measure), key, digits, across.sign)
+        return cells.with_bold_only_in(column, bold_rows)
+
+    apart_arms = set_apart(findings.comparisons[findings.split].values(), measure)
+    apart = {(arm.info.method, arm.info.dataset) for arm in apart_arms}
+    differing = {
+        method for method, verdict in across.summary["verdict"].items() if verdict in (BETTER, WORSE)
+    }
+    if differing:
+        differing.add(across.baseline)
+    differs_overall = [method in differing for method in across.methods]
 
     filled: list[Filled] = []
     if lists_each_dataset(across):
         # The frame may have renamed a data set's column, to keep it apart from the summary's columns.
         for key, dataset in zip(data.columns[1:], across.scores, strict=False):
-            filled.append((Column(title=findings.labels.lookup(dataset), key=key), score_cells(key)))
-    filled.append((styler.column("mean", "Mean", block="mean"), score_cells("mean")))
-    ranks = cells.score_cells(data, "mean_rank", digits=2, sign=-1)
+            column = score_cells(key, [(method, dataset) in apart for method in across.methods])
+            filled.append((Column(title=findings.labels.lookup(dataset), key=key), column))
+    filled.append((styler.column("mean", "Mean", block="mean"), score_cells("mean", differs_overall)))
+    ranks = cells.with_bold_only_in(cells.score_cells(data, "mean_rank", digits=2, sign=-1), differs_overall)
     filled.append((styler.column("mean_rank", "Rank", block="mean"), ranks))
     if across.gains:
         for key in ("wins", "ties", "losses"):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from analysis.arms import ArmResults
-from analysis.comparisons import Comparison
+from analysis.comparisons import Comparison, set_apart
 from analysis.contrasts import Difference
 from analysis.findings import Findings
 from analysis.frames import arms_frame, stage_minutes, table_measures, task_differences_frame
@@ -170,13 +170,15 @@ def _sign_of_best(arms: Sequence[ArmResults], measure: Measure, split: str) -> i
 def _measure_cells(
     data: pd.DataFrame, key: str, measure: Measure, split: str, styler: Styler, breaks: Sequence[int]
 ) -> list[Cell]:
-    """A column of scores, with the best of each data set marked, and a footnote on any undefined value."""
+    """A column of scores, with each data set's best marked if it differs, and a footnote on any undefined value."""
     arms = styler.findings.arms
     sign = _sign_of_best(arms, measure, split)
     shown, digits = styler.scaled(data, key, measure), styler.digits(cells.column_values(data, key), measure)
     column = []
     for start, end in itertools.pairwise([0, *breaks, len(arms)]):
         column += cells.score_cells(shown[start:end], key, digits, sign)
+    apart = set_apart(styler.findings.comparisons.get(split, {}).values(), measure)
+    column = cells.with_bold_only_in(column, [arm in apart for arm in arms])
     for row, arm in enumerate(arms):
         undefined = arm.undefined(measure, split)
         if not undefined:

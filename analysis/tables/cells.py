@@ -14,6 +14,8 @@ from harness.records import Repeat
 
 Filled = tuple[Column, list[Cell]]
 """A column with its cells, top to bottom."""
+LONGEST_IN_FULL = 1e12
+"""A number of this size or more is shown with an exponent."""
 
 
 class Footnotes:
@@ -69,7 +71,11 @@ def text_column(data: pd.DataFrame, key: str, title: str = "", block: str = "") 
 
 def number_text(value: float | None, spec: str, missing: str = "") -> str:
     """A number in the format `spec`, or the text `missing` for None."""
-    return missing if value is None else format(value, spec)
+    if value is None:
+        return missing
+    if abs(value) >= LONGEST_IN_FULL:
+        return format(value, "+.2e" if spec.startswith("+") else ".2e")
+    return format(value, spec)
 
 
 def digits_for(data: pd.DataFrame, key: str, measure: Measure) -> int:
@@ -91,9 +97,17 @@ def score_cells(data: pd.DataFrame, key: str, digits: int, sign: int = 0) -> lis
         best = max(known, key=lambda text: sign * known[text])
     column = []
     for text, spread in zip(texts, spreads, strict=True):
-        detail = "" if spread is None else f"± {spread:.{digits}f}"
+        detail = "" if spread is None else "± " + number_text(spread, f".{digits}f")
         column.append(Cell(text=text, detail=detail, tone="best" if text == best else ""))
     return column
+
+
+def with_bold_only_in(column: Sequence[Cell], rows: Sequence[bool]) -> list[Cell]:
+    """A column in which a best value stays bold only in the rows that a test sets apart from some other row."""
+    return [
+        cell if is_apart else cell.model_copy(update={"tone": ""})
+        for cell, is_apart in zip(column, rows, strict=True)
+    ]
 
 
 def difference_cells(data: pd.DataFrame, key: str, digits: int, fixed: bool = False) -> list[Cell]:
@@ -107,7 +121,8 @@ def difference_cells(data: pd.DataFrame, key: str, digits: int, fixed: bool = Fa
         digits += 1
     column = []
     for difference, low, high in rows:
-        interval = "" if low is None else f"[{low:+.{digits}f}, {high:+.{digits}f}]"
+        ends = ", ".join(number_text(end, f"+.{digits}f") for end in (low, high))
+        interval = "" if low is None else f"[{ends}]"
         column.append(Cell(text=number_text(difference, f"+z.{digits}f"), detail=interval))
     return column
 

@@ -1,6 +1,6 @@
 """The table of each factor's main effect, and of the two-way interactions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from analysis.comparisons import Comparison
 from analysis.contrasts import UNPAIRED
@@ -13,8 +13,18 @@ from analysis.tables.styling import Styler
 from analysis.tables.table import Table
 
 
+def _is_removal(factor: str, level: str, labels: Naming) -> bool:
+    """Whether the level switches an on/off factor off."""
+    return labels.switch(factor) is not None and not labels.is_on(factor, level)
+
+
 def _factors_text(effect: Effect, labels: Naming) -> str:
-    return " × ".join(map(labels.factor, effect.factors))
+    """An effect's factors, such as "lr × without dropout"."""
+    names = []
+    for factor, level in zip(effect.factors, effect.levels, strict=True):
+        prefix = "without " if _is_removal(factor, level, labels) else ""
+        names.append(prefix + labels.factor(factor))
+    return " × ".join(names)
 
 
 def _levels_text(effect: Effect, labels: Naming) -> str:
@@ -37,13 +47,16 @@ def effect_label(effect: Effect, labels: Naming) -> str:
     return f"{_factors_text(effect, labels)} ({_levels_text(effect, labels)})"
 
 
-def effects_table(findings: Findings) -> Table | None:
-    """The table of effects. None if no effect can be estimated."""
-    if not findings.effects:
+def effects_table(findings: Findings, judged: Mapping[Effect, Comparison | None]) -> Table | None:
+    """The table of `findings.effects` or of `findings.shown_effects`. The CSV file always holds the former.
+
+    None if no effect can be estimated.
+    """
+    if not judged:
         return None
-    styler, labels, data = Styler(findings), findings.labels, effects_frame(findings)
-    effects = {effect: comparison for effect, comparison in findings.effects.items() if comparison}
-    shown = data[[effect in effects for effect in findings.effects]]
+    styler, labels = Styler(findings), findings.labels
+    effects = {effect: comparison for effect, comparison in judged.items() if comparison}
+    shown = effects_frame(effects)
     stub = [styler.text_column("factor", "Factor", [_factors_text(effect, labels) for effect in effects])]
     if not all(_is_of_switches(effect, labels) for effect in effects):
         stub.append(
@@ -52,7 +65,7 @@ def effects_table(findings: Findings) -> Table | None:
     main_effects = sum(len(effect.factors) == 1 for effect in effects)
     has_interactions = main_effects < len(effects)
     return styler.table(
-        data,
+        effects_frame(findings.effects),
         stub,
         styler.with_verdicts(styler.difference_column(shown), shown, list(effects.values())),
         name="table-effects",
@@ -72,13 +85,15 @@ def _row_key(effect: Effect, labels: Naming) -> str:
     parts = []
     for factor, level in zip(effect.factors, effect.levels, strict=True):
         name = labels.short[factor]
-        parts.append(name if labels.switch(factor) else f"{name} {level}")
+        if not labels.switch(factor):
+            name += f" {level}"
+        parts.append(f"without {name}" if _is_removal(factor, level, labels) else name)
     return " x ".join(parts)
 
 
 def _caption(styler: Styler, has_interactions: bool) -> str:
     findings = styler.findings
-    caption = f"Δ is the change in {findings.labels.in_sentence(findings.headline)} that a factor brings"
+    caption = f"Δ is the change in {findings.labels.in_sentence(findings.headline)} that a row brings"
     if styler.is_percent(findings.headline):
         caption += ", in percentage points"
     caption += ", averaged over the other factors"
@@ -113,7 +128,7 @@ def _caveats(effect: Effect, comparison: Comparison | None) -> Iterator[str]:
 def _notes(findings: Findings) -> Iterator[str]:
     caveats = [
         (caveat, effect_label(effect, findings.labels))
-        for effect, comparison in findings.effects.items()
+        for effect, comparison in findings.shown_effects.items()
         for caveat in _caveats(effect, comparison)
     ]
     yield from (f"{text}: {names}." for text, names in grouped(caveats))

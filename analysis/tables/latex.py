@@ -161,7 +161,7 @@ def _notes(table: Table) -> list[str]:
         for mark, text in table.footnotes.items()
     ]
     if table.paper_notes:
-        notes += map(escape_latex, table.notes)
+        notes += map(escape_latex, table.notes_without_advice)
     if not notes:
         return []
     return [
@@ -173,10 +173,7 @@ def _notes(table: Table) -> list[str]:
 
 
 def _caption(table: Table) -> str:
-    heading = table.heading
-    if not heading.endswith((".", "?", "!")):
-        heading += "."
-    return escape_latex(table.own_caption or f"{heading} {table.caption} {table.source}")
+    return escape_latex(table.paper_caption or f"{table.heading_sentence} {table.caption} {table.source}")
 
 
 def to_latex(table: Table, study: str) -> str:

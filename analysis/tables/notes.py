@@ -5,7 +5,7 @@ import math
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from statistics import median_low
+from statistics import median_low, stdev
 
 import numpy as np
 
@@ -94,7 +94,7 @@ def verdicts(comparisons: Sequence[Comparison], split: str, shared_seeds: bool =
         if found.verdict == IDENTICAL
     ]
     if identical:
-        yield f"{'; '.join(identical[:MOST_LISTED])} score identically. Does the change do anything?"
+        yield f"{'; '.join(identical[:MOST_LISTED])} score identically, so the change may do nothing."
     yield from _unused_runs(comparisons)
     if any(comparison.leaning for comparison in comparisons):
         yield "Leans: the interval points that way, but the corrected test does not decide."
@@ -227,7 +227,7 @@ def outliers(arms: Sequence[ArmResults], measure: Measure, split: str, manifest:
     values = {arm: arm.values(measure, split) for arm in arms if len(arm.values(measure, split)) > 2}
     spreads = defaultdict(list)
     for arm, by_repeat in values.items():
-        spreads[arm.info.dataset].append(float(np.std(list(by_repeat.values()), ddof=1)))
+        spreads[arm.info.dataset].append(stdev(by_repeat.values()))
     # The lower median, so that one unstable arm of two does not set the scale. An arm alone has no others.
     typical = {dataset: median_low(found) for dataset, found in spreads.items() if len(found) > 1}
 
@@ -289,7 +289,7 @@ def unequal_picks(comparisons: Sequence[Comparison]) -> Iterator[str]:
         counts = "; ".join(f"{epochs} for {names}" for epochs, names in groups)
         yield (
             "Picking the best epoch on dev flatters arms with more epochs to pick from: "
-            f"{counts}. Selecting last or holdout avoids it."
+            f"{counts}. To avoid that, select last or holdout."
         )
 
 

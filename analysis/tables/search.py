@@ -55,7 +55,8 @@ def _top_points_columns(
     confirmations = []
     if "fresh" in data:
         confirmations = [search.confirmations[number] for number in data["number"]]
-        yield Column(title="On fresh seeds"), cells.score_cells(data, "fresh", digits, search.sign)
+        is_apart = any(found.differs_on(search.measure) for found in findings.runners_up.values())
+        yield Column(title="On fresh seeds"), cells.score_cells(data, "fresh", digits, search.sign * is_apart)
         trials = findings.reader.trials
         counts = [
             cells.count_cell(len(point.values), len(trials[point.info.name])) for point in confirmations
@@ -83,14 +84,13 @@ def _caption(findings: Findings, search: SearchResults) -> str:
 def _selection_notes(findings: Findings, search: SearchResults, digits: int) -> Iterator[str]:
     """Which figure to report, given that choosing the best point flatters the search's own figures."""
     if findings.split == "test" and search.ranked:
-        yield "Report the first row's figure on test. That point was chosen on dev, and test played no part."
+        yield "The first row was chosen on dev, and test played no part. Report the first row's figure on test."
     elif search.confirmed and search.top:
         unbiased = "a test set that played no part" if findings.measured_on == "test" else "a test set"
         yield (
-            f"Report the figure on fresh seeds, {search.confirmed[0].value:.{digits}f}. The search's own, "
-            f"{search.top[0].value:.{digits}f}, is open to selection bias. Both come from the "
-            f"{findings.split_name(search.split)} set that guided the search; only {unbiased} "
-            "is free of that bias too."
+            f"The search's own figure, {search.top[0].value:.{digits}f}, is open to selection bias. Fresh seeds "
+            f"too are scored on the {findings.split_name(search.split)} set that guided the search; only {unbiased} "
+            f"is free of that bias too. Report the figure on fresh seeds, {search.confirmed[0].value:.{digits}f}."
         )
     elif search.ranked:
         yield "No point has been run again on fresh seeds, so selection flatters these figures."

@@ -218,28 +218,41 @@ def mistakes(findings: Findings) -> Iterator[str]:
 
 
 def _study_notes(findings: Findings) -> list[str]:
-    """The manifest's notes, with arms under their labels, and then the user's own notes from `table.notes`."""
+    """The manifest's notes, with arms under their labels."""
     notes = list(findings.manifest.notes)
     for name, label in findings.labels.arms.items():
         notes = [note.replace(f"'{name}'", f"'{label}'") for note in notes]
+    return notes
+
+
+def _own_notes(findings: Findings) -> list[str]:
+    """The notes that the user wrote under `table.notes`."""
     own = findings.style.notes
     if isinstance(own, bool):
-        return notes
+        return []
     if isinstance(own, str):
-        return [*notes, own]
-    return [*notes, *own]
+        return [own]
+    return list(own)
 
 
 def _own_caption(main: Table, findings: Findings) -> str:
     """The user's caption, or "" without one. A table that is scaled down or unfinished still says so."""
     if not findings.style.caption:
         return ""
-    sentences = [findings.style.caption]
-    if findings.holds.setup and findings.manifest.profile != "full":
-        sentences.append(main.source)
+    sentences = [findings.style.caption, findings.scale_warning]
     if main.incomplete:
         sentences.append("Incomplete.")
-    return " ".join(sentences)
+    return " ".join(filter(None, sentences))
+
+
+def _paper_caption(table: Table, findings: Findings) -> str:
+    """A table's caption in LaTeX. The study's file name is no title, and only a scaled-down study names its source."""
+    if table.own_caption:
+        return table.own_caption
+    heading = table.heading_sentence
+    if table.title == findings.manifest.name:
+        heading = "Incomplete." if table.incomplete else ""
+    return " ".join(filter(None, [heading, table.caption, findings.scale_warning]))
 
 
 def with_user_texts(tables: Sequence[Table], findings: Findings) -> list[Table]:
@@ -248,7 +261,8 @@ def with_user_texts(tables: Sequence[Table], findings: Findings) -> list[Table]:
     main, *others = tables
     main = main.model_copy(
         update={
-            "notes": [*main.notes, *_study_notes(findings)],
+            "notes": [*main.notes, *_study_notes(findings), *_own_notes(findings)],
+            "own_notes": _own_notes(findings),
             "advice": [*main.advice, *((mistake, "") for mistake in mistakes(findings))],
             "own_caption": _own_caption(main, findings),
         }
@@ -257,6 +271,7 @@ def with_user_texts(tables: Sequence[Table], findings: Findings) -> list[Table]:
         table.model_copy(
             update={
                 "label": style.label and style.label + table.name.removeprefix("table"),
+                "paper_caption": _paper_caption(table, findings),
                 "paper_notes": style.notes is not False,
             }
         )

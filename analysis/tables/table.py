@@ -1,5 +1,6 @@
 """A table for people, as plain text. Each format's writer does its own escaping."""
 
+import re
 from itertools import groupby
 from typing import Any, Literal
 
@@ -7,6 +8,10 @@ from pydantic import BaseModel, Field
 
 MISSING, CHECK = "–", "✓"
 PAGE_CHARACTERS = 125
+ADVICE = re.compile(
+    r"(^|(?<=\.) )(To [a-z]|More (seeds|examples) |If the difference holds|Report the ).*", re.DOTALL
+)
+"""The end of a note, from the first sentence that opens as advice to the author does."""
 
 
 class Column(BaseModel, frozen=True):
@@ -59,13 +64,18 @@ class Table(BaseModel, frozen=True):
     label: str = ""
     """The user's LaTeX label."""
     own_caption: str = ""
-    """The user's caption. It replaces the caption and the source in Markdown, and the title too in LaTeX."""
+    """The user's caption. It replaces the caption and the source in Markdown."""
+    paper_caption: str = ""
+    """The whole caption in LaTeX, if that is not the heading, the caption and the source."""
     paper_notes: bool = True
     """Whether LaTeX and Markdown show the notes."""
     incomplete: bool = False
     footnotes: dict[str, str] = {}
     """Each footnote's text, by mark."""
     notes: list[str] = []
+    """Facts for the reader. A note may end in `ADVICE`, which LaTeX leaves out."""
+    own_notes: list[str] = []
+    """Those of `notes` that the user wrote, which LaTeX shows whole."""
     advice: list[tuple[str, str]] = []
     """Pairs of a sentence and a command to copy. Advice is for the author, so LaTeX leaves it out."""
     printed: bool = True
@@ -76,6 +86,19 @@ class Table(BaseModel, frozen=True):
     @property
     def heading(self) -> str:
         return f"{self.title} (incomplete)" if self.incomplete else self.title
+
+    @property
+    def heading_sentence(self) -> str:
+        """The heading with a full stop, to open a caption."""
+        if self.heading.endswith((".", "?", "!")):
+            return self.heading
+        return f"{self.heading}."
+
+    @property
+    def notes_without_advice(self) -> list[str]:
+        """The notes as a paper shows them."""
+        facts = (note if note in self.own_notes else ADVICE.sub("", note) for note in self.notes)
+        return [fact for fact in facts if fact]
 
     @property
     def groups(self) -> list[tuple[str, int]]:

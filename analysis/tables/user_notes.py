@@ -38,7 +38,7 @@ def _score_notes(findings: Findings) -> Iterator[str]:
     if is_released_script and not is_quality(task.metric) and task.metric not in task.computed_metrics:
         yield (
             f"An earlier release took '{task.metric}' for the score, and that is not named like a metric. "
-            "Run the study again, which trains nothing, to check it."
+            "To check it, run the study again, which trains nothing."
         )
 
 
@@ -66,7 +66,10 @@ def _mixed_packages(findings: Findings) -> Iterator[str]:
             uses = (f"{version} ({first_few(arms)})" for version, arms in versions.items())
             mixed.append(f"{package} {' and '.join(uses)}")
     if mixed:
-        yield f"The runs imported different versions of packages: {first_few(mixed)}. --retrain makes them alike."
+        yield (
+            f"The runs imported different versions of packages: {first_few(mixed)}. "
+            "To make them alike, use --retrain."
+        )
 
 
 def _crashes(findings: Findings) -> Iterator[str]:

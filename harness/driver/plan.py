@@ -272,6 +272,8 @@ class Plan:
             words += ["--data", str(self.choice.data)]
         if self.options.store != STORE:
             words += ["--store", str(self.options.store)]
+        if self.options.out != Options.out:
+            words += ["--out", str(self.options.out)]
         return shlex.join([*words, *_flags_without_secrets(self.options.flags, self.secrets)])
 
 

@@ -36,8 +36,8 @@ def _unseeded_differences(study: StudyRuns) -> Iterator[str]:
         if differing:
             yield (
                 f"The step '{name}' takes no seed, and ran only once for each side of the comparison of "
-                f"{first_few(differing)}. Its noise is not counted in the intervals or the verdicts. If the step is "
-                "random, give it {seed}."
+                f"{first_few(differing)}. Its noise is not counted in the intervals or the verdicts. To count it, "
+                "give the step {seed}."
             )
 
 
@@ -52,5 +52,5 @@ def _differently_remade(study: StudyRuns) -> Iterator[str]:
     for name in dict.fromkeys(name for (name, _), seen in contents.items() if len(seen) > 1):
         yield (
             f"The files of the step '{name}' were deleted, and came out differently when the step ran again, so the "
-            "trials did not all read the same files. --retrain makes them alike."
+            "trials did not all read the same files. To make them alike, use --retrain."
         )
