@@ -50,13 +50,19 @@ def _at_least(least: Number) -> Callable[[str], Number]:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m harness.study", description=__doc__)
-    add = parser.add_argument
-    add(
+    parser.add_argument(
         "studies",
         nargs="+",
         metavar="STUDY",
         help="a file, a folder, or a packaged one: ablations/encoding.yaml",
     )
+    add_run_flags(parser)
+    return parser
+
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how studies run. `harness.gate` takes them too."""
+    add = parser.add_argument
     add(
         "--profile",
         metavar="NAME",
@@ -140,7 +146,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-cuda-graphs", action="store_true", help="on a GPU, launch each step's kernels one by one")
     add("--no-figures", action="store_true", help="write reports without figures, which is quicker")
     add_json_flag(parser)
-    return parser
 
 
 def _decision_flags(arguments: argparse.Namespace) -> dict[str, float]:
@@ -149,7 +154,7 @@ def _decision_flags(arguments: argparse.Namespace) -> dict[str, float]:
     return {flag: value for flag, value in values.items() if value is not None}
 
 
-def _load_studies(arguments: argparse.Namespace) -> list["Study"]:
+def load_studies(arguments: argparse.Namespace) -> list["Study"]:
     """Load and check the named studies, with the changes that the flags make."""
     from harness.spec.document import Key
     from harness.spec.overrides import parse_assignments
@@ -178,9 +183,16 @@ def _flags_to_repeat(arguments: argparse.Namespace) -> tuple[str, ...]:
     return tuple(words)
 
 
-def _options(arguments: argparse.Namespace, began: float) -> Options:
+def options_of(arguments: argparse.Namespace) -> Options:
+    """The options that the flags give. Any budget starts now."""
+    if arguments.json and (arguments.dry_run or arguments.prefetch):
+        raise InputError(
+            "--json prints a study's table, and --dry-run and --prefetch make none. Leave one out."
+        )
+    if arguments.verify and arguments.retrain:
+        raise InputError("--verify tests the stored results, and --retrain discards them. Leave one out.")
     return Options(
-        budget=Budget.starting(arguments.budget, began),
+        budget=Budget.starting(arguments.budget, time.monotonic()),
         profile=arguments.profile,
         data=arguments.data,
         store=arguments.store,
@@ -200,17 +212,8 @@ def _options(arguments: argparse.Namespace, began: float) -> Options:
     )
 
 
-def _run(arguments: argparse.Namespace) -> int:
-    began = time.monotonic()
-    if arguments.json and (arguments.dry_run or arguments.prefetch):
-        raise InputError(
-            "--json prints a study's table, and --dry-run and --prefetch make none. Leave one out."
-        )
-    if arguments.verify and arguments.retrain:
-        raise InputError("--verify tests the stored results, and --retrain discards them. Leave one out.")
-    studies = _load_studies(arguments)
-    options = _options(arguments, began)
-
+def run_as_asked(studies: list["Study"], options: Options, arguments: argparse.Namespace) -> int:
+    """Run, check, verify, prefetch or only plan some studies, as the flags say. Returns the exit code."""
     # These imports are slow. They come last, so that a mistake in a study file is reported at once.
     from harness.driver.check import check_studies
     from harness.driver.dry_run import dry_run
@@ -234,6 +237,11 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json([study.as_json() for study in ended])
     return max(study.exit_code for study in ended)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    options = options_of(arguments)
+    return run_as_asked(load_studies(arguments), options, arguments)
 
 
 def main(argv: list[str] | None = None) -> int:
