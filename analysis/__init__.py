@@ -65,6 +65,7 @@ def from_runs(
     fold: str | None = None,
     aggregate: Literal["mean", "median", "iqm"] = "mean",
     reach: float | None = None,
+    keep_unfinished: bool = False,
 ) -> "StudyFrames":
     """Compare runs that were made elsewhere. The arguments are the flags of `python -m analysis.runs`.
 
@@ -93,6 +94,7 @@ def from_runs(
         fold: The column of a cross-validation's folds, or "none". None takes a column that is named like a fold.
         aggregate: Whether the "mean", the "median" or the "iqm" of its runs scores an arm.
         reach: Score each run by the first step at which the first metric reaches this value.
+        keep_unfinished: Whether failed and unfinished runs count, as far as they got.
 
     Returns:
         The results as DataFrames. The attribute `notes` says which rows were left out.
@@ -111,6 +113,7 @@ def from_runs(
         ['baseline', 'better']
     """
     from analysis.frames import StudyFrames
+    from analysis.sources.exports import unpacked
     from analysis.sources.imported import import_runs
     from analysis.sources.request import Request
     from analysis.sources.run_table import RunTable
@@ -143,9 +146,10 @@ def from_runs(
         fold=fold,
         aggregate=aggregate,
         reach=reach,
+        keep_unfinished=keep_unfinished,
     )
     study = import_runs(
-        RunTable.of_frame(frame, name),
+        unpacked(RunTable.of_frame(frame, name), request),
         request,
         name=name,
         source="analysis.from_runs",

@@ -29,7 +29,9 @@ def parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add(
-        "source", metavar="SOURCE", help="a table, an MLflow database, folder or server, or Hugging Face runs"
+        "source",
+        metavar="SOURCE",
+        help="a table, a folder that a tool wrote, or an MLflow database or server",
     )
     several = {"nargs": "+", "action": "extend", "default": [], "metavar": "COL"}
     add("--arm", **several, help="what names the arm; several columns are factors")  # type: ignore[arg-type]
@@ -71,9 +73,10 @@ def parser() -> argparse.ArgumentParser:
     add(
         "--repeated",
         choices=["runs", "last", "mean"],
-        help="steps or examples that come again are other runs, replace the first, or (examples) are averaged",
+        help="steps, seeds or examples that come again are other runs, replace the first, or are averaged",
     )
     add("--units", choices=["mixed", "same"], help="whether a column mixes fractions with percentages")
+    add("--keep-unfinished", action="store_true", help="count failed and unfinished runs as far as they got")
     add_table_flag(parser)
     add_out_flag(parser)
     add_json_flag(parser)
@@ -144,8 +147,7 @@ def _report(arguments: argparse.Namespace, words: Sequence[str]) -> dict[str, An
 
     from analysis.sources.imported import import_runs
     from analysis.sources.listing import listing, question
-    from analysis.sources.run_table import RunTable
-    from analysis.sources.trackers import read_tracker
+    from analysis.sources.trackers import read_source
     from analysis.table_json import table_json
     from analysis.tables.terminal import literal
     from analysis.writing import write_report
@@ -156,8 +158,7 @@ def _report(arguments: argparse.Namespace, words: Sequence[str]) -> dict[str, An
         without_password(arguments.source),
         f"{PROGRAM} {shlex.join(map(without_password, words))}",
     )
-    hints = [*request.run_columns, *request.metric, *request.arm_columns]
-    table = read_tracker(arguments.source) or RunTable.of_file(Path(arguments.source), hints)
+    table = read_source(arguments.source, request)
 
     is_local, place, name = Path(source).exists(), _place(source), _report_name(source)
     if not request.metric:

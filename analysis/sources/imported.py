@@ -13,13 +13,21 @@ import pandas as pd
 
 from analysis.labels import switch_of
 from analysis.sources.examples import join_examples
-from analysis.sources.left_out import LOST, drop_copies, drop_other_rows
-from analysis.sources.repeats import fold_column, fold_notes, repeats_of, seed_column
+from analysis.sources.left_out import (
+    LOST,
+    drop_copies,
+    drop_other_rows,
+    drop_other_tools,
+    refuse_if_none_left,
+    refuse_pooling,
+)
+from analysis.sources.repeats import drop_earlier_tries, fold_column, fold_notes, repeats_of, seed_column
 from analysis.sources.request import Request
 from analysis.sources.run_scores import score_direction, score_runs
-from analysis.sources.run_table import METRIC_PREFIX, RunTable, bare, canonical
+from analysis.sources.run_table import METRIC_PREFIX, SETTING_PREFIX, RunTable, bare, canonical
 from analysis.sources.shapes import reshape
 from analysis.sources.steps import join_steps
+from analysis.sources.suggestion import other_differences
 from harness.data.labels import class_key
 from harness.errors import InputError
 from harness.numerals import to_number
@@ -67,6 +75,7 @@ def finished_runs(table: RunTable, request: Request) -> tuple[list[str], str | N
         drop_copies(table)
     reshape(table, request)
     table.keep_where(request.where.items())
+    refuse_pooling(table, request)
     if not has_examples:
         join_steps(table, request)
     arms = list(dict.fromkeys(table.column(name, "--arm") for name in request.arm))
@@ -75,15 +84,15 @@ def finished_runs(table: RunTable, request: Request) -> tuple[list[str], str | N
     seed = seed_column(table, request, {*arms, across, fold})
     if table.run_name and not arms:
         arms = [table.run_name]
-    chosen = [table.column(name, "--where") for name in request.where]
     if has_examples and not table.rows.empty:
         join_examples(table, request, list(dict.fromkeys(filter(None, (*arms, across, seed, fold)))))
     if fold:
-        drop_other_rows(table, arms, fold, chosen)
-    drop_other_rows(table, arms, seed or fold, chosen)
+        drop_other_rows(table, arms, fold, request)
+    drop_other_rows(table, arms, seed or fold, request)
+    if seed and request.repeated == "last":
+        drop_earlier_tries(table, [*arms, *filter(None, (across, fold))], seed)
     table.forget_roles()
-    if table.rows.empty:
-        raise InputError(" ".join([f"{table.origin}: it holds no finished run.", *table.omissions]))
+    refuse_if_none_left(table)
     return arms, seed, fold
 
 
@@ -107,6 +116,7 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
     if twice:
         raise InputError(f"{table.origin}: the column '{twice}' is given for two purposes. Keep one.")
     score = bare(metrics[0])
+    drop_other_tools(table, metrics[0])
     direction, direction_note = score_direction(table, metrics[0], request)
     task = TaskInfo(kind=None, metric=score, scale=(1 if direction == "maximize" else -1, 0))
     scores = score_runs(table, metrics, direction, request)
@@ -123,7 +133,9 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
     )
     infos, names, baseline = _arms(cells, arms, across or None, request.baseline)
     varying = _varying_settings(table, names[:finished], [*used, *arms])
-    refuse_duplicates = bool(request.seed or request.fold) or not varying
+    refuse_duplicates = (bool(request.seed or request.fold) or not varying) and (
+        bool(fold) or request.repeated != "runs"
+    )
     repeats = repeats_of(with_lost, names, (seed, fold), varying, refuse_duplicates)
     trials = [
         TrialRecord(
@@ -152,6 +164,9 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
             f"The runs of an arm differ in {first_few(map(bare, varying))}, so they are not repeats. The spreads and "
             "verdicts take those settings for noise. To keep them apart, use --arm or --where."
         )
+    is_by_setting = table.run_name and arms and all(map(SETTING_PREFIX.match, arms))
+    if is_by_setting and not across and (others := other_differences(table, arms)):
+        notes.append(f"The arms also differ in {first_few(map(bare, others))}.")
     manifest = Manifest(
         title=about["name"],
         profile="",

@@ -7,19 +7,22 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from analysis.sources.request import TwoReadings
+from analysis.sources.request import Request, TwoReadings
 from analysis.sources.run_table import SUMMARY, RunTable, bare
+from harness.errors import InputError
 from harness.records import State
-from harness.wording import first_few, quote
+from harness.wording import count, first_few, quote
 
 WORDS_BY_REASON = {
     "": "finished complete completed success successful succeeded done ok terminated converged earlystopped earlystop",
     "failed": "failed fail failure crashed crash killed error errored preempted diverged oom outofmemory nodefail",
     "timed out": "timeout timedout deadline",
     "cancelled": "cancelled canceled aborted interrupted",
-    "still running": "running scheduled waiting pending unfinished queued started paused inprogress incomplete",
+    "still running": "running scheduled waiting pending queued started paused inprogress",
     "pruned": "pruned",
     "deleted": "deleted",
+    "empty": "empty",
+    "unfinished": "unfinished incomplete",
 }
 STATES = {word: reason for reason, words in WORDS_BY_REASON.items() for word in words.split()}
 """For each state of a run, the reason why such a run is left out. A finished run has no reason, and is kept."""
@@ -28,6 +31,8 @@ LOST: dict[str, tuple[State, str]] = {
     "timed out": ("failed", "They timed out."),
     "cancelled": ("unfinished", "They were cancelled."),
     "still running": ("unfinished", ""),
+    "unfinished": ("unfinished", ""),
+    "empty": ("unfinished", "They logged nothing."),
     "pruned": ("pruned", ""),
 }
 """The reasons for which a run counts as one that its arm has lost, each with the record's state and reason."""
@@ -37,15 +42,16 @@ IDENTITY = re.compile(
 ROW_NUMBERS = re.compile(r"$|unnamed", re.IGNORECASE)
 
 
-def drop_other_rows(table: RunTable, arms: Sequence[str], seed: str | None, chosen: Sequence[str]) -> None:
+def drop_other_rows(table: RunTable, arms: Sequence[str], seed: str | None, request: Request) -> None:
     """Leave out the rows that are not finished runs: parent runs, unfinished runs and summaries.
 
     Args:
         table: The runs.
         arms: The columns that name a run's arm.
         seed: The column of seeds, or None if there is none.
-        chosen: The columns whose values `--where` has picked.
+        request: The user's flags.
     """
+    chosen = [table.column(name, "--where") for name in request.where]
     parent_column = table.named("tags.mlflow.parentrunid")
     id_column = table.named("run_id", "run id")
     if parent_column and id_column:
@@ -53,18 +59,18 @@ def drop_other_rows(table: RunTable, arms: Sequence[str], seed: str | None, chos
         table.drop(table.rows[id_column].isin(parents), "with child runs")
     for column in list(table.rows):
         if column.lower() in ("lifecycle_stage", "status", "state") and column not in arms:
-            _drop_unfinished(table, column, column in chosen)
+            _drop_unfinished(table, column, column in chosen, request.keep_unfinished)
     for column in dict.fromkeys(filter(None, (seed, table.rows.columns[0], *arms))):
         table.drop(_summary_rows(table, column, column in arms, seed), "of summaries such as the mean")
 
 
-def _drop_unfinished(table: RunTable, state_column: str, is_chosen: bool) -> None:
+def _drop_unfinished(table: RunTable, state_column: str, is_chosen: bool, keep: bool) -> None:
     """Leave out the runs by their state. `is_chosen` says that `--where` has picked the states."""
     states = {text: _state_word(text) for text in table.rows[state_column].unique() if text}
     reasons = {text: STATES[word] for text, word in states.items() if word in STATES}
     finished = [text for text, reason in reasons.items() if not reason]
     unknown = [text for text in states if text not in reasons]
-    if finished and unknown and not is_chosen:
+    if finished and unknown and not is_chosen and not keep:
 
         def flags(texts: list[str]) -> str:
             kept = [*texts, *(text for text, reason in reasons.items() if reason)]
@@ -75,7 +81,51 @@ def _drop_unfinished(table: RunTable, state_column: str, is_chosen: bool) -> Non
             {flags(finished): "No.", flags([*finished, *unknown]): "Yes."},
         )
     for reason in sorted(set(reasons.values()) - {""}):
-        table.drop(table.rows[state_column].map(reasons) == reason, reason)
+        has_reason = table.rows[state_column].map(reasons) == reason
+        if not keep or reason in ("deleted", "empty"):
+            table.drop(has_reason, reason)
+        elif (note := f"Counted, though {reason}: {count(int(has_reason.sum()), 'run')}.") not in table.notes:
+            table.notes.append(note)
+
+
+def refuse_if_none_left(table: RunTable) -> None:
+    """Raise an InputError if no run is left, which says how to count the unfinished ones if there are any."""
+    if not table.rows.empty:
+        return
+    sentences = [f"{table.origin}: it holds no finished run.", *table.notes, *table.omissions]
+    if table.left_out.keys() & LOST.keys() - {"empty"}:
+        raise TwoReadings(" ".join(sentences), {"--keep-unfinished": "Count the runs as far as they got."})
+    raise InputError(" ".join(sentences))
+
+
+def refuse_pooling(table: RunTable, request: Request) -> None:
+    """Ask which runs are meant, if they differ in the column that the source keeps apart."""
+    column = table.kept_apart
+    if column is None or column in (*request.where, *request.run_columns) or table.rows[column].nunique() < 2:
+        return
+    sizes = table.rows[column].value_counts(sort=False)
+    readings = {
+        shlex.join(["--where", f"{column}={value}"]): f"Keep its {count(size, 'run')}."
+        for value, size in sizes.items()
+    }
+    raise TwoReadings(
+        f"{table.origin}: the runs are of more than one {column}.",
+        readings | {f"--arm {column}": "Compare them."},
+    )
+
+
+def drop_other_tools(table: RunTable, score: str) -> None:
+    """Leave out the runs of each tool that never logs the score. They have not failed, and are no arm's loss."""
+    if table.run_name is None:
+        return
+    for column in filter(table.rows.__contains__, ("tool", "params.task")):
+        kinds = table.rows[column]
+        with_score = kinds[table.rows[score] != ""].unique()
+        for kind in kinds.unique() if len(with_score) else ():
+            if kind not in with_score:
+                table.drop(
+                    table.rows[column] == kind, f"of {kind or 'another kind'}, which has no {bare(score)}"
+                )
 
 
 def _state_word(text: str) -> str:

@@ -1,56 +1,97 @@
 """What `analysis.runs` prints when no metric is named: what the source holds, and a command to start from."""
 
 import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from analysis.sources.imported import finished_runs, shortest_name
+from analysis.sources.left_out import LOST
 from analysis.sources.request import Request
 from analysis.sources.run_scores import score_direction
-from analysis.sources.run_table import DATASET, RunTable, bare
-from harness.wording import count, first_few
+from analysis.sources.run_table import RunTable
+from analysis.sources.suggestion import arm_columns, likely_across, likely_arms, ranked_metrics
+from harness.wording import SHOWN, count, first_few
 
-
-def likely_request(table: RunTable, seed: str | None) -> Request:
-    """A first guess at which columns are the arm, the score and the data set, for the user to correct."""
-    settings = [column for column in table.roles["setting"] if table.rows[column].nunique() <= 200]
-    across = next((column for column in settings if DATASET.search(column)), None)
-    settings = [column for column in settings if column != across]
-    words = ("arm", "model", "method", "variant", "classifier", "algo", "config")
-    named = [column for column in settings if bare(column).lower().startswith(words)]
-    arms = named[:1] or sorted(settings, key=lambda column: table.rows[column].nunique())[:3]
-    metrics = sorted(
-        table.roles["metric"], key=lambda column: ("loss" in column, "acc" not in column.lower())
-    )
-    return Request(arms, seed, metrics[:1], across=across)
+MOST_LISTED = 40
+LONGEST_LEVEL = 60
 
 
 def listing(table: RunTable, request: Request, command: str) -> list[str]:
-    """The lines to print: the likely columns, and a command to start from."""
-    _, seed, _ = finished_runs(table, request)
-    roles, likely = table.roles, likely_request(table, seed)
+    """The lines to print: what a row is, what was left out, the likely columns, and a command to start from."""
+    arms, seed, fold = finished_runs(table, request)
+    metrics = ranked_metrics(table)
+    across = table.column(request.across, "--across") if request.across else likely_across(table)
+    by_column = arm_columns(table, across)
+    if not request.arm and not request.arm_columns:
+        repeats = [column for column in (seed, fold) if column]
+        arms = likely_arms(table, across, repeats)
+        if across and not request.across and not by_column and not _has_rivals(table, across, arms):
+            across, arms = None, likely_arms(table, None, repeats)
 
     def spelt(column: str) -> str:
         return shortest_name(column, table.rows.columns)
 
-    arms = [f"  {spelt(column)}: {first_few(table.levels(column).unique())}" for column in roles["setting"]]
-    lines = [f"{table.origin}: {count(len(table.rows), 'finished run')}.", table.row_is, *table.omissions]
-    lines += ["Likely arms:", *(arms or ["  none"])]
-    for role in ("seed", "metric"):
-        lines.append(f"Likely {role}s: {', '.join(map(spelt, roles[role])) or 'none'}")
+    def shortened(level: str) -> str:
+        return level if len(level) <= LONGEST_LEVEL else f"...{level[3 - LONGEST_LEVEL :]}"
 
+    lines = [f"{table.origin}: {count(len(table.rows), 'finished run')}.", table.row_is, *table.notes]
+    lines += [*table.omissions, *_losses_by_arm(table, arms or list(filter(None, [table.run_name])))]
+    settings = list(dict.fromkeys([*arms, *table.roles["setting"], *filter(None, [table.run_name])]))
+    lines.append("Likely arms:" if settings else "Likely arms:\n  none")
+    for column in settings[:MOST_LISTED]:
+        lines.append(f"  {spelt(column)}: {first_few(map(shortened, table.levels(column).unique()))}")
+    for role, columns in (("seed", table.roles["seed"]), ("metric", metrics)):
+        more = f" and {len(columns) - MOST_LISTED:,} more (see --json)" if len(columns) > MOST_LISTED else ""
+        lines.append(f"Likely {role}s: {', '.join(map(spelt, columns[:MOST_LISTED])) or 'none'}{more}")
+
+    flags: dict[str, Sequence[str | None]] = {
+        "arm": [] if request.arm_columns else arms,
+        "seed": [seed] if seed and table.rows[seed].nunique() > 1 else [],
+        "across": [across],
+        "metric": metrics[:1],
+    }
+    words = {flag: [spelt(column) for column in columns if column] for flag, columns in flags.items()}
+    words |= {flag: [value] for flag, value in table.likely_flags.items()}
+    if metrics:
+        direction, is_assumed = score_direction(table, metrics[0], request)
+        words["direction"] = [direction] if is_assumed else []
+    if by_column:
+        lines += ["If each column of numbers is a metric:", f"  {_command(command, words, request)}"]
+        words |= {"arm": [], "arm-columns": by_column, "metric": ["value"], "direction": ["maximize"]}
+        return [
+            *lines,
+            "If each is an arm, correct this and run it:",
+            f"  {_command(command, words, request)}",
+        ]
+    return [*lines, "For a report, correct this and run it:", f"  {_command(command, words, request)}"]
+
+
+def _has_rivals(table: RunTable, across: str, arms: Sequence[str]) -> bool:
+    """Whether some data set has several arms, so that there is something to compare within it."""
+    return bool(arms) and table.rows.groupby([across, *arms]).ngroups > table.rows[across].nunique()
+
+
+def _command(command: str, values: dict[str, list[str]], request: Request) -> str:
+    """The user's command with these values of flags, but for the flags that it has already."""
     words = []
-    if likely.arm and not request.arm:
-        words += ["--arm", *map(spelt, likely.arm)]
-    if likely.seed and not request.seed:
-        words += ["--seed", spelt(likely.seed)]
-    if likely.across and not request.across:
-        words += ["--across", spelt(likely.across)]
-    if likely.metric:
-        words += ["--metric", *map(spelt, likely.metric)]
-        direction, is_assumed = score_direction(table, likely.metric[0], request)
-        if is_assumed:
-            words += ["--direction", direction]
-    return [*lines, "For a report, correct this and run it:", f"  {command} {shlex.join(words)}"]
+    for flag, own in values.items():
+        if own and not getattr(request, flag.replace("-", "_")):
+            words += [f"--{flag}", *own]
+    return f"{command} {shlex.join(words)}"
+
+
+def _losses_by_arm(table: RunTable, arms: Sequence[str]) -> Iterator[str]:
+    """A line for each of the first arms that have lost runs."""
+    losses: dict[str, Counter[str]] = defaultdict(Counter)
+    for reason, rows in table.left_out.items():
+        if reason in LOST and arms:
+            for levels in rows.reindex(columns=list(arms), fill_value="").to_numpy():
+                losses[", ".join(level or "unset" for level in levels)][reason] += 1
+    for arm, reasons in list(losses.items())[:SHOWN]:
+        yield f"  {arm}: {', '.join(f'{number} {reason}' for reason, number in reasons.items())}"
+    if len(losses) > SHOWN:
+        yield f"  and runs of {count(len(losses) - SHOWN, 'more arm')}"
 
 
 def question(table: RunTable, name: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import pandas as pd
 
-from analysis.sources.request import NO_FOLD, Request
+from analysis.sources.request import NO_FOLD, Request, TwoReadings
 from analysis.sources.run_table import SAMPLED_VALUES, RunTable, bare
 from harness.errors import InputError
 from harness.records import Repeat
@@ -46,6 +46,14 @@ def seed_column(table: RunTable, request: Request, taken: Collection[str | None]
     return next((column for column in sample.roles["seed"] if column not in taken), None)
 
 
+def drop_earlier_tries(table: RunTable, naming: Sequence[str], seed: str) -> None:
+    """Leave out each run that a later one repeats, with the same seed, settings and values in the `naming` columns."""
+    table.forget_roles()
+    columns = dict.fromkeys([*naming, seed, *table.roles["setting"]])
+    levels = pd.DataFrame({column: table.levels(column) for column in columns})
+    table.drop(levels.duplicated(keep="last") & (levels[seed] != ""), "that a later run repeats")
+
+
 def repeats_of(
     table: RunTable,
     names: Sequence[str],
@@ -83,7 +91,11 @@ def repeats_of(
             fix = "If they are repeats, name the column that tells them apart with --seed"
         values = (f"{bare(column)} {table.levels(column).iloc[row]}" for column in columns if column)
         place = table.place(table.rows.index[row])
-        raise InputError(f"{place}: '{names[row]}' has the {' and '.join(values)} twice. {fix}.")
+        problem = f"{place}: '{names[row]}' has the {' and '.join(values)} twice."
+        if varying or fold:
+            raise InputError(f"{problem} {fix}.")
+        readings = {"--repeated last": "The later run replaces the earlier."}
+        raise TwoReadings(problem, readings | {"--repeated runs": "Both count, and no runs are paired."})
     seeds = range(len(names)) if repeated.any() else _numbered(runs["seed"])
     return list(map(Repeat, seeds, folds))
 

@@ -45,6 +45,7 @@ class Request:
     fold: str | None = None
     aggregate: Aggregate = "mean"
     reach: float | None = None
+    keep_unfinished: bool = False
 
     def __post_init__(self) -> None:
         if self.margin is not None and not 0 < self.margin < math.inf:

@@ -57,7 +57,7 @@ class RunScores:
     curves: dict[str, Curves]
     """Every point of each metric, by column and then by run. Empty if the runs have no steps."""
     chosen_steps: dict[Hashable, float]
-    """With `--result best`, the step at which each run is scored."""
+    """The step at which a run is scored, with `--result best` or where the run's tool kept its best model."""
     clock: str
     is_best: bool
     has_target: bool = False
@@ -124,10 +124,11 @@ class RunScores:
         by_arm = self._score_curves(arms)
         if not by_arm:
             return list(infos)
-        if not self.is_best:
-            return [info.model_copy(update={"select": "last"}) for info in infos]
-        picks = {arm: median_low(len(curve.steps) for curve in own.values()) for arm, own in by_arm.items()}
-        return [info.model_copy(update={"picks": picks.get(info.name, 1)}) for info in infos]
+        updates: dict[str, dict[str, object]] = defaultdict(lambda: {"select": "last"})
+        for arm, own in by_arm.items():
+            if not self.chosen_steps.keys().isdisjoint(own):
+                updates[arm] = {"picks": median_low(len(curve.steps) for curve in own.values())}
+        return [info.model_copy(update=updates[info.name]) for info in infos]
 
     def notes(self, arms: Sequence[str]) -> Iterator[str]:
         """Notes on how the runs were scored. `arms` holds each run's arm."""
@@ -138,7 +139,9 @@ class RunScores:
             if split_of(score) == "test":
                 yield "That choice is made on test, which flatters these results. Name a dev metric first."
         early = [f"{run} ({self.clock} {ends})" for own in by_arm.values() for run, ends in _early_ends(own)]
-        if early and not self.has_target:
+        # Where a tool has kept its best model, the end of the log is not what is scored.
+        is_kept = bool(self.chosen_steps) and not self.is_best
+        if early and not self.has_target and not is_kept:
             yield f"Counted, though they end before their arm's other runs: {first_few(early)}."
         restarted = [run for own in by_arm.values() for run, curve in own.items() if curve.has_restarted]
         if restarted:
@@ -183,6 +186,10 @@ def score_runs(table: RunTable, metrics: Sequence[str], direction: Direction, re
             found = table.read_curves(column)
             curves[column] = {run: found[run].doubles() for run in values.index if run in found}
     chosen_steps = {}
+    if not request.result and request.reach is None:
+        chosen_steps = {
+            run: step for run, step in table.kept_steps.items() if run in curves.get(metrics[0], ())
+        }
     if request.result == "best":
         chosen_steps = _best_steps(curves[metrics[0]], direction)
     if request.result or not table.has_final_word:
@@ -234,8 +241,7 @@ def _value_at(curve: LoggedCurve, step: float | None) -> float:
     """A curve's latest value at a step, or its last if there is no step. A final test has one value for all steps."""
     if step is None or len(curve.steps) == 1:
         return float(curve.values[-1])
-    place = np.searchsorted(curve.steps, step, side="right")
-    return float(curve.values[place - 1]) if place else math.nan
+    return curve.at(step)
 
 
 def _to_one_unit(table: RunTable, scores: RunScores, column: str, request: Request) -> None:

@@ -34,6 +34,8 @@ def _whole_words(words: str) -> re.Pattern[str]:
 SETTING_PREFIX = re.compile(r"params[._]|config[./]")
 METRIC_PREFIX = re.compile(r"metrics\.|summary[./]|values_")
 PREFIX = re.compile(rf"^({SETTING_PREFIX.pattern}|{METRIC_PREFIX.pattern}|tags\.|user_attrs_)")
+FROM_NAME = re.compile(r"arm|level\d+")
+"""The columns that hold parts of a run's name."""
 SEED = re.compile(
     r"(.*[ _./-])?seed|random_state|iteration|repeat|rep|repetition|replicate|fold|run", re.IGNORECASE
 )
@@ -156,6 +158,16 @@ class RunTable:
     """The columns that change within a run, and so are no settings."""
     directions: dict[str, Direction] = field(default_factory=dict)
     """By column, which way is better, where the source says so."""
+    settings: set[str] = field(default_factory=set)
+    """The columns that are known to be settings, though they have no tracker's prefix."""
+    kept_steps: dict[Hashable, float] = field(default_factory=dict)
+    """For each run whose cells are those of the model that its tool kept as the best, that model's step."""
+    kept_apart: str | None = None
+    """A column whose values are never pooled unless the user says so."""
+    likely_score: str | None = None
+    """The column that the source's tool treats as the score."""
+    likely_flags: dict[str, str] = field(default_factory=dict)
+    """The flags that suit the source, for the command that the listing suggests."""
 
     @classmethod
     def of_file(cls, path: Path, hints: Sequence[str]) -> Self:
@@ -308,7 +320,13 @@ class RunTable:
             role = self._role(column, values)
             if role:
                 roles[role].append(column)
-        roles["seed"].sort(key=lambda column: (bare(column).lower() != "seed", "seed" not in column.lower()))
+        roles["seed"].sort(
+            key=lambda column: (
+                self.rows[column].nunique() == 1,
+                bare(column).lower() != "seed",
+                "seed" not in column.lower(),
+            )
+        )
         roles["metric"].sort(
             key=lambda column: (not METRIC.search(column), bool(re.search("train|loss", column)))
         )
@@ -320,10 +338,12 @@ class RunTable:
 
     def _role(self, column: str, values: Sequence[str]) -> str | None:
         """Guess a column's role from the name and the distinct values. Return None if the column has no role."""
-        if column == self.clock:
+        if column in (self.clock, self.run_name):
+            return None
+        if self.run_name and FROM_NAME.fullmatch(column) and len(values) == len(self.rows):
             return None
         if METRIC_PREFIX.match(column):
-            return "metric"
+            return "metric" if _are_numbers(values) else None
         if column in self.measured:
             is_about_the_run = BOOKKEEPING.search(column) or HYPERPARAMETER.search(column)
             if _are_numbers(values) and (METRIC.search(column) or not is_about_the_run):
@@ -337,7 +357,7 @@ class RunTable:
             return "setting" if varies else None
         if column.startswith("tags."):
             return None
-        declared_setting = SETTING_PREFIX.match(column)
+        declared_setting = SETTING_PREFIX.match(column) or column in self.settings
         unique_to_each_run = len(values) == len(self.rows)
         if BOOKKEEPING.search(bare(column)) and (unique_to_each_run or not declared_setting):
             return None

@@ -15,6 +15,16 @@ class LoggedCurve(NamedTuple):
     has_restarted: bool = False
     """Whether the log went back to its first step, so that all earlier points were replaced."""
 
+    @property
+    def last(self) -> float:
+        """The last value, with the digits that the run printed."""
+        return float(str(self.values[-1]))
+
+    def at(self, step: float) -> float:
+        """The latest value at or before a step, or NaN if there is none."""
+        place = np.searchsorted(self.steps, step, side="right")
+        return float(str(self.values[place - 1])) if place else np.nan
+
     def doubles(self) -> "LoggedCurve":
         """The curve with the digits that the run printed: single precision's 0.9 is 0.9, and not 0.89999998."""
         if self.values.dtype == np.float64:
@@ -27,7 +37,19 @@ class LoggedCurve(NamedTuple):
         return float(self.steps[reached[0]]) if len(reached) else None
 
 
-def logged_curve(steps: ArrayLike, values: ArrayLike, resumed_at: ArrayLike = ()) -> LoggedCurve:
+def joined_curve(earlier: LoggedCurve, later: LoggedCurve) -> LoggedCurve:
+    """The curve of a run that was resumed. The later points replace the earlier ones from their first step on."""
+    kept = earlier.steps < later.steps[0]
+    return LoggedCurve(
+        np.concatenate([earlier.steps[kept], later.steps]),
+        np.concatenate([earlier.values[kept], later.values]),
+        earlier.has_restarted
+        or later.has_restarted
+        or (not kept[0] and earlier.steps[-1] > earlier.steps[0]),
+    )
+
+
+def logged_curve(steps: ArrayLike, values: ArrayLike) -> LoggedCurve:
     """Make a curve of points in the order in which they were logged.
 
     Where the steps go back, the run was resumed from a checkpoint, and the new points replace those from there on.
@@ -35,7 +57,6 @@ def logged_curve(steps: ArrayLike, values: ArrayLike, resumed_at: ArrayLike = ()
     Args:
         steps: Each point's step.
         values: Each point's value.
-        resumed_at: The indices of further points that start a resumed run, such as the first of a new file.
 
     Example:
         >>> curve = logged_curve([1, 2, 3, 2, 3], [0.1, 0.2, 0.3, 0.25, 0.35])
@@ -46,7 +67,6 @@ def logged_curve(steps: ArrayLike, values: ArrayLike, resumed_at: ArrayLike = ()
     if logged.dtype.kind != "f":
         logged = logged.astype(np.float64)
     resumes = np.diff(at, prepend=-np.inf) < 0
-    resumes[np.asarray(resumed_at, int)] = True
     if not resumes[1:].any():
         return LoggedCurve(at, logged)
     resumed_steps = np.append(np.where(resumes, at, np.inf)[1:], np.inf)

@@ -14,7 +14,7 @@ from harness.data.readers.formats import read_sheet
 from harness.data.readers.text import text_file
 from harness.data.task import FileFormat
 from harness.errors import InputError
-from harness.formats import huggingface
+from harness.formats import huggingface, sacred
 from harness.formats.names import word_set, words
 from harness.formats.records import SPLIT_KEYS, record_of
 from harness.formats.result_format import ResultFormat, series_of_rows
@@ -127,6 +127,8 @@ def _document_rows(document: Any) -> list[Row]:
         return []
     if huggingface.is_trainer_state(document):
         return huggingface.log_history(document)
+    if sacred.is_metrics(document):
+        return list(sacred.metric_rows(document))
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
     nested = [key for key, value in lists.items() if isinstance(value[0], dict)]
     # Keras writes its history as one list for each metric.
