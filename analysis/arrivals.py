@@ -29,7 +29,7 @@ def delivery_of(terms: Terms) -> Delivery:
     arms = [arm for _, arm in terms]
     if not any(result.arrivals for arm in arms for result in arm.results) or _cancels(terms, _recipe):
         return Delivery()
-    varied = varied_keys(arm.info.recipe for arm in arms)
+    varied = varied_keys(map(_recipe, arms))
     mixed = [key for key in varied if any(_is_spelt_two_ways(arm, key) for arm in arms)]
     if mixed:
         return Delivery(
@@ -62,7 +62,9 @@ def delivery_of(terms: Terms) -> Delivery:
 
 
 def _recipe(arm: ArmResults) -> Settings:
-    return flatten(arm.info.recipe)
+    """An arm's settings without the tuned ones, which may differ between arms that are otherwise the same."""
+    tuned = tuple(f"{key}." for key in arm.info.tuning.space) if arm.info.tuning else ()
+    return {key: value for key, value in flatten(arm.info.recipe).items() if not f"{key}.".startswith(tuned)}
 
 
 def _arrivals(arm: ArmResults, key: str) -> list[Arrival | None]:

@@ -4,7 +4,7 @@ import argparse
 import shlex
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
@@ -13,18 +13,25 @@ from analysis.sources.store import find_one
 from analysis.table_file import add_table_flag, read_table_file, refuse_mistakes
 from harness.cli import add_out_flag, add_store_flag, run_command
 from harness.errors import InputError, suggest
+from harness.wording import first_few
 
 if TYPE_CHECKING:
     from harness.records import Aggregate, ArmInfo, Manifest, StudyRecord, TrialRecord
 
 PROGRAM = "python -m analysis.compare"
+BEST = "best"
 
 
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=PROGRAM, description="Compare arms of different studies, from the store."
     )
-    parser.add_argument("arms", nargs="+", metavar="STUDY:ARM", help="the first is the baseline")
+    parser.add_argument(
+        "arms",
+        nargs="+",
+        metavar="STUDY:ARM",
+        help="the first is the baseline; STUDY:best is a search's winner",
+    )
     parser.add_argument("--profile", metavar="NAME", help="take each study's latest run with this profile")
     add_table_flag(parser)
     add_store_flag(parser)
@@ -32,22 +39,68 @@ def parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _named_arm(given: str, study: "StudyRecord") -> "ArmInfo":
+    """The arm that `STUDY:ARM` names. Unless an arm has that name, `best` is the winner of the study's search."""
+    from analysis.arms import ArmReader
+    from analysis.search import read_search
+    from analysis.stats.estimators import ESTIMATORS
+
+    reader, name = ArmReader(study), given.partition(":")[2]
+    if name in reader.infos:
+        return reader.infos[name]
+    if name != BEST:
+        raise InputError(f"{given}: the study has no arm '{name}'. {suggest(name, reader.infos)}")
+    search = read_search(reader, ESTIMATORS[study.manifest.aggregate])
+    if search is None:
+        named = [info.name for info in study.manifest.arms if info.role == "arm"]
+        raise InputError(
+            f"{given}: the study has no 'search' to have a winner. Name an arm: {first_few(named)}."
+        )
+    if not search.confirmed:
+        raise InputError(
+            f"{given}: no point of the search has been run again on fresh seeds, and selection flatters a search's own "
+            "scores. Finish the study, with 'search.confirm' at 1 or more."
+        )
+    return search.confirmed[0].info
+
+
 def _renamed_arms(given: str, study: "StudyRecord", baseline: str) -> Iterator[tuple[str, "ArmInfo"]]:
-    """The arm `STUDY:ARM` and any ensemble members, as pairs of (the name in `study`, the renamed arm)."""
+    """The arm `STUDY:ARM`, any ensemble members and any tuning's points: (the name in `study`, the renamed arm)."""
     from harness.records import ArmInfo
 
-    prefix, _, name = given.partition(":")
-    infos = {info.name: info for info in study.manifest.arms}
-    if name not in infos:
-        raise InputError(f"{given}: the study has no arm '{name}'. {suggest(name, infos)}")
-    info = infos[name]
-    kept = info.model_dump(include={"note", "combine", "recipe", "typed_keys", "select", "picks"})
-    members = tuple(f"{prefix}:{member} (in {name})" for member in info.members)
+    prefix, info = given.partition(":")[0], _named_arm(given, study)
+    tuning = {"tuning", "params", "number"}
+    kept = info.model_dump(include={"note", "combine", "recipe", "typed_keys", "select", "picks", *tuning})
+    new_names = {member: f"{prefix}:{member} (in {info.name})" for member in info.members}
     versus = None if given == baseline else baseline
-    yield name, ArmInfo(name=given, versus=versus, members=members, **kept)
-    for old_name, new_name in zip(info.members, members, strict=True):
-        # With this role a member is read, but gets no row.
-        yield old_name, ArmInfo(name=new_name, role="point")
+    yield info.name, ArmInfo(name=given, versus=versus, members=tuple(new_names.values()), **kept)
+    new_names[info.name] = given
+    tuned = {other.name for other in study.manifest.arms if other.tuning and other.name in new_names}
+    for other in study.manifest.arms:
+        # With the role of a point, an arm is read but gets no row.
+        if other.name in info.members:
+            yield (
+                other.name,
+                ArmInfo(name=new_names[other.name], role="point", **other.model_dump(include=tuning)),
+            )
+        elif other.base in tuned:
+            base = new_names[other.base]
+            yield (
+                other.name,
+                other.model_copy(
+                    update={"name": f"{base}, point {other.number}", "base": base, "dataset": ""}
+                ),
+            )
+
+
+def _search_notes(studies: Mapping[str, "StudyRecord"]) -> Iterator[str]:
+    """A note if some arm is a point of a search, whose luck only `tune` counts."""
+    winners = [given for given, study in studies.items() if _named_arm(given, study).role != "arm"]
+    if winners:
+        yield (
+            f"A search chose the settings of {first_few(winners)}. A verdict is about those settings, and does not "
+            "count the search's luck. To compare the methods, use 'tune' in one study."
+        )
 
 
 def _refuse_opposite_directions(trials: Sequence["TrialRecord"]) -> None:
@@ -95,7 +148,7 @@ def combined_record(arguments: argparse.Namespace, command: str) -> "StudyRecord
     profiles = dict.fromkeys(manifest.profile for manifest in manifests)
     sources = dict.fromkeys(manifest.data_source for manifest in manifests)
     seeds_passed = {manifest.seed_passed for manifest in manifests} - {None}
-    notes = []
+    notes = list(_search_notes(studies))
     if len(profiles) > 1:
         notes.append("The studies ran under different profiles, so a difference may come from their scale.")
     if any(manifest.max_seeds for manifest in manifests):

@@ -15,7 +15,9 @@ from analysis.contrasts import LARGEST_TESTED, ONE_CLUSTER, Contrast, Difference
 from analysis.measures import Measure
 from analysis.stats.decisions import MOST_SEEDS, Decision, Look, Name, decide, planned_looks
 from analysis.stats.estimators import Estimator
+from analysis.stats.luck import LUCK, Source, largest_noise, wants_points, with_luck
 from analysis.stats.significance import LEVEL, Estimate, holm
+from analysis.tuning import FEW_POINTS, NO_TOP_VALUES, RANKS_ONLY, UNTRIED_SPACE, TunedArm, searches_behind
 from harness.records import Manifest, seed_order
 
 BETTER, WORSE, EQUIVALENT, UNDECIDED = "better", "worse", "equivalent", "not distinguishable"
@@ -155,6 +157,23 @@ class Comparison:
             return not self.decision.is_closed
         return self.reason == TWO_EQUAL
 
+    @property
+    def _counts_luck(self) -> bool:
+        return bool(self.decision and any(noise.name == LUCK for noise in self.decision.estimate.other_noise))
+
+    @cached_property
+    def open_by(self) -> Source | None:
+        """For an open comparison of tuned arms, the noise that does most to keep it open. Otherwise None."""
+        if self.decision and self._counts_luck and self.verdict == UNDECIDED:
+            return largest_noise(self.decision)
+        return None
+
+    def wants_points(self, can_add_seeds: bool) -> bool:
+        """Whether more points of the arms' searches would do more for a verdict than more seeds."""
+        if self.decision and self.open_by:
+            return wants_points(self.decision, can_add_seeds)
+        return self.reason in (FEW_POINTS, UNTRIED_SPACE)
+
 
 def set_apart(comparisons: Iterable[Comparison], measure: Measure) -> set[ArmResults]:
     """The arms on either side of the comparisons that show a difference on a measure."""
@@ -178,7 +197,7 @@ def best_on_dev(
 
 @dataclass(frozen=True)
 class Judge:
-    """Gives verdicts by the rules that a study was run under. The fields are the manifest's."""
+    """Gives verdicts by the rules that a study was run under. The fields but the last are the manifest's."""
 
     margin: float | None = None
     seeds: tuple[int, ...] = ()
@@ -186,6 +205,8 @@ class Judge:
     max_seeds: int | None = None
     seed_passed: bool | None = None
     shared_seeds: bool = True
+    tuned: Mapping[str, TunedArm] = field(default_factory=dict)
+    """The search of each tuned arm, by arm name. A verdict on such arms counts the luck of their searches."""
 
     @classmethod
     def from_manifest(cls, manifest: Manifest) -> Self:
@@ -241,6 +262,7 @@ class Judge:
         decisions = decide({name: partial(estimate_at, name) for name in family}, looks, self.margin)
         p_values = self._corrected_p_values(decisions.values())
         provisional = any(map(self._awaits_first_look, arms))
+        provisional |= any(search.tuning.is_provisional for search in self.tuned.values())
         for (name, decision), p_value in zip(decisions.items(), p_values, strict=True):
             decided = _with_verdict(comparisons[name], decision)
             awaits_added_seeds = not decision.is_closed and any(map(_has_runs_to_come, contrasts[name].arms))
@@ -273,6 +295,12 @@ class Judge:
 
     def _measure(self, contrast: Contrast, measure: Measure) -> Comparison:
         """A comparison with its differences, and with the reason why no test is possible, if there is one."""
+        comparison = self._measure_runs(contrast, measure)
+        searches = searches_behind(((weight, arm.info) for weight, arm in contrast.terms), self.tuned)
+        return _with_search_luck(comparison, searches) if searches else comparison
+
+    def _measure_runs(self, contrast: Contrast, measure: Measure) -> Comparison:
+        """The same, for the settings that the arms happen to have."""
         obstacle = contrast.obstacle(measure)
         measures = _comparable_measures(contrast)
         if not obstacle:
@@ -356,6 +384,25 @@ def _comparable_measures(contrast: Contrast) -> list[Measure]:
 def _without_tests(comparison: Comparison, reason: str) -> Comparison:
     """The comparison with no intervals, and with this reason for having no verdict."""
     differences = {measure: replace(found, test=None) for measure, found in comparison.differences.items()}
+    return replace(comparison, differences=differences, reason=reason)
+
+
+def _with_search_luck(comparison: Comparison, searches: Mapping[TunedArm, float]) -> Comparison:
+    """A comparison of chosen settings, turned into one of methods. `searches` gives each search's weight."""
+    differences = {}
+    for measure, difference in comparison.differences.items():
+        found = [
+            search.sample(weight, measure, comparison.contrast.split) for search, weight in searches.items()
+        ]
+        samples = [sample for sample in found if sample]
+        test = None
+        if difference.test and not difference.test.is_on_ranks and len(samples) == len(searches):
+            test = with_luck(difference.test, samples)
+        differences[measure] = replace(difference, test=test)
+    main, reason = comparison.main, comparison.reason
+    if main and main.test and not differences[comparison.measure].test and comparison.verdict != IDENTICAL:
+        obstacle = next((search.obstacle for search in searches if search.obstacle), NO_TOP_VALUES)
+        reason = RANKS_ONLY if main.test.is_on_ranks else obstacle
     return replace(comparison, differences=differences, reason=reason)
 
 

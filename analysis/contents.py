@@ -4,13 +4,13 @@ import time
 from dataclasses import dataclass
 
 from analysis.findings import Findings
-from analysis.frames import points_frame, results_frame
+from analysis.frames import points_frame, results_frame, tuned_points_frame
 from analysis.page.study import render_page
 from analysis.tables.across import across_table, lists_each_dataset
 from analysis.tables.arms import arms_table, task_differences_table
 from analysis.tables.classes import classes_table
 from analysis.tables.effects import effects_table
-from analysis.tables.latex import to_latex
+from analysis.tables.latex import escape_latex, to_latex
 from analysis.tables.notes import unfinished
 from analysis.tables.numbers import numbers_tex
 from analysis.tables.plain import to_csv, to_markdown
@@ -18,6 +18,7 @@ from analysis.tables.published import published_table
 from analysis.tables.search import settings_table, top_points_table
 from analysis.tables.styling import with_user_texts
 from analysis.tables.table import Table
+from analysis.tables.tuning import tuning_sentence, tuning_table
 from harness.records import StudyRecord
 
 
@@ -51,6 +52,7 @@ def build_tables(findings: Findings) -> list[Table]:
         if findings.across:
             tables.append(across_table(findings, findings.across))
         tables += [
+            tuning_table(findings),
             effects_table(findings, findings.shown_effects),
             task_differences_table(findings),
             published_table(findings),
@@ -72,7 +74,9 @@ def _with_summary_as_main(tables: list[Table], findings: Findings) -> list[Table
         update={"name": main.name, "title": main.title, "data": main.data, "notes": notes}
     )
     others = [
-        table.model_copy(update={"printed": table.printed and table.name == "table-effects"})
+        table.model_copy(
+            update={"printed": table.printed and table.name in ("table-effects", "table-tuning")}
+        )
         for table in others
     ]
     return [stand_in, *others]
@@ -118,6 +122,9 @@ def build_contents(study: StudyRecord, figures: bool, deadline: float) -> Conten
         texts[f"{table.name}.tex"] = to_latex(table, manifest.name)
         texts[f"{table.name}.csv"] = to_csv(table.data, **constant_columns(table, findings))
     texts["results.csv"] = to_csv(results_frame(findings))
+    if findings.tuned:
+        texts["tuning.csv"] = to_csv(tuned_points_frame(findings), **_source_columns(findings))
+        texts["tuning.tex"] = escape_latex(tuning_sentence(findings)) + "\n"
     if search := findings.search:
         texts["search.csv"] = to_csv(points_frame(search), **_source_columns(findings))
         if search.best:

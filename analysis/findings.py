@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
 
@@ -13,6 +14,7 @@ from analysis.effects import Effect, Grid
 from analysis.measures import TOTAL, Measure, headline
 from analysis.search import read_search
 from analysis.stats.estimators import ESTIMATORS, Estimator
+from analysis.tuning import read_tuned_arms
 from harness.records import StudyRecord
 
 SPLITS = ("dev", "test")
@@ -35,11 +37,15 @@ class Findings:
         self.reader = ArmReader(study)
         self.labels = self.reader.labels
         self.style = self.labels.style
-        self.judge = Judge.from_manifest(self.manifest)
+        self.tuned = read_tuned_arms(self.reader.infos, self.reader.trials)
+        """The search of each tuned arm, by arm name."""
+        self.judge = replace(Judge.from_manifest(self.manifest), tuned=self.tuned)
         self.search = read_search(self.reader, self.estimator)
 
         arms = [self.reader.arm(info.name) for info in study.manifest.arms if info.role == "arm"]
         task_sets = [arm.tasks for arm in arms or self.finalists]
+        if not any(task_sets):
+            task_sets += [search.tasks for search in self.tuned.values()]
         self.tasks = next(filter(None, task_sets), {})
         """The tasks of the first arm that has any result."""
         self.headlines = {split: headline(task_sets, split) for split in SPLITS}
@@ -105,6 +111,11 @@ class Findings:
         if self.holds.setup and self.manifest.profile != "full":
             return self.source
         return ""
+
+    @property
+    def has_looks(self) -> bool:
+        """Whether seeds or points were added as results came in, so that intervals are corrected and wider than 95%."""
+        return bool(self.judge.looks) or any(search.tuning.max_trials for search in self.tuned.values())
 
     @cached_property
     def finalists(self) -> list[ArmResults]:

@@ -26,6 +26,18 @@ Row = dict[str, Any]
 METRIC_COLUMNS = ["split", "task", "metric", "value"]
 DIFFERENCE_COLUMNS = ["difference", "difference_low", "difference_high"]
 NOT_ESTIMABLE = "cannot be estimated"
+TUNING_COLUMNS = [
+    "arm",
+    "trials",
+    "failed",
+    "at_edge",
+    "number",
+    "drawn",
+    "state",
+    "objective",
+    "chosen",
+    "reason",
+]
 VERDICT_COLUMNS = ["versus", "p_holm", "verdict", "seeds_to_decide"]
 
 
@@ -217,13 +229,15 @@ def arms_frame(findings: Findings, split: str) -> pd.DataFrame:
 
 
 def _verdict_details(findings: Findings, comparison: Comparison | None, is_provisional: bool) -> Row:
-    """The columns that only some tables have: with a margin, with added seeds, or with provisional verdicts."""
+    """The columns that only some tables have: with a margin, added seeds, tuning or provisional verdicts."""
     row: Row = {}
     if findings.manifest.margin:
         row["within_margin"] = comparison and comparison.within_margin
     if findings.judge.looks:
         main = comparison and comparison.main
         row["seeds_compared"] = main and main.seeds
+    if findings.tuned:
+        row["open_by"] = comparison and comparison.open_by
     if is_provisional:
         row["provisional"] = comparison and comparison.provisional
     return row
@@ -337,6 +351,58 @@ def settings_frame(search: SearchResults) -> pd.DataFrame:
     return frame
 
 
+def tuning_columns(findings: Findings) -> dict[str, str]:
+    """The name of each tuned setting's column in the frames of tuning, by the setting's dotted key."""
+    keys = (key for search in findings.tuned.values() for key in search.tuning.space)
+    return {key: _free_name(key, TUNING_COLUMNS) for key in keys}
+
+
+def tuning_frame(findings: Findings) -> pd.DataFrame:
+    """One row for each arm that trains, with its numbers of points, its chosen settings and those at an edge."""
+    columns, rows = tuning_columns(findings), []
+    for arm in findings.arms:
+        if arm.info.members:
+            continue
+        search = findings.tuned.get(arm.name)
+        row: Row = {"arm": arm.name, "trials": 0, "failed": 0}
+        row |= dict.fromkeys(columns.values()) | {"at_edge": ""}
+        if search:
+            row |= {"trials": search.tried, "failed": search.failed}
+            row |= {columns[key]: _scalar(value) for key, value in arm.info.params.items()}
+            row["at_edge"] = ", ".join(edge.key for edge in search.edges)
+        rows.append(row)
+    return _with_whole_numbers(rows)
+
+
+def tuned_points_frame(findings: Findings) -> pd.DataFrame:
+    """One row for each point of each tuned arm, with its dev score as `objective`, and its settings."""
+    columns = tuning_columns(findings)
+    rows = [
+        {
+            "arm": name,
+            "number": point.number,
+            "drawn": point.info.drawn,
+            "state": point.state,
+            "objective": point.value(findings.headlines["dev"], "dev"),
+            "chosen": point.number == search.info.number,
+            **{column: _scalar(point.info.params.get(key)) for key, column in columns.items()},
+            "reason": next((trial.reason for trial in point.trials if trial.reason), ""),
+        }
+        for name, search in findings.tuned.items()
+        for point in search.all_points
+    ]
+    return _with_whole_numbers(rows)
+
+
+def _with_whole_numbers(rows: list[Row]) -> pd.DataFrame:
+    """A frame in which a column of whole numbers stays one, though some rows lack a value."""
+    frame = pd.DataFrame(rows)
+    for column in frame:
+        if {type(row[column]) for row in rows} == {int, type(None)}:
+            frame[column] = frame[column].astype("Int64")
+    return frame
+
+
 def _scalar(value: object) -> object:
     """A setting as one cell of a frame. A list or a mapping becomes text."""
     if value is None or isinstance(value, bool | int | float | str):
@@ -363,7 +429,8 @@ class StudyFrames:
         results: Every final metric of every run.
         curves: Every metric of every run, at each epoch or step.
         trials: The state of each trial.
-        points: A search's points.
+        points: The points of a search, or of the tuned arms.
+        tuning: Each tuned arm's budget and chosen settings.
 
     Example:
         >>> import analysis
@@ -436,10 +503,17 @@ class StudyFrames:
 
     @cached_property
     def points(self) -> pd.DataFrame:
-        """One row for each point of a search, with the objective and the settings. Empty if there is no search."""
+        """One row for each point of a search or of a tuned arm, with the objective and the settings. May be empty."""
         if self._findings.search is None:
-            return pd.DataFrame()
+            return tuned_points_frame(self._findings)
         return points_frame(self._findings.search)
+
+    @cached_property
+    def tuning(self) -> pd.DataFrame:
+        """One row for each arm: its numbers of points, chosen settings and `at_edge`. Empty without `tune`."""
+        if not self._findings.tuned:
+            return pd.DataFrame()
+        return tuning_frame(self._findings)
 
     def predictions(self, arm: str, seed: int) -> pd.DataFrame:
         """One run's predictions, with a row for each dev and test example.

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 Metrics = dict[str, float | None]
 State = Literal["complete", "pruned", "failed", "unfinished"]
 Aggregate = Literal["mean", "median", "iqm"]
+Drawn = Literal["random", "near", "kept", "new range"]
+"""How a tuned arm's point was chosen: quasi-randomly, near the best points so far, from an earlier space of the arm, or
+from the part of the space that the earlier space lacked."""
 OVERALL = "overall"
 ONLY_TASK = "main"
 """The task under which the metrics of a user's own code are kept."""
@@ -276,6 +279,21 @@ class PublishedRow(Record):
     row: str
 
 
+class TuningInfo(Record):
+    """How one arm is tuned."""
+
+    space: dict[str, Any]
+    """Dotted key -> a list of choices, or {low, high, log}."""
+    trials: int
+    max_trials: int | None = None
+    size: int | None = None
+    """How many points the space holds. None if they are endless."""
+    points: int = 0
+    """The arm's settings are the best of this many first points. 0 until settings are chosen."""
+    is_provisional: bool = False
+    """Whether more points are planned, so that other settings may yet be chosen."""
+
+
 class ArmInfo(Record):
     """An arm of a study, or a point of a search, as the record holds that arm."""
 
@@ -310,11 +328,15 @@ class ArmInfo(Record):
     trials: dict[RepeatKey, str] = {}
     """The key of each repeat's result."""
     params: dict[str, Any] = {}
-    """For a point or a confirmation, the values drawn from the search space."""
+    """For a point, a confirmation or a tuned arm, the values drawn from the search space."""
     number: int | None = None
-    """A point's number in the search, from 0. A confirmation has the number of the point that is run again."""
+    """A point's number in the search, from 0. A confirmation or a tuned arm has that of the point that it runs."""
     base: str = _added("")
     """For a point or a confirmation, the arm that the search started from. Empty for the study's recipe."""
+    tuning: TuningInfo | None = _added(None)
+    """For a tuned arm. Its `recipe` and `trials` are those of its best point, on seeds that the search did not use."""
+    drawn: Drawn | None = _added(None)
+    """For a point of a tuned arm."""
 
 
 class SearchInfo(Record):
@@ -389,12 +411,12 @@ class Manifest(Record):
     def contents(self) -> set[tuple[Any, ...]]:
         """The study's profile, data and trials. A study whose contents only grow is still the same run.
 
-        Confirmations are left out, since a search that goes on may confirm other points.
+        Confirmations and tuned arms are left out, since a search that goes on may choose other points.
         """
         trials = {
             (arm.name, repeat, key)
             for arm in self.arms
-            if arm.role != "confirmation"
+            if arm.role != "confirmation" and not arm.tuning
             for repeat, key in arm.trials.items()
         }
         return {(self.profile, self.data_source), *trials}

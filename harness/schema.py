@@ -8,7 +8,7 @@ from pydantic import BaseModel, create_model
 
 from harness.files import PACKAGED, write_text
 from harness.spec.profiles import Profile
-from harness.spec.study_file import ArmKeys, Paper, Range, Search, StudyFile
+from harness.spec.study_file import ArmKeys, Paper, Range, Search, StudyFile, Tune
 from harness.trainers.bert.recipe import Recipe
 from harness.trainers.registry import TRAINERS
 
@@ -23,6 +23,7 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "The study": AnyStudy,
     "`arms.NAME`": ArmKeys,
     "`search`": Search,
+    "`tune`": Tune,
     "A range in `search.space`": Range,
     "`paper`": Paper,
     **{title: model for trainer in TRAINER_TYPES for title, model in trainer.recipe_rules.sections.items()},

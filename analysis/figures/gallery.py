@@ -14,6 +14,7 @@ from analysis.figures.picture import MOST_ARMS, Picture
 from analysis.figures.scatter import scatter_figure
 from analysis.figures.search import search_figures
 from analysis.figures.style import house_style
+from analysis.figures.tuning import tuning_figures
 from analysis.findings import Findings
 
 BY_KIND = {"classification": confusion_figures, "regression": scatter_figure}
@@ -35,6 +36,7 @@ def _figures(findings: Findings) -> Iterator[Picture]:
     yield from forest_figure(findings)
     yield from effects_figure(findings)
     yield from across_figure(findings)
+    yield from tuning_figures(findings)
     if findings.search:
         yield from search_figures(findings.search, findings.scale_warning)
     yield from learning_figures(findings, arms)

@@ -129,7 +129,7 @@ def _slices(search: SearchResults, source: str) -> Canvas:
         points = [point for point in search.ranked if key in point.info.params]
         tidy(axes, whole_x=all(isinstance(point.info.params[key], int) for point in points))
         _scale_objective(axes, search)
-        xs = _positions(axes, search.info.space[key], [point.info.params[key] for point in points])
+        xs = setting_positions(axes, search.info.space[key], [point.info.params[key] for point in points])
         axes.plot(xs, [point.value for point in points], **_dots(len(points)))
         for x, point in zip(xs, points, strict=True):
             if point is search.top[0]:
@@ -138,7 +138,7 @@ def _slices(search: SearchResults, source: str) -> Canvas:
     return canvas
 
 
-def _positions(axes: Axes, space: Any, values: list[Any]) -> list[float]:
+def setting_positions(axes: Axes, space: Any, values: list[Any]) -> list[float]:
     """Set up the x axis for a setting, and return each value's place on the axis. Choices get some jitter."""
     if not isinstance(space, list):
         if space.get("log") and values and min(values) > 0:

@@ -16,6 +16,7 @@ from harness.spec.document import to_yaml
 
 SECTIONS = {
     "differences": "Differences",
+    "tuning": "Tuning",
     "search": "Search",
     "learning": "Learning",
     "errors": "Errors",
@@ -43,6 +44,7 @@ def render_page(findings: Findings, tables: Sequence[Table], pictures: Sequence[
         labels=findings.labels.arms,
         changes=changed_examples(findings),
         search=search,
+        is_tuned=bool(findings.tuned),
         points=points,
         trials=findings.study.trials,
         data=list(dict.fromkeys(_data_rows(findings))),

@@ -11,7 +11,7 @@ from analysis.contrasts import Difference
 from analysis.findings import Findings
 from analysis.frames import arms_frame, stage_minutes, table_measures, task_differences_frame
 from analysis.measures import TOTAL, Measure
-from analysis.tables import cells, notes
+from analysis.tables import cells, notes, tuning
 from analysis.tables.cells import Filled
 from analysis.tables.styling import Styler
 from analysis.tables.table import MISSING, Cell, Table
@@ -46,7 +46,8 @@ def arms_table(findings: Findings, split: str) -> Table:
     if split == findings.split:
         name, title = "table", findings.manifest.title
         remarks = [*notes.unfinished(trials, findings.labels.arms), *user_notes(findings, comparisons)]
-        advice = list(notes.advice(comparisons, findings.manifest))
+        remarks += tuning.tuning_notes(findings, comparisons)
+        advice = [*tuning.points_advice(findings, comparisons), *notes.advice(comparisons, findings.manifest)]
     else:
         name, title = f"table-{split}", f"On the {findings.split_name(split)} split"
         remarks, advice = [], []
@@ -62,7 +63,7 @@ def arms_table(findings: Findings, split: str) -> Table:
         name=name,
         title=title,
         caption=_caption(styler, split, comparisons),
-        incomplete=any(trial.state != "complete" for trial in trials),
+        incomplete=any(trial.state != "complete" for trial in trials) or tuning.lacks_rows(findings),
         row_keys=[arm.name for arm in arms],
         breaks=breaks,
         notes=remarks,
@@ -83,6 +84,7 @@ def _result_notes(findings: Findings, split: str, comparisons: Sequence[Comparis
     """The notes on one split's results and verdicts."""
     arms = findings.arms
     yield from notes.verdicts(comparisons, findings.split_name(split), findings.holds.shared_seeds)
+    yield from tuning.open_row_notes(comparisons, findings.split_name(split))
     yield from notes.collapsed(arms, split)
     yield from notes.outliers(arms, findings.headlines[split], split, findings.manifest)
     yield from notes.margin_units(findings, split)
@@ -101,6 +103,8 @@ def _why_no_test_verdict(findings: Findings) -> str:
 def _caption(styler: Styler, split: str, comparisons: Sequence[Comparison]) -> str:
     findings = styler.findings
     sentences = [_results_sentence(findings, split)]
+    if findings.tuned:
+        sentences.append("Tuned arms ran at their best settings, on seeds that their searches did not use.")
     if split == findings.split == "test":
         sentences.append("Every choice of an epoch or a setting was made on dev.")
     if comparisons:
@@ -141,12 +145,16 @@ def _interval_sentence(findings: Findings, split: str, tested: Sequence[Differen
     noise = "seed"
     if not all(difference.seeds_only for difference in tested):
         noise += f" and {findings.split_name(split)}-set"
-    if findings.judge.looks:
+    noise += " noise"
+    if findings.tuned:
+        noise += " and the searches' luck"
+    if findings.has_looks:
+        added = "Trials" if findings.tuned else "Seeds"
         return (
-            f"Seeds were added while they could decide it. Its interval counts {noise} noise and, like the "
+            f"{added} were added while they could decide it. Its interval counts {noise} and, like the "
             "verdict, is corrected at 5% over all arms and all looks."
         )
-    return f"Its 95% interval counts {noise} noise; verdicts are Holm-corrected."
+    return f"Its 95% interval counts {noise}; verdicts are Holm-corrected."
 
 
 def _margin_text(styler: Styler, margin: float) -> str:

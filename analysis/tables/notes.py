@@ -99,7 +99,7 @@ def verdicts(comparisons: Sequence[Comparison], split: str, shared_seeds: bool =
     if any(comparison.leaning for comparison in comparisons):
         yield "Leans: the interval points that way, but the corrected test does not decide."
     if any(comparison.provisional for comparison in comparisons):
-        yield "Provisional: some seeds have yet to finish, and the verdicts may change when they do."
+        yield "Provisional: some trials have yet to finish, and the verdicts may change when they do."
     equivalent_on = [
         found.decision.estimate.seeds
         for found in comparisons
@@ -146,9 +146,10 @@ def _unused_runs(comparisons: Sequence[Comparison]) -> Iterator[str]:
 def _more_seeds(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
     """Notes on how many seeds each open comparison would need."""
     needed = {found.arm.label: found.seeds_needed for found in comparisons if found.seeds_needed}
+    needs_points = {found.arm.label for found in comparisons if found.open_by == "search"}
     reachable = [f"{name} (about {seeds} in all)" for name, seeds in needed.items() if seeds <= MOST_SEEDS]
     far = [name for name, seeds in needed.items() if MOST_SEEDS < seeds < math.inf]
-    hopeless = [name for name, seeds in needed.items() if math.isinf(seeds)]
+    hopeless = [name for name, seeds in needed.items() if math.isinf(seeds) and name not in needs_points]
     if reachable:
         yield f"If the difference holds, more seeds could decide {_short_listing(reachable)}."
     if far:

@@ -7,14 +7,14 @@ import pandas as pd
 
 from analysis.comparisons import BETTER, EQUIVALENT, WORSE, Comparison
 from analysis.findings import Findings
-from analysis.frames import table_measures
+from analysis.frames import table_measures, tuning_columns
 from analysis.measures import Measure
 from analysis.tables import cells
 from analysis.tables.cells import Filled, Footnotes
 from analysis.tables.table import CHECK, MISSING, Cell, Column, Table
 from harness.errors import suggest
 from harness.records import ArmInfo
-from harness.spec.arms import level_text
+from harness.spec.arms import level_text, short_names
 
 STARS = {BETTER: "*", WORSE: "*", EQUIVALENT: "≈"}
 STAR_NOTES = {
@@ -132,7 +132,7 @@ class Styler:
         differences = self.difference_cells(data, "difference", self.headline)
         unit = ""
         if any(cell.detail for cell in differences):
-            unit = "[interval]" if self.findings.judge.looks else "[95% interval]"
+            unit = "[interval]" if self.findings.has_looks else "[95% interval]"
         return self.column("difference", "Δ", unit=unit, block="Δ"), differences
 
     def with_verdicts(
@@ -194,6 +194,9 @@ def mistakes(findings: Findings) -> Iterator[str]:
         return
     labels, style = findings.labels, findings.style
     columns = {*OTHER_COLUMNS, *labels.short, *labels.short.values(), findings.manifest.across or "arm"}
+    if findings.tuned:
+        settings = short_names(list(tuning_columns(findings)))
+        columns.update(("trials", "failed", "at_edge"), settings, settings.values())
     for split in ("dev", "test"):
         columns.update(*_column_aliases(findings, split).values())
     rows = {

@@ -51,6 +51,8 @@ def _choices_on_test(findings: Findings) -> Iterator[str]:
         chosen.append("each run's best point")
     if findings.search:
         chosen.append("the search's settings")
+    if findings.tuned:
+        chosen.append("the tuned settings")
     if chosen:
         yield (
             f"The choice of {' and '.join(chosen)} was made on test, which flatters these results. "

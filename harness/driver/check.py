@@ -15,6 +15,8 @@ from harness.driver.questions import Ended
 from harness.driver.runs import Run, ScheduledTrial, StudyRuns
 from harness.driver.scheduler import Scheduler
 from harness.driver.signals import stop_signals
+from harness.driver.strategies.arm_search import plan_point
+from harness.driver.strategies.narrowing import Narrowing
 from harness.errors import InputError
 from harness.options import Options
 from harness.records import ONLY_TASK, OVERALL, Arrival, Result
@@ -87,10 +89,15 @@ def check_studies(studies: list[Study], options: Options, console: Console) -> l
 
 
 def _start_first_run(plan: Plan, scheduler: Scheduler) -> Run:
-    """Start the baseline on the first seed. A study that has only a search starts the recipe as written."""
+    """Start the baseline on the first seed, or its first point. A study with only a search starts the recipe."""
     study = scheduler.add_study(plan, [])
     arm = plan.study.arms.get(plan.study.baseline or "") or plan.study.variant("the recipe", {})
-    run, *_ = study.add(plan.arm(arm, plan.study.seeds[:1]))
+    planned = plan.arm(arm, plan.study.seeds[:1])
+    if search := plan.tuned.get(arm.name):
+        first_point = Narrowing(search.space).next_point([])
+        assert first_point
+        planned = plan_point(plan, search, 0, first_point)
+    run, *_ = study.add(planned)
     study.start(run)
     return run
 

@@ -10,6 +10,7 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from analysis.settings import show_value
 from harness.driver.estimates import Pending, Stopwatch, time_to_finish
 from harness.driver.executors import open_executor
 from harness.driver.executors.base import Executor
@@ -140,9 +141,11 @@ def dry_run(studies: list[Study], options: Options, console: Console) -> None:
             _count_and_show(plan, forecast, console)
         total = forecast.total
         unit = "optimizer steps" if forecast.queue or all(map(_is_timed, plans)) else "trials"
-        console.print(
-            f"Left to train: {total.left:,} {unit}. Shared: {total.shared:,}. Cached: {total.cached:,}."
-        )
+        line = f"Left to train: {total.left:,} {unit}. Shared: {total.shared:,}. Cached: {total.cached:,}."
+        if not any(plan.tuned for plan in plans):
+            console.print(line)
+        elif total != Tally():
+            console.print(f"{line} That is without the tuned arms.")
         if forecast.steps_to_run:
             console.print(steps_to_run(forecast.steps_to_run.values()))
         if not forecast.queue and not forecast.to_come:
@@ -158,8 +161,10 @@ def dry_run(studies: list[Study], options: Options, console: Console) -> None:
 
 def _count_and_show(plan: Plan, forecast: Forecast, console: Console) -> None:
     """Add a study to the forecast, and print the study's arms, command lines and warnings."""
-    if plan.arms:
-        tallies = [forecast.add_arm(arm) for arm in plan.arms]
+    tallies = [forecast.add_arm(arm) for arm in plan.arms if arm.info.name not in plan.tuned]
+    if plan.tuned:
+        console.print(_tuned_arms_table(plan))
+    elif plan.arms:
         console.print(_arms_table(plan, tallies))
     show_command_lines(plan, console)
     for arm in plan.arms:
@@ -179,7 +184,10 @@ def _count_and_show(plan: Plan, forecast: Forecast, console: Console) -> None:
 
 def show_command_lines(plan: Plan, console: Console) -> None:
     """For a study that runs a script, print the command lines of each arm's first trial and of one search point."""
-    trials = {arm.info.name: arm.first_trial for arm in plan.arms if arm.trials}
+    trials = {
+        arm.info.name: arm.first_trial for arm in plan.arms if arm.trials and arm.info.name not in plan.tuned
+    }
+    trials |= {f"a point of {name}": search.extremes[0] for name, search in plan.tuned.items()}
     if plan.search:
         trials["a point of the search"] = plan.search.extremes[0]
     steps = {f"step {step.label}": step.trial for trial in trials.values() for step in steps_of(trial)}
@@ -258,6 +266,20 @@ def _arms_table(plan: Plan, tallies: list[Tally]) -> Table:
     for arm, tally in zip(plan.arms, tallies, strict=True):
         counts = (f"{count:,}" for count in (tally.cached, tally.shared, tally.left))
         table.add_row(Text(arm.info.name), Text(_changes_cell(arm, plan.study.baseline)), *counts)
+    return table
+
+
+def _tuned_arms_table(plan: Plan) -> Table:
+    """A table of a tuned study's arms, with each arm's changes and space."""
+    table = Table(title=Text(plan.study.name), title_justify="left", box=None, header_style="bold")
+    for name in ("Arm", "Changes", "Tuned"):
+        table.add_column(name, overflow="fold")
+    for arm in plan.arms:
+        space = plan.study.arms[arm.info.name].space
+        tuned = "\n".join(f"{key}: {show_value(values)}" for key, values in space.items())
+        table.add_row(
+            Text(arm.info.name), Text(_changes_cell(arm, plan.study.baseline)), Text(tuned or "nothing")
+        )
     return table
 
 

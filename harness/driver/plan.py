@@ -1,5 +1,6 @@
 """Resolve studies into trials. Whatever is wrong with a study or its data is found here, before any training."""
 
+import itertools
 import json
 import re
 import shlex
@@ -22,6 +23,7 @@ from harness.metrics import margin_warning, usual_direction
 from harness.options import STORE, Options
 from harness.records import ArmInfo, Manifest, PublishedRow, Repeat, SearchInfo
 from harness.redaction import REDACTED, Secrets
+from harness.spec.document import plain
 from harness.spec.overrides import flatten, parse_assignments
 from harness.spec.study import Arm, Study
 from harness.spec.study_file import Search
@@ -30,6 +32,8 @@ from harness.trainers.base import Trainer, Workspace
 from harness.trainers.capabilities import KnownTasks, known_tasks_of
 from harness.trainers.registry import trainer_class
 from harness.trainers.trial import Selection, Trial
+
+FIRST_POINT_SEED = 1000
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,11 @@ class Plan:
         if study.file.search:
             self.search = self.search_from(study.search_base, study.file.search, study.space)
             self.samples += self.search.extremes
+        self.point_seed = next(seed for seed in itertools.count(FIRST_POINT_SEED) if seed not in study.seeds)
+        """The seed on which a tuned arm's points run. No arm has this seed, so the arms' own runs are fresh."""
+        self.tuned = {name: self._tuning_of(arm) for name, arm in study.arms.items() if arm.space}
+        """The search of each arm that `tune` tunes, by arm name."""
+        self.samples += [trial for search in self.tuned.values() for trial in search.extremes]
         self.secrets = Secrets.union(trial.secrets() for trial in self.samples)
         """The values that the manifest must not hold."""
         self._note_secrets()
@@ -157,6 +166,15 @@ class Plan:
         )
         return search
 
+    def _tuning_of(self, arm: Arm) -> PlannedSearch:
+        assert self.study.file.tune
+        settings = Search(trials=self.study.file.tune.trials, space=plain(arm.space), prune=False, confirm=0)
+        prepare = partial(self.trial, repeat=self.repeats([self.point_seed])[0])
+        search = PlannedSearch(self.study, arm, settings, arm.space, prepare, kind="tune")
+        self.notes |= dict.fromkeys(search.whole_range_notes(self.trainer.settings(arm)))
+        self.notes |= dict.fromkeys(search.idle_setting_notes())
+        return search
+
     def _changes(self, versus: str | None, arm: Arm) -> dict[str, tuple[Any, Any]]:
         reference = self.study.arms.get(versus or "")
         if reference is None or reference.keys.ensemble:
@@ -174,8 +192,8 @@ class Plan:
             return
         self.notes[_secrets_note(self.secrets)] = None
         varied = {factor for arm in self.arms for factor in arm.info.factors}
-        if self.search:
-            varied |= set(self.search.written_space)
+        for search in filter(None, [self.search, *self.tuned.values()]):
+            varied |= set(search.written_space)
         for key in filter(self.secrets.is_secret_setting, sorted(varied)):
             note = (
                 f"'{key}' fills a secret variable, but the levels of a grid or a search are recorded as written. "
@@ -186,7 +204,8 @@ class Plan:
     def _note_equal_arms(self) -> None:
         first_with_keys: dict[tuple[str, ...], str] = {}
         for info in (arm.info for arm in self.arms if arm.trials):
-            twin = first_with_keys.setdefault(tuple(info.trials.values()), info.name)
+            space = digest(plain(self.study.arms[info.name].space))
+            twin = first_with_keys.setdefault((space, *info.trials.values()), info.name)
             if twin != info.name:
                 note = f"'{info.name}' and '{twin}' resolve to the same training, so their results are equal."
                 self.notes[note] = None
@@ -356,6 +375,7 @@ def plan_studies(studies: list[Study], executor: Executor, options: Options, con
                 said.add(note)
                 console.print(f"note: {note}", style="dim")
     searched = sum(study.file.search.trials for study in studies if study.file.search)
+    searched += sum(search.settings.trials for plan in plans for search in plan.tuned.values())
     trials = searched + sum(
         plan.study.file.max_seeds or len(arm.trials) for plan in plans for arm in plan.arms
     )

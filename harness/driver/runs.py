@@ -292,6 +292,20 @@ class StudyRuns:
         self.runs += runs
         return runs
 
+    def relist(self, info: ArmInfo) -> None:
+        """List an arm, or describe a listed arm anew. Its runs that `info` lacks are stopped, and leave the study."""
+        is_listed = info.name in self.arms
+        self.arms[info.name] = info
+        self._manifest = None
+        if not is_listed:
+            return
+        own_runs = (run for run in self.runs if run.arm.info.name == info.name)
+        dropped = [run for run in own_runs if info.trials.get(run.repeat) != run.trial.key]
+        for run in dropped:
+            if run.state == "unfinished":
+                self.cancel(run, "unfinished")
+            self.runs.remove(run)
+
     def start(self, run: Run) -> None:
         """Ask for a run's result. A result that the store holds is there at once."""
         self.dispatcher.enqueue(run)

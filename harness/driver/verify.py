@@ -121,24 +121,24 @@ def _scratch_store(ledger: Ledger) -> Iterator[Ledger]:
 
 
 def _planned_arms(plan: Plan) -> list[PlannedArm]:
-    """A study's trained arms on every seed that they may have, and then the search's confirmed points."""
+    """A study's trained arms on every seed that they may have, and then the points that searches chose."""
     study = plan.study
     seeds = seed_order(study.seeds, max(len(study.seeds), study.file.max_seeds or 0))
-    named = [plan.arm(arm, seeds) for arm in study.arms.values() if not arm.keys.ensemble]
-    return named + _confirmed_points(plan)
+    named = [plan.arm(arm, seeds) for arm in study.arms.values() if not (arm.keys.ensemble or arm.space)]
+    return named + _chosen_points(plan)
 
 
-def _confirmed_points(plan: Plan) -> list[PlannedArm]:
-    """The points that the study's search ran again on fresh seeds, according to the study's latest record."""
+def _chosen_points(plan: Plan) -> list[PlannedArm]:
+    """The points that the study's search or tuned arms ran on fresh seeds, according to the study's latest record."""
     study = plan.study
     folder = study_folder(plan.options.store, study.name, study.source, plan.choice.name)
     states = [state for _, state in read_states(folder, "*")]
-    if plan.search is None or not states:
+    if not (plan.search or plan.tuned) or not states:
         return []
     latest = max(states, key=lambda state: state.updated_at)
     points = []
     for info in Manifest.model_validate(latest.manifest).arms:
-        if info.role == "confirmation":
+        if info.role == "confirmation" or (info.tuning and info.trials):
             arm = study.variant(info.name, {}, with_key_types(info.recipe, info.typed_keys))
             seeds = list(dict.fromkeys(repeat.seed for repeat in info.trials))
             points.append(plan.arm(arm, seeds, role=info.role))

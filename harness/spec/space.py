@@ -145,6 +145,11 @@ class Space:
             draw |= {inner.name: settings[path] for path, inner in self._inner_dimensions(key, draw).items()}
         return draw
 
+    def holds(self, draw: Mapping[str, Any]) -> bool:
+        """Whether each of a draw's numbers is one that its range can give."""
+        dimensions = [*self.dimensions(), *self.conditional(draw)]
+        return all(values.holds(draw[name]) for name, values in dimensions if isinstance(values, Range))
+
     @property
     def size(self) -> float:
         """How many points the space holds. Infinite if any range has fractions and no step."""

@@ -25,6 +25,7 @@ from harness.spec.overrides import differences, lookup, merge, override
 from harness.spec.settings import validate
 from harness.spec.space import Space
 from harness.spec.study_file import MAX_TRIALS, RESERVED_KEYS, ArmKeys, StudyFile
+from harness.spec.tuning import SPACE_LABEL, arm_space, split_own_space, with_dotted_spaces
 from harness.trainers.registry import TRAINERS, registration_for
 
 
@@ -48,6 +49,8 @@ class Arm:
     """With `across`, the arm's level of that factor."""
     written: dict[str, Any] = field(default_factory=dict)
     """The recipe before the trainer checked it, with keys that know their origin. Variants start from this."""
+    space: dict[str, Any] = field(default_factory=dict)
+    """With `tune`, the space that the arm is tuned over, as written. Empty for an arm that runs as it is."""
 
 
 class RecipeRules:
@@ -179,9 +182,19 @@ class Study:
         base = self.search_base.written if self.search_base else None
         return [self.variant("search", overrides, base) for overrides in Space(self.space).extremes()]
 
+    @cached_property
+    def tuned_extremes(self) -> list[Arm]:
+        """A point for each choice, and for each end of a range, in the space of each tuned arm."""
+        return [
+            self.variant(arm.name, overrides, arm.written)
+            for arm in self.arms.values()
+            for overrides in Space(arm.space, SPACE_LABEL).extremes()
+        ]
+
     def recipes(self) -> list[Any]:
-        """The checked recipe of every arm, and of every extreme of the search."""
-        return [arm.recipe for arm in (*self.arms.values(), *self.extremes()) if not arm.keys.ensemble]
+        """The checked recipe of every arm, and of every extreme of a space."""
+        arms = (*self.arms.values(), *self.extremes(), *self.tuned_extremes)
+        return [arm.recipe for arm in arms if not arm.keys.ensemble]
 
 
 SUFFIXES = (".yaml", ".yml")
@@ -259,7 +272,7 @@ def build_study(
         base=_recipe_of(document, trainer.recipe_rules, for_recipe),
         assigned=frozenset(for_recipe),
     )
-    written = expand_arms(document, study.base)
+    written = expand_arms(with_dotted_spaces(document) if file.tune else document, study.base)
     _check_size(study, len(written))
     study = replace(study, arms={str(label): _arm(study, label, written, for_recipe) for label in written})
     if file.baseline is not None and study.baseline is None:
@@ -268,7 +281,22 @@ def build_study(
             f"{place}baseline: no arm is named '{file.baseline}'. {suggest(file.baseline, written)}"
         )
     study.extremes()
+    if file.tune:
+        _check_tune(study)
     return study
+
+
+def _check_tune(study: Study) -> None:
+    place = where(own_key(study.document, "tune"))
+    if study.file.search:
+        raise InputError(
+            f"{place}tune: a study has either 'tune', which searches for each arm, or 'search'. Remove one."
+        )
+    if not study.tuned_extremes:
+        raise InputError(
+            f"{place}tune: no arm has a setting to tune. List some under 'space', as in "
+            "{lr: {low: 1e-4, high: 1e-1, log: true}}."
+        )
 
 
 def _as_study(document: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
@@ -333,10 +361,18 @@ def _arm(study: Study, label: str, written: Arms, overrides: dict[str, Any]) -> 
     _check_arm(label, keys, changes, written, has_paper=study.file.paper is not None)
     if keys.ensemble:
         return Arm(str(label), keys, {}, None, factors=factors, method=method, dataset=dataset)
-    base = _recipe_of(arm, study.rules, overrides) if keys.recipe else None
-    return replace(
-        study.variant(str(label), changes, base), keys=keys, factors=factors, method=method, dataset=dataset
-    )
+    base = _recipe_of(arm, study.rules, overrides) if keys.recipe else study.base
+    space = {}
+    if study.file.tune:
+        changes, own_space = split_own_space(changes)
+        space = arm_space(label, study.document["tune"].get("space", {}), own_space, changes, study.assigned)
+    elif isinstance(changes.get("tune"), dict) and base and "tune" not in base:
+        raise InputError(
+            f"{where(own_key(changes, 'tune'))}arms.{label}.tune: the study has no 'tune'. "
+            "Add one, such as tune: {trials: 16}."
+        )
+    variant = study.variant(str(label), changes, base)
+    return replace(variant, keys=keys, factors=factors, method=method, dataset=dataset, space=space)
 
 
 def _apply_study_overrides(
@@ -367,7 +403,7 @@ def _recipe_keys(document: dict[str, Any]) -> set[str]:
 
 def _nested(head: str, rest: str, value: Any, origin: str) -> Any:
     """The value under the study key `head` that an override of `head.rest` stands for."""
-    # Under `arms.NAME`, `grid` and `search.space`, the keys are themselves dotted.
+    # Under `arms.NAME`, `grid` and a `space`, the keys are themselves dotted.
     if not rest:
         names = []
     elif head == "grid" and not rest.startswith("space."):
@@ -386,6 +422,8 @@ def _check_size(study: Study, arms: int) -> None:
     total = arms * (study.file.max_seeds or len(study.seeds))
     if search:
         total += search.trials * search.seeds
+    if tune := study.file.tune:
+        total += arms * (tune.max_trials or tune.trials)
     if total > MAX_TRIALS:
         raise InputError(f"{study.source}: {total:,} trials; the limit is {MAX_TRIALS:,}. Split the study.")
 

@@ -1,5 +1,6 @@
 """The keys of a study file."""
 
+import json
 import math
 from typing import Annotated, Any, Literal, Self
 
@@ -84,6 +85,24 @@ class Range(Settings):
         return self.low + position * (self.high - self.low)
 
     @property
+    def as_yaml(self) -> str:
+        """The range as a study file would give it.
+
+        Example:
+            >>> Range(low=1e-5, high=1.0, log=True).as_yaml
+            '{low: 1e-05, high: 1.0, log: true}'
+        """
+        entries = (f"{key}: {json.dumps(value)}" for key, value in self.identity().items())
+        return f"{{{', '.join(entries)}}}"
+
+    def holds(self, value: object) -> bool:
+        """Whether a search of this range can draw a value. A whole number and a fraction are different values."""
+        if not isinstance(value, int | float) or type(value) is not (int if self.is_whole else float):
+            return False
+        steps = (value - self.low) / self.step if self.step else 0
+        return self.low <= value <= self.high and abs(steps - round(steps)) < 1e-9
+
+    @property
     def size(self) -> float:
         """How many values the range holds. Infinite for a range of fractions without a step."""
         if self.low == self.high:
@@ -123,6 +142,25 @@ class Search(Settings):
     """Stop a point that falls below the median, epoch by epoch once all scored tasks have been trained."""
     confirm: Count = 3
     """How many of the best points to run again. Each gets as many fresh seeds as the study's `seeds`."""
+
+
+class Tune(Settings):
+    """A search of equal size for each arm. An arm's own `tune` adds, replaces or removes entries of the space."""
+
+    trials: Annotated[PositiveCount, Field(le=MAX_TRIALS)] = 16
+    """How many points each arm tries, counting those of earlier invocations."""
+    max_trials: Annotated[PositiveCount, Field(le=MAX_TRIALS)] | None = None
+    """Double the points where the search's luck keeps a comparison open, up to this many for each arm."""
+    space: WrittenSpace = {}
+    """For each dotted key that all arms tune, a list of choices or a range."""
+
+    @model_validator(mode="after")
+    def _consistent_trials(self) -> Self:
+        if self.max_trials and self.max_trials < self.trials:
+            raise ValueError(
+                f"max_trials is {self.max_trials}, under the {self.trials} trials that each arm starts with. Raise it"
+            )
+        return self
 
 
 class Paper(Settings):
@@ -192,6 +230,8 @@ class StudyFile(Settings):
     """The split of the main table and its verdicts, `dev` or `test`. Epochs and settings are always chosen on dev."""
     search: Search | None = None
     """A search for the best settings of the recipe."""
+    tune: Tune | None = None
+    """Tune every arm alike, and compare the arms at their best settings."""
     paper: Paper | None = None
     """A published table to show beside the measured one."""
     columns: tuple[Literal["train", "minutes_per_epoch"], ...] = ()

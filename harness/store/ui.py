@@ -33,8 +33,8 @@ START_SECONDS = 180
 def varied_settings(manifest: Manifest) -> list[str]:
     """The names of the params in which a study's arms or points differ, up to `MOST_SETTINGS`."""
     settings = [(key, value) for arm in manifest.arms for key, pair in arm.changes.items() for value in pair]
-    space = manifest.search.space if manifest.search else {}
-    for key, choices in space.items():
+    spaces = [search.space for search in (manifest.search, *(arm.tuning for arm in manifest.arms)) if search]
+    for key, choices in (entry for space in spaces for entry in space.items()):
         if isinstance(choices, list):
             settings += [(key, choice) for choice in choices]
         else:

@@ -20,7 +20,7 @@ class FixedSeeds(Strategy):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return bool(plan.arms) and not plan.study.file.max_seeds
+        return bool(plan.arms) and not plan.study.file.max_seeds and not plan.tuned
 
     def start(self, study: StudyRuns) -> None:
         self._start_runs(study, self.plan.arms, self.plan.study.seeds)

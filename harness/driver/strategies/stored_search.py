@@ -29,7 +29,7 @@ class StoredSearch:
         base, extremes = search.trial({}), search.extremes
         scoring = (search.objective, search.settings.seeds)
         # Two arms with one recipe must not draw into one Optuna study.
-        self.prefix = "/".join(filter(None, [plan.study.name, search.base_name, "search-"]))
+        self.prefix = "/".join(filter(None, [plan.study.name, search.base_name, f"{search.kind}-"]))
         family = digest(base.key, *scoring)[:10]
         version = digest(search.space.summary(), [trial.key for trial in extremes])[:10]
         self.name = f"{self.prefix}{family}/{version}"

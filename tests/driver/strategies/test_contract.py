@@ -22,6 +22,7 @@ EXAMPLES = {
     "FixedSeeds": {"grid": {"x": [1, 2, 3]}},
     "AddedSeeds": {"grid": {"x": [1, 2, 3]}, "max_seeds": 5},
     "OptunaSearch": {"search": {"trials": 3, "confirm": 1, "space": {"x": [1, 2, 3]}}},
+    "Tuning": {"tune": {"trials": 3, "space": {"x": [1, 2, 3]}}},
 }
 """By strategy, the keys of a study that asks for it alone."""
 
