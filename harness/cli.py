@@ -1,9 +1,11 @@
 """The exit codes, the error handling and the flags that all commands share."""
 
 import argparse
+import gc
 import io
 import json
 import os
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
@@ -42,6 +44,17 @@ def run_command(command: Callable[[], int]) -> int:
     except KeyboardInterrupt as interrupt:
         print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
         return INTERRUPTED
+
+
+def run_program(main: Callable[[], int]) -> int:
+    """Call the `main` of a command that trains, as the whole life of its process, and return the exit code."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Most of the driver's objects belong to libraries, and live to the end. Searching them for garbage,
+    # as they are imported and again at exit, would take a second of every command.
+    gc.set_threshold(50_000)
+    code = main()
+    gc.freeze()
+    return code
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:

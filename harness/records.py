@@ -294,6 +294,33 @@ class TuningInfo(Record):
     """Whether more points are planned, so that other settings may yet be chosen."""
 
 
+class CodeInfo(Record):
+    """The version of the user's code that an arm ran."""
+
+    ref: str | None
+    """The ref as the study names it. None stands for the working tree."""
+    commit: str
+    """The ref's commit, or the working tree's HEAD. Empty in a repository without commits."""
+    subject: str
+    """The first line of the commit's message."""
+    is_edited: bool
+    """Whether the arm ran the working tree, and that had uncommitted edits."""
+    patches: tuple[str, ...]
+    """The names of the patches, in the order in which they were applied."""
+    changed_files: tuple[str, ...]
+    """The files that differ from those of the arm's reference."""
+    diff: str
+    """The patch from the reference's code to the arm's. A long patch is cut short."""
+
+    @property
+    def label(self) -> str:
+        """The version in a few words, such as `1a2b3c4d5e with uncommitted edits + rope`."""
+        words = self.commit[:10] or "the working tree"
+        if self.is_edited and self.commit:
+            words += " with uncommitted edits"
+        return " + ".join([words, *self.patches])
+
+
 class ArmInfo(Record):
     """An arm of a study, or a point of a search, as the record holds that arm."""
 
@@ -335,6 +362,8 @@ class ArmInfo(Record):
     """For a point or a confirmation, the arm that the search started from. Empty for the study's recipe."""
     tuning: TuningInfo | None = _added(None)
     """For a tuned arm. Its `recipe` and `trials` are those of its best point, on seeds that the search did not use."""
+    code: CodeInfo | None = _added(None)
+    """In a study that names a ref or a patch."""
     drawn: Drawn | None = _added(None)
     """For a point of a tuned arm."""
 
@@ -394,6 +423,8 @@ class Manifest(Record):
     """How an arm's runs become its score."""
     deterministic: bool = _added(False)
     """Whether the user says that a rerun would give the same scores, so that one run of an arm is enough."""
+    gate: Literal["better", "not-worse"] | None = _added(None)
+    """For the study of `harness.gate`, what the second arm must show against the first."""
     table: dict[str, Any] = {}
     """The study's `table` key."""
     holds: Holdings = _added(Holdings())

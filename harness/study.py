@@ -1,8 +1,6 @@
 """Run or resume studies, print each table and write each report."""
 
 import argparse
-import gc
-import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -17,6 +15,7 @@ from harness.cli import (
     only_json,
     print_json,
     run_command,
+    run_program,
 )
 from harness.errors import InputError
 from harness.options import CHECKPOINT_MINUTES, DISK_BUDGET_GB, Budget, Options
@@ -250,10 +249,4 @@ def main(argv: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Most of the driver's objects belong to libraries, and live to the end. Searching them for garbage,
-    # as they are imported and again at exit, would take a second of every command.
-    gc.set_threshold(50_000)
-    code = main()
-    gc.freeze()
-    sys.exit(code)
+    sys.exit(run_program(main))

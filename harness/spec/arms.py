@@ -198,9 +198,7 @@ def _leave_one_out(
         return []
     key = own_key(document, "leave_one_out")
     if isinstance(components, list):
-        components = {
-            name: {key_at_origin(name, key): _value_when_off(recipe, name, key)} for name in components
-        }
+        components = {name: _overrides_when_off(document, recipe, name, key) for name in components}
     whole = dict.fromkeys(map(str, components), True)
     arms = []
     if with_whole:
@@ -218,6 +216,21 @@ def removed_keys(document: dict[str, Any], factors: Mapping[str, Any]) -> list[s
     if not isinstance(components, list):
         return []
     return [key for key in components if factors.get(key) is False]
+
+
+def _overrides_when_off(
+    document: dict[str, Any], recipe: dict[str, Any], name: str, key: str
+) -> dict[str, Any]:
+    """Return the overrides that leave out a component: a key of the recipe, or one of the study's patches."""
+    patches = {} if "apply" in recipe else document.get("apply") or {}
+    patch = name.removeprefix("apply.")
+    if patch in patches and (patch != name or name not in recipe):
+        return {key_at_origin(f"apply.{patch}", key): None}
+    if patches and patch != name:
+        raise InputError(
+            f"{where(key)}leave_one_out: 'apply' has no patch '{patch}'. {suggest(patch, patches)}"
+        )
+    return {key_at_origin(name, key): _value_when_off(recipe, name, key)}
 
 
 def _value_when_off(recipe: dict[str, Any], dotted: str, key: str) -> bool | None:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from harness.hardware import Hardware
 from harness.options import Options
-from harness.records import Repeat
+from harness.records import CodeInfo, Repeat
 from harness.spec.profiles import Profile
 from harness.spec.study import Arm, RecipeRules, Study
 from harness.spec.study_file import StudyFile
@@ -102,6 +102,10 @@ class Trainer(ABC):
     def settings(self, arm: Arm) -> dict[str, Any]:
         """An arm's recipe as it really runs, for MLflow's params."""
         return arm.document
+
+    def code_of(self, arm: Arm, reference: Arm | None) -> CodeInfo | None:
+        """The version of the user's code that an arm runs, with its changes. None unless the study names versions."""
+        return None
 
     def study_keys(self) -> dict[str, Any]:
         """The trainer's own study keys, as a study file in another folder would have to give them."""
