@@ -15,7 +15,7 @@ import pandas as pd
 from analysis.sources.logged_runs import table_of_runs
 from analysis.sources.request import Request
 from analysis.sources.run_names import distinct
-from analysis.sources.run_table import RunTable
+from analysis.sources.run_table import ONLY_MEANS, RunTable
 from harness.data.readers.sheet import cell
 from harness.errors import InputError
 from harness.formats.curves import logged_curve
@@ -188,4 +188,4 @@ def _drop_spreads(table: RunTable) -> None:
             table.rows[column] = table.rows[column].replace(means).str.strip()
             changed.append(column)
     if changed:
-        table.notes.append("A cell with ± counts as one value, its mean. For verdicts, give each run a row.")
+        table.notes.append(ONLY_MEANS)

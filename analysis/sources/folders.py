@@ -30,7 +30,10 @@ def read_folder(root: Path, request: Request) -> RunTable:
         found.problems = list(dict.fromkeys([*problems, *found.problems]))
         if all(run.is_empty for run in found.runs):
             remarks = first_few(remark for run in found.runs for remark in run.remarks)
-            causes = [*found.problems, *filter(None, [remarks and f"{remarks}. Name such a file itself."])]
+            causes = [
+                *found.problems[:3],
+                *filter(None, [remarks and f"{remarks}. Name such a file itself."]),
+            ]
             raise InputError(" ".join([f"{root}: this folder holds no runs of {TOOLS}.", *causes]))
     return _table(root, found, logs, request)
 

@@ -131,7 +131,7 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
         {column: with_lost.levels(column).replace("", UNSET).to_numpy() for column in naming},
         range(len(with_lost.rows)),
     )
-    infos, names, baseline = _arms(cells, arms, across or None, request.baseline)
+    infos, names, baseline = _arms(cells, finished, arms, across or None, request.baseline)
     varying = _varying_settings(table, names[:finished], [*used, *arms])
     refuse_duplicates = (bool(request.seed or request.fold) or not varying) and (
         bool(fold) or request.repeated != "runs"
@@ -190,8 +190,11 @@ def _with_lost_runs(
     A run that was tried again on the same seed is not lost. Nor does a run count if it never logged its arm.
     """
     parts, losses = [table.rows], list[tuple[State, str]]()
-    no_score: tuple[State, str] = ("failed", f"They have no finite {score}.")
-    for reason, loss in (*LOST.items(), (f"with no {score}", no_score)):
+    scoreless: dict[str, tuple[State, str]] = {
+        f"with no {score}": ("failed", f"They have no finite {score}."),
+        f"that never logged {score}": ("unfinished", f"They never logged {score}."),
+    }
+    for reason, loss in (LOST | scoreless).items():
         if reason in table.left_out:
             parts.append(table.left_out[reason])
             losses += [loss] * len(parts[-1])
@@ -260,12 +263,13 @@ def _baseline_method(methods: Sequence[str], wanted: str | None) -> str:
 
 
 def _arms(
-    cells: pd.DataFrame, arms: list[str], across: str | None, baseline: str | None
+    cells: pd.DataFrame, finished: int, arms: list[str], across: str | None, baseline: str | None
 ) -> tuple[list[ArmInfo], list[str], str]:
     """Make an arm of each combination of levels that occurs.
 
     Args:
         cells: Each run's levels: first in the `across` column, if there is one, and then in the `arms` columns.
+        finished: How many of the runs have a score. They come first.
         arms: The columns that name the arm.
         across: The column of the data set, if any.
         baseline: The value of `--baseline`, if given.
@@ -302,7 +306,9 @@ def _arms(
         """The name of the arm of this method, on the row's data set."""
         return f"{method}, {bare(across)}={row[0]}" if across else method
 
-    baseline = _baseline_method(list(dict.fromkeys(map(method, combinations))), baseline)
+    scored = set(rows[:finished])
+    scored_first = sorted(combinations, key=lambda row: row not in scored)
+    baseline = _baseline_method(list(dict.fromkeys(map(method, scored_first))), baseline)
     names = {row: arm_name(row, method(row)) for row in combinations}
     present = set(names.values())
     infos = []

@@ -21,6 +21,7 @@ WORDS_BY_REASON = {
     "still running": "running scheduled waiting pending queued started paused inprogress",
     "pruned": "pruned",
     "deleted": "deleted",
+    "continued by a later run": "resumed",
     "empty": "empty",
     "unfinished": "unfinished incomplete",
 }
@@ -82,7 +83,7 @@ def _drop_unfinished(table: RunTable, state_column: str, is_chosen: bool, keep: 
         )
     for reason in sorted(set(reasons.values()) - {""}):
         has_reason = table.rows[state_column].map(reasons) == reason
-        if not keep or reason in ("deleted", "empty"):
+        if not keep or reason not in LOST or reason == "empty":
             table.drop(has_reason, reason)
         elif (note := f"Counted, though {reason}: {count(int(has_reason.sum()), 'run')}.") not in table.notes:
             table.notes.append(note)

@@ -35,7 +35,8 @@ def listing(table: RunTable, request: Request, command: str) -> list[str]:
     def shortened(level: str) -> str:
         return level if len(level) <= LONGEST_LEVEL else f"...{level[3 - LONGEST_LEVEL :]}"
 
-    lines = [f"{table.origin}: {count(len(table.rows), 'finished run')}.", table.row_is, *table.notes]
+    runs = count(len(table.rows), "run" if request.keep_unfinished else "finished run")
+    lines = [f"{table.origin}: {runs}.", table.row_is, *table.notes]
     lines += [*table.omissions, *_losses_by_arm(table, arms or list(filter(None, [table.run_name])))]
     settings = list(dict.fromkeys([*arms, *table.roles["setting"], *filter(None, [table.run_name])]))
     lines.append("Likely arms:" if settings else "Likely arms:\n  none")
@@ -45,9 +46,11 @@ def listing(table: RunTable, request: Request, command: str) -> list[str]:
         more = f" and {len(columns) - MOST_LISTED:,} more (see --json)" if len(columns) > MOST_LISTED else ""
         lines.append(f"Likely {role}s: {', '.join(map(spelt, columns[:MOST_LISTED])) or 'none'}{more}")
 
+    run_columns = list(dict.fromkeys(filter(None, (*arms, across, fold, seed))))
+    pairs_runs = seed and table.rows[seed].nunique() > 1 and not table.rows.duplicated(run_columns).any()
     flags: dict[str, Sequence[str | None]] = {
         "arm": [] if request.arm_columns else arms,
-        "seed": [seed] if seed and table.rows[seed].nunique() > 1 else [],
+        "seed": [seed] if pairs_runs else [],
         "across": [across],
         "metric": metrics[:1],
     }

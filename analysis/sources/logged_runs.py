@@ -125,4 +125,4 @@ def _notes(runs: NamedRuns) -> Iterator[str]:
         yield f"The folder holds {count(len(by_tool), 'kind')} of runs ({kinds}). --where tool=NAME keeps one."
     for remark, names in by_remark.items():
         is_general = len(names) == len(runs) > 3
-        yield f"{remark}: {'all runs' if is_general else first_few(names)}."
+        yield f"{remark}: {'all runs' if is_general else first_few(names)}".removesuffix(".") + "."

@@ -4,7 +4,9 @@ import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from analysis.sources.request import NO_FOLD, Request, TwoReadings
 from analysis.sources.run_table import SAMPLED_VALUES, RunTable, bare
@@ -51,7 +53,18 @@ def drop_earlier_tries(table: RunTable, naming: Sequence[str], seed: str) -> Non
     table.forget_roles()
     columns = dict.fromkeys([*naming, seed, *table.roles["setting"]])
     levels = pd.DataFrame({column: table.levels(column) for column in columns})
-    table.drop(levels.duplicated(keep="last") & (levels[seed] != ""), "that a later run repeats")
+    order = _oldest_first(table)
+    is_repeated = levels.iloc[order].duplicated(keep="last").iloc[np.argsort(order)]
+    table.drop(is_repeated & (levels[seed] != ""), "that a later run repeats")
+
+
+def _oldest_first(table: RunTable) -> NDArray[np.intp]:
+    """The rows' positions by when their runs started, if the table says so. Trackers export the newest run first."""
+    if column := table.named("created", "start_time", "start time"):
+        times = pd.to_datetime(table.rows[column], format="ISO8601", utc=True, errors="coerce")
+        if times.notna().all():
+            return np.argsort(times.to_numpy(), kind="stable")
+    return np.arange(len(table.rows))
 
 
 def repeats_of(

@@ -15,7 +15,7 @@ from analysis.sources.request import Request, TwoReadings
 from analysis.sources.run_table import RunTable, bare
 from harness.errors import InputError
 from harness.formats.curves import LoggedCurve
-from harness.formats.names import is_quality, split_of, words
+from harness.formats.names import is_plainly_a_gain, split_of, words
 from harness.formats.targets import with_target
 from harness.metrics import ENTRIES, Direction, usual_direction
 from harness.records import ONLY_TASK, ArmInfo, EpochResult, Result, TaskInfo, dev_key
@@ -43,7 +43,7 @@ def score_direction(table: RunTable, column: str, request: Request) -> tuple[Dir
             f"Lower {name} is assumed to be better, as Optuna's default has it. Set --direction."
         ]
     direction = usual_direction(name)
-    if direction == "minimize" or name in ENTRIES or is_quality(name):
+    if direction == "minimize" or name in ENTRIES or is_plainly_a_gain(name):
         return direction, []
     return direction, [f"Higher {name} is assumed to be better. To confirm or reverse that, set --direction."]
 
@@ -205,7 +205,12 @@ def score_runs(table: RunTable, metrics: Sequence[str], direction: Direction, re
     if request.reach is not None:
         # A run that diverges has still reached the target, or missed it.
         has_score = pd.Series(values.index.isin(list(curves[metrics[0]])), values.index)
-    table.drop(~has_score, f"with no {score}")
+    is_scoreless = ~has_score
+    if table.read_curves and table.has_final_word:
+        is_unlogged = (table.rows[metrics[0]] == "") & ~values.index.isin(list(curves[metrics[0]]))
+        table.drop(is_unlogged, f"that never logged {score}")
+        is_scoreless = is_scoreless[~is_unlogged]
+    table.drop(is_scoreless, f"with no {score}")
     if table.rows.empty:
         raise InputError(f"{table.origin}: no finished run has a value for {score}.")
     scores = RunScores(

@@ -74,6 +74,7 @@ HEADER_WORDS = (
     "dataset",
     "status",
 )
+ONLY_MEANS = "A mean with a spread counts as one value. For verdicts, give each run a row."
 STORED_INFINITY = 1.797e308
 """MLflow's databases hold infinity as the largest finite number."""
 SAMPLED_VALUES = 1000
@@ -229,6 +230,11 @@ class RunTable:
         """Return the first column whose name in lower case is among `names`, or None if there is none."""
         return next((column for column in self.rows if column.lower() in names), None)
 
+    def holds_numbers(self, column: str) -> bool:
+        """Whether a column has numbers, and no other values."""
+        values = [text for text in self.rows[column].unique() if text]
+        return bool(values) and _are_numbers(values)
+
     def levels(self, column: str) -> pd.Series:
         """Return a column's values in `canonical` spelling."""
         values = self.rows[column]
@@ -365,7 +371,7 @@ class RunTable:
         if numeric and not declared_setting and self._is_metric(column, values):
             return "metric"
         names_the_runs = unique_to_each_run and not numeric and len(values) > 12
-        if varies and not names_the_runs:
+        if varies and (DATASET.search(column) or not names_the_runs):
             return "setting"
         return None
 

@@ -272,8 +272,15 @@ def _join(log: _Log, request: Request) -> None:
     if split := _split_column(
         table, [*log.named, *(table.column(name, "--where") for name in request.where)]
     ):
+        if split in log.run_columns and not log.passes.any():
+            # One split's rows may all come after another's, which is no new start.
+            named = [column for column in log.run_columns if column != split]
+            order = np.lexsort((log.steps, _numbered(table.rows, named)))
+        else:
+            named, order = log.named, np.arange(len(table.rows))
         _splits_to_columns(log, split)
-        log = _Log(table, log.step, log.named)
+        table.rows = table.rows.iloc[order]
+        log = _Log(table, log.step, named)
     if log.passes.any() and not request.repeated:
         row = int((log.passes > 0).argmax())
         raise TwoReadings(

@@ -105,9 +105,12 @@ def likely_arms(table: RunTable, across: str | None, repeats: Sequence[str]) -> 
         if are_repeats and len(chosen) <= MOST_FACTORS and (is_alone or has_no_better_name):
             return chosen
         return by_name
-    if len(chosen) > MOST_FACTORS:
-        return chosen[:1] if _is_named_like_an_arm(chosen[0]) else chosen[:MOST_FACTORS]
-    return chosen or labels[:1]
+    if len(chosen) <= MOST_FACTORS or has_repeats:
+        return chosen or labels[:1]
+    if _is_named_like_an_arm(chosen[0]):
+        return chosen[:1]
+    # Only some of the factors would pool runs that are no repeats.
+    return labels[:1] or chosen
 
 
 def other_differences(table: RunTable, arms: Sequence[str]) -> list[str]:

@@ -32,9 +32,17 @@ def read_source(source: str, request: Request) -> RunTable:
     """
     if tracked := read_tracker(source, request):
         return tracked
-    hints = [*request.run_columns, *request.metric, *request.arm_columns]
     path = Path(source)
-    return unpacked(markdown_table(path, request) or RunTable.of_file(path, hints), request)
+    return unpacked(markdown_table(path, request) or _table_file(path, request), request)
+
+
+def _table_file(path: Path, request: Request) -> RunTable:
+    hints = [*request.run_columns, *request.metric, *request.arm_columns]
+    table = RunTable.of_file(path, hints)
+    if hints and table.rows.columns.has_duplicates:
+        # The hints may have found the lower row of a header that has two.
+        return RunTable.of_file(path, [])
+    return table
 
 
 def read_tracker(source: str, request: Request | None = None) -> RunTable | None:

@@ -34,18 +34,33 @@ def read_runs(folder: Folder) -> list[LoggedRun]:
 
 
 def join_resumed(runs: Iterable[LoggedRun]) -> list[LoggedRun]:
-    """Join each version to the one that it resumes, since `fit(ckpt_path=...)` logs to a new version."""
+    """Join each version to the one that it resumes, since `fit(ckpt_path=...)` logs to a new version.
+
+    Lightning does not record which version was resumed. Where several fit, none is joined.
+    """
     joined: list[LoggedRun] = []
+    resumed_from: list[tuple[LoggedRun, list[LoggedRun]]] = []
     for run in runs:
-        earlier = next((other for other in reversed(joined) if _resumes(run, other)), None)
-        if earlier is None:
+        candidates = [other for other in joined if _resumes(run, other)]
+        if len(candidates) != 1:
             joined.append(run)
+            if candidates:
+                resumed_from.append((run, candidates))
             continue
+        (earlier,) = candidates
         for name, curve in run.curves.items():
             earlier.curves[name] = (
                 joined_curve(earlier.curves[name], curve) if name in earlier.curves else curve
             )
         earlier.remarks += [*run.remarks, "Joined with the later version that resumes it"]
+    for run, candidates in resumed_from:
+        run.remarks.append("Resumed from one of several earlier versions, so the curve starts late")
+        heirs = sum(candidates == others for _, others in resumed_from)
+        for candidate in candidates:
+            if heirs >= len(candidates):
+                candidate.state = "resumed"
+            else:
+                candidate.remarks.append("Counted as a run, though a later version may have resumed it")
     return joined
 
 

@@ -15,7 +15,7 @@ from harness.metrics import Direction
 from harness.numerals import plain_number
 
 
-@dataclass
+@dataclass(eq=False)
 class LoggedRun:
     """One run's settings and numbers."""
 

@@ -37,6 +37,10 @@ NOT_QUALITY = word_set(
     penalty p k length len window mixed matmul amp limit idx index id dim nms"""
 )
 """Words that make `loss_scale` a setting and `reward_std` a spread."""
+LOSS_OF_QUALITY = word_set("drop gap decrease degradation forgetting deficit")
+"""Words that may turn a metric's direction round, as in `accuracy_drop`."""
+BARE_SCORE = word_set("score mean avg average best max final last total overall cv")
+"""With any other word, a score may be one to lower, as `energy_score` is."""
 ABOUT_THE_RUN = word_set(
     """time times runtime sec secs second seconds s ms min minutes hours elapsed eta took dur duration timestamp
     date remaining sps fps ips wps ups speed throughput flos flops gflops macs samples sample examples rows tokens
@@ -101,6 +105,16 @@ def is_quality(name: str) -> bool:
     """Whether a name is of a known kind of quality metric, such as an accuracy, a loss or a reward."""
     own = words(name)
     return any(map(QUALITY.fullmatch, own)) and NOT_QUALITY.isdisjoint(own)
+
+
+def is_plainly_a_gain(name: str) -> bool:
+    """Whether a name, which does not say that lower is better, leaves no doubt that higher is."""
+    own = words(name)
+    if not is_quality(name) or not LOSS_OF_QUALITY.isdisjoint(own):
+        return False
+    if BARE_SCORE.issuperset(stem(name)):
+        return True
+    return any(QUALITY.fullmatch(word) for word in own if word not in ("score", "cost", "l1", "l2"))
 
 
 def is_loss(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from harness.errors import InputError
 from harness.formats.documents import flat_settings, json_mapping, yaml_document
 from harness.formats.logged_run import Folder, LoggedRun, numbers_of
 
@@ -11,6 +12,11 @@ SUMMARY = "wandb-summary.json"
 
 def read_runs(folder: Folder) -> list[LoggedRun]:
     """The run whose files are in a folder, or none. Its history is in W&B's own binary file, and is not read."""
+    has_binary_log = any(path.suffix == ".wandb" for path in folder.files)
+    if has_binary_log and not any((folder.path / "files").glob("*.json")):
+        raise InputError(
+            f"{folder.path}: W&B keeps this run only in its binary log. Export the run from W&B."
+        )
     if not folder.first_of(SUMMARY, "wandb-metadata.json"):
         return []
     run = LoggedRun(folder.path, TOOL, parts=folder.subfolders)

@@ -1,0 +1,2 @@
+width: 2
+seed: 0

@@ -1,0 +1,2 @@
+width: 16
+seed: 1
