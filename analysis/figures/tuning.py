@@ -123,8 +123,10 @@ def _budget(drawing: _Drawing) -> Canvas:
                     **EXPECTED,
                 )
         tidy(axes, whole_x=True)
-        drawing.set_scale(axes, drawing.window(drawing.by_dataset[dataset]))
-        axes.margins(x=0.02)
+        axes.margins(x=0.02, y=0.07)
+        lowest_drawn, highest = sorted(drawing.sign * limit for limit in axes.get_ylim())
+        lowest, padded_best = drawing.window(drawing.by_dataset[dataset])
+        drawing.set_scale(axes, (max(lowest, lowest_drawn), min(highest, padded_best)))
         if canvas.opens_row(index):
             axes.set_ylabel(drawing.score_label)
     return canvas

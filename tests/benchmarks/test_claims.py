@@ -55,7 +55,8 @@ def test_a_claim_is_weighed(expects, arms, conclusion):
 
 
 def test_the_studies_have_the_arms_that_the_claims_need_and_no_others():
-    for study in map(load_study_file, find_studies(["claims"])):
+    studies = {study.name: study for study in map(load_study_file, find_studies(["claims"]))}
+    for study in map(studies.get, CLAIM_STUDIES):
         needed = {item.arm for claim in CLAIMS if claim.study == study.name for item in claim.evidence}
         assert needed == set(list(study.arms)[1:])
 

@@ -271,11 +271,20 @@ class Tuning(FixedSeeds):
     def forecast(self) -> str:
         bounds = [self._trial_bounds(name) for name, arm in self._as_written.items() if arm.trials]
         fewest, most = map(sum, zip(*bounds, strict=True))
-        points, seeds = (" or ".join(map(str, looks)) for looks in (self._point_looks, self._seed_looks))
+        sizes = [search.space.size for search in self.plan.tuned.values()]
+        points = _span(int(min(self._point_looks[0], *sizes)), int(min(self._point_looks[-1], max(sizes))))
+        seeds = _span(self._seed_looks[0], self._seed_looks[-1])
+        trials = f"at least {fewest:,} trials, and at most {most:,}"
+        if fewest == most:
+            trials = f"{fewest:,} trials"
         return (
-            f"{points} points for each tuned arm, and its best point on {seeds} fresh seeds: "
-            f"at least {fewest:,} trials, and at most {most:,}, counting those that are stored."
+            f"Each tuned arm tries {points} point(s), and runs the best on {seeds} fresh seed(s): "
+            f"{trials}, counting those that are stored."
         )
+
+
+def _span(fewest: int, most: int) -> str:
+    return str(fewest) if fewest == most else f"{fewest} to {most}"
 
 
 def _seeds_of(arm: ArmInfo) -> set[int]:

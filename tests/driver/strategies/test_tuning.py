@@ -1,12 +1,20 @@
 """Studies with `tune`, run from the study file to the report."""
 
+import math
 import shlex
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import analysis
 from analysis import compare
+from analysis.figures.canvas import Canvas
+from analysis.figures.tuning import tuning_figures
+from analysis.findings import Findings
+from benchmarks.tuning.surfaces import Method, space_of
+from benchmarks.tuning.tables import OURS, Searched, fixed_table
+from harness.driver.strategies.narrowing import Narrowing
 from harness.driver.worker import run_job
 from harness.options import Budget
 
@@ -274,3 +282,88 @@ def test_arms_beside_a_search_say_that_they_are_untuned_and_compare_takes_the_wi
     assert "use 'tune' in the place of 'search'" in report(lab, "table.md")
     assert "does not count the search's luck" in lab.call(compare.main, "study:base", "study:best")
     assert lab.table("comparison").difference[1] == pytest.approx(0.05, abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("keys", "flags", "message"),
+    [
+        ({"grid": {"lr": [0.1, 0.2]}}, [], "'lr' is both tuned and compared"),
+        ({"arms": {"base": {}, "ours": {"lr": 0.2}}}, [], "the arm 'ours' sets 'lr'"),
+        ({"tune": {"space": {"lrr": LR}}}, [], "'lrr' is not in the recipe. Did you mean 'lr'?"),
+        ({"arms": {"base": {"tune": {"limt": [1, 2]}}}}, [], "'limt' is not in the recipe"),
+        ({"tune": {"space": {}}}, [], "no arm has a setting to tune"),
+        ({"tune": {"max_trials": 11}}, [], "max_trials is 11, under the 12 trials"),
+        ({"arms": {"base": {"tune": {"trials": 30}}}}, [], "all arms get the same number of points"),
+        ({"arms": {"base": {"tune": {"limit": None}}}}, [], "there is nothing to remove"),
+        ({"search": {"trials": 2, "space": {"limit": [1, 2]}}}, [], "either 'tune'"),
+        ({}, ["--set", "lr=0.3"], "'lr' is tuned"),
+    ],
+)
+def test_a_study_that_cannot_be_tuned_fairly_is_refused_before_training(lab, keys, flags, message):
+    write(lab, **keys)
+    assert message in lab.run("study.yaml", *flags, code=2)
+    assert take_calls(lab) == []
+
+
+def test_a_component_that_is_left_out_is_not_tuned_and_a_small_space_is_tried_whole(lab):
+    space = {"lr": [1e-3, 1e-2], "noise.scale": [1, 2]}
+    recipe = RECIPE | {"noise": {"scale": 1}}
+    lab.write(recipe=recipe, trainer="toy:train", seeds=2, leave_one_out=["noise"], tune={"space": space})
+    assert "tries 2 to 4 point(s), and runs the best on 2 fresh seed(s): 10 trials" in lab.run(
+        "study.yaml", "--dry-run"
+    )
+    lab.run("study.yaml")
+    assert report(lab, "table-tuning.csv").trials.tolist() == [4, 2]
+    assert "by trying every point" in report(lab, "tuning.tex")
+    assert len(take_calls(lab)) == 10
+
+
+def test_the_simulation_gives_a_real_studys_points_and_interval(lab):
+    space = {f"x{place}": {"low": 0.0, "high": 1.0} for place in range(3)}
+    lab.files(
+        toy_py="""
+        import random
+
+        def train(config, seed):
+            loss = sum((config[f"x{place}"] - config["best"]) ** 2 for place in range(3))
+            return {"val_acc": 0.8 - loss / 5 + random.Random(f"{config} {seed}").gauss(0, 0.003)}
+        """
+    )
+    recipe = dict.fromkeys(space, 0.5) | {"best": 0.3}
+    write(lab, recipe=recipe, arms={"a": {}, "b": {"best": 0.6}}, tune={"trials": 14, "space": space})
+    lab.run("study.yaml")
+
+    searched, fresh = [], []
+    for arm, points in report(lab, "tuning.csv").groupby("arm"):
+        narrowing, tried = Narrowing(space_of("bowl", 3)), []
+        for score in points.objective:
+            tried.append(narrowing.next_point(tried))
+            tried[-1].score = score
+        assert [point.draw for point in tried] == points[list(space)].to_dict("records")
+        searched.append(
+            Searched(Method(None, np.zeros(3)), np.zeros(14), points.objective.to_numpy(), math.inf)
+        )
+        fresh.append(
+            [trial.result.metrics["dev/main/val_acc"] for trial in lab.stored().trials if trial.arm == arm]
+        )
+    (decision,) = fixed_table(searched, OURS, 14, np.array(fresh), gain=0)
+    row = lab.table().iloc[1]
+    assert row.difference == pytest.approx(decision.estimate.difference)
+    assert row.difference_high - row.difference == pytest.approx(decision.estimate.radius())
+
+
+@pytest.mark.parametrize("direction", ["maximize", "minimize"])
+def test_the_figures_show_the_best_score_so_far_and_every_point(lab, direction):
+    write(lab, recipe=RECIPE | {"limit": 0.05}, tune={"trials": 8}, objective="val_acc", direction=direction)
+    lab.run("study.yaml", code=1)
+    canvases = []
+    lab.monkeypatch.setattr(Canvas, "finish", lambda canvas, *_: canvases.append(canvas))
+    list(tuning_figures(Findings(lab.stored())))
+    (budget,), (settings,) = (canvas.panels for canvas in canvases)
+    points = report(lab, "tuning.csv")
+    scores = points.query("arm == 'base'").objective
+    best_so_far = (scores.cummax() if direction == "maximize" else scores.cummin()).ffill()
+    assert budget.lines[0].get_ydata() == pytest.approx(best_so_far.tolist())
+    assert budget.get_ylim()[0] < best_so_far.iloc[-1] < budget.get_ylim()[1]
+    marked = [x for line in settings.lines if line.get_marker() != "*" for x in line.get_xdata()]
+    assert sorted(marked) == sorted(points.lr)
