@@ -21,6 +21,7 @@ from harness.data.task import FileFormat
 from harness.errors import InputError, suggest
 from harness.formats.curves import LoggedCurve
 from harness.formats.example_scores import ExampleScores
+from harness.formats.names import is_quality
 from harness.metrics import Direction
 from harness.numerals import comma_problem, decimal_marks, looks_numeric, to_number
 from harness.wording import count, first_few, quote
@@ -380,6 +381,9 @@ class RunTable:
         if METRIC.search(column):
             return True
         if HYPERPARAMETER.search(column):
+            return False
+        # A measurement has some rare values, and a setting of a grid has none.
+        if len(values) > 1 and not is_quality(column) and self.rows[column].value_counts().min() >= 4:
             return False
         return _looks_measured(values) or 2 * len(values) > len(self.rows)
 

@@ -12,6 +12,7 @@ from harness.numerals import looks_numeric
 ARM_WORDS = ("arm", "model", "method", "variant", "classifier", "algo", "config")
 LABEL = re.compile(r"(dir|path|folder|file|comment|tag|group|(exp|experiment|run|job|\.)_?name)$")
 """How the name of a setting ends that says where a run is kept, or what it is called."""
+RUN_LABEL = re.compile(r"((run|trial)[ _.]?)?(name|number|id)", re.IGNORECASE)
 MOST_FACTORS = 3
 MOST_LEVELS = 200
 HEADLINE_WORDS = {"acc", "accuracy", "return", "reward", "rew", "won", "success"}
@@ -82,7 +83,7 @@ def likely_arms(table: RunTable, across: str | None, repeats: Sequence[str]) -> 
     labels = [column for column in settings if _names_each_run(rows[column])]
     chosen: list[str] = []
     for column in settings:
-        is_enough = bool(repeats) and groups([*chosen, *repeats]) == len(rows)
+        is_enough = has_repeats and groups([*chosen, *repeats]) == len(rows)
         if column in labels and (has_repeats or not (_is_named_like_an_arm(column) or is_declared(column))):
             continue
         if chosen and is_enough and not is_declared(column) and column != "arm":
@@ -105,12 +106,14 @@ def likely_arms(table: RunTable, across: str | None, repeats: Sequence[str]) -> 
         if are_repeats and len(chosen) <= MOST_FACTORS and (is_alone or has_no_better_name):
             return chosen
         return by_name
-    if len(chosen) <= MOST_FACTORS or has_repeats:
+    if has_repeats or not chosen or groups(chosen) < len(rows):
         return chosen or labels[:1]
-    if _is_named_like_an_arm(chosen[0]):
-        return chosen[:1]
-    # Only some of the factors would pool runs that are no repeats.
-    return labels[:1] or chosen
+    # Each run is an arm of its own, as in a search.
+    is_grid = len(chosen) <= MOST_FACTORS and not other_differences(table, [*fixed, *chosen])
+    if is_grid or any(map(_is_named_like_an_arm, chosen)):
+        return chosen
+    names = (column for column in rows if RUN_LABEL.fullmatch(column) and rows[column].is_unique)
+    return [*labels, *names][:1] or chosen
 
 
 def other_differences(table: RunTable, arms: Sequence[str]) -> list[str]:

@@ -175,6 +175,19 @@ def test_the_suggested_command_pools_no_settings(follow):
     assert [row["n"] for row in answer.rows.values()] == [2] * 16
 
 
+def test_fractions_that_form_a_grid_are_a_setting(follow):
+    levels = {"model": ("a", "b"), "missing": (0.125, 0.375), "try": range(4)}
+    frame = (
+        pd.MultiIndex.from_product(levels.values(), names=levels).to_frame(index=False).drop(columns="try")
+    )
+    assert [row["n"] for row in follow(saved(frame.assign(mse=frame.index / 40))).rows.values()] == [4] * 4
+
+
+def test_a_searchs_points_are_not_named_after_one_of_their_settings(ask):
+    source = written("number,value,params_lr,params_depth\n0,0.51,0.013,3\n1,0.52,0.027,3\n2,0.61,0.071,5")
+    assert "--arm number" in ask(source).last_line
+
+
 def test_pasted_copies_count_once_and_ties_twice(ask):
     named = "run_id,model,acc\nk1,a,0.5\nk2,a,0.5\nk3,a,0.8\n"
     assert ask(written(named * 3), "--arm model --metric acc").scores == {"a": (3, 0.6)}
@@ -242,6 +255,6 @@ def test_a_direction_is_known_or_said_to_be_assumed(name, direction, is_assumed)
     assert bool(notes) == is_assumed
 
 
-def test_real_curves_end_where_they_were_published(real_data, ask):
+def test_real_curves_end_where_they_were_published(real_data, follow):
     source = real_data.parent / "runs" / "nanogpt-curves.csv"
-    assert ask(source, "--arm record --metric val_loss").scores["20260430_muonh"] == (10, 3.27821)
+    assert follow(source).scores["20260430_muonh"] == (10, 3.27821)
