@@ -1,16 +1,16 @@
 """Sum up each method over all the data sets of a study with `across`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from analysis.arms import ArmResults
+from analysis.arms import ArmResults, counted
 from analysis.comparisons import BETTER, NO_VERDICT, UNDECIDED, WORSE, Comparison, Judge
 from analysis.contrasts import Contrast, Terms
 from analysis.measures import Measure
-from analysis.stats.estimators import Estimator
+from analysis.stats.estimators import Estimator, Median
 from analysis.stats.significance import LEVEL, holm
 
 RANKED_FROM = 10
@@ -47,15 +47,20 @@ class Across:
         self.arms = {(arm.info.method, arm.info.dataset): arm for arm in arms}
         self.methods = {arm.info.method: arm.info for arm in arms}
         self.sign = next((measure.sign(arm.tasks) for arm in arms if arm.runs), 1)
-        scores: dict[str, dict[str, float]] = {arm.info.dataset: {} for arm in arms}
-        for (method, dataset), arm in self.arms.items():
-            if values := arm.values(measure, split):
-                # Rounded, so that the order in which runs were added up cannot break a tie.
-                scores[dataset][method] = float(f"{estimator.score(values.values()):.12g}")
-        self.scores = pd.DataFrame(scores, index=list(self.methods), dtype=float)
-        """Each arm's score, with a row for each method and a column for each data set."""
+        self._split = split
+        self.scores = self._scores_by(estimator)
+        """Each arm's score, by method and data set. Infinite where lost runs, ranked last, make up the score."""
         self.complete = self.scores.dropna(how="all").dropna(axis="columns")
         """`scores` on the data sets that no method with any result lacks. Means and ranks use only these."""
+
+    def _scores_by(self, estimator: Estimator) -> pd.DataFrame:
+        tasks = next((arm.tasks for arm in self.arms.values() if arm.tasks), {})
+        scores: dict[str, dict[str, float]] = {dataset: {} for _, dataset in self.arms}
+        for (method, dataset), arm in self.arms.items():
+            if values := counted(arm, self.measure, self._split, estimator, arm.tasks or tasks):
+                # Rounded, so that the order in which runs were added up cannot break a tie.
+                scores[dataset][method] = float(f"{estimator.score(values.values()):.12g}")
+        return pd.DataFrame(scores, index=list(self.methods), dtype=float)
 
     @property
     def ranks(self) -> pd.DataFrame:
@@ -76,7 +81,10 @@ class Across:
     @cached_property
     def gains(self) -> dict[str, pd.Series]:
         """How much better each other method is than the baseline, by method and then by data set."""
-        baseline, others = self.scores.loc[self.baseline], self.scores.drop(self.baseline)
+        return self._gains_in(self.scores)
+
+    def _gains_in(self, scores: pd.DataFrame) -> dict[str, pd.Series]:
+        baseline, others = scores.loc[self.baseline], scores.drop(self.baseline)
         return {str(method): (self.sign * (row - baseline)).dropna() for method, row in others.iterrows()}
 
     @cached_property
@@ -99,14 +107,25 @@ class Across:
         """The verdict and the corrected p value of each method that could be tested."""
         if not self.by_ranks:
             return {method: (found.verdict, found.p_holm) for method, found in self.comparisons.items()}
-        from scipy.stats import wilcoxon
+        return self._rank_verdicts | dict.fromkeys(self.resting_on_survivors, (NO_VERDICT, None))
 
-        untied = {method: gains[gains != 0].round(12) for method, gains in self.gains.items() if gains.any()}
-        p_values = holm([float(wilcoxon(gains).pvalue) for gains in untied.values()])
-        return {
-            method: (_signed_rank_verdict(gains, p_value), p_value)
-            for (method, gains), p_value in zip(untied.items(), p_values, strict=True)
-        }
+    @cached_property
+    def _rank_verdicts(self) -> dict[str, tuple[str, float | None]]:
+        return _signed_rank_tests(self.gains)
+
+    @cached_property
+    def resting_on_survivors(self) -> list[str]:
+        """The methods whose verdict by ranks favours a side that lost runs, and fails with those runs ranked last."""
+        losing = {method for (method, _), arm in self.arms.items() if arm.lost(self.measure, self._split)}
+        if not (self.by_ranks and losing) or self._estimator.ranks_failures:
+            return []
+        second = _signed_rank_tests(self._gains_in(self._scores_by(Median())))
+        doubtful = []
+        for method, (verdict, _) in self._rank_verdicts.items():
+            winner = {BETTER: method, WORSE: self.baseline}.get(verdict)
+            if winner in losing and second.get(method, (NO_VERDICT, None))[0] != verdict:
+                doubtful.append(method)
+        return doubtful
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -122,6 +141,18 @@ class Across:
         frame.insert(0, "mean", self.complete.mean(axis="columns"))
         frame.insert(1, "mean_rank", self.ranks.mean(axis="columns"))
         return frame
+
+
+def _signed_rank_tests(by_method: Mapping[str, pd.Series]) -> dict[str, tuple[str, float | None]]:
+    """The verdict and the corrected p value of each method that has any gain or loss."""
+    from scipy.stats import wilcoxon
+
+    untied = {method: gains[gains != 0].round(12) for method, gains in by_method.items() if gains.any()}
+    p_values = holm([float(wilcoxon(gains).pvalue) for gains in untied.values()])
+    return {
+        method: (_signed_rank_verdict(gains, p_value), p_value)
+        for (method, gains), p_value in zip(untied.items(), p_values, strict=True)
+    }
 
 
 def _signed_rank_verdict(gains: pd.Series, p_value: float) -> str:

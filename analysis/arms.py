@@ -36,6 +36,11 @@ class ExampleSet:
         """How many clusters there are. 0 unless the examples come in groups."""
         return 0 if self.clusters is None else int(self.clusters.max()) + 1
 
+    @cached_property
+    def is_numbered(self) -> bool:
+        """Whether the ids are just 0, 1, 2..., as they are where a user's code gives none."""
+        return set(map(str, self.ids.tolist())) == set(map(str, range(len(self.ids))))
+
 
 @dataclass(frozen=True)
 class Answers:
@@ -113,6 +118,12 @@ class ArmResults:
     def lost(self, measure: Measure, split: str) -> frozenset[Repeat]:
         """The repeats that have no value because the run failed, or missed the target."""
         return self.failed | self.missed.difference(self.values(measure, split))
+
+    def counted_runs(self, estimator: Estimator) -> int:
+        """How many runs make up the arm's score: all that ended if failures are ranked, and else those with a score."""
+        if estimator.ranks_failures:
+            return len(self.ended)
+        return len(self.runs) - len(self.missed)
 
     def outcomes(self, measure: Measure, split: str, sign: int) -> dict[Repeat, float]:
         """The measure's `values`, and the worse infinity for each lost run. `sign` is 1 if higher is better."""

@@ -165,6 +165,7 @@ def combined_record(arguments: argparse.Namespace, command: str) -> "StudyRecord
         arms=tuple(arms),
         baseline=wanted[0],
         aggregate=_common_aggregate(manifests),
+        deterministic=all(manifest.deterministic for manifest in manifests),
         table=read_table_file(arguments.table),
         holds=Holdings(shared_seeds=False),
         seed_passed=all(seeds_passed) if seeds_passed else None,

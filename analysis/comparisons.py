@@ -40,6 +40,7 @@ FOLDS_OVERLAP = (
     "the folds share training examples, so a test that takes them as independent would be too confident"
 )
 BLOWN_UP = f"a run has blown up, to a score of over {LARGEST_TESTED:g} in size"
+SAME_ON_ALL_FOLDS = "the runs score the same on every fold, so the code does not seem to use the fold"
 ONE_FOLD = "one fold cannot show how much folds vary"
 
 
@@ -83,6 +84,13 @@ class Comparison:
         if self.main is None:
             return False
         return 0 < len(self.main.by_repeat) < max(len(arm.runs) for arm in self.contrast.arms)
+
+    @property
+    def is_by_example(self) -> bool:
+        """Whether the runs gave scores by example, or the examples alone give the verdict."""
+        if self.main is None:
+            return False
+        return self.main.examples_only or any(task.kind == "scores" for task in self.contrast.tasks.values())
 
     @cached_property
     def seeds_needed(self) -> float | None:
@@ -153,6 +161,8 @@ class Comparison:
     @property
     def wants_seeds(self) -> bool:
         """Whether more seeds could still give the comparison a verdict."""
+        if self.main and self.main.examples_only:
+            return False
         if self.decision:
             return not self.decision.is_closed
         return self.reason == TWO_EQUAL
@@ -329,7 +339,9 @@ class Judge:
             return comparison
 
         are_copies = all(len(set(arm.values(measure, contrast.split).values())) == 1 for arm in contrast.arms)
-        if are_copies and (reason := self._why_copies_prove_nothing(main)):
+        if are_copies and contrast.fold_count and main.seeds_only:
+            return _without_tests(comparison, SAME_ON_ALL_FOLDS)
+        if are_copies and not contrast.fold_count and (reason := self._why_copies_prove_nothing(main)):
             return _without_tests(comparison, reason)
         differences_seen = list(main.by_repeat.values())
         if main.seeds_only and len(differences_seen) == 2 and math.isclose(*differences_seen, rel_tol=2e-9):

@@ -16,7 +16,7 @@ from analysis.stats.clusters import clustered_noise
 from analysis.stats.estimators import MEAN, ArmSample, ContrastSample, Estimator
 from analysis.stats.folds import with_overlap
 from analysis.stats.ranks import rank_test
-from analysis.stats.significance import Estimate, ExampleNoise, estimate, example_noise, total_noise
+from analysis.stats.significance import Estimate, ExampleNoise, Noise, estimate, example_noise, total_noise
 from harness.metrics import ENTRIES, EXAMPLE_MEAN, Array, metric_title, needs_positive_class
 from harness.records import ONLY_TASK, Repeat, TaskInfo
 from harness.wording import count, quote
@@ -170,6 +170,8 @@ class Contrast:
     def obstacle(self, measure: Measure) -> str:
         """Why the arms cannot be compared on this measure, or "" if nothing stands in the way."""
         if not self._has_values(measure) or not any(arm.values(measure, self.split) for arm in self.arms):
+            if any(arm.missed for arm in self.arms):
+                return "too few runs of it and of its reference reached the target"
             return f"no seed has a {self.split} result for both it and its reference"
         if measure == TOTAL and not self._same_total():
             return "its total is made of other tasks, metrics or weights than its reference's"
@@ -292,10 +294,10 @@ class Contrast:
         return any(examples.cluster_count == 1 for examples in self.example_sets(measure))
 
     def _is_fixed(self, arm: ArmResults, measure: Measure) -> bool:
-        """Whether an arm's runs cannot vary: the study says so, or several runs gave the very same answers."""
-        if arm.is_deterministic:
-            return True
+        """Whether an arm's runs cannot vary: several gave the same answers, or the study says so of its only run."""
         values = self._own(arm.values(measure, self.split))
+        if arm.is_deterministic and len(values) == 1:
+            return True
         if len(values) < 2 or len(set(values.values())) > 1 or arm.lost(measure, self.split):
             return False
         for part in self.parts(measure):
@@ -338,7 +340,7 @@ class Contrast:
     def _test_on_ranks(self, measure: Measure, sample: ContrastSample, value: float) -> Estimate:
         """The test of arms that lost too many runs for an interval. It never contradicts the arms' scores."""
         test = self.ranked(measure)
-        if value * test.difference <= 0:
+        if value * float(test.difference) <= 0:
             test = replace(test, difference=np.zeros(()))
         if not self.fold_count:
             return test
@@ -382,10 +384,32 @@ class Contrast:
             return untested
         if not all(self.estimator.is_bounded(arm.values) for arm in sample.arms):
             return replace(untested, test=self._test_on_ranks(measure, sample, value))
-        if not seeds_only:
-            noise = self._fold_noise(measure) if self.fold_count else self._example_noise(measure)
-            sample = replace(sample, example_noise=noise)
-        return replace(untested, test=self.estimator.test(sample))
+        if seeds_only:
+            return replace(untested, test=self.estimator.test(sample))
+        return replace(untested, test=self._test_with_examples(measure, sample))
+
+    def _test_with_examples(self, measure: Measure, sample: ContrastSample) -> Estimate:
+        """The test of runs that vary, and whose examples are known."""
+        if not self.fold_count:
+            return self.estimator.test(replace(sample, example_noise=self._example_noise(measure)))
+        if self._do_folds_share_examples(measure):
+            test, noise = self.estimator.test(sample), total_noise(self._example_noise(measure))
+            shared = Noise("examples", float(noise.persistent), max(float(noise.examples) - 1, 1))
+            return replace(test, other_noise=(*test.other_noise, shared))
+        if self.estimator.ranks_failures:
+            return self.estimator.test(sample)  # What one fold's examples add is known only for the mean.
+        return self.estimator.test(replace(sample, example_noise=self._fold_noise(measure)))
+
+    def _do_folds_share_examples(self, measure: Measure) -> bool:
+        """Whether all folds were scored on one set of examples, such as a test set, whose luck they then share."""
+        for part in self.parts(measure):
+            first, *others = self._answers(part.task)
+            if any(groups.keys() != first.keys() for groups in others):
+                return False
+        # Stratified folds that only number their rows look alike, though they are not.
+        return self.split == "test" or not any(
+            examples.is_numbered for examples in self.example_sets(measure)
+        )
 
     def has_blown_up(self, measure: Measure) -> bool:
         """Whether some run's value is finite, and yet too large to be tested."""
@@ -433,7 +457,9 @@ class Unpaired(Contrast):
         return "" if is_known and not self.fold_count else UNPAIRED
 
     def is_zero(self, measure: Measure) -> bool:
-        return False
+        if self._why_seeds_only(measure) or not all(arm.is_deterministic for arm in self.arms):
+            return False
+        return super().is_zero(measure) and not self.estimator.difference(self._sample(measure, {}))
 
 
 def paired_if_possible(terms: Terms, split: str, estimator: Estimator) -> Contrast:

@@ -1,7 +1,7 @@
 """Where models go wrong: confusion counts, who gets which examples right, and what an arm fixes or breaks."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ SHARE_OF_RANGE = 0.1
 
 def tolerance(task: TaskInfo, labels: Array) -> float:
     """How far a prediction may lie from the label and still count as right."""
-    if task.kind == "classification":
+    if task.kind != "regression":
         return 0.0
     if task.dataset == "sts":
         return STS_TOLERANCE
@@ -45,7 +45,9 @@ def confusion_frame(arm: ArmResults, task: str) -> pd.DataFrame:
 
 
 def is_right(task: TaskInfo, answers: Answers) -> Array:
-    """For each example, whether the prediction is within the task's `tolerance` of the label."""
+    """For each example, whether the prediction is within the task's `tolerance` of the label, or its score is right."""
+    if task.kind == "scores":
+        return answers.predictions == (task.term[0] > 0)
     labels = answers.examples.labels
     return np.abs(answers.predictions - labels) <= tolerance(task, labels)
 
@@ -55,6 +57,7 @@ class Agreement:
     """Which of one task's dev examples several arms get right, in the repeats that all the arms have."""
 
     arms: list[ArmResults]
+    examples: ExampleSet
     repeats: list[Repeat]
     right: Array
     """Whether each prediction is right, as booleans of shape (arms, repeats, examples)."""
@@ -75,24 +78,37 @@ class Agreement:
         return pd.DataFrame(both / np.maximum(either, 1), index=names, columns=names)
 
 
-def agreement(arms: Sequence[ArmResults], task: str) -> Agreement | None:
+def _are_right_or_wrong(answers: Iterable[Answers]) -> bool:
+    """Whether every score by example is 0 or 1."""
+    return all(np.isin(found.predictions, (0, 1)).all() for found in answers)
+
+
+def _answers_on(arm: ArmResults, task: str, fold: int | None) -> dict[Repeat, Answers]:
+    """An arm's dev answers on one fold. A single evaluation has no seed that matters, and so is filed under 0."""
+    answers = {repeat: found for repeat, found in arm.answers("dev", task).items() if repeat.fold == fold}
+    if arm.is_deterministic and len(answers) == 1:
+        return {Repeat(0, fold): found for found in answers.values()}
+    return answers
+
+
+def agreement(arms: Sequence[ArmResults], task: str, fold: int | None = None) -> Agreement | None:
     """Which dev examples each arm gets right, for the arms that were scored on the same examples as the first.
 
-    None unless at least two arms share those examples and a repeat.
+    None unless at least two arms share those examples and a repeat, and any scores by example are 0 or 1.
     """
-    answers = {arm: arm.answers("dev", task) for arm in arms}
+    answers = {arm: _answers_on(arm, task, fold) for arm in arms}
     all_answers = [found for by_repeat in answers.values() for found in by_repeat.values()]
     if not all_answers:
         return None
     examples = all_answers[0].examples
     kept = [arm for arm in answers if {found.examples for found in answers[arm].values()} == {examples}]
-    if len(kept) < 2:
+    if len(kept) < 2 or (kept[0].tasks[task].kind == "scores" and not _are_right_or_wrong(all_answers)):
         return None
     repeats = [repeat for repeat in answers[kept[0]] if all(repeat in answers[arm] for arm in kept)]
     if not repeats:
         return None
     right = [[is_right(arm.tasks[task], answers[arm][repeat]) for repeat in repeats] for arm in kept]
-    return Agreement(kept, repeats, np.array(right))
+    return Agreement(kept, examples, repeats, np.array(right))
 
 
 SHOWN = 5
@@ -106,13 +122,16 @@ class Example:
     id: str
     texts: list[str]
     label: str
+    """Empty for a score by example."""
     before: str
-    """The reference's typical prediction."""
+    """The reference's typical prediction, or its mean score."""
     after: str
-    """The arm's typical prediction."""
-    right_before: int
-    """In how many repeats the reference is right."""
-    right_after: int
+    """The arm's typical prediction, or its mean score."""
+    gain: float
+    """By how much the arm does better: in the share of its runs that are right, or in its mean score."""
+    right_before: int | None = None
+    """In how many repeats the reference is right. None for a score by example."""
+    right_after: int | None = None
     """In how many repeats the arm is right."""
 
 
@@ -120,7 +139,8 @@ class Example:
 class ChangedExamples:
     """The examples of one task that an arm fixes and breaks.
 
-    An example is fixed if the arm is right in most repeats and the reference wrong in most. Broken is the reverse.
+    An example is fixed if the arm is right in most repeats and the reference wrong in most. Where scores by example
+    are not just 0 or 1, it is fixed if the arm's mean score is better. Broken is the reverse.
     """
 
     task: str
@@ -133,57 +153,119 @@ class ChangedExamples:
     """The most consistent of the broken examples."""
 
 
+def _joined(folds: Sequence[ChangedExamples]) -> ChangedExamples:
+    """The changes on all the folds of a task."""
+
+    def largest(examples: Iterable[Example]) -> list[Example]:
+        return sorted(examples, key=lambda example: -abs(example.gain))[:SHOWN]
+
+    return replace(
+        folds[0],
+        fixed=sum(fold.fixed for fold in folds),
+        broken=sum(fold.broken for fold in folds),
+        fixes=largest(example for fold in folds for example in fold.fixes),
+        breaks=largest(example for fold in folds for example in fold.breaks),
+    )
+
+
+def _largest_changes(gains: Array, is_changed: Array) -> Array:
+    """The positions of the few changed examples that change the most."""
+    rows = np.flatnonzero(is_changed)
+    return rows[np.argsort(-np.abs(gains[rows]), kind="stable")[:SHOWN]]
+
+
 class _ChangeFinder:
     """Finds the examples that an arm fixes or breaks. The texts of each set of examples are read once."""
 
     def __init__(self, reader: ArmReader) -> None:
         self._reader = reader
-        self._texts: dict[ExampleSet, pd.DataFrame] = {}
+        self._texts: dict[tuple[ExampleSet, int | None], pd.DataFrame] = {}
 
     def changes(self, arm: ArmResults, reference: ArmResults) -> Iterator[ChangedExamples]:
         """The changes on each task on which both arms were scored on the same examples."""
-        for task in arm.tasks:
-            shared = agreement([reference, arm], task)
-            if shared is None:
-                continue
-            before, after = shared.right.sum(1)
-            half = len(shared.repeats) / 2
-            fixed = (after > half) & (before < half)
-            broken = (after < half) & (before > half)
-            # The examples that change in the most repeats come first.
-            order = np.argsort(-np.abs(after - before), kind="stable")
-            fixes = self._examples(shared, task, order[fixed[order]][:SHOWN])
-            breaks = self._examples(shared, task, order[broken[order]][:SHOWN])
-            yield ChangedExamples(
-                task_label(task), len(shared.repeats), int(fixed.sum()), int(broken.sum()), fixes, breaks
-            )
+        folds = dict.fromkeys(repeat.fold for repeat in arm.runs)
+        for task, info in arm.tasks.items():
+            find = self._changed_scores if info.kind == "scores" else self._changed_predictions
+            found = list(filter(None, (find(arm, reference, task, fold) for fold in folds)))
+            if found:
+                yield _joined(found)
 
-    def _examples(self, shared: Agreement, task: str, rows: Array) -> list[Example]:
-        reference, repeat = shared.arms[0], shared.repeats[0]
-        examples, info = reference.answers("dev", task)[repeat].examples, reference.tasks[task]
-        if examples not in self._texts:
-            frame = self._reader.predictions(reference.name, repeat, [*NUMBERS, "text_a", "text_b"])
+    def _changed_predictions(
+        self, arm: ArmResults, reference: ArmResults, task: str, fold: int | None
+    ) -> ChangedExamples | None:
+        shared = agreement([reference, arm], task, fold)
+        if shared is None:
+            return None
+        before, after = shared.right.sum(1)
+        info, runs = reference.tasks[task], len(shared.repeats)
+
+        def shown(is_changed: Array) -> list[Example]:
+            rows = _largest_changes(after - before, is_changed)
+            guesses = [_typical_predictions(side, task, shared.repeats, rows) for side in shared.arms]
+            return [
+                Example(
+                    *self._id_and_texts(reference, task, fold, row),
+                    label=_label_text(info, shared.examples.labels[row]),
+                    before=_label_text(info, guess_before),
+                    after=_label_text(info, guess_after),
+                    gain=(after[row] - before[row]) / runs,
+                    right_before=int(before[row]),
+                    right_after=int(after[row]),
+                )
+                for row, guess_before, guess_after in zip(rows, *guesses, strict=True)
+            ]
+
+        fixed, broken = (after > runs / 2) & (before < runs / 2), (after < runs / 2) & (before > runs / 2)
+        return ChangedExamples(
+            task_label(task), runs, int(fixed.sum()), int(broken.sum()), shown(fixed), shown(broken)
+        )
+
+    def _changed_scores(
+        self, arm: ArmResults, reference: ArmResults, task: str, fold: int | None
+    ) -> ChangedExamples | None:
+        sides = [list(_answers_on(side, task, fold).values()) for side in (reference, arm)]
+        if not all(sides) or len({answers.examples for side in sides for answers in side}) > 1:
+            return None
+        before, after = (np.mean([answers.predictions for answers in side], axis=0) for side in sides)
+        gains = np.sign(arm.tasks[task].term[0]) * (after - before)
+        is_changed = ~np.isclose(before, after, rtol=1e-9, atol=0)
+        if all(map(_are_right_or_wrong, sides)):
+            is_changed = (before - 0.5) * (after - 0.5) < 0
+
+        def shown(is_shown: Array) -> list[Example]:
+            return [
+                Example(
+                    *self._id_and_texts(reference, task, fold, row),
+                    label="",
+                    before=f"{before[row]:.3g}",
+                    after=f"{after[row]:.3g}",
+                    gain=gains[row],
+                )
+                for row in _largest_changes(gains, is_shown)
+            ]
+
+        fixed, broken = is_changed & (gains > 0), is_changed & (gains < 0)
+        name = arm.tasks[task].metric
+        return ChangedExamples(
+            name, len(sides[1]), int(fixed.sum()), int(broken.sum()), shown(fixed), shown(broken)
+        )
+
+    def _id_and_texts(self, arm: ArmResults, task: str, fold: int | None, row: int) -> tuple[str, list[str]]:
+        """What the page shows of the example at a position among an arm's dev examples."""
+        repeat, answers = next(item for item in arm.answers("dev", task).items() if item[0].fold == fold)
+        examples = answers.examples
+        if (examples, fold) not in self._texts:
+            frame = self._reader.predictions(arm.name, repeat, [*NUMBERS, "text_a", "text_b"])
             frame = frame[(frame["split"] == "dev") & (frame["task"] == task) & frame["label"].notna()]
-            self._texts[examples] = frame.sort_values("id", kind="stable")[["text_a", "text_b"]]
-        texts = self._texts[examples]
-        before, after = (_typical_predictions(arm, task, shared.repeats, rows) for arm in shared.arms)
-        return [
-            Example(
-                id=str(examples.ids[row]),
-                texts=[_shortened(text) for text in texts.iloc[row] if isinstance(text, str) and text],
-                label=_label_text(info, examples.labels[row]),
-                before=_label_text(info, before[place]),
-                after=_label_text(info, after[place]),
-                right_before=int(shared.right[0, :, row].sum()),
-                right_after=int(shared.right[1, :, row].sum()),
-            )
-            for place, row in enumerate(rows)
-        ]
+            self._texts[examples, fold] = frame.sort_values("id", kind="stable")[["text_a", "text_b"]]
+        texts = self._texts[examples, fold].iloc[row]
+        name = str(examples.ids[row]) if fold is None else f"{examples.ids[row]}, in fold {fold}"
+        return name, [_shortened(text) for text in texts if isinstance(text, str) and text]
 
 
 def _typical_predictions(arm: ArmResults, task: str, repeats: list[Repeat], rows: Array) -> Array:
     """For each of these examples, the arm's most frequent class or mean value over the repeats."""
-    answers = arm.answers("dev", task)
+    answers = _answers_on(arm, task, repeats[0].fold)
     predictions = np.stack([answers[repeat].predictions[rows] for repeat in repeats])
     if arm.tasks[task].kind == "classification":
         return vote(predictions)

@@ -59,6 +59,23 @@ class Findings:
         self.arms = self._in_order(arms)
         """The named arms, in the order of the main table's rows."""
 
+    @cached_property
+    def has_failures(self) -> bool:
+        """Whether some run of a named arm has failed."""
+        return any(arm.failed for arm in self.arms)
+
+    @property
+    def target(self) -> tuple[str, float] | None:
+        """Where the score is the steps to a target: the metric, and the value that it is to reach."""
+        return next((task.target for task in self.tasks.values()), None)
+
+    @cached_property
+    def is_incomplete(self) -> bool:
+        """Whether the scores leave out some run of a named arm: one that has yet to end, or one that failed."""
+        if self.has_failures and not self.estimator.ranks_failures:
+            return True
+        return any(len(arm.ended) < arm.planned for arm in self.arms)
+
     def counted(self, arm: ArmResults, measure: Measure, split: str) -> list[float]:
         """The values that an arm's score is made of. If the estimator ranks failures, each lost run is an infinity."""
         return list(counted(arm, measure, split, self.estimator, arm.tasks or self.tasks).values())
@@ -140,6 +157,7 @@ class Findings:
             measure
             for measure in measures
             if any(arm.values(measure, split) or arm.undefined(measure, split) for arm in arms)
+            or (self.target and split == "dev" and measure == self.headline)
         ]
 
     def reference(self, arm: ArmResults) -> ArmResults | None:

@@ -154,9 +154,14 @@ def difference_row(difference: Difference | None, key: str = "difference") -> Ro
     """The columns `<key>`, `<key>_low` and `<key>_high`, with None for whatever is unknown."""
     value = low = high = None
     if difference:
-        value = difference.value
+        value = _finite(difference.value)
         low, high = difference.interval or (None, None)
     return {key: value, f"{key}_low": low, f"{key}_high": high}
+
+
+def _finite(value: float) -> float | None:
+    """A score or a difference, or None where lost runs, ranked last, make up that number."""
+    return value if math.isfinite(value) else None
 
 
 def _main_difference_row(comparison: Comparison | None) -> Row:
@@ -173,7 +178,7 @@ def _verdict_row(comparison: Comparison | None, otherwise: str | None) -> Row:
 
 def _score_row(estimator: Estimator, values: Collection[float], key: str) -> Row:
     """The columns `<key>` and `<key>_sd`: the score of an arm's runs, and the runs' standard deviation."""
-    score = estimator.score(values) if values else None
+    score = _finite(estimator.score(values)) if values else None
     has_spread = len(values) > 1 and all(map(math.isfinite, values))
     return {key: score, f"{key}_sd": stdev(values) if has_spread else None}
 
@@ -207,12 +212,13 @@ def arms_frame(findings: Findings, split: str) -> pd.DataFrame:
         comparisons = findings.comparisons[split]
     baselines = {findings.manifest.baseline, *(found.reference.name for found in comparisons.values())}
     is_provisional = any(comparison.provisional for comparison in comparisons.values())
+    is_by_example = any(comparison.is_by_example for comparison in comparisons.values())
     rows = []
     for arm in findings.arms:
-        row: Row = {"arm": arm.name, "n": len(arm.runs)}
+        row: Row = {"arm": arm.name, "n": arm.counted_runs(findings.estimator)}
         for key, (where, measure) in measures.items():
             is_ever_defined = len(arm.undefined(measure, where)) < len(arm.runs)
-            values = arm.values(measure, where).values() if is_ever_defined else ()
+            values = findings.counted(arm, measure, where) if is_ever_defined else ()
             row |= _score_row(findings.estimator, values, key)
         if split == findings.split and "minutes_per_epoch" in findings.manifest.columns:
             minutes = [epoch.seconds / 60 for result in arm.results for epoch in result.epochs]
@@ -221,11 +227,26 @@ def arms_frame(findings: Findings, split: str) -> pd.DataFrame:
             comparison = comparisons.get(arm.name)
             row |= _verdict_row(comparison, "baseline" if arm.name in baselines else None)
             row |= _verdict_details(findings, comparison, is_provisional)
+        row |= _outcome_shares(findings, arm)
+        if is_by_example:
+            row["examples_to_decide"] = comparison and comparison.examples_needed
         levels = {factor: _scalar(arm.info.factors.get(factor)) for factor in findings.labels.levels}
         if findings.manifest.across:
             levels[findings.manifest.across] = arm.info.dataset
         rows.append(row | {_free_name(name, row): level for name, level in levels.items()})
     return pd.DataFrame(rows)
+
+
+def _outcome_shares(findings: Findings, arm: ArmResults) -> Row:
+    """The shares of an arm's ended runs that `failed`, if any arm lost runs, and that `reached` any target."""
+    counts = {}
+    if findings.has_failures:
+        counts["failed"] = len(arm.failed)
+    if findings.target:
+        counts["reached"] = len(arm.runs) - len(arm.missed)
+    if not arm.ended:
+        return dict.fromkeys(counts)
+    return {name: count / len(arm.ended) for name, count in counts.items()}
 
 
 def _verdict_details(findings: Findings, comparison: Comparison | None, is_provisional: bool) -> Row:
@@ -273,7 +294,7 @@ def across_frame(across: Across) -> pd.DataFrame:
         rows = [_main_difference_row(across.comparisons.get(method)) for method in across.methods]
         summary = summary.join(pd.DataFrame(rows, list(across.methods)))
     scores = across.scores.rename(columns=lambda name: _free_name(name, ["arm", *summary]))
-    return scores.join(summary).rename_axis("arm").reset_index()
+    return scores.join(summary).replace([math.inf, -math.inf], math.nan).rename_axis("arm").reset_index()
 
 
 def task_differences_frame(findings: Findings) -> pd.DataFrame:

@@ -128,8 +128,11 @@ def read_search(reader: ArmReader, estimator: Estimator = MEAN) -> SearchResults
             sign *= measure.sign(tasks)
 
     def read_point(arm: ArmInfo) -> PointResults:
-        values = (measure.value(result.metrics, split) for result in reader.results(arm.name).values())
+        results = reader.results(arm.name).values()
+        values = (measure.value(result.metrics, split) for result in results)
         states = {trial.state for trial in reader.trials[arm.name]} or {"unfinished"}
+        if any(result.missed for result in results):
+            states.add("failed")  # The runs that reached the target would flatter the point.
         worst_first: tuple[State, ...] = ("failed", "pruned", "unfinished", "complete")
         state = next(state for state in worst_first if state in states)
         return PointResults(arm, state, tuple(value for value in values if value is not None), estimator)

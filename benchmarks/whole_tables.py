@@ -22,6 +22,7 @@ import pandas as pd
 
 from analysis.stats.decisions import Decision, Look, decide, planned_looks
 from analysis.stats.significance import Estimate, estimate, example_noise
+from benchmarks import table_kinds
 from harness.metrics import Array
 from harness.streams import stream
 
@@ -141,7 +142,22 @@ def main() -> int:
     parser.add_argument(
         "--real", type=Path, metavar="CSV", help="the results of McCoy et al.'s 100 BERT runs"
     )
+    parser.add_argument(
+        "--only", choices=["seeds", "kinds"], help="tables of seeds, or those of table_kinds.py"
+    )
+    parser.add_argument(
+        "--kind", default="", metavar="TEXT", help="only the kinds whose names hold this text"
+    )
+    parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
+    has_failed = arguments.only != "kinds" and _report_seeds(arguments)
+    if arguments.only != "seeds":
+        has_failed |= table_kinds.report(arguments.tables, arguments.workers, arguments.kind) > LIMIT
+    return int(has_failed)
+
+
+def _report_seeds(arguments: argparse.Namespace) -> bool:
+    """Print the results for tables of seeds, and return whether any misses its target."""
     real = real_noise(arguments.real) if arguments.real else ()
     scenarios = [
         Scenario(noise, effects, arms, real if noise == "real" else ())
@@ -150,7 +166,7 @@ def main() -> int:
         for effects in EFFECTS
         for arms in (2, 5, 10)
     ]
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(arguments.workers) as pool:
         rows = dict(zip(scenarios, pool.map(partial(_row, tables=arguments.tables), scenarios), strict=True))
     print(f"Tables with a wrong verdict, in %, at 2 / 5 / 10 arms ({arguments.tables:,} tables each)\n")
     print(
@@ -175,7 +191,7 @@ def main() -> int:
         "Rare collapses:",
         ", ".join(f"{tally.wrong:.1%} wrong with {plan} seeds" for plan, tally in collapses.items()),
     )
-    return int(worst > LIMIT or mixed["added"].decided < 0.95 or mixed["added"].trials > 65)
+    return bool(worst > LIMIT or mixed["added"].decided < 0.95 or mixed["added"].trials > 65)
 
 
 if __name__ == "__main__":

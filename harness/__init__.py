@@ -39,6 +39,14 @@ class Reporter(Protocol):
     folder: Path
     """A folder for the function's own checkpoints. It outlives an interruption, and is kept within the disk budget."""
 
+    @property
+    def fold(self) -> int | None:
+        """In a study with `folds`, the fold to hold out and score, counted from 0. Otherwise None."""
+
+    @property
+    def folds(self) -> int | None:
+        """The study's `folds`."""
+
     def __call__(self, epoch: float | None = None, **metrics: Any) -> None:
         """Record the metrics of one epoch.
 

@@ -254,6 +254,8 @@ def _failure_lines(study: Summary, store: Path) -> list[str]:
     for failure in study["failures"]:
         command = ["python", "-m", "harness.status", study["name"]]
         command += ["--log", failure["arm"], "--seed", str(failure["seed"])]
+        if "fold" in failure:
+            command += ["--fold", str(failure["fold"])]
         if store != Path("mlruns"):
             command += ["--store", str(store)]
         lines += [f"    {failure['count']:,} x {failure['reason']}", f"      {shlex.join(command)}"]
@@ -270,7 +272,7 @@ def _loggable(study: StudyState) -> list[dict[str, Any]]:
     return [*map(dict, study.trials), *steps]
 
 
-def _choose_trial(studies: list[StudyState], arm: str, seed: int | None) -> dict[str, Any]:
+def _choose_trial(studies: list[StudyState], arm: str, seed: int | None, fold: int | None) -> dict[str, Any]:
     """The trial that `--log` shows. If several fit, that is a running trial, else a failed trial, else the first."""
     with_arm = [study for study in studies if any(trial["arm"] == arm for trial in _loggable(study))]
     if not with_arm:
@@ -280,11 +282,13 @@ def _choose_trial(studies: list[StudyState], arm: str, seed: int | None) -> dict
         names = ", ".join(study.name for study in with_arm)
         raise InputError(f"--log: several studies have an arm '{arm}'. Name one: {names}.")
     trials = [trial for trial in _loggable(with_arm[0]) if trial["arm"] == arm]
-    chosen = [trial for trial in trials if seed in (None, trial.get("seed", seed))]
-    if not chosen:
-        seeds = dict.fromkeys(str(trial["seed"]) for trial in trials)
-        raise InputError(f"--seed {seed}: '{arm}' has the seeds {', '.join(seeds)}.")
-    return min(chosen, key=lambda trial: (trial["state"] != "running", trial["state"] != "failed"))
+    for key, wanted in (("seed", seed), ("fold", fold)):
+        chosen = [trial for trial in trials if wanted in (None, trial.get(key, wanted))]
+        if not chosen:
+            known = dict.fromkeys(str(trial[key]) for trial in trials)
+            raise InputError(f"--{key} {wanted}: '{arm}' has the {key}s {', '.join(known)}.")
+        trials = chosen
+    return min(trials, key=lambda trial: (trial["state"] != "running", trial["state"] != "failed"))
 
 
 def _failed_step(studies: list[StudyState], trial: Mapping[str, Any]) -> StepState | None:
@@ -319,14 +323,15 @@ def _print_log(store: Path, trial: Mapping[str, Any]) -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     store = arguments.store
-    if arguments.seed is not None and arguments.log is None:
-        raise InputError("--seed chooses the trial for --log. Add --log ARM.")
+    for flag in ("seed", "fold"):
+        if getattr(arguments, flag) is not None and arguments.log is None:
+            raise InputError(f"--{flag} chooses the trial for --log. Add --log ARM.")
     states = _read_states(store)
     if arguments.study is not None:
         states = _runs_of_study(states, arguments.study)
     studies = _latest_runs(states, arguments.profile)
     if arguments.log is not None:
-        trial = _choose_trial(studies, arguments.log, arguments.seed)
+        trial = _choose_trial(studies, arguments.log, arguments.seed, arguments.fold)
         _print_log(store, _failed_step(studies, trial) or trial)
         return 0
     summaries = [_summary(store, study) for study in studies]
@@ -358,6 +363,7 @@ def main(argv: list[str] | None = None) -> int:
         metavar="N",
         help="with --log (default: a running seed, a failed one, or the first)",
     )
+    add("--fold", type=int, metavar="N", help="with --log, in a study with folds")
     add("--profile", metavar="NAME", help="the run with this profile (default: the latest run)")
     add_store_flag(parser)
     arguments = parser.parse_args(argv)

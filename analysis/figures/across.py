@@ -33,16 +33,22 @@ def across_figure(findings: Findings) -> Iterator[Picture]:
         (Line2D([], [], color=colour, marker="o", ms=4, ls=""), name)
         for colour, name in zip(colours, legend_names, strict=False)
     ]
+    score = labels.measure(across.measure)
+    if findings.manifest.aggregate != "mean":
+        score += f" ({findings.estimator.name})"
     canvas = Canvas(
         f"Across {len(datasets)} data sets",
         findings.scale_warning,
-        ["Mean rank (1 is best)", f"{labels.measure(across.measure)}, minus the baseline's"],
+        ["Mean rank (1 is best)", f"{score}, minus the baseline's"],
         panel=(2.4, len(names) * (text_height(names) + 0.17)),
         left=text_width(names) + 0.1,
         right=0.1,
         bottom=0.32,
         gap=(0.3, 0.35),
-        legend=[*legend, (Line2D([], [], color=INK, marker="|", ms=9, mew=1.8, ls=""), "mean")],
+        legend=[
+            *legend,
+            (Line2D([], [], color=INK, marker="|", ms=9, mew=1.8, ls=""), "mean over the data sets"),
+        ],
     )
     ranks, differences = canvas.panels
     jitter = stream("across").uniform(-0.2, 0.2, len(datasets))
@@ -52,6 +58,7 @@ def across_figure(findings: Findings) -> Iterator[Picture]:
         ranks.plot([1, row["mean_rank"]], [y, y], color=colour, lw=1.2, marker="o", markevery=[1], ms=5)
         if method != across.baseline:
             found = across.scores.loc[method] - across.scores.loc[across.baseline]
+            found = found.where(np.isfinite(found))
             differences.scatter(found, y + jitter, s=14, c=colours, lw=0)
             differences.plot(np.mean(found[across.complete.columns]), y, "|", color=INK, ms=11, mew=1.8)
     for index, axes in enumerate(canvas.panels):

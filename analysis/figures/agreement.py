@@ -25,8 +25,7 @@ def agreement_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Pi
     tolerances = ""
     for task, shared in agreements.items():
         arm = shared.arms[0]
-        labels = arm.answers("dev", task)[shared.repeats[0]].examples.labels
-        if error := tolerance(arm.tasks[task], labels):
+        if error := tolerance(arm.tasks[task], shared.examples.labels):
             tolerances += f" For {findings.labels.task(task)}, right means within {error:.3g}."
     yield _only_right(findings, agreements).finish(
         "only-right", "agreement", f"A mean over seeds.{tolerances}"

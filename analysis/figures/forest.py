@@ -62,7 +62,9 @@ def forest_figure(findings: Findings) -> Iterator[Picture]:
             draw_margin(axes, margin)
         canvas.name_rows(index, names)
     intervals = "the intervals of the verdicts (95% in grey)" if findings.judge.looks else "95% intervals"
-    caption = f"Mean differences with {intervals}. Colour gives the corrected verdict."
+    caption = (
+        f"Differences of the {findings.estimator.name} with {intervals}. Colour gives the corrected verdict."
+    )
     if margin:
         caption += " The band is the margin."
     yield canvas.finish("differences", "differences", caption)

@@ -88,6 +88,8 @@ class Estimator(ABC):
 
     name: str
     """What captions call an arm's score, such as "mean"."""
+    unpaired_test = "an unpaired test"
+    """What notes call the test of runs that are not paired."""
     allows_for_folds = False
     """Whether `test` is valid for folds, whose training sets overlap. If not, a study with folds gets no test."""
     ranks_failures = False
@@ -125,6 +127,7 @@ class Mean(Estimator):
     """The mean. Paired runs get the test over seeds and examples, and unpaired runs get Welch's test."""
 
     name = "mean"
+    unpaired_test = "Welch's test"
     allows_for_folds = True
 
     def score(self, values: Collection[float]) -> float:
@@ -233,7 +236,11 @@ def _with_shared_noise(test: Estimate, sample: ContrastSample) -> Estimate:
     """Add what all runs share, and so their spread cannot show: their training examples, or their dev examples."""
     if sample.fold_count:
         smallest = min(sample.arms, key=lambda arm: len(arm.values))
-        return with_overlap(test, len(smallest.values), sample.fold_count, len(set(smallest.seeds)))
+        seeds = len(set(smallest.seeds))
+        test = with_overlap(test, len(smallest.values), sample.fold_count, seeds)
+        # Seeds may share one split and repeat each other, so they add no degrees of freedom.
+        freedom = np.clip(sample.fold_count - 1, test.example_freedom / seeds, test.example_freedom)
+        return replace(test, example_freedom=freedom)
     if not sample.example_noise:
         return test
     noise = total_noise(sample.example_noise)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from analysis.across import Across
+from analysis.checks import SURVIVORS
 from analysis.comparisons import BETTER, WORSE, set_apart
 from analysis.findings import Findings
 from analysis.frames import across_frame
@@ -58,7 +59,7 @@ def across_table(findings: Findings, across: Across) -> Table:
         name="table-across",
         title=f"Across {len(across.scores.columns)} data sets",
         caption=_caption(styler, across),
-        incomplete=any(arm.lacks_runs for arm in findings.arms),
+        incomplete=findings.is_incomplete,
         row_keys=list(across.methods),
         notes=list(_notes(findings, across)),
     )
@@ -74,6 +75,8 @@ def _caption(styler: Styler, across: Across) -> str:
     if styler.is_percent(across.measure):
         score += " in %"
     caption = f"Mean {score}, and mean rank, where 1 is the best."
+    if styler.findings.manifest.aggregate != "mean":
+        caption += f" On each data set, an arm has the {styler.findings.estimator.name} of its runs."
     if not across.gains:
         return caption
     baseline = styler.labels.method(across.methods[across.baseline])
@@ -92,6 +95,8 @@ def _notes(findings: Findings, across: Across) -> Iterator[str]:
         if comparison.reason:
             label = findings.labels.method(across.methods[method])
             remarks.append((f"No verdict, because {comparison.reason}", label))
+    for method in across.resting_on_survivors:
+        remarks.append((f"No verdict, because {SURVIVORS}", findings.labels.method(across.methods[method])))
     yield from (f"{text}: {names}." for text, names in grouped(remarks))
     if not lists_each_dataset(across):
         yield "The CSV file has each data set."

@@ -1,17 +1,17 @@
 """The tables of named arms: results on dev and test, and differences task by task."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from analysis.arms import ArmResults
 from analysis.comparisons import Comparison, set_apart
-from analysis.contrasts import Difference
 from analysis.findings import Findings
 from analysis.frames import arms_frame, stage_minutes, table_measures, task_differences_frame
 from analysis.measures import TOTAL, Measure
-from analysis.tables import cells, notes, tuning
+from analysis.tables import cells, method_notes, notes, tuning
 from analysis.tables.cells import Filled
 from analysis.tables.styling import Styler
 from analysis.tables.table import MISSING, Cell, Table
@@ -26,8 +26,11 @@ def arms_table(findings: Findings, split: str) -> Table:
     if findings.manifest.across:
         stub.insert(0, _dataset_column(styler, findings.manifest.across, breaks))
 
-    counts = [cells.count_cell(len(arm.runs), arm.planned) for arm in arms]
+    counts = [cells.count_cell(arm.counted_runs(findings.estimator), arm.planned) for arm in arms]
     filled: list[Filled] = [(styler.column("n", "n"), counts)]
+    for key, is_shown in (("failed", findings.has_failures), ("reached", findings.target)):
+        if is_shown:
+            filled.append((styler.column(key, key.capitalize()), cells.share_cells(data, key)))
     measures = table_measures(findings, split)
     with_train = any(where == "train" for where, _ in measures.values())
     for key, (where, measure) in measures.items():
@@ -45,7 +48,8 @@ def arms_table(findings: Findings, split: str) -> Table:
     trials = [trial for arm in arms for trial in findings.reader.trials[arm.name]]
     if split == findings.split:
         name, title = "table", findings.manifest.title
-        remarks = [*notes.unfinished(trials, findings.labels.arms), *user_notes(findings, comparisons)]
+        remarks = list(notes.unfinished(trials, findings.labels.arms, findings.estimator.ranks_failures))
+        remarks += user_notes(findings, comparisons)
         remarks += tuning.tuning_notes(findings, comparisons)
         advice = [*tuning.points_advice(findings, comparisons), *notes.advice(comparisons, findings.manifest)]
     else:
@@ -63,7 +67,7 @@ def arms_table(findings: Findings, split: str) -> Table:
         name=name,
         title=title,
         caption=_caption(styler, split, comparisons),
-        incomplete=any(trial.state != "complete" for trial in trials) or tuning.lacks_rows(findings),
+        incomplete=findings.is_incomplete or tuning.lacks_rows(findings),
         row_keys=[arm.name for arm in arms],
         breaks=breaks,
         notes=remarks,
@@ -86,7 +90,9 @@ def _result_notes(findings: Findings, split: str, comparisons: Sequence[Comparis
     yield from notes.verdicts(comparisons, findings.split_name(split), findings.holds.shared_seeds)
     yield from tuning.open_row_notes(comparisons, findings.split_name(split))
     yield from notes.collapsed(arms, split)
-    yield from notes.outliers(arms, findings.headlines[split], split, findings.manifest)
+    yield from method_notes.method_notes(findings, comparisons)
+    if not findings.estimator.ranks_failures:
+        yield from notes.outliers(arms, findings.headlines[split], split, findings.manifest)
     yield from notes.margin_units(findings, split)
     if split == "dev":
         yield from notes.unequal_picks(comparisons)
@@ -109,7 +115,7 @@ def _caption(styler: Styler, split: str, comparisons: Sequence[Comparison]) -> s
         sentences.append("Every choice of an epoch or a setting was made on dev.")
     if comparisons:
         sentences.append(_difference_sentence(styler, comparisons))
-    tested = [comparison.main for comparison in comparisons if comparison.main and comparison.main.test]
+    tested = [comparison for comparison in comparisons if comparison.main and comparison.main.interval]
     if tested:
         sentences.append(_interval_sentence(findings, split, tested))
     if tested and findings.manifest.margin:
@@ -123,12 +129,18 @@ def _results_sentence(findings: Findings, split: str) -> str:
     subject = "Results"
     if findings.holds.named_splits:
         subject = f"{findings.split_name(split).capitalize()} results"
-    if all(len(arm.runs) < 2 for arm in findings.arms):
+    if findings.target:
+        metric, target = findings.target
+        subject += f" for a target of {target:g} in {findings.labels.lookup(metric)}"
+    if all(len(arm.ended) < 2 for arm in findings.arms):
         return f"{subject}."
     unit = "seeds" if findings.holds.setup else "runs"
     if findings.has_folds:
         unit = "runs, one for each seed and fold"
-    return f"{subject}, as {findings.estimator.name} ± sd over n {unit}."
+    sentence = f"{subject}, as {findings.estimator.name} ± sd over n {unit}"
+    if findings.estimator.ranks_failures and any(arm.failed or arm.missed for arm in findings.arms):
+        sentence += ", with lost runs ranked last"
+    return f"{sentence}."
 
 
 def _difference_sentence(styler: Styler, comparisons: Sequence[Comparison]) -> str:
@@ -138,14 +150,13 @@ def _difference_sentence(styler: Styler, comparisons: Sequence[Comparison]) -> s
         versus += " on the same data set"
     is_paired = all(comparison.main.by_repeat for comparison in comparisons if comparison.main)
     difference = "paired difference" if is_paired else "difference"
+    if styler.findings.manifest.aggregate != "mean":
+        difference = f"difference of the {styler.findings.estimator.name}s"
     return f"Δ is the {difference} in {styler.labels.in_sentence(styler.headline)} from {versus}."
 
 
-def _interval_sentence(findings: Findings, split: str, tested: Sequence[Difference]) -> str:
-    noise = "seed"
-    if not all(difference.seeds_only for difference in tested):
-        noise += f" and {findings.split_name(split)}-set"
-    noise += " noise"
+def _interval_sentence(findings: Findings, split: str, tested: Sequence[Comparison]) -> str:
+    noise = method_notes.counted_noise(findings, split, tested)
     if findings.tuned:
         noise += " and the searches' luck"
     if findings.has_looks:
@@ -188,6 +199,8 @@ def _measure_cells(
     apart = set_apart(styler.findings.comparisons.get(split, {}).values(), measure)
     column = cells.with_bold_only_in(column, [arm in apart for arm in arms])
     for row, arm in enumerate(arms):
+        if _is_made_of_lost_runs(styler.findings, arm, measure, split):
+            column[row] = Cell(text="missed" if len(arm.missed) > len(arm.failed) else "failed", tone="quiet")
         undefined = arm.undefined(measure, split)
         if not undefined:
             continue
@@ -200,6 +213,12 @@ def _measure_cells(
             note += ": the predictions or the labels are constant. It counts as 0"
         column[row] = column[row].model_copy(update={"mark": styler.footnotes.mark(f"{note}.")})
     return column
+
+
+def _is_made_of_lost_runs(findings: Findings, arm: ArmResults, measure: Measure, split: str) -> bool:
+    """Whether an arm has no score because too many of its runs are ranked last."""
+    values = findings.counted(arm, measure, split)
+    return bool(values) and math.isinf(findings.estimator.score(values))
 
 
 def _time_column(arms: Sequence[ArmResults], styler: Styler) -> Filled:
@@ -252,7 +271,7 @@ def task_differences_table(findings: Findings) -> Table | None:
         title="Differences by task",
         caption=f"Differences on {findings.split_name(findings.split)}, "
         "with 95% intervals that are not corrected for their number.",
-        incomplete=any(arm.lacks_runs for arm in findings.arms),
+        incomplete=findings.is_incomplete,
         row_keys=list(data["arm"]),
         printed=False,
     )

@@ -155,6 +155,16 @@ def count_cell(done: int, planned: int) -> Cell:
     return Cell(text=str(done) if done == planned else f"{done}/{planned}")
 
 
+def share_cells(data: pd.DataFrame, key: str) -> list[Cell]:
+    """Cells for the shares in the column `key`, in percent. Only none and all are shown as 0% and 100%."""
+    column = []
+    for share in column_values(data, key):
+        if share is not None and 0 < share < 1:
+            share = min(max(share, 0.01), 0.99)
+        column.append(Cell(text=number_text(share, ".0%", MISSING)))
+    return column
+
+
 def listing(words: Iterable[str]) -> str:
     """One or more words as "a, b and c", or joined by semicolons if any of the words holds a comma."""
     *others, last = words

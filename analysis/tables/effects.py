@@ -71,7 +71,7 @@ def effects_table(findings: Findings, judged: Mapping[Effect, Comparison | None]
         name="table-effects",
         title="Effects of the factors",
         caption=_caption(styler, has_interactions),
-        incomplete=any(arm.lacks_runs for arm in findings.arms),
+        incomplete=findings.is_incomplete,
         row_keys=[_row_key(effect, labels) for effect in effects],
         breaks=[main_effects] if has_interactions else [],
         notes=list(_notes(findings)),
@@ -119,8 +119,10 @@ def _caveats(effect: Effect, comparison: Comparison | None) -> Iterator[str]:
     if effect.settings < effect.possible:
         yield f"Averaged over only {effect.settings} of {effect.possible:,} settings of the rest"
     main = comparison.main
-    if main and main.test and main.seeds_only == UNPAIRED:
-        yield "By Welch's test"
+    if main and main.test and main.test.is_on_ranks:
+        yield "By ranks alone, since too many runs were lost for an interval"
+    elif main and main.test and main.seeds_only == UNPAIRED:
+        yield f"By {comparison.contrast.estimator.unpaired_test}"
     elif main and comparison.leaves_out_runs:
         yield f"On the {main.seeds} seed(s) that it could be tested on"
 

@@ -10,12 +10,13 @@ from statistics import median_low, stdev
 import numpy as np
 
 from analysis.arms import ArmResults
+from analysis.checks import picks
 from analysis.comparisons import EQUIVALENT, IDENTICAL, ONE_SEED, TWO_EQUAL, Comparison
 from analysis.contrasts import NO_PREDICTIONS, UNPAIRED, Difference
 from analysis.findings import Findings
 from analysis.labels import Naming
 from analysis.measures import Measure, task_label
-from analysis.stats.decisions import MOST_SEEDS, planned_looks, rarest_failure
+from analysis.stats.decisions import MOST_SEEDS, Decision, planned_looks, rarest_failure
 from analysis.tables.cells import listing, repeat_list
 from harness.metrics import margin_warning
 from harness.records import Manifest, Repeat, TrialRecord
@@ -36,10 +37,10 @@ def grouped(pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
         groups[text].append(name)
     for text, names in groups.items():
         if text:
-            yield text, _short_listing(names)
+            yield text, short_listing(names)
 
 
-def _short_listing(names: list[str]) -> str:
+def short_listing(names: list[str]) -> str:
     """The names as one phrase, which ends in "and 3 more" if there are too many."""
     if len(names) <= MOST_LISTED:
         return listing(names)
@@ -53,8 +54,16 @@ def _arm_and_repeats(label: str, repeats: Sequence[Repeat], total: int) -> str:
     return f"{label} ({repeat_list(repeats)})"
 
 
-def unfinished(trials: Sequence[TrialRecord], labels: Mapping[str, str]) -> Iterator[str]:
-    """Notes on the trials that have no result, grouped by state and reason. `labels` are by arm name."""
+def unfinished(
+    trials: Sequence[TrialRecord], labels: Mapping[str, str], ranks_failures: bool = False
+) -> Iterator[str]:
+    """Notes on the trials that have no result, grouped by state and reason.
+
+    Args:
+        trials: The table's trials.
+        labels: The arms' labels, by name.
+        ranks_failures: Whether a failed trial counts in the table, as the worst.
+    """
     repeats = defaultdict(list)
     for trial in trials:
         if trial.state != "complete":
@@ -62,8 +71,11 @@ def unfinished(trials: Sequence[TrialRecord], labels: Mapping[str, str]) -> Iter
             repeats[why, trial.arm].append(trial.repeat)
     if not repeats:
         return
-    done = sum(trial.state == "complete" for trial in trials)
-    yield f"Incomplete: {done} of {len(trials)} trials have finished, and only those are counted."
+    done = sum(
+        trial.state != "unfinished" if ranks_failures else trial.state == "complete" for trial in trials
+    )
+    if done < len(trials):
+        yield f"Incomplete: {done} of {len(trials)} trials have finished, and only those are counted."
     planned = Counter(trial.arm for trial in trials)
     named = [
         (why, _arm_and_repeats(labels[arm], found, planned[arm])) for (why, arm), found in repeats.items()
@@ -86,7 +98,7 @@ def verdicts(comparisons: Sequence[Comparison], split: str, shared_seeds: bool =
     """
     for reason, names in grouped((found.reason, found.arm.label) for found in comparisons if found.arm.runs):
         yield f"No verdict for {names}: {reason}."
-    tested = [(found, found.main) for found in comparisons if found.main and found.main.test]
+    tested = [(found, found.main) for found in comparisons if found.main and found.main.interval]
     yield from _weaker_tests(tested, split, shared_seeds)
     identical = [
         f"{found.arm.label} and {found.reference.label}"
@@ -103,7 +115,7 @@ def verdicts(comparisons: Sequence[Comparison], split: str, shared_seeds: bool =
     equivalent_on = [
         found.decision.estimate.seeds
         for found in comparisons
-        if found.decision and found.verdict == EQUIVALENT
+        if found.decision and found.verdict == EQUIVALENT and _rests_on_seeds(found)
     ]
     if equivalent_on:
         yield (
@@ -111,6 +123,11 @@ def verdicts(comparisons: Sequence[Comparison], split: str, shared_seeds: bool =
             f"{rarest_failure(min(equivalent_on)):.0%} of runs."
         )
     yield from _more_seeds(comparisons, split)
+
+
+def _rests_on_seeds(comparison: Comparison) -> bool:
+    """Whether the comparison's runs are seeds that may differ, and not folds or one fixed evaluation."""
+    return not (comparison.contrast.fold_count or (comparison.main and comparison.main.examples_only))
 
 
 def _weaker_tests(
@@ -121,7 +138,10 @@ def _weaker_tests(
         if len(tested) > 3 and all(main.seeds_only == reason for _, main in tested):
             names = "every arm"
         if reason == UNPAIRED:
-            yield f"Welch's test is used for {names}, since the runs have too few seeds in common to be paired."
+            test = tested[0][0].contrast.estimator.unpaired_test
+            yield f"{test.capitalize()} is used for {names}, since the runs have too few seeds in common to be paired."
+        elif tested[0][0].contrast.fold_count:
+            return  # Each fold has examples of its own, so the folds' spread holds their noise.
         elif shared_seeds or reason != NO_PREDICTIONS:
             yield f"Tested over seeds only, without the {split} set's own noise, because {reason}: {names}."
 
@@ -140,23 +160,25 @@ def _unused_runs(comparisons: Sequence[Comparison]) -> Iterator[str]:
     for repeats, names in itertools.islice(grouped(partly_paired), MOST_LISTED):
         yield f"The difference for {names} uses the paired {repeats} only."
     if stopped_early:
-        yield f"A difference uses only the seeds that it was last tested on: {_short_listing(stopped_early)}."
+        yield f"A difference uses only the seeds that it was last tested on: {short_listing(stopped_early)}."
 
 
 def _more_seeds(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
     """Notes on how many seeds each open comparison would need."""
+    comparisons = [found for found in comparisons if not (found.main and found.main.examples_only)]
     needed = {found.arm.label: found.seeds_needed for found in comparisons if found.seeds_needed}
     needs_points = {found.arm.label for found in comparisons if found.open_by == "search"}
     reachable = [f"{name} (about {seeds} in all)" for name, seeds in needed.items() if seeds <= MOST_SEEDS]
     far = [name for name, seeds in needed.items() if MOST_SEEDS < seeds < math.inf]
     hopeless = [name for name, seeds in needed.items() if math.isinf(seeds) and name not in needs_points]
     if reachable:
-        yield f"If the difference holds, more seeds could decide {_short_listing(reachable)}."
+        yield f"If the difference holds, more seeds could decide {short_listing(reachable)}."
     if far:
-        yield f"More seeds could decide {_short_listing(far)} only if there were over {MOST_SEEDS}."
+        yield f"More seeds could decide {short_listing(far)} only if there were over {MOST_SEEDS}."
     if hopeless:
+        split = "" if comparisons[0].contrast.fold_count else f"{split} "
         yield (
-            f"More seeds would not decide {_short_listing(hopeless)}: it would take more {split} examples, "
+            f"More seeds would not decide {short_listing(hopeless)}: it would take more {split}examples, "
             "or a wider margin."
         )
 
@@ -175,27 +197,43 @@ def advice(comparisons: Sequence[Comparison], manifest: Manifest) -> Iterator[tu
 
     seeds_needed: dict[str, int] = {}
     margins_needed: dict[str, float] = {}
+    fixed_margins: dict[str, float] = {}
     for comparison in comparisons:
         label, decision = comparison.arm.label, comparison.decision
-        if comparison.reason in (ONE_SEED, TWO_EQUAL):
+        if comparison.reason in (ONE_SEED, TWO_EQUAL) and not manifest.deterministic:
             seeds_needed[label] = ample.seeds
-        elif decision and not decision.decided:
+        elif decision is None or decision.decided or decision.objection:
+            continue
+        elif comparison.main and comparison.main.examples_only:
+            fixed_margins[label] = _margin_that_decides(decision)
+        else:
             seeds = None if decision.futile else decision.look_needed()
             if seeds:
                 seeds_needed[label] = seeds
-            elif not comparison.doubt:
+            elif not comparison.doubt and not decision.estimate.is_on_ranks:
                 forecast = decision.estimate.with_seeds(ample.seeds)
                 radius = float(forecast.radius(ample.level(len(comparisons))))
                 margins_needed[label] = abs(float(forecast.difference)) + radius
 
     if seeds_needed:
         command = _with_flags(manifest.command, {"--max-seeds": max(seeds_needed.values())})
-        yield f"To decide {_short_listing(list(seeds_needed))}, add seeds:", command
-    if margins_needed:
-        margin = f"{_round_up(max(margins_needed.values())):g}"
-        command = _with_flags(manifest.command, {"--max-seeds": ample.seeds, "--margin": margin})
-        names = _short_listing(list(margins_needed))
-        yield f"To decide {names}, if a difference under {margin} would not matter to you:", command
+        yield f"To decide {short_listing(list(seeds_needed))}, add seeds:", command
+    for margins, flags in ((margins_needed, {"--max-seeds": ample.seeds}), (fixed_margins, {})):
+        if any(margins.values()):
+            margin = f"{_round_up(max(margins.values())):g}"
+            command = _with_flags(manifest.command, {**flags, "--margin": margin})
+            names = short_listing(list(margins))
+            yield f"To decide {names}, if a difference under {margin} would not matter to you:", command
+
+
+def _margin_that_decides(decision: Decision) -> float:
+    """A margin that today's estimate would lie within. A wider margin brings more noise, so it is found in rounds."""
+    estimate, margin = decision.estimate, 0.0
+    for _ in range(10):
+        margin = abs(float(estimate.difference)) + float(
+            estimate.if_as_large_as(margin).radius(decision.level)
+        )
+    return margin
 
 
 def _round_up(value: float) -> float:
@@ -245,7 +283,7 @@ def outliers(arms: Sequence[ArmResults], measure: Measure, split: str, manifest:
             which = repeat_list(repeats) if manifest.holds.shared_seeds else count(len(repeats), "run")
             flagged.append(f"{arm.label} ({which})")
     if flagged:
-        yield f"Some runs collapse, far below the arm's others, so its mean is uncertain: {_short_listing(flagged)}."
+        yield f"Some runs collapse, far below the arm's others, so its mean is uncertain: {short_listing(flagged)}."
 
 
 def _constant_output(arm: ArmResults, repeat: Repeat, split: str) -> str:
@@ -274,23 +312,24 @@ def collapsed(arms: Sequence[ArmResults], split: str) -> Iterator[str]:
 
 def unequal_picks(comparisons: Sequence[Comparison]) -> Iterator[str]:
     """A warning if compared arms chose the best dev epoch from different numbers of epochs."""
-
-    def picks(arm: ArmResults) -> int:
-        return max(arm.info.picks, 1) if arm.info.select == "best" else 1
-
     unequal: dict[str, int] = {}
     for comparison in comparisons:
         arm, reference = comparison.arm, comparison.reference
         has_ensemble = arm.info.members or reference.info.members
-        if not has_ensemble and picks(arm) != picks(reference):
-            unequal |= {arm.label: picks(arm), reference.label: picks(reference)}
+        if has_ensemble or not (arm.runs and reference.runs):
+            continue
+        own, other = picks(arm, comparison.measure), picks(reference, comparison.measure)
+        if own != other:
+            unequal |= {arm.label: own, reference.label: other}
     if unequal:
         most_first = sorted(unequal, key=lambda name: -unequal[name])
         groups = grouped((str(unequal[name]), name) for name in most_first)
         counts = "; ".join(f"{epochs} for {names}" for epochs, names in groups)
+        is_built_in = any(task.hashes for task in comparisons[0].contrast.tasks.values())
+        remedy = "select last or holdout" if is_built_in else "report the last point, or a test metric"
         yield (
             "Picking the best epoch on dev flatters arms with more epochs to pick from: "
-            f"{counts}. To avoid that, select last or holdout."
+            f"{counts}. To avoid that, {remedy}."
         )
 
 

@@ -22,7 +22,7 @@ STAR_NOTES = {
     "≈": "Equivalent: within the margin.",
 }
 OTHER_COLUMNS = (
-    *("arm", "n", "minutes_per_epoch", "versus", "difference", "verdict"),
+    *("arm", "n", "failed", "reached", "minutes_per_epoch", "versus", "difference", "verdict"),
     *("factor", "level", "mean", "mean_rank", "wins", "ties", "losses"),
 )
 """The keys of the columns that hold no measure."""

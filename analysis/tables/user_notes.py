@@ -22,8 +22,19 @@ def user_notes(findings: Findings, comparisons: Sequence[Comparison]) -> Iterato
     for doubt, names in grouped(doubts):
         yield f"For {names}, {doubt}."
     is_given_as_reason = any("{seed}" in comparison.reason for comparison in comparisons)
-    if findings.manifest.seed_passed is False and not is_given_as_reason:
+    if (
+        findings.manifest.seed_passed is False
+        and not is_given_as_reason
+        and _needs_seeds(findings, comparisons)
+    ):
         yield "The command has no {seed}, so the script gets no seed, and its runs cannot be repeated by seed."
+
+
+def _needs_seeds(findings: Findings, comparisons: Sequence[Comparison]) -> bool:
+    """Whether seeds play a part, as they do unless the examples alone or one seed's folds give the verdicts."""
+    if findings.manifest.deterministic or (findings.has_folds and len(findings.manifest.seeds) == 1):
+        return False
+    return not any(comparison.main and comparison.main.examples_only for comparison in comparisons)
 
 
 def _score_notes(findings: Findings) -> Iterator[str]:

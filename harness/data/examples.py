@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -150,6 +150,35 @@ def split_off_dev(examples: Examples, fraction: float, name: str, *, classes: bo
     is_dev = np.zeros(len(examples), dtype=bool)
     even_steps = ((np.arange(size) + 0.5) * len(eligible) / size).astype(int)
     is_dev[eligible[even_steps]] = True
+    return {"train": Examples(examples.table.filter(~is_dev)), "dev": Examples(examples.table.filter(is_dev))}
+
+
+class Fold(NamedTuple):
+    """One fold of a cross-validation."""
+
+    number: int
+    """Counted from 0."""
+    folds: int
+
+
+def split_by_fold(examples: Examples, fold: Fold, name: str) -> dict[str, Examples]:
+    """Divide examples into a fold's `train` and `dev` split. Each example is in the dev split of exactly one fold.
+
+    The rows are dealt to the folds in the order of their labels, which stratifies values and classes alike. Rows with
+    the same texts stay together, since a model that has trained on one would find the other too easy.
+
+    Args:
+        examples: All labelled examples.
+        fold: The fold whose rows become dev.
+        name: The file or data set, for messages.
+    """
+    numbers: dict[tuple[bytes, ...], int] = {}
+    groups = np.array([numbers.setdefault(overlap_key(row), len(numbers)) for row in _text_rows(examples)])
+    if len(numbers) < 2 * fold.folds:
+        raise InputError(f"{name} has too few different rows for {fold.folds} folds. Lower 'folds'.")
+    _, firsts = np.unique(groups, return_index=True)
+    order = np.lexsort((stream("folds").random(len(firsts)), examples.labels[firsts]))
+    is_dev = (order.argsort() % fold.folds == fold.number)[groups]
     return {"train": Examples(examples.table.filter(~is_dev)), "dev": Examples(examples.table.filter(is_dev))}
 
 

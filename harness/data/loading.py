@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from harness.data.catalog.datasets import CATALOG, MERGED, SENTIMENTS
 from harness.data.catalog.loading import TOP_SCORE, load_dataset
 from harness.data.columns import Wanted
-from harness.data.examples import Examples, count_overlap, join, sample, split_off_dev
+from harness.data.examples import Examples, Fold, count_overlap, join, sample, split_by_fold, split_off_dev
 from harness.data.reading import DETECT, read_file
 from harness.data.source import Caps, DataSource, TaskData
 from harness.data.task import FileFormat, Task
@@ -23,7 +23,7 @@ NO_CAPS: Caps = MappingProxyType({})
 FEW_DEV_ROWS = 10
 
 
-def load_task(task: Task, source: DataSource, caps: Caps = NO_CAPS) -> TaskData:
+def load_task(task: Task, source: DataSource, caps: Caps = NO_CAPS, fold: Fold | None = None) -> TaskData:
     """Load a task's splits from the catalog or from the user's files.
 
     Args:
@@ -31,6 +31,7 @@ def load_task(task: Task, source: DataSource, caps: Caps = NO_CAPS) -> TaskData:
         source: Where catalog data comes from.
         caps: `caps[data set][split]` is the most rows to use or, for synthetic data, the number to generate.
             The user's files go by the name `own`.
+        fold: In cross-validation, the fold of the train and dev rows together that becomes dev.
 
     Example:
         >>> caps = {"sst": {"train": 20, "dev": 10}}
@@ -42,6 +43,8 @@ def load_task(task: Task, source: DataSource, caps: Caps = NO_CAPS) -> TaskData:
     sizes = _sizes(caps, dataset)
     data = _from_catalog(dataset, source, sizes, task.dev_fraction) if task.dataset else load_user_files(task)
     name = task.dataset or data.source
+    if fold:
+        data = _on_fold(data, fold, name)
     splits, warnings = {}, []
     for split, examples in data.splits.items():
         capped = sample(examples, sizes.get(split), dataset, split)
@@ -52,7 +55,7 @@ def load_task(task: Task, source: DataSource, caps: Caps = NO_CAPS) -> TaskData:
                 "unlike the rest. The file seems sorted: shuffle it, or remove the limit."
             )
     data = replace(data, splits=splits)
-    if "dev" in splits and "dev" not in sizes:
+    if "dev" in splits and "dev" not in sizes and not fold:
         warnings += _rare_class_notes(name, data)
     for extra in task.extra:
         _check_extra(task, data, extra)
@@ -61,6 +64,17 @@ def load_task(task: Task, source: DataSource, caps: Caps = NO_CAPS) -> TaskData:
         data = replace(data, source=f"{data.source} + {source.label}")
     warnings += _overlap_notes(task.dataset or data.source, data.splits)
     return replace(data, notes=(*data.notes, *warnings))
+
+
+def _on_fold(data: TaskData, fold: Fold, name: str) -> TaskData:
+    """Pool a task's train and dev rows, and split them anew by a fold. Any test split stays as it is."""
+    parts = {split: data.splits[split] for split in ("train", "dev") if split in data.splits}
+    pooled = join(list(parts.values()))
+    if len(pooled.table["id"].unique()) < len(pooled):
+        pooled = join([examples.with_id_prefix(split) for split, examples in parts.items()])
+    notes = [note for note in data.notes if "with no dev file" not in note]
+    notes.append(f"{name}: its {len(pooled):,} train and dev rows are split into {fold.folds} folds.")
+    return replace(data, splits=data.splits | split_by_fold(pooled, fold, name), notes=tuple(notes))
 
 
 def read_unlabelled(

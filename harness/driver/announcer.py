@@ -87,8 +87,10 @@ class Announcer:
 
 
 def _trained_line(run: Run, result: Result) -> str:
-    score = shown_metric(result.tasks).sign * (result.metrics[score_name("dev")] or 0)
-    line = f"{run.label}: score {score:.4f}, trained for {duration(result.training_seconds(run.tag))}"
+    outcome = "missed the target"
+    if not result.missed:
+        outcome = f"score {shown_metric(result.tasks).sign * (result.metrics[score_name('dev')] or 0):.4f}"
+    line = f"{run.label}: {outcome}, trained for {duration(result.training_seconds(run.tag))}"
     return line + _folder_clause(run.trial.model_files(run.study.ledger, result))
 
 

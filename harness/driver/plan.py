@@ -105,7 +105,9 @@ class Plan:
 
     def repeats(self, seeds: Sequence[int]) -> list[Repeat]:
         """The repeats that an arm has on some seeds, seed by seed. Strategies count seeds, and runs are by repeat."""
-        return [Repeat(seed) for seed in seeds]
+        if not self.study.file.folds:
+            return [Repeat(seed) for seed in seeds]
+        return [Repeat(seed, fold) for seed in seeds for fold in range(self.study.file.folds)]
 
     def trial(self, arm: Arm, repeat: Repeat) -> Trial:
         """Have the trainer prepare one trial. An error names the study and the arm."""
@@ -242,8 +244,8 @@ class Plan:
             return None
         template = {"title": f"The best point of {self.study.name}", "profile": self.choice.given}
         template |= self.study.file.model_dump(mode="json", include={"seeds"})
-        if self.study.file.report_on == "test":
-            template["report_on"] = "test"
+        method_keys = {"report_on", "folds", "deterministic", "aggregate"}
+        template |= self.study.file.model_dump(mode="json", include=method_keys, exclude_defaults=True)
         template |= self.trainer.study_keys()
         if self.secrets.variables:
             template["description"] = _secrets_note(self.secrets)
@@ -277,6 +279,8 @@ class Plan:
             margin=study.file.margin,
             across=study.file.across,
             report_on=study.file.report_on,
+            aggregate=study.file.aggregate,
+            deterministic=study.file.deterministic,
             table=study.file.table.identity(),
             search=self._search_info(),
             columns=study.file.columns,
@@ -377,7 +381,9 @@ def plan_studies(studies: list[Study], executor: Executor, options: Options, con
     searched = sum(study.file.search.trials for study in studies if study.file.search)
     searched += sum(search.settings.trials for plan in plans for search in plan.tuned.values())
     trials = searched + sum(
-        plan.study.file.max_seeds or len(arm.trials) for plan in plans for arm in plan.arms
+        len(plan.repeats(range(plan.study.file.max_seeds or 0))) or len(arm.trials)
+        for plan in plans
+        for arm in plan.arms
     )
     executor.size(Demand.of(trials, [trial for plan in plans for trial in plan.samples]))
     return plans

@@ -1,14 +1,24 @@
 """One run's score on each example, in the form that every source of such scores gives."""
 
+import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from harness.metrics import Array
+from harness.numerals import decimal_marks, looks_numeric, to_number
 from harness.wording import quote
+
+SWITCHES = {"true": 1.0, "false": 0.0}
+
+
+class NotFinite(ValueError):
+    """An example's score is NaN or infinite, as when a model has diverged."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +57,7 @@ class ExampleScores:
             Traceback (most recent call last):
             ValueError: the id '7' occurs twice, and an id must name one example
         """
-        names, given = _as_text(ids), list(scores)
+        names, given = _as_text(ids), scores if isinstance(scores, np.ndarray) else list(scores)
         groups = None if clusters is None else _as_text(clusters)
         shown = None if texts is None else _as_text(texts)
         if any(column is not None and len(column) != len(names) for column in (given, groups, shown)):
@@ -60,16 +70,46 @@ class ExampleScores:
         for column, lacking in ((names, "id"), (groups, "cluster")):
             if column is not None and (column == "").any():
                 raise ValueError(f"example {(column == '').argmax() + 1} has no {lacking}")
-        numbers = np.array([_number(name, score) for name, score in zip(names, given, strict=True)])
+        if not isinstance(given, np.ndarray) or given.dtype.kind not in "biuf" or given.ndim > 1:
+            given = [_number(name, score) for name, score in zip(names.tolist(), given, strict=True)]
+        numbers = np.asarray(given, np.float64)
+        if not np.isfinite(numbers).all():
+            raise NotFinite(
+                f"the score of the example {quote(names[np.isfinite(numbers).argmin()])} is not finite"
+            )
         return cls(names, numbers, groups, shown)
 
     @property
     def mean(self) -> float:
         return float(self.scores.mean())
 
+    @property
+    def digest(self) -> str:
+        """A hash of all the columns."""
+        columns = pd.DataFrame(vars(self))
+        return hashlib.sha256(pd.util.hash_pandas_object(columns).to_numpy().tobytes()).hexdigest()
+
+
+def written_scores(cells: pd.Series) -> Iterable[object]:
+    """A file's column of scores as numbers. An empty cell gives None, and a cell that is no number stays text.
+
+    Example:
+        >>> written_scores(pd.Series(["True", "0,5", "right", ""]))
+        [1.0, 0.5, 'right', None]
+    """
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(pa.array(cells).cast(pa.float64()))
+    texts = cells.unique().tolist()
+    marks = decimal_marks(list(filter(looks_numeric, texts)))
+    values: dict[str, object] = {}
+    for text in texts:
+        number = SWITCHES.get(text.lower(), to_number(text, marks[0] if len(marks) == 1 else "."))
+        values[text] = (text or None) if number is None else number
+    return [values[text] for text in cells.tolist()]
+
 
 def _as_text(column: Iterable[object]) -> pd.Index:
-    return pd.Index(list(column), dtype="str").fillna("")
+    return pd.Index(column if isinstance(column, pd.Series) else list(column), dtype="str").fillna("")
 
 
 def _number(name: str, score: object) -> float:
@@ -79,7 +119,4 @@ def _number(name: str, score: object) -> float:
         raise ValueError(
             f"the score of the example {quote(name)} is {quote(str(score))}, which is not a number"
         )
-    number = float(score)
-    if not np.isfinite(number):
-        raise ValueError(f"the score of the example {quote(name)} is not finite")
-    return number
+    return float(score)

@@ -11,6 +11,8 @@ MAX_POINTS = 5000
 """A series with more points than this is thinned."""
 WHOLE_END = 1000
 """How many of a series' last points are never thinned."""
+STRETCHES = 1250
+"""How many stretches the earlier points of a thinned series are divided into."""
 MAX_SERIES = 300
 """How many series one source may give. There is room for more if the names are of known kinds of metrics."""
 Kind = Literal["file", "printed", "mlflow", "tensorboard"]
@@ -102,13 +104,21 @@ def excerpt(line: str, width: int = 200) -> str:
 
 
 def _thinned(points: list[SeriesPoint]) -> list[SeriesPoint]:
-    """Keep points at even distances in the source, the lowest and the highest, and the last `WHOLE_END`."""
+    """Keep the last `WHOLE_END` points, and before them points at even distances in the source.
+
+    Each stretch between those also keeps its last record high and low. So the series still has its best value, and
+    reaches any target within the stretch in which the run did.
+    """
     early = points[:-WHOLE_END]
-    finite = [point for point in early if not math.isnan(point.value)]
-    distance = (early[-1].place - early[0].place) // (MAX_POINTS // 2) + 1
-    spaced = {point.place // distance: point for point in reversed(early)}
-    extremes = [pick(finite, key=lambda point: point.value) for pick in (min, max) if finite]
-    return sorted({*spaced.values(), *extremes}, key=lambda point: point.place) + points[-WHOLE_END:]
+    distance = (early[-1].place - early[0].place) // STRETCHES + 1
+    kept = {(0, point.place // distance): point for point in reversed(early)}
+    for sign in (1, -1):
+        record = -math.inf
+        for point in early:
+            if sign * point.value > record:
+                record = sign * point.value
+                kept[sign, point.place // distance] = point
+    return sorted(set(kept.values()), key=lambda point: point.place) + points[-WHOLE_END:]
 
 
 def clock_of(record: Mapping[str, float | None]) -> tuple[float | None, float | None]:

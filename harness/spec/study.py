@@ -200,6 +200,8 @@ class Study:
 SUFFIXES = (".yaml", ".yml")
 MAX_CHAIN = 20
 """The most recipes that may extend one another."""
+USUAL_SETTINGS = frozenset({"folds", "deterministic", "aggregate", "examples"})
+"""The study keys that stay settings in the recipe file of a user's code, where any key may be a setting."""
 
 
 def find_studies(names: list[str]) -> list[Path]:
@@ -303,6 +305,8 @@ def _as_study(document: dict[str, Any], keys: Collection[str]) -> dict[str, Any]
     """A study's document. The document of a recipe file becomes a study of one arm."""
     if "recipe" in document or not ("extends" in document or "tasks" in document):
         return document
+    if "trainer" in document or "command" in document:
+        keys = set(keys) - USUAL_SETTINGS
     outer = {key: value for key, value in document.items() if key in keys and not _is_a_setting(key, value)}
     return {**outer, "recipe": {key: value for key, value in document.items() if key not in outer}}
 
@@ -424,6 +428,7 @@ def _check_size(study: Study, arms: int) -> None:
         total += search.trials * search.seeds
     if tune := study.file.tune:
         total += arms * (tune.max_trials or tune.trials)
+    total *= study.file.folds or 1
     if total > MAX_TRIALS:
         raise InputError(f"{study.source}: {total:,} trials; the limit is {MAX_TRIALS:,}. Split the study.")
 

@@ -207,7 +207,13 @@ class StudyFile(Settings):
     seeds: (
         Annotated[PositiveCount, Field(le=MAX_TRIALS)] | Annotated[tuple[Count, ...], Field(min_length=1)]
     ) = 3
-    """How many seeds each arm runs, counted from 0, or a list of seeds."""
+    """How many seeds each arm runs, counted from 0, or a list of seeds. With `deterministic`, the default is 1."""
+    folds: Annotated[PositiveCount, Field(ge=2, le=1000)] | None = None
+    """Cross-validate: each seed runs on each of this many folds, and the test allows for the folds' overlap."""
+    deterministic: bool = False
+    """A rerun would give the same scores, so each arm runs once, and the examples alone give the verdict."""
+    aggregate: Literal["mean", "median", "iqm"] = "mean"
+    """How an arm's runs become its score. With `median` or `iqm`, a run that fails or misses its target ranks last."""
     max_seeds: Annotated[PositiveCount, Field(ge=2, le=1000)] | None = None
     """Add seeds to the comparisons that are still open, at planned looks, up to this many seeds."""
     margin: Positive | None = None
@@ -238,6 +244,13 @@ class StudyFile(Settings):
     """Extra columns for the table."""
     table: TableStyle = TableStyle()
     """How tables look."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_seed_if_deterministic(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and keys.get("deterministic") is True:
+            return keys | {"seeds": keys.get("seeds", 1)}
+        return keys
 
     @model_validator(mode="after")
     def _consistent_seeds(self) -> Self:

@@ -91,8 +91,8 @@ class AddedSeeds(FixedSeeds):
 
     def forecast(self) -> str:
         looks = ", ".join(map(str, self._looks))
-        fewest = len(self._open_arms) * self._looks[0]
-        most = len(self._open_arms) * self._last_look
+        trials_a_seed = len(self._open_arms) * len(self.plan.repeats([0]))
+        fewest, most = trials_a_seed * self._looks[0], trials_a_seed * self._last_look
         return (
             f"looks at {looks} seeds: at least {fewest:,} trials, and at most "
             f"{most:,} if no comparison is decided before the last."

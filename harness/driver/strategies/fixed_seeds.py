@@ -60,7 +60,7 @@ class FixedSeeds(Strategy):
     def _add_to_optuna(self, run: Run) -> None:
         """Add a run that has ended to Optuna's study, unless the run is there already with the same score."""
         result = run.result
-        score = result.metrics[score_name("dev")] if result else None
+        score = result.metrics.get(score_name("dev")) if result else None
         if (run.tag, score) in self._in_optuna:
             return
         self._in_optuna.add((run.tag, score))

@@ -8,6 +8,7 @@ from typing import Any
 
 from optuna.trial import FrozenTrial, TrialState
 
+from analysis.stats.estimators import ESTIMATORS
 from harness.driver.plan import Plan
 from harness.driver.planned_search import PlannedSearch
 from harness.driver.runs import Run, StudyRuns
@@ -31,7 +32,7 @@ class Point:
     draw: dict[str, Any]
     runs: list[Run] = field(default_factory=list)
     value: float | None = None
-    """The mean objective over the runs. None unless the point is complete."""
+    """The study's aggregate of the objective over the runs. None unless the point is complete."""
     reported_epochs: int = 0
     """How many of the first run's epochs the pruner has seen."""
 
@@ -211,10 +212,13 @@ class OptunaSearch(Strategy):
         if isinstance(first.trial, ChosenMetric) and own_metrics != others_metrics:
             reason = f"it was scored on {own_metrics}, and other points on {others_metrics}. Set 'objective'"
             self._cancel(point, TrialState.FAIL, reason)
+        elif None in values and any(run.result and run.result.missed for run in point.runs):
+            self._cancel(point, TrialState.FAIL, "it missed the target")
         elif None in values:
             self._cancel(point, TrialState.FAIL, f"its objective, {objective}, is undefined")
         else:
-            point.value = fmean(value for value in values if value is not None)
+            estimator = ESTIMATORS[self.plan.study.file.aggregate]
+            point.value = estimator.score([value for value in values if value is not None])
             self.sampler.tell(point.number, TrialState.COMPLETE, point.value, key=first.trial.key)
             self._active.remove(point)
 

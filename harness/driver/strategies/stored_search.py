@@ -27,7 +27,9 @@ class StoredSearch:
     def __init__(self, plan: Plan, search: PlannedSearch, storage: optuna.storages.RDBStorage) -> None:
         self.plan, self.search, self.storage = plan, search, storage
         base, extremes = search.trial({}), search.extremes
-        scoring = (search.objective, search.settings.seeds)
+        scoring: tuple[object, ...] = (search.objective, search.settings.seeds)
+        if plan.study.file.aggregate != "mean" and len(plan.repeats(range(search.settings.seeds))) > 2:
+            scoring += (plan.study.file.aggregate,)
         # Two arms with one recipe must not draw into one Optuna study.
         self.prefix = "/".join(filter(None, [plan.study.name, search.base_name, f"{search.kind}-"]))
         family = digest(base.key, *scoring)[:10]

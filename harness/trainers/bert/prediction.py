@@ -10,6 +10,7 @@ from analysis.arms import ArmReader
 from analysis.ensembles import combine
 from analysis.search import read_search
 from analysis.sources.store import find_one
+from analysis.stats.estimators import ESTIMATORS
 from analysis.tables.plain import csv_text
 from harness.data.catalog.datasets import SUBMISSIONS
 from harness.data.examples import Examples
@@ -130,7 +131,7 @@ def load_arm(study: str, arm: str | None, seed: int | None, store: Path, profile
 
 
 def _best_search_point(reader: ArmReader) -> str:
-    search = read_search(reader)
+    search = read_search(reader, ESTIMATORS[reader.study.manifest.aggregate])
     manifest = reader.study.manifest
     if not (search and search.best):
         raise InputError(f"No point of '{manifest.name}' has finished. Run: {manifest.command}")
@@ -138,8 +139,12 @@ def _best_search_point(reader: ArmReader) -> str:
 
 
 def _load_member(ledger: Ledger, reader: ArmReader, arm: ArmInfo, seed: int) -> Member:
-    key = arm.trials[Repeat(seed)]
     command = reader.study.manifest.command
+    if Repeat(seed) not in arm.trials:
+        raise InputError(
+            f"'{arm.name}' was cross-validated, so it has no one model. To train one, run: {command} --set folds=null"
+        )
+    key = arm.trials[Repeat(seed)]
     result = ledger.result(key)
     study_result = reader.results(arm.name).get(Repeat(seed))
     if result is None or study_result is None:

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import pyarrow.parquet as pq
 
-from harness.data.examples import Examples
+from harness.data.examples import Examples, Fold
 from harness.data.loading import load_task
 from harness.data.source import Caps, DataSource, TaskData
 from harness.data.task import Divergence, Task
@@ -64,7 +64,9 @@ class Preparer:
         self._data: dict[str, TaskData] = {}
         self._tasks: dict[str, PreparedTask] = {}
 
-    def trial(self, recipe: Recipe, source: DataSource, caps: Caps, seed: int) -> tuple[BertTrial, list[str]]:
+    def trial(
+        self, recipe: Recipe, source: DataSource, caps: Caps, seed: int, fold: Fold | None = None
+    ) -> tuple[BertTrial, list[str]]:
         """Prepare the trial of one recipe and seed.
 
         Args:
@@ -72,6 +74,7 @@ class Preparer:
             source: Where the catalog's data comes from.
             caps: The profile's limits on rows.
             seed: The trial's seed.
+            fold: In cross-validation, the fold that each scored task holds out.
 
         Returns:
             The trial, and the notes on the data that the user should see.
@@ -79,11 +82,12 @@ class Preparer:
         if recipe.precision == "bf16" and self.hardware.device == "cuda" and not self.hardware.bf16:
             raise InputError("precision: this GPU has no bf16. Use 'auto' or 'fp32'.")
         encoder = self.encoder(recipe.encoder)
-        tasks = {name: self._task(name, recipe, source, caps, encoder) for name in recipe.tasks}
+        tasks = {name: self._task(name, recipe, source, caps, encoder, fold) for name in recipe.tasks}
         train_rows = {name: task.setup.info.rows["train"] for name, task in tasks.items()}
         bf16 = recipe.precision == "bf16" or (recipe.precision == "auto" and self.hardware.bf16)
         trial = BertTrial(
             seed=seed,
+            fold=fold.number if fold else None,
             encoder=encoder,
             pooling=recipe.pooling,
             device=self.hardware.device,
@@ -96,26 +100,33 @@ class Preparer:
             _check_stage(name, stage, trial)
         return trial, [note for task in tasks.values() for note in task.notes]
 
-    def data(self, task: Task, source: DataSource, caps: Caps) -> TaskData:
+    def data(self, task: Task, source: DataSource, caps: Caps, fold: Fold | None = None) -> TaskData:
         """Read a task's data. Tasks that differ only in how the data is used share one reading."""
         bare = Task(**task.model_dump(exclude=_NOT_ABOUT_DATA))
-        key = digest(bare.identity(), list(task.classes or ()), repr(source), caps)
+        key = digest(bare.identity(), list(task.classes or ()), repr(source), caps, fold)
         if key not in self._data:
-            self._data[key] = load_task(bare, source, caps)
+            self._data[key] = load_task(bare, source, caps, fold)
         return self._data[key]
 
     def _task(
-        self, name: str, recipe: Recipe, source: DataSource, caps: Caps, encoder: EncoderSource
+        self,
+        name: str,
+        recipe: Recipe,
+        source: DataSource,
+        caps: Caps,
+        encoder: EncoderSource,
+        fold: Fold | None,
     ) -> PreparedTask:
         """Prepare one of a recipe's tasks, or take the task from the cache."""
         task = recipe.tasks[name]
+        fold = fold if task.weight else None
         shared = recipe.model_dump(include={"max_length", "select", "holdout", "train_sample", "pooling"})
         key = digest(
-            name, task.identity(), list(task.classes or ()), shared, repr(source), caps, encoder.digest
+            name, task.identity(), list(task.classes or ()), shared, repr(source), caps, encoder.digest, fold
         )
         if key not in self._tasks:
             try:
-                self._tasks[key] = self._prepare(name, recipe, self.data(task, source, caps), encoder)
+                self._tasks[key] = self._prepare(name, recipe, self.data(task, source, caps, fold), encoder)
             except InputError as error:
                 raise InputError(f"tasks.{name}: {error}") from None
         return self._tasks[key]

@@ -99,13 +99,18 @@ class BertTrainer(Trainer, AutoProfile, Rehearsals):
         self.preparer = workspace.shared.setdefault(Preparer, Preparer(workspace.ledger, workspace.hardware))
 
     def prepare(self, arm: Arm, repeat: Repeat) -> "BertTrial":
+        from harness.data.examples import Fold
+
         recipe = self.scaler.scale(arm.recipe)
         if self.scaler.freezes_substitute(arm.recipe):
             self.workspace.say(
                 f"warning: freeze_layers counts the layers of '{recipe.encoder}', which the profile puts in "
                 f"place of your encoder. To keep yours, add --set encoder={arm.recipe.encoder}"
             )
-        trial, notes = self.preparer.trial(recipe, self.source, self.workspace.profile.rows, repeat.seed)
+        fold = None if repeat.fold is None else Fold(repeat.fold, self.study.file.folds or 0)
+        trial, notes = self.preparer.trial(
+            recipe, self.source, self.workspace.profile.rows, repeat.seed, fold
+        )
         self.notes |= dict.fromkeys(notes)
         self._warn_about(trial)
         return trial

@@ -13,12 +13,15 @@ from typing import Any
 import numpy as np
 
 from harness.errors import NoMetricError, TrialError
+from harness.formats.example_scores import ExampleScores
 from harness.formats.records import numbers
 from harness.records import ONLY_TASK, EpochResult, Record, Result, TaskInfo
 from harness.trainers.function.trial import BARE_NUMBER, FunctionTrial
 from harness.trainers.job import Channel, Job, Outcome
+from harness.trainers.user.examples import keep_examples, returned_examples
 from harness.trainers.user.predictions import given_rows, keep_returned
 from harness.trainers.user.results import Curve, default_objective, named_metrics
+from harness.trainers.user.trial import placeholders
 
 
 class Returned(Record):
@@ -43,10 +46,18 @@ class EpochReporter:
         self.folder = trial.own_folder(job.ledger)
         self.epochs: list[EpochResult] = []
         """The curve so far, including the points that stand from earlier attempts."""
+        self.folds = trial.folds
+        self.has_given_fold = False
+        self._fold = trial.fold
         self._job = job
         self._channel = Channel(job)
         self._curve = Curve(job.ledger, trial.key)
         self._epoch_began = time.monotonic()
+
+    @property
+    def fold(self) -> int | None:
+        self.has_given_fold = True
+        return self._fold
 
     def __call__(self, epoch: float | None = None, **metrics: Any) -> None:
         position = None if epoch is None else float(epoch)
@@ -84,10 +95,18 @@ def call_function(job: Job, trial: FunctionTrial) -> Result:
     function = _import_function(trial.function)
     _seed_libraries(trial.seed, job.threads)
     report = EpochReporter(job, trial)
-    if len(inspect.signature(function).parameters) == 2:
-        returned = function(trial.recipe(), trial.seed)
-    else:
-        returned = function(trial.recipe(), trial.seed, report)
+    takes_report = len(inspect.signature(function).parameters) != 2
+    needs_fold = trial.fold is not None and "fold" not in placeholders(trial.templates())
+    if needs_fold and not takes_report:
+        raise NoMetricError(
+            "with 'folds', the function needs a third argument, 'report', to read report.fold"
+        )
+    arguments = [trial.recipe(), trial.seed]
+    if takes_report:
+        arguments.append(report)
+    returned = function(*arguments)
+    if needs_fold and not report.has_given_fold:
+        raise NoMetricError("it never read report.fold, so all the folds would be the same run")
     return _as_result(returned, tuple(report.epochs), job)
 
 
@@ -106,9 +125,12 @@ def _as_result(returned: Any, epochs: tuple[EpochResult, ...], job: Job) -> Resu
     values = dict(returned) if is_mapping else {BARE_NUMBER: returned}
     predictions = {"dev": values.pop("predictions", None), "test": values.pop("test_predictions", None)}
     rows = given_rows(predictions)
+    examples, notes = _take_examples(values)
     metrics = named_metrics(numbers(values))
     first_metric = default_objective(metrics)
-    if rows is None and first_metric is None:
+    if examples is not None:
+        keep_examples(job.ledger, job.trial.key, examples)
+    elif rows is None and first_metric is None:
         raise NoMetricError("it gave no metric: a result must be a number, or a mapping that holds numbers")
     if rows is not None:
         keep_returned(job.ledger, job.trial.key, rows)
@@ -122,7 +144,20 @@ def _as_result(returned: Any, epochs: tuple[EpochResult, ...], job: Job) -> Resu
         selected_epoch=len(epochs),
         metrics=metrics,
         has_predictions=False,
+        notes=notes,
     )
+
+
+def _take_examples(values: dict[str, Any]) -> tuple[ExampleScores | None, tuple[str, ...]]:
+    """Remove any scores by example from what a function returned. Also returns a note if `examples` is unused."""
+    given = values.get("examples")
+    others = {name: value for name, value in values.items() if name != "examples"}
+    examples = returned_examples(given, named_metrics(numbers(others)))
+    if examples is not None:
+        del values["examples"]
+    elif given is not None and not numbers({"examples": given}):
+        return None, ("The returned 'examples' are not used: they need the columns 'id' and 'score'.",)
+    return examples, ()
 
 
 def _seed_libraries(seed: int, threads: int) -> None:

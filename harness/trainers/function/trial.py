@@ -3,8 +3,10 @@
 from typing import ClassVar, Literal
 
 from harness.errors import NoMetricError, suggest
+from harness.formats.example_scores import ExampleScores
 from harness.records import ONLY_TASK, Metrics, Result, metric_name, score_name
 from harness.store.ledger import Ledger
+from harness.trainers.user.examples import GivenExamples, is_their_mean, kept_examples, score_with_examples
 from harness.trainers.user.predictions import (
     Rows,
     TrialPredictions,
@@ -37,6 +39,18 @@ class FunctionTrial(UserTrial):
 
     def scored(self, stored: Result, ledger: Ledger) -> Result:
         metrics = self._returned_metrics(stored)
+        origins = dict.fromkeys(metrics, f"what {self.function} returned")
+        result = stored.model_copy(update={"metrics": metrics, "origins": origins})
+        examples = kept_examples(ledger, self.key)
+        if examples is not None:
+            name = self._name_of_mean(examples, metrics)
+            if name and not self.scoring.uses_curve:
+                given = GivenExamples(examples, name, f"what {self.function} returned")
+                return score_with_examples(result, given, self.scoring, ledger, self.key)
+            note = (
+                "The returned 'examples' are not used, since 'objective' or 'result' asks for another score."
+            )
+            result = result.model_copy(update={"notes": (*result.notes, note)})
         rows = self._prediction_rows(stored, ledger)
         objective = self.objective or default_objective(metrics)
         predictions = TrialPredictions.read(rows, objective, f"{self.function}'s predictions")
@@ -44,9 +58,17 @@ class FunctionTrial(UserTrial):
         if predictions:
             available += predictions.metrics
         metric = self._choose_metric(available)
-        origins = dict.fromkeys(metrics, f"what {self.function} returned")
-        result = stored.model_copy(update={"metrics": metrics, "origins": origins})
         return score_with_predictions(result, metric, self.scoring, predictions, ledger, self.key)
+
+    def _name_of_mean(self, examples: ExampleScores, metrics: Metrics) -> str | None:
+        """What the examples' mean is called. None if the objective is a metric that has another value."""
+        if self.objective:
+            name = find_metric(self.objective, metrics)
+            if name is None:
+                return self.objective
+            return name if is_their_mean(metrics[metric_key(name)], examples) else None
+        equal = [key for key, value in metrics.items() if is_their_mean(value, examples)]
+        return default_objective(equal) or BARE_NUMBER
 
     def _returned_metrics(self, stored: Result) -> Metrics:
         """The metrics that the function returned, with a bare number named after the study's objective."""

@@ -29,7 +29,7 @@ from harness.trainers.script.evidence import (
 )
 from harness.trainers.script.logged import PrivateMlflow, TensorBoards
 from harness.trainers.script.reading import EvidenceReading, Reader, StoredAttempt
-from harness.trainers.script.sources import named_files, printed_patterns
+from harness.trainers.script.sources import printed_patterns
 from harness.trainers.user.attempt import Attempt
 from harness.trainers.user.results import Curve
 from harness.trainers.user.tracer.sitecustomize import ABSENT, signature
@@ -85,7 +85,7 @@ class Outputs:
         self.attempt, self.reader, self.folders, self.mlflow = attempt, reader, reader.folders, mlflow
         self._curve_of, self._tensorboards = curve_of, TensorBoards()
         self._secrets = attempt.trial.secrets()
-        self._globs = [reader.glob_for(path) for path in named_files(reader.wanted)]
+        self._globs = [reader.glob_for(path) for path in reader.named_paths]
         self._streams = {name: StreamReader(name, printed_patterns(reader.wanted)) for name in STREAMS}
         self._tracebacks = Tracebacks()
         self._series_by_file: dict[str, tuple[str, list[Series]]] = {}
@@ -210,13 +210,16 @@ class Outputs:
         self.mlflow.hide(self._secrets)
         written = list(map(self.folders.name, self._written_paths()))
         kept, results = self._copy_files(folder, written)
+        sought = self.reader.named_paths
+        if self.reader.examples:
+            sought.append(self.reader.examples.label)
         unkept = sorted(set(written) - {file.name for file in kept}, key=lambda name: name.count(os.sep))
         stamps = self._timing.stamps[: len(self._published)]
         folder.keep(
             Kept(
                 files=kept,
                 logged=self.logged(),
-                sought=named_files(self.reader.wanted),
+                sought=list(dict.fromkeys(sought)),
                 stale=[self.folders.name(path) for path in self._named_paths() if not self._is_fresh(path)],
                 unkept=unkept[:MAX_UNKEPT],
                 parsed=_without_secrets(self.attempt.trace.parsed, self._secrets),
@@ -230,6 +233,7 @@ class Outputs:
         """Copy the files that a study may read. Returns the copies, and the names of the files that hold results."""
         named = self.file_names(named_only=True)
         predictions = [name for name in files.PREDICTIONS.values() if name in written]
+        examples = self.reader.example_files(dict.fromkeys([*named, *written]))
         kept, results, numbers = [], list(named), count(1)
 
         def copy(path: Path) -> str:
@@ -238,9 +242,9 @@ class Outputs:
             self._secrets.hide_in_file(folder.path / name)
             return name
 
-        for name in dict.fromkeys([*named, *predictions, *self.file_names(named_only=False)]):
+        for name in dict.fromkeys([*named, *predictions, *examples, *self.file_names(named_only=False)]):
             path, found = self.folders.path(name), []
-            if name not in predictions:
+            if name not in predictions and name not in examples:
                 with suppress(InputError, OSError):
                     found = self.file(name)
             if name not in named:

@@ -7,7 +7,12 @@ from typing import Any
 from harness.errors import InputError
 from harness.redaction import is_secret_name
 from harness.trainers.script.command import is_named
-from harness.trainers.user.trial import BUILT_IN_PLACEHOLDERS, folder_placeholder, placeholders
+from harness.trainers.user.trial import (
+    BUILT_IN_PLACEHOLDERS,
+    FOLD_PLACEHOLDERS,
+    folder_placeholder,
+    placeholders,
+)
 
 
 class Pipeline:
@@ -20,15 +25,22 @@ class Pipeline:
         steps: The words of each step's command, by the step's name, in the order of the study file.
         command: The words of the study's command.
         env: The study's `env`, with the placeholders still in the values.
+        has_folds: Whether the study has `folds`, so that `{fold}` and `{folds}` are no keys of the recipe.
 
     Raises:
         InputError: The steps form a circle, or a folder is named that no step writes to.
     """
 
     def __init__(
-        self, steps: Mapping[str, tuple[str, ...]], command: tuple[str, ...], env: Mapping[str, str]
+        self,
+        steps: Mapping[str, tuple[str, ...]],
+        command: tuple[str, ...],
+        env: Mapping[str, str],
+        has_folds: bool = False,
     ) -> None:
         self.commands, self.env = steps, env
+        self.built_in = BUILT_IN_PLACEHOLDERS | FOLD_PLACEHOLDERS if has_folds else BUILT_IN_PLACEHOLDERS
+        """The placeholders that the harness fills itself."""
         self.folders = {folder_placeholder(name): name for name in steps}
         """Each step's name, by the placeholder for the step's folder."""
         self._named_by_command = placeholders(command)
@@ -70,7 +82,7 @@ class Pipeline:
     def named_keys(self) -> set[str]:
         """The keys of the recipe that some step's command names."""
         words = [word for command in self.commands.values() for word in command]
-        return placeholders(words) - BUILT_IN_PLACEHOLDERS - self.folders.keys()
+        return placeholders(words) - self.built_in - self.folders.keys()
 
     def env_of(self, name: str) -> dict[str, str]:
         """The part of `env` that a step gets: the secrets, and the variables that hold only values which it names."""
@@ -91,7 +103,7 @@ class Pipeline:
         if "config" in used:
             return recipe
         named_anywhere = self.named_keys | self._named_by_command
-        own_keys = used - BUILT_IN_PLACEHOLDERS
+        own_keys = used - self.built_in
 
         def reaches_step(key: str) -> bool:
             is_in_args = "args" in used and not is_named(key, named_anywhere - {"args"})

@@ -13,6 +13,7 @@ from harness.formats.result_files import read_results
 from harness.formats.series import Series
 from harness.trainers.script import files
 from harness.trainers.script.evidence import STREAMS, AttemptFolder, Kept, Printed, joined
+from harness.trainers.script.examples import ExampleFile, ExampleSource, ToolLogs
 from harness.trainers.script.files import Folders
 from harness.trainers.script.sources import (
     EVERY_NAME,
@@ -98,9 +99,27 @@ class StoredAttempt:
 class Reader:
     """Reads from an attempt's evidence the series that the study's `metrics` key asks for."""
 
-    def __init__(self, wanted: Wanted, folders: Folders, glob_for: Callable[[str], str]) -> None:
+    def __init__(
+        self,
+        wanted: Wanted,
+        folders: Folders,
+        glob_for: Callable[[str], str],
+        examples: ExampleSource | None = None,
+    ) -> None:
         """`wanted` is the `metrics` key. `glob_for` fills the placeholders of a path in that key."""
-        self.wanted, self.folders, self.glob_for = wanted, folders, glob_for
+        self.wanted, self.folders, self.glob_for, self.examples = wanted, folders, glob_for, examples
+
+    @property
+    def named_paths(self) -> list[str]:
+        """The paths that `metrics` and `examples` name, with any placeholders still in them."""
+        paths = named_files(self.wanted)
+        if self.examples and isinstance(self.examples.wanted, ExampleFile):
+            paths.append(self.examples.wanted.file)
+        return paths
+
+    def example_files(self, names: Iterable[str]) -> list[str]:
+        """The files, among these, that may hold scores by example. Their rows are no points of a curve."""
+        return self.examples.among(names) if self.examples else []
 
     def read(self, given: AttemptEvidence) -> EvidenceReading:
         reading = EvidenceReading()
@@ -110,7 +129,7 @@ class Reader:
                 reading.series += [_as_stated(series, name) for series in found]
         elif named_files(self.wanted):
             reading.series = self._read_path(named_files(self.wanted)[0], given, reading)
-        else:
+        elif self.wanted or not (self.examples and isinstance(self.examples.wanted, ToolLogs)):
             self._read_sources(given, reading)
         return reading
 
@@ -124,7 +143,8 @@ class Reader:
         in_results: list[Series] = []
         in_other_files: list[Series] = []
         if self.wanted is None:
-            for name in files.in_order(given.file_names(named_only=False)):
+            names = given.file_names(named_only=False)
+            for name in files.in_order(set(names).difference(self.example_files(names))):
                 found = _read_files([name], given, reading)
                 if files.holds_results(name, found):
                     in_results += found

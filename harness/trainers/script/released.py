@@ -227,7 +227,7 @@ class ReleasedScorer(ScriptScorer):
         else:
             reread = super().scored(stored)
         earlier_name = find_metric(self.scoring.objective or stored.tasks[ONLY_TASK].metric, stored.metrics)
-        if earlier_name is None or not self._has_same_metrics_key:
+        if earlier_name is None or self.scoring.reach is not None or not self._has_same_metrics_key:
             return reread
         task = reread.tasks[ONLY_TASK]
         if earlier_name != task.metric:

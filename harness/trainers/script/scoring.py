@@ -13,14 +13,16 @@ from harness.store.ledger import Ledger
 from harness.trainers.script import files, sources
 from harness.trainers.script.choice import is_candidate
 from harness.trainers.script.evidence import STREAMS, Kept, Timing, attempt_folders
+from harness.trainers.script.examples import ExampleFile, ExampleSource
 from harness.trainers.script.logged import PrivateMlflow
 from harness.trainers.script.merging import Doubt, Metric, metrics_of
 from harness.trainers.script.missing_score import MissingScore
 from harness.trainers.script.questions import candidates
 from harness.trainers.script.reading import EvidenceReading, Reader, StoredAttempt
 from harness.trainers.script.results import find_score, score_label, unscored
+from harness.trainers.user.examples import is_their_mean, score_with_examples
 from harness.trainers.user.predictions import Rows, TrialPredictions, file_rows, score_with_predictions
-from harness.trainers.user.results import Scoring, default_objective, find_metric
+from harness.trainers.user.results import Scoring, default_objective, find_metric, metric_key, named_metrics
 
 NOTHING_READ = Result(
     tasks={ONLY_TASK: TaskInfo(kind=None, metric="")},
@@ -32,6 +34,7 @@ NOTHING_READ = Result(
 """The result that is stored for every script's trial. It holds no numbers, since these are read from the evidence."""
 LONG_OUTPUT = "the whole of their long output"
 """What `missing_evidence` says of trials whose output was too long to keep."""
+EXAMPLES = "their scores by example"
 
 
 def curve_so_far(
@@ -105,7 +108,18 @@ class ScriptScorer:
         for path in sources.named_files(self.wanted):
             if self._is_file_missing(path):
                 return path
+        if self._are_examples_missing():
+            return EXAMPLES
         return ""
+
+    def _are_examples_missing(self) -> bool:
+        """Whether the study's `examples` may be in files that were not kept, and that training again would keep."""
+        source = self.reader.examples
+        if source is None or source.label in self.kept.sought:
+            return False
+        if isinstance(source.wanted, ExampleFile):
+            return self._is_file_missing(source.label)
+        return bool(source.among(set(self.kept.unkept) - set(self.attempts[-1].file_names(named_only=True))))
 
     def _is_file_missing(self, path: str) -> bool:
         """Whether a path under `metrics` names a file that was not kept, and that training again would keep."""
@@ -129,6 +143,8 @@ class ScriptScorer:
         objective = self.scoring.objective
         reading = self._read(self.reader)
         metrics = self._metrics_in(reading)
+        if self.reader.examples:
+            return self._scored_by_examples(self.reader.examples, stored, metrics)
         rows = self._prediction_rows(stored)
         chosen = self._choose_metric(metrics, reading, has_predictions=rows is not None)
         label = _label(chosen, objective)
@@ -141,7 +157,34 @@ class ScriptScorer:
             label = computed
         has_curve = chosen is not None and len(chosen.curve.points) > 1
         from_curve = has_curve and bool(self.scoring.best or self.scoring.mean_of_last)
-        result = unscored(metrics, chosen, label, self._timing(stored), from_curve)
+        result = self._with_facts(unscored(metrics, chosen, label, self._timing(stored), from_curve), stored)
+        return score_with_predictions(result, label, self.scoring, predictions, self.ledger, self.key)
+
+    def _scored_by_examples(self, source: ExampleSource, stored: Result, metrics: Sequence[Metric]) -> Result:
+        """The result of a study with `examples`, whose score is their mean whatever else the script gave."""
+        attempt, objective = self.attempts[-1], self.scoring.objective
+        names = source.among(attempt.file_names(named_only=True))
+        given, logged, notes = source.read({name: attempt.path(name) for name in names}, objective)
+        result = self._with_facts(unscored(metrics, None, given.metric, self._timing(stored)), stored)
+        reported = result.metrics.get(metric_key(given.metric))
+        if objective and reported is not None and not is_their_mean(reported, given.scores):
+            raise Question(
+                f"its {objective} is {reported:.6g}, and the mean of its examples is {given.scores.mean:.6g}. With "
+                "'examples' the score is that mean, which 'objective' only names. Change or remove one of the two keys",
+                [],
+            )
+        figures = named_metrics(logged)
+        fields = {
+            "metrics": result.metrics | figures,
+            "origins": result.origins | dict.fromkeys(figures, given.origin),
+            "notes": (*result.notes, *notes),
+        }
+        return score_with_examples(
+            result.model_copy(update=fields), given, self.scoring, self.ledger, self.key
+        )
+
+    def _with_facts(self, result: Result, stored: Result) -> Result:
+        """Add what is known of how the trial ran to a result that was read from the evidence."""
         fields = {
             "seconds": stored.seconds,
             "hardware": stored.hardware,
@@ -149,8 +192,7 @@ class ScriptScorer:
             "crash": self.kept.crash,
             "notes": tuple(dict.fromkeys([*stored.notes, *self._prediction_notes])),
         }
-        result = result.model_copy(update=fields)
-        return score_with_predictions(result, label, self.scoring, predictions, self.ledger, self.key)
+        return result.model_copy(update=fields)
 
     def _choose_metric(
         self, metrics: Sequence[Metric], reading: EvidenceReading, has_predictions: bool

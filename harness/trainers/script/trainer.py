@@ -23,6 +23,7 @@ from harness.trainers.job import Job
 from harness.trainers.script import sources
 from harness.trainers.script.attempts import AttemptAfterSteps, StepAttempt
 from harness.trainers.script.command import Spelling, is_named
+from harness.trainers.script.examples import ExampleFile, Tool, ToolLogs
 from harness.trainers.script.pipeline import Pipeline
 from harness.trainers.script.running import run_script, run_step
 from harness.trainers.script.trial import ScriptStep, ScriptTrial
@@ -30,7 +31,7 @@ from harness.trainers.trial import Trial
 from harness.trainers.user.attempt import Attempt, serial_note
 from harness.trainers.user.results import find_metric, metric_key
 from harness.trainers.user.trainer import UserStudy, UserTrainer
-from harness.trainers.user.trial import BUILT_IN_PLACEHOLDERS, UserTrial, as_text, placeholders
+from harness.trainers.user.trial import UserTrial, as_text, placeholders
 
 SHELL_OPERATORS = frozenset({"|", "||", "&&", ";", ">", ">>", "<", "2>&1"})
 ARGS_IN_A_WORD = "{args} is several arguments, so it must be a word of its own."
@@ -48,6 +49,8 @@ class ScriptStudy(UserStudy):
     """How `{args}` is spelt: `flags` (`--lr 0.1`), `equals` (`--lr=0.1`), `hydra` (`lr=0.1`), or by templates."""
     metrics: Annotated[str, Field(min_length=1)] | sources.Places | None = None
     """Where the script's results are: a file, `stdout`, `mlflow` or `tensorboard`; or by name, a pattern or a place."""
+    examples: Tool | ExampleFile | ToolLogs | None = None
+    """Where the script's score for each example is: a file, or the logs of `lm-eval` or `inspect`."""
 
 
 class ScriptTrainer(UserTrainer):
@@ -97,7 +100,18 @@ class ScriptTrainer(UserTrainer):
         if any(map(self._seeds_config, used)):
             self.notes["In {config}, each trial's seed replaces the recipe's own 'seed'."] = None
         self._check_metrics()
-        for path in sources.named_files(self.script.metrics):
+        if self.file.folds and "fold" not in set().union(*used):
+            raise self.key_error("folds", "the script never gets the fold. Put {fold} in its command.")
+        examples = self.script.examples
+        self._examples = ToolLogs(tool=examples) if isinstance(examples, str) else examples
+        if examples and self.file.result != "last":
+            raise self.key_error(
+                "result", "with 'examples' the score is their mean, and not from a curve. Remove one."
+            )
+        paths = sources.named_files(self.script.metrics)
+        if isinstance(examples, ExampleFile):
+            paths.append(examples.file)
+        for path in paths:
             if not placeholders([path]):
                 self.notes[serial_note(path)] = None
 
@@ -121,7 +135,7 @@ class ScriptTrainer(UserTrainer):
             for name, command in self.script.steps.items()
         }
         try:
-            return Pipeline(steps, self.command, variables)
+            return Pipeline(steps, self.command, variables, has_folds=bool(self.file.folds))
         except InputError as error:
             raise self.key_error("steps", str(error)) from None
 
@@ -149,7 +163,7 @@ class ScriptTrainer(UserTrainer):
         """Refuse to vary a setting that no script gets. The arms would be one arm under several names."""
         passes_whole_recipe = "args" in used or "config" in used
         for key in varied:
-            if key in used and key in BUILT_IN_PLACEHOLDERS:
+            if key in used and key in self.pipeline.built_in:
                 raise self.key_error(
                     "command",
                     f"{{{key}}} is the trial's own, and hides the recipe's '{key}'. Rename that key.",
@@ -167,6 +181,8 @@ class ScriptTrainer(UserTrainer):
             raise self.key_error(
                 "metrics", f"a pattern needs a name, as in metrics: {{val_loss: '{metrics}'}}."
             )
+        if self.script.examples:
+            return
         if not isinstance(metrics, dict) or not objective or is_standard_metric(objective):
             return
         if not find_metric(objective, [metric_key(name) for name in metrics]):
@@ -205,6 +221,7 @@ class ScriptTrainer(UserTrainer):
             **fields,
             **_after(list(steps.values())),
             command=self.command,
+            examples=self._examples,
             seeds_config=self._seeds_config(self._own_placeholders),
         )
 
@@ -217,6 +234,7 @@ class ScriptTrainer(UserTrainer):
         own_fields = {
             "seed": fields["seed"] if takes_seed else 0,
             "fold": fields["fold"] if "fold" in used else None,
+            "folds": fields["folds"] if used & {"fold", "folds"} else None,
             "config": pipeline.recipe_of(name, fields["config"]),
             "typed_keys": fields["typed_keys"] if "config" in used else (),
             "args": fields["args"] if "args" in used else "flags",
@@ -252,6 +270,8 @@ class ScriptTrainer(UserTrainer):
         words = [f"{key}={as_text(value)}" for key, value in values.items() if is_named(key, self._varied)]
         if seed is not None:
             words.append(f"seed {seed}")
+        folds = {part.fold for part in (*(step.trial for step in trial.steps), trial)} - {None}
+        words += [f"fold {fold}" for fold in folds]
         return f"{name} ({', '.join(words)})" if words else name
 
     def describe(self, trials: Sequence[Trial]) -> Description:

@@ -16,11 +16,12 @@ from harness.store.ledger import Ledger
 from harness.trainers.capabilities import CommandLine, NeedsSteps
 from harness.trainers.script import settings, sources, step_outputs
 from harness.trainers.script.command import Sent, Spelling, arguments, is_named, named_options, spell_settings
+from harness.trainers.script.examples import ExampleFile, ExampleSource, ToolLogs
 from harness.trainers.script.files import Folders
 from harness.trainers.script.logged import PrivateMlflow
 from harness.trainers.script.reading import Reader
 from harness.trainers.script.released import ReleasedScorer, is_released
-from harness.trainers.script.scoring import ScriptScorer
+from harness.trainers.script.scoring import EXAMPLES, ScriptScorer
 from harness.trainers.user.inputs import STEP, Project
 from harness.trainers.user.trial import PLACEHOLDER, UserTrial, folder_placeholder, placeholders
 from harness.trainers.user.unseen_reads import named_files
@@ -65,6 +66,7 @@ class ScriptTrial(UserTrial, CommandLine, NeedsSteps):
     """The study's `metrics`, if that is a file or the name of a source."""
     places: dict[str, sources.Place] | None = None
     """The study's `metrics`, if that is a mapping."""
+    examples: ExampleFile | ToolLogs | None = None
     removed: tuple[str, ...] = ()
     """The keys of the components that `leave_one_out` takes out of the arm's recipe."""
     seeds_config: bool = False
@@ -85,6 +87,7 @@ class ScriptTrial(UserTrial, CommandLine, NeedsSteps):
         "direction",
         "profile",
         "places",
+        "examples",
         "removed",
         "steps",
         "withheld",
@@ -131,13 +134,18 @@ class ScriptTrial(UserTrial, CommandLine, NeedsSteps):
 
     @property
     def named_result_files(self) -> list[str]:
-        return sources.named_files(self.wanted)
+        paths = sources.named_files(self.wanted)
+        if isinstance(self.examples, ExampleFile):
+            paths.append(self.examples.file)
+        return paths
 
     @property
     def scoring_settings(self) -> object:
-        if not self.places:
+        reading = self.model_dump(mode="json", include={"places", "examples"})
+        given = {name: value for name, value in reading.items() if value}
+        if not given:
             return super().scoring_settings
-        return super().scoring_settings, self.model_dump(mode="json", include={"places"})
+        return super().scoring_settings, given
 
     def templates(self) -> list[str]:
         return [*self.command, *super().templates(), *self.named_result_files]
@@ -155,7 +163,9 @@ class ScriptTrial(UserTrial, CommandLine, NeedsSteps):
             for option in spell_settings(self.config, self.args, self._left_out_of_args):
                 if option.words or not is_named(option.key, in_variables):
                     options.append(option)
-        options += named_options(self.command, self.config)
+        options += [
+            sent for sent in named_options(self.command, self.config) if sent.key not in self.fold_values
+        ]
         if "config" in in_command | in_variables:
             return [option for option in options if option.words]
         return options
@@ -214,7 +224,9 @@ class ScriptTrial(UserTrial, CommandLine, NeedsSteps):
         def glob_for(path: str) -> str:
             return os.path.expanduser(PLACEHOLDER.sub(literal_value, path))
 
-        return Reader(self.wanted, Folders(self.own_folder(ledger), Path(self.folder)), glob_for)
+        folders = Folders(self.own_folder(ledger), Path(self.folder))
+        examples = ExampleSource(self.examples, folders, glob_for) if self.examples else None
+        return Reader(self.wanted, folders, glob_for, examples)
 
     def locks(self, ledger: Ledger) -> set[str]:
         """The locks of any user's trial, and the path of each result file that `metrics` names."""
@@ -230,7 +242,7 @@ class ScriptTrial(UserTrial, CommandLine, NeedsSteps):
     @property
     def settings_with_seed(self) -> dict[str, Any]:
         """The recipe's settings and the seed. A printed number that only repeats one of these is no metric."""
-        return flatten(self.config) | {"seed": self.seed}
+        return flatten(self.config) | {"seed": self.seed} | self.fold_values
 
     def files_read(self, ledger: Ledger) -> list[str]:
         of_steps = (name for step in self.steps for name in step.trial.files_read(ledger))
@@ -249,6 +261,8 @@ class ScriptTrial(UserTrial, CommandLine, NeedsSteps):
     def missing_evidence(self, ledger: Ledger) -> str:
         if self.is_step:
             return ""
+        if self.examples and is_released(ledger, self.key):
+            return EXAMPLES
         return self._scorer(ledger).missing_evidence()
 
     def model_files(self, ledger: Ledger, result: Result) -> list[Path]:

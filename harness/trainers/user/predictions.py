@@ -296,6 +296,8 @@ def score_with_predictions(
         ledger: The store, which gets a file of the predictions if it has none that reads them this way.
         key: The trial's key.
     """
+    if scoring.reach is not None:
+        predictions = None  # They are the last model's, and say nothing of when the target was reached.
     if predictions:
         result = _with_predictions(result, predictions, ledger, key)
     result = with_test_metric(score(result, metric, scoring), scoring)

@@ -7,9 +7,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple, TypeVar
 
-from harness.errors import Candidate, Question, TrialError
+import numpy as np
+
+from harness.errors import Candidate, NoMetricError, Question, TrialError
 from harness.files import write_text
+from harness.formats.curves import LoggedCurve
 from harness.formats.names import is_about_the_run, is_quality, split_of, stem, without_split
+from harness.formats.targets import with_target
 from harness.metrics import Direction, usual_direction
 from harness.records import (
     ONLY_TASK,
@@ -39,6 +43,13 @@ class Scoring(NamedTuple):
     """How many of the curve's last points are averaged for the result, or 0 if none are."""
     report_on: str
     """The split of the main table: `dev` or `test`."""
+    reach: float | None = None
+    """The target of `result: {reach: X}`. The score is then the first step at which the objective is as good."""
+
+    @property
+    def uses_curve(self) -> bool:
+        """Whether the result is taken from the curve, and not from the last values."""
+        return bool(self.best or self.mean_of_last) or self.reach is not None
 
 
 def metric_key(name: str) -> str:
@@ -126,11 +137,33 @@ def score(result: Result, metric: str, scoring: Scoring) -> Result:
             "metrics": with_total(result.metrics, task),
         }
     )
-    if scoring.best or scoring.mean_of_last:
+    if scoring.reach is not None:
+        return _by_steps_to(scoring.reach, result)
+    if scoring.uses_curve:
         result = _from_curve(result, scoring)
     if score_name("dev") not in result.metrics:
         raise TrialError(f"it diverged: its '{metric}' is not finite")
     return result
+
+
+def _by_steps_to(target: float, result: Result) -> Result:
+    """Score a result by the first point of its curve at which the score is as good as a target."""
+    task = result.tasks[ONLY_TASK]
+    key, sign = dev_key(task.metric), int(task.term[0])
+    points = [epoch for epoch in result.epochs if key in epoch.metrics]
+    steps = [(point.position, point) for point in points if point.position is not None]
+    if not steps and len(points) < 2:
+        raise NoMetricError(
+            f"'result: {{reach: {target:g}}}' needs {task.metric} as a curve, by epoch or by step"
+        )
+    steps = steps or list(enumerate(points, 1))
+    values = [math.nan if point.metrics[key] is None else point.metrics[key] for _, point in steps]
+    curve = LoggedCurve(np.array([step for step, _ in steps], float), np.array(values, float))
+    result = with_target(result, target, curve.first_step_at(target, sign), steps[0][1].clock)
+    origin = f"the first point at which {task.metric} reaches {target:g}"
+    return result.model_copy(
+        update={"origins": result.origins | {dev_key(result.tasks[ONLY_TASK].metric): origin}}
+    )
 
 
 def _from_curve(result: Result, scoring: Scoring) -> Result:

@@ -15,7 +15,7 @@ from harness.formats.series import WHOLE_END
 from harness.records import Repeat, Result
 from harness.spec.document import folder_of, own_key, where
 from harness.spec.overrides import flatten, lookup
-from harness.spec.settings import ONE_OR_MANY, Count, Duration, PositiveCount, Settings, Text
+from harness.spec.settings import NUMBER, ONE_OR_MANY, Count, Duration, PositiveCount, Settings, Text
 from harness.spec.study import Arm, Study
 from harness.spec.study_file import StudyFile
 from harness.trainers.base import Description, Trainer, Workspace
@@ -25,7 +25,13 @@ from harness.trainers.trial import Trial
 from harness.trainers.user.attempt import Attempt, project_of
 from harness.trainers.user.inputs import UNKNOWN, FileState, Project, describe_inputs
 from harness.trainers.user.released import released_keys
-from harness.trainers.user.trial import BUILT_IN_PLACEHOLDERS, UserTrial, as_text, placeholders
+from harness.trainers.user.trial import (
+    BUILT_IN_PLACEHOLDERS,
+    FOLD_PLACEHOLDERS,
+    UserTrial,
+    as_text,
+    placeholders,
+)
 from harness.trainers.user.versions import Lookup, Versions
 from harness.wording import first_few
 
@@ -39,6 +45,13 @@ class MeanOfLast(Settings):
     """How many of the curve's last points are averaged."""
 
 
+class Reach(Settings):
+    """A result that is the first epoch or step at which the objective is as good as a target."""
+
+    reach: Annotated[float, Field(allow_inf_nan=False), NUMBER]
+    """The target. A run that never reaches it has missed."""
+
+
 class UserStudy(StudyFile):
     """The study keys that apply to both a user's function and a user's script."""
 
@@ -48,8 +61,8 @@ class UserStudy(StudyFile):
     """With `trainer` or `command`, the metric that is the score. It may be left out where that is evident."""
     direction: Literal["maximize", "minimize"] | None = None
     """Which way the objective is better. By default a metric named like a loss or an error rate is minimised."""
-    result: Literal["last", "best"] | MeanOfLast = "last"
-    """Which point of your code's curve is reported: the `last`, the `best`, or `{mean_of_last: N}`."""
+    result: Literal["last", "best"] | MeanOfLast | Reach = "last"
+    """What is reported of your code's curve: the `last` point, the `best`, `{mean_of_last: N}` or `{reach: X}`."""
     watch: Annotated[tuple[Text, ...], ONE_OR_MANY] = ()
     """More files, folders or globs whose change means training your code again."""
     ignore_env: Annotated[tuple[Text, ...], ONE_OR_MANY] = ()
@@ -99,6 +112,8 @@ class UserTrainer(Trainer, WatchesEdits):
         for pattern in self.file.watch:
             if not self.project.matching(pattern):
                 raise self.key_error("watch", f"no file in {self.folder} matches '{pattern}'. Correct it.")
+        if isinstance(self.file.result, Reach) and self.file.report_on == "test":
+            raise self.key_error("result", "the steps to a target have no test split. Remove 'report_on'.")
         available_gpus = workspace.hardware.gpus
         if 0 < available_gpus < self.file.gpus:
             raise self.key_error(
@@ -146,9 +161,10 @@ class UserTrainer(Trainer, WatchesEdits):
         """The values for the fields of `UserTrial`."""
         file = self.file
         device = self.device if file.gpus else "cpu"
-        fields = {
+        fields: dict[str, Any] = {
             "seed": repeat.seed,
             "fold": repeat.fold,
+            "folds": file.folds,
             "folder": str(self.folder),
             "config": arm.document,
             "typed_keys": arm.typed_keys,
@@ -163,6 +179,8 @@ class UserTrainer(Trainer, WatchesEdits):
         )
         if isinstance(file.result, MeanOfLast):
             fields["mean_of_last"] = file.result.mean_of_last
+        if isinstance(file.result, Reach):
+            fields["reach"] = file.result.reach
         if device == "cuda":
             fields["gpus"] = file.gpus
         return fields
@@ -202,11 +220,14 @@ class UserTrainer(Trainer, WatchesEdits):
 
     def _check_placeholders(self, trial: UserTrial) -> None:
         """Refuse a placeholder that is neither built in nor a key of the recipe."""
-        for name in placeholders(trial.templates()) - BUILT_IN_PLACEHOLDERS - trial.path_placeholders:
+        own = BUILT_IN_PLACEHOLDERS.union(trial.path_placeholders, trial.fold_values)
+        for name in placeholders(trial.templates()) - own:
             try:
                 lookup(trial.config, name)
             except KeyError:
                 suggestion = suggest(name, [*flatten(trial.config), "seed", *trial.path_placeholders])
+                if name in FOLD_PLACEHOLDERS:
+                    suggestion = "For cross-validation, set 'folds'."
                 raise InputError(
                     f"'{{{name}}}' names no key of the recipe. {suggestion} "
                     f"For braces that are plain text, double them: {{{{{name}}}}}."

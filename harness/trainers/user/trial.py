@@ -32,6 +32,8 @@ PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}|(?<!\$)\{([\w./@\-]+)\}")
 """
 BUILT_IN_PLACEHOLDERS = frozenset({"seed", "dir", "config", "args"})
 """The placeholders that the harness fills itself. Any other must name a key of the recipe, or a step's folder."""
+FOLD_PLACEHOLDERS = frozenset({"fold", "folds"})
+"""The placeholders that the harness fills too, in a study with `folds`. Elsewhere they are keys of the recipe."""
 
 
 def folder_placeholder(step: str) -> str:
@@ -88,6 +90,9 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
     """Whether the study has `result: best`."""
     mean_of_last: int = 0
     """The N of the study's `result: {mean_of_last: N}`, or else 0."""
+    reach: float | None = None
+    """The X of the study's `result: {reach: X}`."""
+    folds: int | None = None
     report_on: Literal["dev", "test"] = "dev"
     watch: tuple[str, ...] = ()
     ignore_env: tuple[str, ...] = ()
@@ -107,6 +112,7 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         "wants_gpus",
         "best",
         "mean_of_last",
+        "reach",
         "report_on",
     }
     """The fields that no key holds."""
@@ -147,6 +153,8 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
     @property
     def scoring_settings(self) -> object:
         settings = (self.objective, self.direction, self.best)
+        if self.reach is not None:
+            return (*settings, "reach", self.reach)
         if self.mean_of_last:
             return (*settings, self.mean_of_last)
         return settings
@@ -159,7 +167,9 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
     @property
     def scoring(self) -> Scoring:
         """The study's settings that say which number is the score."""
-        return Scoring(self.objective, self.direction, self.best, self.mean_of_last, self.report_on)
+        return Scoring(
+            self.objective, self.direction, self.best, self.mean_of_last, self.report_on, self.reach
+        )
 
     @property
     def cost(self) -> Cost:
@@ -202,12 +212,18 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         """The names in `paths`."""
         return set(self.paths(Ledger(Path())))
 
+    @property
+    def fold_values(self) -> dict[str, int]:
+        """The values of `{fold}` and `{folds}`, for each that the trial has."""
+        values = {"fold": self.fold, "folds": self.folds}
+        return {name: value for name, value in values.items() if value is not None}
+
     def fill(self, text: str, ledger: Ledger) -> str:
         """Replace the placeholders in a text. Braces within a replacement are left as they are."""
         return self._fill(text, {name: str(path) for name, path in self.paths(ledger).items()})
 
     def _fill(self, text: str, paths: Mapping[str, str]) -> str:
-        trial_values = {"seed": self.seed, **paths}
+        trial_values = {"seed": self.seed, **self.fold_values, **paths}
 
         def replacement(match: re.Match[str]) -> str:
             escaped, name = match.groups()
@@ -223,7 +239,12 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         """The secret variables of `env` and of this process, and the recipe's settings that fill those of `env`."""
         templates = {name: text for name, text in self.env.items() if is_secret_name(name)}
         unfilled = {name: f"{{{name}}}" for name in self.path_placeholders}
-        keys = placeholders(templates.values()) - BUILT_IN_PLACEHOLDERS - unfilled.keys()
+        keys = (
+            placeholders(templates.values())
+            - BUILT_IN_PLACEHOLDERS
+            - unfilled.keys()
+            - self.fold_values.keys()
+        )
         filling = flatten({key: lookup(self.config, key) for key in keys})
         values = [
             *inherited_secrets().values(),
@@ -314,6 +335,8 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
     def explain_score(self, result: Result) -> str:
         task = result.tasks[ONLY_TASK]
         text = f"The score is {task.metric}"
+        if task.target:
+            text += f", until {task.target[0]} first reaches {task.target[1]:g}"
         if task.source:
             text += f", from {task.source}"
         slope, _ = task.term
@@ -325,7 +348,7 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
             if key not in (score_name("dev"), score_name("test"), dev_key(task.metric))
             if not is_about_the_run(metric_name(key))
         ]
-        if others and not self.objective:
+        if others and not (self.objective or task.target):
             text += f" 'objective' can name another: {first_few(others)}."
         origin = result.origins.get(dev_key(task.metric), "")
         if ", line " in origin:
@@ -342,6 +365,8 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
     ) -> list[float]:
         """The curve of the metric that finished points were scored on, whatever the running trial reports first."""
         task = reference_result.tasks[ONLY_TASK]
+        if task.target:
+            return []  # The steps to a target have no curve.
         scored = [epoch.model_copy(update={"metrics": with_total(epoch.metrics, task)}) for epoch in history]
         return super().pruning_curve(scored, metric, reference_result)
 
@@ -380,5 +405,5 @@ def _scores_as_candidates(results: Mapping[str, Result]) -> list[Candidate]:
             (objective,) = last_parts
         yaml = f"objective: {objective}" if objective else ""
         origin = f"{label}, {result.origins.get(key, '')}"
-        candidates.append(Candidate(metric, result.metrics[key] or 0.0, origin, yaml))
+        candidates.append(Candidate(metric, result.metrics.get(key) or 0.0, origin, yaml))
     return candidates

@@ -51,9 +51,7 @@ def test_a_row_that_the_examples_keep_open_asks_for_more_of_them():
     trials = [replace(trial(arm, 0), seed=seed) for arm in ("base", "same") for seed in range(3)]
     findings = Findings(study_of(trials, seeds=(0, 1, 2), max_seeds=40))
     assert not findings.comparisons["dev"]["same"].wants_seeds
-    assert "would not decide same: it would take more dev examples" in to_markdown(
-        arms_table(findings, "dev")
-    )
+    assert "more examples could decide same (about" in to_markdown(arms_table(findings, "dev"))
 
 
 def test_unpaired_runs_can_be_equivalent():

@@ -231,7 +231,8 @@ def test_the_papers_own_columns():
 
 def test_unequal_picks_are_pointed_out():
     assert "flatters" not in main(study(arms={name: {"picks": 7} for name in ("base", "good", "same")}))[2]
-    assert "7 for good; 1 for base" in main(study(arms={"good": {"picks": 7}}))[2]
+    last = {"select": "last"}
+    assert "7 for good; 1 for base" in main(study(arms={"base": last, "same": last, "good": {"picks": 7}}))[2]
 
 
 def test_exactly_two_published_totals_are_misprints():

@@ -1,0 +1,113 @@
+"""What a table says of its test where the sample is examples, clusters or folds, or where runs were lost."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from analysis.arms import ArmResults
+from analysis.comparisons import ONE_SEED, Comparison
+from analysis.findings import Findings
+from analysis.tables.notes import short_listing
+
+
+def counted_noise(findings: Findings, split: str, tested: Sequence[Comparison]) -> str:
+    """What the intervals of some comparisons count, as a phrase for the caption."""
+    differences = [found.main for found in tested if found.main]
+    if findings.has_folds:
+        return "the noise of the folds and their overlap (Nadeau and Bengio 2003)"
+    if all(difference.seeds_only for difference in differences):
+        return "seed noise"
+    if not any(found.is_by_example for found in tested):
+        return f"seed and {findings.split_name(split)}-set noise"
+    if all(difference.examples_only for difference in differences):
+        return f"the noise of {_examples_phrase(tested)}"
+    return f"the noise of the seeds and of {_examples_phrase(tested)}"
+
+
+def _examples_phrase(tested: Sequence[Comparison]) -> str:
+    """The examples of some comparisons, with their number where all the comparisons have as many."""
+    by_comparison = (found.contrast.example_sets(found.measure) for found in tested)
+    sizes = {
+        (sum(len(own.ids) for own in sets), sum(own.cluster_count for own in sets))
+        for sets in by_comparison
+        if sets
+    }
+    if len(sizes) > 1:
+        return "the clusters of examples" if any(clusters for _, clusters in sizes) else "the examples"
+    ((examples, clusters),) = sizes
+    if clusters:
+        return f"{examples:,} examples in {clusters:,} clusters"
+    return f"{examples:,} examples"
+
+
+def method_notes(findings: Findings, comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """The notes on what a table's test leaves out, and on what would decide the open rows."""
+    yield from _single_runs(findings, comparisons)
+    yield from _lost_runs(findings, comparisons)
+    yield from _more_examples(comparisons)
+
+
+def _single_runs(findings: Findings, comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """Notes on verdicts from the examples alone, and on how to get such verdicts."""
+    is_declared = findings.manifest.deterministic
+    fixed = [found for found in comparisons if found.main and found.main.examples_only]
+    if any(len(arm.runs) == 1 for found in fixed for arm in found.contrast.arms):
+        yield "With one run of an arm, the test leaves out how much a rerun or another seed would change its scores."
+    elif fixed:
+        yield "The runs repeat exactly, so the test leaves out how much another seed would change the scores."
+    if is_declared and (varying := [arm.label for arm in findings.arms if _varies(findings, arm)]):
+        yield f"The study is marked deterministic, but the runs of {short_listing(varying)} differ, so seeds count too."
+    single = [found.main for found in comparisons if found.main and found.reason == ONE_SEED]
+    if single and is_declared:
+        yield "To get a verdict from one run, have your code give its predictions, or a score for each example."
+    elif any(not difference.seeds_only for difference in single):
+        yield "To judge by the examples alone, where a rerun would give the same scores, set 'deterministic: true'."
+
+
+def _varies(findings: Findings, arm: ArmResults) -> bool:
+    """Whether an arm's score on some fold, or on all the data, differs from seed to seed."""
+    by_fold = defaultdict(set)
+    for repeat, value in arm.values(findings.headline, findings.split).items():
+        by_fold[repeat.fold].add(value)
+    return any(len(values) > 1 for values in by_fold.values())
+
+
+def _lost_runs(findings: Findings, comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """Notes on how the runs that failed or missed the target were counted."""
+    ranked = [
+        found.arm.label for found in comparisons if found.main and found.main.test and not found.main.interval
+    ]
+    if ranked:
+        yield f"Too many runs were lost for an interval, so the test is by ranks alone for {short_listing(ranked)}."
+    losing = [
+        arm.label for arm in findings.arms if (arm.failed or arm.missed) and arm.runs.keys() - arm.missed
+    ]
+    if losing and not findings.estimator.ranks_failures:
+        which = "reached the target" if findings.target else "finished"
+        setting = "set 'aggregate: median'" if findings.holds.setup else "add --aggregate median"
+        yield (
+            f"The mean is of only the runs that {which}, which may flatter {short_listing(losing)}. "
+            f"To rank lost runs last, {setting}."
+        )
+
+
+def _more_examples(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """Notes on how many more examples each open comparison would need, where more seeds would not decide."""
+    reachable, hopeless = [], []
+    for found in comparisons:
+        needed = found.examples_needed if found.is_by_example else None
+        if needed is None:
+            continue
+        if math.isinf(needed):
+            hopeless.append(found.arm.label)
+            continue
+        sets = found.contrast.example_sets(found.measure)
+        examples, clusters = sum(len(own.ids) for own in sets), sum(own.cluster_count for own in sets)
+        more = f"about {needed - examples:,.0f} more"
+        if clusters:
+            more += f", in {math.ceil(clusters * (needed / examples - 1)):,} new clusters"
+        reachable.append(f"{found.arm.label} ({more})")
+    if reachable:
+        yield f"If the difference holds, more examples could decide {short_listing(reachable)}."
+    if hopeless:
+        yield f"More examples would hardly decide {short_listing(hopeless)}: it would take a wider margin."
