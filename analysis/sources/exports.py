@@ -15,7 +15,7 @@ import pandas as pd
 from analysis.sources.logged_runs import table_of_runs
 from analysis.sources.request import Request
 from analysis.sources.run_names import distinct
-from analysis.sources.run_table import ONLY_MEANS, RunTable
+from analysis.sources.run_table import METRIC, ONLY_MEANS, RunTable
 from harness.data.readers.sheet import cell
 from harness.errors import InputError
 from harness.formats.curves import logged_curve
@@ -28,6 +28,8 @@ SPLIT_SCORE = re.compile(r"split(\d+)_((?:test|train)_.+)")
 WITH_SPREAD = re.compile(
     r"([-−+]?[\d.,]+(?:e-?\d+)?\s*%?)\s*(?:\(\s*)?(?:±|\+/?-|\$?\\pm\$?)\s*[\d.,]+\s*%?\)?"
 )
+WITH_BRACKETS = re.compile(r"([-−+]?[\d.]+\s*%?)\s*[(\[][-−–+±\d.,%\s]+[)\]]")
+"""A metric's value with its interval or its spread, such as `0.95 (0.92, 0.98)`."""
 
 
 def unpacked(table: RunTable, request: Request) -> RunTable:
@@ -179,13 +181,11 @@ def _drop_spreads(table: RunTable) -> None:
     """Read `85.2 ± 0.3` as 85.2. Such a cell sums up runs, whose number and pairing are unknown."""
     changed = []
     for column in table.rows:
-        if any(map(WITH_SPREAD.fullmatch, table.rows[column].head(50))):
-            means = {
-                text: match[1]
-                for text in table.rows[column].unique()
-                if (match := WITH_SPREAD.fullmatch(text))
-            }
-            table.rows[column] = table.rows[column].replace(means).str.strip()
-            changed.append(column)
+        for pattern in (WITH_SPREAD, WITH_BRACKETS) if METRIC.search(column) else (WITH_SPREAD,):
+            if any(map(pattern.fullmatch, table.rows[column].head(50))):
+                matches = filter(None, map(pattern.fullmatch, table.rows[column].unique()))
+                means = {match[0]: match[1] for match in matches}
+                table.rows[column] = table.rows[column].replace(means).str.strip()
+                changed.append(column)
     if changed:
         table.notes.append(ONLY_MEANS)

@@ -44,6 +44,7 @@ METRIC = _whole_words(
     r"acc|accuracy|loss|f1|auc|auroc|precision|recall|score|error|r?mse|mae|r2|bleu|rouge\w*|ppl|perplexity|mcc|"
     r"pearson|spearman|m?iou|dice|map|wer|reward|return|value|top1|top5|metric"
 )
+CAMEL_HUMP = re.compile(r"(?<=[a-z]{2})(?=[A-Z])")
 BOOKKEEPING = _whole_words(
     r"id|uuid|uri|url|path|dir|time|timestamp|date|datetime|created|updated|duration|runtime|seconds|status|state|"
     r"user|host|hostname|notes|tags|number|commit|lifecycle|epoch|step|unnamed|system_attrs|device|gpu"
@@ -232,9 +233,9 @@ class RunTable:
         return next((column for column in self.rows if column.lower() in names), None)
 
     def holds_numbers(self, column: str) -> bool:
-        """Whether a column has numbers, and no other values."""
-        values = [text for text in self.rows[column].unique() if text]
-        return bool(values) and _are_numbers(values)
+        """Whether most of a column's values are numbers."""
+        values = [text for text in self.rows[column] if text.casefold() not in NO_METRIC_VALUE]
+        return 2 * sum(looks_numeric(text.removesuffix("%")) for text in values) > len(values)
 
     def levels(self, column: str) -> pd.Series:
         """Return a column's values in `canonical` spelling."""
@@ -378,7 +379,7 @@ class RunTable:
 
     def _is_metric(self, column: str, values: Sequence[str]) -> bool:
         """Whether a numeric column is a metric, going by the name and then by the distinct values."""
-        if METRIC.search(column):
+        if METRIC.search(column) or METRIC.search(CAMEL_HUMP.sub(" ", column)):
             return True
         if HYPERPARAMETER.search(column):
             return False

@@ -48,7 +48,7 @@ def _metrics_by_arm(table: RunTable, request: Request) -> tuple[str, list[str]] 
     if len(table.rows) > MOST_ROWS_OF_METRICS or any(name in table.rows for name in request.metric):
         return None
     columns = list(table.rows)
-    metric_column = next((column for column in columns if _lists_metrics(table, column)), None)
+    metric_column = next((column for column in columns if _lists_metrics(table, column, request)), None)
     if metric_column is None:
         return None
     if request.arm_columns:
@@ -60,9 +60,13 @@ def _metrics_by_arm(table: RunTable, request: Request) -> tuple[str, list[str]] 
     return metric_column, arms
 
 
-def _lists_metrics(table: RunTable, column: str) -> bool:
+def _lists_metrics(table: RunTable, column: str, request: Request) -> bool:
     names = list(table.rows[column].unique())
     if table.holds_numbers(column):
+        return False
+    if any(name in names for name in request.metric):
+        return True
+    if len(names) == 1:
         return False
     return bool(METRICS_COLUMN.fullmatch(column)) or 2 * sum(map(_is_metric_name, names)) > len(names)
 
@@ -79,6 +83,15 @@ def _turn_over(table: RunTable, metric_column: str, arms: Sequence[str]) -> None
         table.notes.append(ONLY_MEANS)
     repeats = [column for column in after if SEED.fullmatch(column) or CLOCK.fullmatch(column)]
     others = [column for column in (*before, *repeats) if column not in ("arm", "value", *arms)]
+    # A text that goes with the metric, such as its unit, tells no runs apart.
+    for column in after:
+        if column in (*others, *arms) or table.holds_numbers(column):
+            continue
+        if (
+            table.rows[column].nunique() == 1
+            or table.rows.groupby([*others, metric_column])[column].nunique().max() > 1
+        ):
+            others.append(column)
     rows = table.rows[[*others, metric_column, *arms]].rename(columns={metric_column: "_metric"})
     long = rows.melt([*others, "_metric"], var_name="arm", ignore_index=False)
     table.rows = long.assign(arm=long["arm"].str.replace(MEAN_ENDING, "", regex=True))

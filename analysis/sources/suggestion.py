@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from analysis.sources.run_table import DATASET, FROM_NAME, METRIC, SETTING_PREFIX, RunTable, bare
-from harness.formats.names import is_about_the_run, is_loss, is_quality, split_of, words
+from harness.formats.names import SPLITS, is_about_the_run, is_loss, is_quality, split_of, word_set, words
 from harness.numerals import looks_numeric
 
 ARM_WORDS = ("arm", "model", "method", "variant", "classifier", "algo", "config")
@@ -16,6 +16,8 @@ RUN_LABEL = re.compile(r"((run|trial)[ _.]?)?(name|number|id)", re.IGNORECASE)
 MOST_FACTORS = 3
 MOST_LEVELS = 200
 HEADLINE_WORDS = {"acc", "accuracy", "return", "reward", "rew", "won", "success"}
+PLAIN_WORDS = word_set("mean avg best final total overall episode episodic ep epoch metrics charts rollout")
+"""The words that do not narrow a metric down to a part, as `bonus` does in `reward/bonus`."""
 
 
 def ranked_metrics(table: RunTable) -> list[str]:
@@ -34,6 +36,7 @@ def ranked_metrics(table: RunTable) -> list[str]:
             is_loss(name),
             {"dev": 0, "test": 1}.get(split_of(name), 2),
             HEADLINE_WORDS.isdisjoint(words(name)),
+            not all(word in PLAIN_WORDS or word in SPLITS or is_quality(word) for word in words(name)),
             not {"step", "batch", "min", "max"}.isdisjoint(words(name)),
             -round(filled[column], 1),
             len(words(name)),

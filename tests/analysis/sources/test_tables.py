@@ -135,6 +135,18 @@ def test_a_markdown_table_is_read_without_its_marks(follow):
     assert follow(written(MARKDOWN, "runs.md")).scores == {"base": (1, 71.5), "ours": (1, 80.5)}
 
 
+def test_a_metrics_interval_is_no_part_of_its_value(follow):
+    assert follow(written('model,AUC (95% CI)\na,"0.95 (0.92, 0.98)"\nb,0.91 (0.02)')).scores["a"] == (
+        1,
+        0.95,
+    )
+
+
+def test_the_suggested_score_is_the_whole_and_not_a_part(ask):
+    source = written("model,reward/bonus,charts/episodic_return,ChangeF1\na,0.125,10.5,1\nb,0.375,12.5,1")
+    assert "Likely metrics: charts/episodic_return, reward/bonus, ChangeF1" in ask(source).text
+
+
 def test_several_markdown_tables_are_a_question(ask):
     source = written(MARKDOWN + "\n" + MARKDOWN.replace("Dev", "Test").replace("80.5", "79.5"), "runs.md")
     assert ask(source).readings == ["--where table=Dev", "--where table=Test"]
@@ -155,12 +167,23 @@ def test_many_data_sets_are_not_repeats(ask):
     "text",
     [
         "Metric,base,sample\nRMSE,0.512,0.304\nMAE,0.411,0.223",
+        "Metric,base,sample\nRMSE,0.512,0.304\nMAE,0.411,0.223\nEncoder,MLP,CNN",
         ",base,sample\nRMSE,0.512,0.304\nMAE,0.411,0.223",
         ",base,base,sample,sample\nStatistic,Mean,Std,Mean,Std\nRMSE,0.512,0.01,0.304,0.02\nMAE,0.411,0.01,0.223,0.02",
     ],
 )
 def test_a_row_for_each_metric_and_a_column_for_each_arm(ask, text):
     assert ask(written(text), "--metric RMSE").scores == {"base": (1, 0.512), "sample": (1, 0.304)}
+
+
+def test_a_text_beside_the_metrics_tells_runs_apart_unless_it_goes_with_the_metric(ask):
+    source = written("""
+        Metric,data,unit,base,ours
+        RMSE,small,m,0.512,0.304
+        MAE,small,cm,0.411,0.223
+        RMSE,large,m,0.912,0.704
+        MAE,large,cm,0.811,0.623""")
+    assert ask(source, "--metric RMSE --where data=large").scores == {"base": (1, 0.912), "ours": (1, 0.704)}
 
 
 def test_losses_that_are_compared_stay_arms(follow):
