@@ -24,7 +24,7 @@ from analysis.sources.left_out import (
 from analysis.sources.repeats import drop_earlier_tries, fold_column, fold_notes, repeats_of, seed_column
 from analysis.sources.request import Request
 from analysis.sources.run_scores import score_direction, score_runs
-from analysis.sources.run_table import METRIC_PREFIX, SETTING_PREFIX, RunTable, bare, canonical
+from analysis.sources.run_table import METRIC_PREFIX, RunTable, bare, canonical
 from analysis.sources.shapes import reshape
 from analysis.sources.steps import join_steps
 from analysis.sources.suggestion import other_differences
@@ -164,7 +164,7 @@ def import_runs(table: RunTable, request: Request, /, **about: Any) -> StudyReco
             f"The runs of an arm differ in {first_few(map(bare, varying))}, so they are not repeats. The spreads and "
             "verdicts take those settings for noise. To keep them apart, use --arm or --where."
         )
-    is_by_setting = table.run_name and arms and all(map(SETTING_PREFIX.match, arms))
+    is_by_setting = table.run_name and arms and all(map(table.is_recorded, arms))
     if is_by_setting and not across and (others := other_differences(table, arms)):
         notes.append(f"The arms also differ in {first_few(map(bare, others))}.")
     manifest = Manifest(

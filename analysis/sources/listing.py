@@ -88,7 +88,8 @@ def _losses_by_arm(table: RunTable, arms: Sequence[str]) -> Iterator[str]:
     """A line for each of the first arms that have lost runs."""
     losses: dict[str, Counter[str]] = defaultdict(Counter)
     for reason, rows in table.left_out.items():
-        if reason in LOST and arms:
+        is_named_above = reason == "empty" and list(arms) == [table.run_name]
+        if reason in LOST and arms and not is_named_above:
             for levels in rows.reindex(columns=list(arms), fill_value="").to_numpy():
                 losses[", ".join(level or "unset" for level in levels)][reason] += 1
     for arm, reasons in list(losses.items())[:SHOWN]:

@@ -232,6 +232,10 @@ class RunTable:
         """Return the first column whose name in lower case is among `names`, or None if there is none."""
         return next((column for column in self.rows if column.lower() in names), None)
 
+    def is_recorded(self, column: str) -> bool:
+        """Whether the source itself says that a column is a setting."""
+        return bool(SETTING_PREFIX.match(column)) or column in self.settings
+
     def holds_numbers(self, column: str) -> bool:
         """Whether most of a column's values are numbers."""
         values = [text for text in self.rows[column] if text.casefold() not in NO_METRIC_VALUE]
@@ -365,7 +369,7 @@ class RunTable:
             return "setting" if varies else None
         if column.startswith("tags."):
             return None
-        declared_setting = SETTING_PREFIX.match(column) or column in self.settings
+        declared_setting = self.is_recorded(column)
         unique_to_each_run = len(values) == len(self.rows)
         if BOOKKEEPING.search(bare(column)) and (unique_to_each_run or not declared_setting):
             return None

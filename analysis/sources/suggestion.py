@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from analysis.sources.run_table import DATASET, FROM_NAME, METRIC, SETTING_PREFIX, RunTable, bare
+from analysis.sources.run_table import DATASET, FROM_NAME, METRIC, RunTable, bare
 from harness.formats.names import SPLITS, is_about_the_run, is_loss, is_quality, split_of, word_set, words
 from harness.numerals import looks_numeric
 
@@ -56,9 +56,14 @@ def arm_columns(table: RunTable, across: str | None) -> list[str]:
 
 def likely_across(table: RunTable) -> str | None:
     """A column of data sets, if some data set has several runs or the table has a column for each arm."""
-    named = (column for column in table.roles["setting"] if DATASET.search(column))
+    named = (column for column in table.roles["setting"] if DATASET.search(_last_part(column)))
     has_numbers = (column for column in named if not all(map(looks_numeric, table.rows[column].unique())))
     return next(has_numbers, None)
+
+
+def _last_part(column: str) -> str:
+    """What a dotted name is about: `sim.dt` is about `dt`, and `dataset.name` about `dataset`."""
+    return re.sub(r"\.(name|id)$", "", column).rpartition(".")[2]
 
 
 def likely_arms(table: RunTable, across: str | None, repeats: Sequence[str]) -> list[str]:
@@ -75,9 +80,6 @@ def likely_arms(table: RunTable, across: str | None, repeats: Sequence[str]) -> 
     def groups(columns: Sequence[str]) -> int:
         return rows.groupby([*fixed, *columns]).ngroups if fixed or columns else 1
 
-    def is_declared(column: str) -> bool:
-        return bool(SETTING_PREFIX.match(column)) or column in table.settings
-
     settings = [
         name for name in table.roles["setting"] if name != across and rows[name].nunique() <= MOST_LEVELS
     ]
@@ -87,9 +89,11 @@ def likely_arms(table: RunTable, across: str | None, repeats: Sequence[str]) -> 
     chosen: list[str] = []
     for column in settings:
         is_enough = has_repeats and groups([*chosen, *repeats]) == len(rows)
-        if column in labels and (has_repeats or not (_is_named_like_an_arm(column) or is_declared(column))):
+        if column in labels and (
+            has_repeats or not (_is_named_like_an_arm(column) or table.is_recorded(column))
+        ):
             continue
-        if chosen and is_enough and not is_declared(column) and column != "arm":
+        if chosen and is_enough and not table.is_recorded(column) and column != "arm":
             continue
         if groups([*chosen, column]) > groups(chosen):
             chosen.append(column)
@@ -105,7 +109,7 @@ def likely_arms(table: RunTable, across: str | None, repeats: Sequence[str]) -> 
             by_name = []
         # A setting should not lend its name to a difference that other settings may have made.
         is_alone = not other_differences(table, [*fixed, *chosen]) or any(map(_is_named_like_an_arm, chosen))
-        has_no_better_name = not by_name and groups(chosen) < len(rows)
+        has_no_better_name = not by_name and rows[table.run_name].is_unique and groups(chosen) < len(rows)
         if are_repeats and len(chosen) <= MOST_FACTORS and (is_alone or has_no_better_name):
             return chosen
         return by_name
@@ -124,7 +128,7 @@ def other_differences(table: RunTable, arms: Sequence[str]) -> list[str]:
     if not arms:
         return []
     parts = tuple(f"{column}." for column in arms)
-    recorded = (name for name in table.roles["setting"] if SETTING_PREFIX.match(name))
+    recorded = filter(table.is_recorded, table.roles["setting"])
     others = [name for name in recorded if name not in arms and not name.startswith(parts)]
     most_in_one_arm = table.rows.groupby(list(arms))[others].nunique().max()
     return [name for name in others if most_in_one_arm[name] == 1 and not LABEL.search(name)]

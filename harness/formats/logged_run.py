@@ -92,7 +92,7 @@ class Folder:
 
 def csv_rows(path: Path) -> Iterator[dict[str, str]]:
     """The rows of a tool's log in CSV. A log that has no row yet gives none."""
-    if path.stat().st_size == 0:
+    if path.stat().st_size < 100 and not path.read_bytes().strip(b' \r\n"'):
         return
     sheet = read_sheet(path, FileFormat(header=True), ["epoch", "step"])
     for row in zip(*(column.to_pylist() for column in sheet.columns), strict=True):

@@ -17,7 +17,7 @@ import numpy as np
 
 from harness.files import files_under
 from harness.formats.curves import LoggedCurve, joined_curve, logged_curve
-from harness.formats.documents import flat_settings
+from harness.formats.documents import flat_settings, starts_with
 from harness.formats.logged_run import Folder, LoggedRun
 from harness.formats.names import SPLITS
 
@@ -27,6 +27,7 @@ HEADER = struct.Struct("<QI")
 SPLIT_FOLDER = re.compile(rf"({'|'.join(SPLITS)})(_inner)?", re.IGNORECASE)
 HPARAMS_FOLDER = re.compile(r"\d{10}\.\d+")
 """PyTorch's `add_hparams` writes to a subfolder that is named by the time."""
+LFS_POINTER = re.compile(r"version https://git-lfs")
 SETTINGS_TAG = re.compile(r"(hyperparameters|hparams|args|config)(/text_summary)?")
 SETTINGS_ROW = re.compile(r"^\|([^|\n]+)\|(.*)\|$", re.MULTILINE)
 
@@ -173,7 +174,9 @@ def read_files(folder: Path, paths: Iterable[Path], parts: dict[Path, str] | Non
             run.finals |= {name: curve.last for name, curve in points.items()}
         else:
             _extend(run, points)
-        if not file.is_whole:
+        if not file.is_whole and starts_with(file.path, LFS_POINTER):
+            run.remarks.append("An event file is only a pointer of Git LFS, which git lfs pull would fetch")
+        elif not file.is_whole:
             run.remarks.append("An event file is truncated or damaged, and is read up to there")
     return runs
 

@@ -132,6 +132,16 @@ def test_damaged_empty_and_foreign_runs_are_named_and_the_rest_is_read(ask):
     assert {path: path.is_file() and path.read_bytes() for path in Path("runs").rglob("*")} == before
 
 
+def test_a_pointer_of_git_lfs_and_a_blank_log_are_named(ask):
+    version(0, [0, 1], 0.5)
+    version(1, [], 0.5)
+    Path("logs/version_1/metrics.csv").write_text("\n")
+    events("logs/version_2", {}).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n")
+    answer = ask("logs", "--metric acc")
+    assert "Empty, with no number logged: version_1, version_2." in answer.text
+    assert "git lfs pull would fetch: version_2." in answer.text
+
+
 def test_a_python_object_among_the_settings_is_not_built(ask):
     version(0, [0, 1], 0.5, "width: 2\nlayer: !!python/object/apply:os.mkdir [touched]\n")
     assert ask("logs", "--arm width --metric acc").scores == {"2": (1, 0.5)}

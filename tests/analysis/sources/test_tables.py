@@ -110,6 +110,14 @@ def test_a_grid_search_gives_the_means_that_scikit_learn_reports(follow):
     assert answer.rows["1000"]["verdict"] == "worse"
 
 
+def test_a_random_search_is_not_named_after_some_of_its_settings(follow):
+    source = written("""
+        param_depth,param_trees,params,split0_test_score,split1_test_score
+        2,10,"{'depth': 2, 'trees': 10}",0.811,0.813
+        3,70,"{'depth': 3, 'trees': 70}",0.911,0.915""")
+    assert list(follow(source).rows) == ["{'depth': 2, 'trees': 10}", "{'depth': 3, 'trees': 70}"]
+
+
 def test_optunas_frame_with_two_header_rows_is_minimised(follow):
     source = written("""
         number,value,params,params,state
