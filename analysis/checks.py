@@ -16,6 +16,7 @@ from analysis.stats.significance import Check, Estimate
 from harness.records import Repeat
 
 SURVIVORS = "it would rest on the runs that survived, and does not hold with the lost runs ranked last"
+FEW_LOSSES = "it would rest on how few runs happened to be lost, and a test by ranks does not confirm it"
 PICKS = (
     "picking the best of more points could give it alone: it does not hold with equal numbers to pick from"
 )
@@ -47,8 +48,11 @@ def _lost_run_checks(contrast: Contrast, measure: Measure, difference: Differenc
     }
     for sign in sorted(sides):
         strongest = max(tests, key=lambda test: _strength(test, sign))
-        # An estimator that ranks failures has counted them in its own interval.
-        yield Check(strongest, sign, SURVIVORS, covers_margin=not contrast.estimator.ranks_failures)
+        if contrast.estimator.ranks_failures:
+            # The interval has counted the lost runs, but not the chance that one or two more might have been lost.
+            yield Check(strongest, sign, FEW_LOSSES, covers_margin=False)
+        else:
+            yield Check(strongest, sign, SURVIVORS)
 
 
 def _strength(test: Estimate, sign: int) -> float:

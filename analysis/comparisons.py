@@ -144,6 +144,13 @@ class Comparison:
             return EQUIVALENT
         return ""
 
+    @property
+    def caveat(self) -> str:
+        """Why an open comparison does not even lean, though its interval excludes 0. Otherwise ""."""
+        if self.verdict != UNDECIDED or self.decision is None or self.decision.look.is_sequential:
+            return ""
+        return replace(self.decision, sharing=1).objection
+
     def differs_on(self, measure: Measure) -> bool:
         """Whether the verdict, or for another measure the uncorrected interval, shows a difference."""
         if measure == self.measure:

@@ -69,8 +69,7 @@ def _with_summary_as_main(tables: list[Table], findings: Findings) -> list[Table
     """Show the summary over data sets as the main table. Only the main CSV file keeps a row for each arm."""
     main, *others = tables
     summary = next(table for table in tables if table.name == "table-across")
-    lacking = unfinished(findings.study.trials, findings.labels.arms, findings.estimator.ranks_failures)
-    notes = [*lacking, *summary.notes]
+    notes = [*unfinished(findings.study.trials, findings), *summary.notes]
     stand_in = summary.model_copy(
         update={"name": main.name, "title": main.title, "data": main.data, "notes": notes}
     )

@@ -30,6 +30,8 @@ from harness.streams import stream
 MEASURE = Measure(ONLY_TASK, "score")
 PLAIN_TASK = TaskInfo(kind=None, metric="score", scale=(1, 0))
 EXAMPLE_TASK = PLAIN_TASK.by_example()
+SUSPECT, CLOSER_LOOK = 0.055, 5
+"""A cell with more wrong tables than `SUSPECT` is measured on `CLOSER_LOOK` times as many."""
 Draw = Callable[[Generator, Array], list[ArmResults]]
 """Draws one table's arms, given each arm's true gain over the first."""
 
@@ -251,6 +253,10 @@ def kinds() -> Iterator[Kind]:
             yield Kind(f"{aggregate}, {seeds} seeds, worst fifth lost", draw, 2, aggregate, has_margin=False)
     for seeds in (6, 20):
         yield Kind(f"mean, {seeds} seeds, half lost", partial(risky, seeds=seeds), 1, has_margin=False)
+    for aggregate in ("median", "iqm"):
+        for seeds in (6, 20):
+            draw = partial(risky, seeds=seeds)
+            yield Kind(f"{aggregate}, {seeds} seeds, half lost", draw, 1, aggregate, has_margin=False)
     draw = partial(risky, seeds=20)
     yield Kind("mean, added seeds, half lost", draw, 1, arms=(2,), max_seeds=20, has_margin=False)
 
@@ -260,8 +266,11 @@ def simulate(kind: Kind, arms: int, gain: float, tables: int) -> tuple[float, fl
     rng, gains = stream("table kinds", kind.name, arms, str(gain)), np.array([0] + [gain] * (arms - 1))
     margin = gain if gain and kind.has_margin else None
     judge = Judge(margin, (0, 1, 2), kind.max_seeds, seed_passed=True)
-    wrong, better = [], []
-    for _ in range(tables):
+    wrong: list[bool] = []
+    better: list[bool] = []
+    for table in range(CLOSER_LOOK * tables):
+        if table == tables and fmean(wrong) <= SUSPECT:
+            break
         first, *others = kind.draw(rng, gains)
         contrasts = {
             arm: Contrast([(1.0, arm), (-1.0, first)], "dev", ESTIMATORS[kind.aggregate]) for arm in others

@@ -48,7 +48,7 @@ def arms_table(findings: Findings, split: str) -> Table:
     trials = [trial for arm in arms for trial in findings.reader.trials[arm.name]]
     if split == findings.split:
         name, title = "table", findings.manifest.title
-        remarks = list(notes.unfinished(trials, findings.labels.arms, findings.estimator.ranks_failures))
+        remarks = list(notes.unfinished(trials, findings))
         remarks += user_notes(findings, comparisons)
         remarks += tuning.tuning_notes(findings, comparisons)
         advice = [*tuning.points_advice(findings, comparisons), *notes.advice(comparisons, findings.manifest)]
@@ -137,10 +137,10 @@ def _results_sentence(findings: Findings, split: str) -> str:
     unit = "seeds" if findings.holds.setup else "runs"
     if findings.has_folds:
         unit = "runs, one for each seed and fold"
-    sentence = f"{subject}, as {findings.estimator.name} ± sd over n {unit}"
+    sentence = f"{subject}, as {findings.estimator.name} ± sd over n {unit}."
     if findings.estimator.ranks_failures and any(arm.failed or arm.missed for arm in findings.arms):
-        sentence += ", with lost runs ranked last"
-    return f"{sentence}."
+        sentence += " Lost runs rank last, and leave an arm without an sd."
+    return sentence
 
 
 def _difference_sentence(styler: Styler, comparisons: Sequence[Comparison]) -> str:
@@ -148,7 +148,7 @@ def _difference_sentence(styler: Styler, comparisons: Sequence[Comparison]) -> s
     versus = "the arm under Versus" if len(references) > 1 else references.pop()
     if styler.findings.manifest.across:
         versus += " on the same data set"
-    is_paired = all(comparison.main.by_repeat for comparison in comparisons if comparison.main)
+    is_paired = all(found.main.by_repeat or found.main.examples_only for found in comparisons if found.main)
     difference = "paired difference" if is_paired else "difference"
     if styler.findings.manifest.aggregate != "mean":
         difference = f"difference of the {styler.findings.estimator.name}s"

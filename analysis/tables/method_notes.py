@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from analysis.arms import ArmResults
-from analysis.comparisons import ONE_SEED, Comparison
+from analysis.comparisons import ONE_RUN, ONE_SEED, Comparison
 from analysis.findings import Findings
-from analysis.tables.notes import short_listing
+from analysis.tables.notes import grouped, short_listing
 
 
 def counted_noise(findings: Findings, split: str, tested: Sequence[Comparison]) -> str:
@@ -43,6 +43,8 @@ def _examples_phrase(tested: Sequence[Comparison]) -> str:
 def method_notes(findings: Findings, comparisons: Sequence[Comparison]) -> Iterator[str]:
     """The notes on what a table's test leaves out, and on what would decide the open rows."""
     yield from _single_runs(findings, comparisons)
+    for caveat, names in grouped((found.caveat, found.arm.label) for found in comparisons):
+        yield f"The interval is no evidence for {names}: {caveat}."
     yield from _lost_runs(findings, comparisons)
     yield from _more_examples(comparisons)
 
@@ -57,6 +59,8 @@ def _single_runs(findings: Findings, comparisons: Sequence[Comparison]) -> Itera
         yield "The runs repeat exactly, so the test leaves out how much another seed would change the scores."
     if is_declared and (varying := [arm.label for arm in findings.arms if _varies(findings, arm)]):
         yield f"The study is marked deterministic, but the runs of {short_listing(varying)} differ, so seeds count too."
+    if not findings.holds.setup and any(found.reason == ONE_RUN for found in comparisons):
+        yield "To judge single evaluations by their examples, give a score for each example, and add --example."
     single = [found.main for found in comparisons if found.main and found.reason == ONE_SEED]
     if single and is_declared:
         yield "To get a verdict from one run, have your code give its predictions, or a score for each example."
@@ -77,16 +81,19 @@ def _lost_runs(findings: Findings, comparisons: Sequence[Comparison]) -> Iterato
     ranked = [
         found.arm.label for found in comparisons if found.main and found.main.test and not found.main.interval
     ]
-    if ranked:
+    if len(ranked) == len(comparisons) > 3:
+        yield "Too many runs were lost for an interval, so every test is by ranks alone."
+    elif ranked:
         yield f"Too many runs were lost for an interval, so the test is by ranks alone for {short_listing(ranked)}."
     losing = [
         arm.label for arm in findings.arms if (arm.failed or arm.missed) and arm.runs.keys() - arm.missed
     ]
     if losing and not findings.estimator.ranks_failures:
         which = "reached the target" if findings.target else "finished"
+        whom = "any arm" if len(losing) == len(findings.arms) > 2 else short_listing(losing)
         setting = "set 'aggregate: median'" if findings.holds.setup else "add --aggregate median"
         yield (
-            f"The mean is of only the runs that {which}, which may flatter {short_listing(losing)}. "
+            f"The mean is of only the runs that {which}, which may flatter {whom}. "
             f"To rank lost runs last, {setting}."
         )
 

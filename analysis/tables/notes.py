@@ -54,16 +54,8 @@ def _arm_and_repeats(label: str, repeats: Sequence[Repeat], total: int) -> str:
     return f"{label} ({repeat_list(repeats)})"
 
 
-def unfinished(
-    trials: Sequence[TrialRecord], labels: Mapping[str, str], ranks_failures: bool = False
-) -> Iterator[str]:
-    """Notes on the trials that have no result, grouped by state and reason.
-
-    Args:
-        trials: The table's trials.
-        labels: The arms' labels, by name.
-        ranks_failures: Whether a failed trial counts in the table, as the worst.
-    """
+def unfinished(trials: Sequence[TrialRecord], findings: Findings) -> Iterator[str]:
+    """Notes on those of a table's trials that have no result, grouped by state and reason."""
     repeats = defaultdict(list)
     for trial in trials:
         if trial.state != "complete":
@@ -71,15 +63,20 @@ def unfinished(
             repeats[why, trial.arm].append(trial.repeat)
     if not repeats:
         return
+    ranked = {arm.name for arm in findings.arms if findings.estimator.ranks_failures}
     done = sum(
-        trial.state != "unfinished" if ranks_failures else trial.state == "complete" for trial in trials
+        trial.state == "complete" or (trial.arm in ranked and trial.state != "unfinished") for trial in trials
     )
     if done < len(trials):
         yield f"Incomplete: {done} of {len(trials)} trials have finished, and only those are counted."
-    planned = Counter(trial.arm for trial in trials)
-    named = [
-        (why, _arm_and_repeats(labels[arm], found, planned[arm])) for (why, arm), found in repeats.items()
-    ]
+    planned, named = Counter(trial.arm for trial in trials), []
+    for (why, arm), found in repeats.items():
+        label = findings.labels.arms[arm]
+        if findings.holds.setup:
+            named.append((why, _arm_and_repeats(label, found, planned[arm])))
+        else:
+            # Runs that were made elsewhere may have no seeds but the numbers that the reader gave them.
+            named.append((why, f"{label} ({count(len(found), 'run')})"))
     groups = list(grouped(named))
     for why, names in groups[:MOST_LISTED]:
         state, reason = why.split("\n")
@@ -171,16 +168,28 @@ def _more_seeds(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
     reachable = [f"{name} (about {seeds} in all)" for name, seeds in needed.items() if seeds <= MOST_SEEDS]
     far = [name for name, seeds in needed.items() if MOST_SEEDS < seeds < math.inf]
     hopeless = [name for name, seeds in needed.items() if math.isinf(seeds) and name not in needs_points]
+    level = [
+        found.arm.label
+        for found in comparisons
+        if found.arm.label in hopeless and _has_only_seed_noise(found)
+    ]
+    hopeless = [name for name in hopeless if name not in level]
     if reachable:
         yield f"If the difference holds, more seeds could decide {short_listing(reachable)}."
     if far:
         yield f"More seeds could decide {short_listing(far)} only if there were over {MOST_SEEDS}."
+    if level:
+        yield f"More seeds would decide {short_listing(level)} only if the new runs went otherwise than these."
     if hopeless:
         split = "" if comparisons[0].contrast.fold_count else f"{split} "
         yield (
             f"More seeds would not decide {short_listing(hopeless)}: it would take more {split}examples, "
             "or a wider margin."
         )
+
+
+def _has_only_seed_noise(comparison: Comparison) -> bool:
+    return bool(comparison.decision and not comparison.decision.estimate.lasting_variance)
 
 
 def advice(comparisons: Sequence[Comparison], manifest: Manifest) -> Iterator[tuple[str, str]]:

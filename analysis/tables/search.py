@@ -26,7 +26,7 @@ def top_points_table(findings: Findings, search: SearchResults) -> Table:
         if point.state != "pruned"
     }
     trials = [trial for trial in findings.study.trials if trial.arm in counted]
-    remarks = list(notes.unfinished(trials, findings.labels.arms))
+    remarks = list(notes.unfinished(trials, findings))
     if findings.arms:
         name, title = "table-search", "Search"
     else:

@@ -178,7 +178,7 @@ def total_score(terms: Iterable[tuple[float, tuple[float, float], float | None]]
 
 
 LOWER_IS_BETTER = re.compile(
-    r"loss|error|perplexity|latency|regret|cross.?entropy|deviance|lpips|divergence|chamfer|hausdorff"
+    r"loss|error|perplexity|latency|regret|cross.?entropy|deviance|lpips|divergence|chamfer|hausdorff|to.target"
     r"|(?<![a-z])(n?r?msl?e|mae|mase|[sw]?mape|nll|ppl|bp[bcd]|[wcet]er|err|[fk]id|fvd|ece|brier|f[pn]r"
     r"|b?ce|xent|kld?|crps|eer|epe|rmsd|niqe|hd95|[ab]ic|merr)(?![a-z])|(?<![a-z])cost([\W_](mean|avg))?$",
     re.IGNORECASE,

@@ -168,3 +168,12 @@ def test_folds_that_share_their_examples_share_those_examples_luck():
     ]
     main = Findings(study_of(trials)).comparisons["dev"]["other"].main
     assert main.test.error >= stats.sem(other - base)
+
+
+def test_an_interval_that_survivors_alone_give_is_said_to_be_no_evidence():
+    record = losses(5 + NOISE[0], with_lost(4.875 + NOISE[1], 8))
+    twins = [loss_trial(f"twin {twin}", seed, 5 + NOISE[1, seed]) for twin in range(9) for seed in range(20)]
+    table = table_of(study_of([*record.trials, *twins]))
+    assert table.data.difference_high[1] < 0
+    assert table.data.verdict[1] == "not distinguishable"
+    assert "The interval is no evidence for other" in " ".join(table.notes)
