@@ -55,6 +55,13 @@ class TunedPoint:
             return "complete"
         return "unfinished" if any(trial.state == "unfinished" for trial in self.trials) else "failed"
 
+    @property
+    def reason(self) -> str:
+        """Why the point has no score. Empty for a complete point."""
+        if any(trial.result and trial.result.missed for trial in self.trials):
+            return "it missed the target"
+        return next((trial.reason for trial in self.trials if trial.reason), "")
+
     def value(self, measure: Measure, split: str) -> float | None:
         """The mean of a measure over the point's runs. None unless every run has the measure."""
         results = (trial.result for trial in self.trials if trial.result)
@@ -121,6 +128,24 @@ class TunedArm:
         return self.tried == self.tuning.size
 
     @property
+    def is_flat(self) -> bool:
+        """Whether several points all have one score, as they do if the settings never reach the training."""
+        if self.failed or len(self.ranked) < FEWEST_POINTS:
+            return False
+        return self.ranked[0].score == self.ranked[-1].score
+
+    @property
+    def ignored_keys(self) -> list[str]:
+        """The tuned settings that a script's parser passed over."""
+        results = [trial.result for point in self.ranked for trial in point.trials if trial.result]
+        ignored = {
+            key for result in results for key, arrival in result.arrivals.items() if arrival.how == "ignored"
+        }
+        return [
+            key for key in self.tuning.space if any(f"{other}.".startswith(f"{key}.") for other in ignored)
+        ]
+
+    @property
     def obstacle(self) -> str:
         """Why the search's luck is unknown, or "" if the points show it."""
         if self.is_exhaustive:
@@ -143,7 +168,9 @@ class TunedArm:
     @cached_property
     def edges(self) -> list[Edge]:
         """The settings whose chosen value lies in the outer tenth of its range."""
-        edges = []
+        edges: list[Edge] = []
+        if self.is_flat:
+            return edges
         for key, value in self.info.params.items():
             if isinstance(self.tuning.space[key], list):
                 continue

@@ -179,8 +179,9 @@ def _draw_setting(
     xs = np.array(setting_positions(axes, _common_axis(spaces, values), values))
     merits = np.array([drawing.merit(point) for _, point in points])
     lowest, highest = window
-    border = drawing.sign * (lowest + 0.025 * (highest - lowest))
-    for arm in arms:
+    for place, arm in enumerate(arms):
+        # Arms share their first points, so each arm's marks need a line of their own.
+        border = drawing.sign * (lowest + (0.025 + 0.08 * place / len(arms)) * (highest - lowest))
         is_own = np.array([owner is arm for owner, _ in points])
         colour = drawing.colour(arm)
         shown = is_own & (merits >= lowest)

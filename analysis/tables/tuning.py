@@ -1,5 +1,6 @@
 """The evidence that arms were tuned alike: the table, the sentence for a paper, and the notes on tuning or its lack."""
 
+import math
 import re
 import shlex
 from collections import defaultdict
@@ -147,7 +148,7 @@ def _values_text(values: Any) -> str:
 
 
 def space_notes(findings: Findings) -> Iterator[str]:
-    """Warnings of a search that is unfinished, of a space in which most points fail, and of a best point at an edge."""
+    """Warnings of a search that is unfinished, mostly fails or has no effect, and of a best point at an edge."""
     labels = findings.labels.arms
     arms = {labels[name]: arm for name, arm in findings.tuned.items()}
     for state, names in grouped((_unfinished_text(arm), label) for label, arm in arms.items()):
@@ -156,6 +157,14 @@ def space_notes(findings: Findings) -> Iterator[str]:
         yield (
             f"Most points failed for {names} ({share}), so few were left to tune with. "
             "To mend that, see the reasons in tuning.csv, and narrow the space."
+        )
+    for keys, names in grouped((", ".join(arm.ignored_keys), label) for label, arm in arms.items()):
+        yield f"The script's parser passed over {keys}, so the tuning of {names} may not have reached the script."
+    flat = [label for label, arm in arms.items() if arm.is_flat]
+    if flat:
+        yield (
+            f"All points of {listing(flat)} have the same score, so the tuning chose nothing. "
+            "To mend that, check that the code uses the tuned settings, or widen the space."
         )
     titles = _setting_titles(findings)
     for key in titles:
@@ -193,6 +202,11 @@ def tuning_notes(findings: Findings, comparisons: Sequence[Comparison]) -> Itera
     untuned = [arm.label for arm in findings.arms if arm.name not in findings.tuned and not arm.info.members]
     if untuned:
         yield f"Not tuned: {listing(untuned)}."
+    if findings.manifest.deterministic and findings.split == "dev":
+        yield (
+            "The settings were chosen on these very scores, which flatters the tuned arms. "
+            "To avoid that, score other examples as the test split, and set report_on: test."
+        )
     budgets = defaultdict(set)
     for arm in findings.tuned.values():
         if arm.tuning.points and not (arm.is_exhaustive or arm.tuning.is_provisional):
@@ -224,14 +238,19 @@ def _untuned_notes(findings: Findings, comparisons: Sequence[Comparison]) -> Ite
 
 def open_row_notes(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
     """For each open comparison of tuned arms, the noise that does most to keep it open."""
+    for source, names in grouped((_noise_text(found, split), found.arm.label) for found in comparisons):
+        yield f"What most keeps {names} open is {source}."
+
+
+def _noise_text(comparison: Comparison, split: str) -> str:
+    if comparison.open_by == "seeds" and comparison.seeds_needed == math.inf:
+        return "the noise of the seeds, though more seeds alone would not give a verdict"
     sources = {
         "search": "the search's luck",
         "seeds": "the noise of the seeds",
         "examples": f"the noise of the {split} examples",
     }
-    named = ((sources.get(found.open_by or "", ""), found.arm.label) for found in comparisons)
-    for source, names in grouped(named):
-        yield f"What most keeps {names} open is {source}."
+    return sources.get(comparison.open_by or "", "")
 
 
 def points_advice(findings: Findings, comparisons: Sequence[Comparison]) -> Iterator[tuple[str, str]]:

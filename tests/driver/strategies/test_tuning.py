@@ -367,3 +367,64 @@ def test_the_figures_show_the_best_score_so_far_and_every_point(lab, direction):
     assert budget.get_ylim()[0] < best_so_far.iloc[-1] < budget.get_ylim()[1]
     marked = [x for line in settings.lines if line.get_marker() != "*" for x in line.get_xdata()]
     assert sorted(marked) == sorted(points.lr)
+
+
+def test_a_tuned_setting_that_the_script_passes_over_is_named(lab):
+    lab.files(
+        fit_py="""
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--seed", type=int)
+        print(f"val_acc={0.5 + parser.parse_known_args()[0].seed / 1e4}")
+        """
+    )
+    tune = {"trials": 3, "space": {"lr": LR}}
+    lab.write(recipe={"lr": 0.1}, command="python fit.py {args} --seed {seed}", seeds=1, tune=tune)
+    lab.run("study.yaml")
+    assert "parser passed over lr" in report(lab, "table.md")
+    assert "have the same score, so the tuning chose nothing" in report(lab, "table-tuning.md")
+
+
+def test_a_function_that_always_fails_ends_the_study_after_one_round(lab):
+    write(lab, recipe=RECIPE | {"limit": 0}, tune={"trials": 40})
+    assert "all failed in the same way" in lab.run("study.yaml", "--workers", 1, code=1)
+    assert len(take_calls(lab)) <= 2 * 8
+
+
+OTHER_KINDS = """
+import math, random
+
+def merit(config):
+    return {"base": 0.5, "ours": 0.9}[config["model"]] - 0.05 * math.log10(config["lr"] / 3e-3) ** 2
+
+def by_fold(config, seed, report):
+    return {"val_acc": merit(config) + report.fold / 100 + random.Random(f"{config} {report.fold}").gauss(0, 0.001)}
+
+def by_example(config, seed):
+    return {"examples": [{"id": row, "score": float(row / 200 < merit(config))} for row in range(200)]}
+
+def by_curve(config, seed, report):
+    speed = merit(config) + random.Random(f"{config} {seed}").gauss(0, 0.01)
+    for epoch in range(1, 45):
+        report(epoch=epoch, val_acc=speed * epoch / 50)
+    return {"val_acc": speed * epoch / 50}
+"""
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"trainer": "toy:by_fold", "folds": 3, "seeds": 1},
+        {"trainer": "toy:by_example", "deterministic": True, "seeds": 1},
+        {"trainer": "toy:by_curve", "result": {"reach": 0.4}, "aggregate": "median", "seeds": 5},
+    ],
+    ids=["folds", "examples", "target"],
+)
+def test_other_kinds_of_study_count_the_luck(lab, keys):
+    lab.files(toy_py=OTHER_KINDS)
+    write(lab, tune={"trials": 6}, **keys)
+    output = lab.run("study.yaml")
+    assert ("very scores" in output) == ("deterministic" in keys)
+    (comparison,) = Findings(lab.stored()).comparisons["dev"].values()
+    assert comparison.verdict == "better"
+    assert sum(noise.variance for noise in comparison.main.test.other_noise if noise.name == "search") > 0
