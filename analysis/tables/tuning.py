@@ -239,12 +239,12 @@ def _untuned_notes(findings: Findings, comparisons: Sequence[Comparison]) -> Ite
 def open_row_notes(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
     """For each open comparison of tuned arms, the noise that does most to keep it open."""
     for source, names in grouped((_noise_text(found, split), found.arm.label) for found in comparisons):
-        yield f"What most keeps {names} open is {source}."
+        yield f"The largest source of uncertainty for {names} is {source}."
 
 
 def _noise_text(comparison: Comparison, split: str) -> str:
     if comparison.open_by == "seeds" and comparison.seeds_needed == math.inf:
-        return "the noise of the seeds, though more seeds alone would not give a verdict"
+        return "the noise of the seeds, though more seeds alone would give no verdict"
     sources = {
         "search": "the search's luck",
         "seeds": "the noise of the seeds",

@@ -135,7 +135,7 @@ def test_an_open_row_names_its_noise_and_the_suggested_points_decide_it(lab):
     write(lab, tune={"trials": 4}, seeds=5)
     lines = lab.run("study.yaml").splitlines()
     assert lab.table().open_by[1] == "search"
-    assert any("What most keeps ours open is the search's luck" in line for line in lines)
+    assert any("uncertainty for ours is the search's luck" in line for line in lines)
     for _ in range(2):
         command = next(line for line in lines if "tune.max_trials" in line)
         lines = lab.run(*shlex.split(command)[3:]).splitlines()
