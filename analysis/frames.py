@@ -230,6 +230,8 @@ def arms_frame(findings: Findings, split: str) -> pd.DataFrame:
         row |= _outcome_shares(findings, arm)
         if is_by_example:
             row["examples_to_decide"] = comparison and comparison.examples_needed
+        if arm.info.code:
+            row |= {"commit": arm.info.code.commit, "code": arm.info.code.label}
         levels = {factor: _scalar(arm.info.factors.get(factor)) for factor in findings.labels.levels}
         if findings.manifest.across:
             levels[findings.manifest.across] = arm.info.dataset

@@ -8,6 +8,7 @@ from harness.errors import suggest
 
 COMMANDS = {
     "study": ("harness.study", "Run or resume studies"),
+    "gate": ("harness.gate", "Say whether a change to your code is better than a git ref"),
     "status": ("harness.status", "Show what is running, finished and failed"),
     "report": ("analysis.report", "Rebuild reports from the store"),
     "runs": ("analysis.runs", "Report runs that were made elsewhere"),

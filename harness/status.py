@@ -15,6 +15,7 @@ from typing import Any
 from harness.cli import add_store_flag, run_command
 from harness.errors import InputError, suggest
 from harness.files import matches
+from harness.store.attempts import GateAttempt, read_attempts
 from harness.store.folder import FORMAT, current_driver, store_format
 from harness.store.names import log_path
 from harness.store.study_state import StepState, StudyState, TrialState, all_states, is_live
@@ -22,6 +23,7 @@ from harness.wording import duration, failure_pattern, printable
 
 STATES = ("complete", "running", "failed", "pruned", "unfinished")
 BEST_ARMS = 5
+SHOWN_ATTEMPTS = 50
 SHOWN_TRIALS = 16
 """How many running trials of one study are listed."""
 
@@ -50,13 +52,18 @@ def _read_states(store: Path) -> list[StudyState]:
     return sorted(states, key=lambda state: state.updated_at)
 
 
+def _study_file(state: StudyState) -> str:
+    """The file that a study was loaded from. A gate's study has a source of its own, which starts with that file."""
+    return state.source.removesuffix(" (gate)") if state.manifest.get("gate") else state.source
+
+
 def _runs_of_study(states: list[StudyState], given: str) -> list[StudyState]:
     """The runs of the study whose file is `given`, or else of the studies with that name."""
-    by_file = [state for state in states if state.source in (given, str(Path(given).resolve()))]
+    by_file = [state for state in states if _study_file(state) in (given, str(Path(given).resolve()))]
     if by_file:
         return by_file
     stem = Path(given).stem
-    by_name = [state for state in states if state.name in (given, stem)]
+    by_name = [state for state in states if {state.name, Path(_study_file(state)).stem} & {given, stem}]
     if by_name:
         return by_name
     names = sorted({state.name for state in states})
@@ -105,6 +112,7 @@ def _summary(store: Path, study: StudyState) -> Summary:
             _identity(trial) | {"metrics": trial["origins"]} for trial in study.trials if "origins" in trial
         ],
         "failures": _failures(study),
+        "attempts": [attempt.as_json() for attempt in read_attempts(store, study.source, study.profile)],
     }
 
 
@@ -178,6 +186,7 @@ def _describe(study: Summary, store: Path) -> str:
         *_best_lines(study),
         *_origin_lines(study),
         *_failure_lines(study, store),
+        *_attempt_lines(study),
     ]
     if study["state"] in ("dead", "stopped"):
         lines.append(f"  To go on: {study['command']}")
@@ -260,6 +269,23 @@ def _failure_lines(study: Summary, store: Path) -> list[str]:
             command += ["--store", str(store)]
         lines += [f"    {failure['count']:,} x {failure['reason']}", f"      {shlex.join(command)}"]
     return lines
+
+
+def _attempt_lines(study: Summary) -> list[str]:
+    """A line for each of a gate's latest attempts, with the answer, the difference and the change."""
+    attempts = [GateAttempt(**fields) for fields in study["attempts"]]
+    if not attempts:
+        return []
+    answers = Counter(attempt.answer for attempt in attempts)
+    shown = attempts[-SHOWN_ATTEMPTS:]
+    width = max(len(attempt.difference_text) for attempt in shown)
+    return [
+        f"  Attempts ({', '.join(f'{number:,} {answer}' for answer, number in answers.most_common())}):",
+        *(
+            f"  {attempt.number:>4}. {attempt.answer:<9}  {attempt.difference_text:<{width}}  {attempt.change}"
+            for attempt in shown
+        ),
+    ]
 
 
 # One trial's log

@@ -14,6 +14,7 @@ from harness.wording import first_few
 
 def user_notes(findings: Findings, comparisons: Sequence[Comparison]) -> Iterator[str]:
     """The notes for a study's main table on how a user's code was run and scored."""
+    yield from _code_notes(findings)
     yield from _score_notes(findings)
     yield from _choices_on_test(findings)
     yield from _crashes(findings)
@@ -35,6 +36,15 @@ def _needs_seeds(findings: Findings, comparisons: Sequence[Comparison]) -> bool:
     if findings.manifest.deterministic or (findings.has_folds and len(findings.manifest.seeds) == 1):
         return False
     return not any(comparison.main and comparison.main.examples_only for comparison in comparisons)
+
+
+def _code_notes(findings: Findings) -> Iterator[str]:
+    """A note with each arm's commit and patches, in a study that names versions of the code."""
+    if findings.manifest.gate:
+        return
+    versions = [(arm.info.code.label, arm.label) for arm in findings.pictured if arm.info.code]
+    if versions:
+        yield f"Code: {'; '.join(f'{version} for {names}' for version, names in grouped(versions))}."
 
 
 def _score_notes(findings: Findings) -> Iterator[str]:

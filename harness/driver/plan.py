@@ -82,7 +82,10 @@ class Plan:
         self.discarded = Discarded(ledger, study.source, choice.name)
         if options.retrain and self.discarded.names:
             say("going on with the --retrain that was interrupted.")
-        self.arms = [self.arm(arm, study.seeds) for arm in study.arms.values()]
+        arms = list(study.arms.values())
+        if study.gate and not options.dry_run:
+            del arms[1:]  # `GateSeeds` prepares the working tree's arm, once the ref has results to share.
+        self.arms = [self.arm(arm, study.seeds) for arm in arms]
         self.samples = [arm.first_trial for arm in self.arms if arm.trials]
         """One trial of each recipe that is known in advance."""
         self.search: PlannedSearch | None = None
@@ -139,6 +142,7 @@ class Plan:
             settings = secrets.hide_in_settings(flatten(self.trainer.settings(arm)))
             params = {name: value for name, value in settings.items() if value not in (None, {}, [])}
         versus = None if point else self.study.versus(arm)
+        code = None if arm.keys.ensemble else self.trainer.code_of(arm, self.study.arms.get(versus or ""))
         info = ArmInfo(
             name=arm.name,
             note=arm.keys.note,
@@ -155,6 +159,7 @@ class Plan:
             select=selection.rule,
             picks=selection.picks,
             trials={repeat: trial.key for repeat, trial in trials.items()},
+            code=code and code.model_copy(update={"diff": secrets.hide_in_text(code.diff)}),
             **point,
         )
         return PlannedArm(info, trials, params)
@@ -281,6 +286,7 @@ class Plan:
             report_on=study.file.report_on,
             aggregate=study.file.aggregate,
             deterministic=study.file.deterministic,
+            gate=study.gate.require if study.gate else None,
             table=study.file.table.identity(),
             search=self._search_info(),
             columns=study.file.columns,
@@ -290,7 +296,10 @@ class Plan:
         )
 
     def _command(self) -> str:
-        words = ["python", "-m", "harness.study", self.study.source, "--profile", self.choice.given]
+        words = ["python", "-m", "harness.study", self.study.source]
+        if gate := self.study.gate:
+            words[2:] = ["harness.gate", gate.source, f"--against={gate.against}", "--require", gate.require]
+        words += ["--profile", self.choice.given]
         if self.choice.data and not self.choice.profile.synthetic:
             words += ["--data", str(self.choice.data)]
         if self.options.store != STORE:

@@ -54,7 +54,9 @@ class PlannedSearch:
 
     def point(self, name: str, overrides: Mapping[str, Any]) -> Arm:
         """The base's recipe with a point's values, as an arm of the given name."""
-        return self.study.variant(name, overrides, self.base.written if self.base else None)
+        if self.base is None:
+            return self.study.variant(name, overrides)
+        return self.study.variant(name, overrides, self.base.written, self.base.code)
 
     def trial(self, overrides: Mapping[str, Any]) -> Trial:
         """A point's trial on the search's first seed."""

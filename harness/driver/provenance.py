@@ -12,6 +12,14 @@ from harness.hardware import probe_cpu
 LIBRARIES = ("ablation-harness", "torch", "transformers", "tokenizers", "numpy", "optuna", "mlflow")
 
 
+def _git(folder: Path, *words: str) -> str:
+    """What a git command prints. Without the option, git would refresh the user's index."""
+    command = ["git", "--no-optional-locks", *words]
+    return subprocess.run(
+        command, cwd=folder, capture_output=True, text=True, check=True, timeout=10
+    ).stdout.strip()
+
+
 @cache
 def provenance(folder: Path) -> dict[str, str]:
     """The library versions, the machine, and the commit of the repository that holds this folder."""
@@ -20,7 +28,7 @@ def provenance(folder: Path) -> dict[str, str]:
         with suppress(PackageNotFoundError):
             found[name] = version(name)
     with suppress(OSError, subprocess.SubprocessError):
-        command = ["git", "describe", "--always", "--abbrev=40", "--exclude=*", "--dirty= (with changes)"]
-        git = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True, timeout=10)
-        found["git"] = git.stdout.strip()
+        found["git"] = _git(folder, "rev-parse", "--verify", "HEAD")
+        if _git(folder, "status", "--porcelain", "--untracked-files=no"):
+            found["git"] += " (with changes)"
     return found | {"machine": f"{probe_cpu().name}, {platform.system()}"}

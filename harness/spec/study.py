@@ -4,13 +4,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel
 
 from harness.errors import InputError, suggest
 from harness.files import PACKAGED
 from harness.spec.arms import Arms, expand_arms
+from harness.spec.code import CODE_KEYS, CodeVersion, split_code
 from harness.spec.document import (
     KeyPath,
     folder_of,
@@ -27,6 +28,17 @@ from harness.spec.space import Space
 from harness.spec.study_file import MAX_TRIALS, RESERVED_KEYS, ArmKeys, StudyFile
 from harness.spec.tuning import SPACE_LABEL, arm_space, split_own_space, with_dotted_spaces
 from harness.trainers.registry import TRAINERS, registration_for
+
+Requirement = Literal["better", "not-worse"]
+
+
+class Gate(NamedTuple):
+    """What `harness.gate` was asked."""
+
+    against: str
+    require: Requirement
+    source: str
+    """The user's study file."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,8 @@ class Arm:
     """The recipe before the trainer checked it, with keys that know their origin. Variants start from this."""
     space: dict[str, Any] = field(default_factory=dict)
     """With `tune`, the space that the arm is tuned over, as written. Empty for an arm that runs as it is."""
+    code: CodeVersion = field(default_factory=CodeVersion)
+    """The version of the user's code that the arm runs."""
 
 
 class RecipeRules:
@@ -113,6 +127,17 @@ class Study:
     arms: dict[str, Arm] = field(default_factory=dict)
     assigned: frozenset[str] = frozenset()
     """The recipe's keys that `--set` names."""
+    gate: Gate | None = None
+    """Set in the study that `harness.gate` makes of a user's study."""
+    commits: dict[str, str] = field(default_factory=dict)
+    """The commit of each ref that has been resolved. A study that is planned again keeps these."""
+
+    @cached_property
+    def code(self) -> CodeVersion:
+        """The version of the user's code before any arm's overrides."""
+        return CodeVersion().changed_by(
+            {key: value for key, value in self.document.items() if key in CODE_KEYS}
+        )
 
     @property
     def space(self) -> dict[str, Any]:
@@ -148,20 +173,31 @@ class Study:
         other = arm.keys.versus or self._baselines.get(arm.dataset)
         return None if arm.keys.ensemble or other == arm.name else other
 
-    def variant(self, name: str, overrides: Mapping[str, Any], base: dict[str, Any] | None = None) -> Arm:
+    def variant(
+        self,
+        name: str,
+        overrides: Mapping[str, Any],
+        base: dict[str, Any] | None = None,
+        code: CodeVersion | None = None,
+    ) -> Arm:
         """An arm that is a recipe with overrides applied.
 
         Args:
             name: The new arm's name.
             overrides: Dotted key -> value.
             base: The recipe to start from, such as another arm's `written`. The default is the study's recipe.
+            code: The version of the user's code to start from. The default is the study's.
         """
         base = self.base if base is None else base
+        code = code or self.code
+        if self.file.has_code:
+            code_overrides, overrides = split_code(overrides, base)
+            code = code.changed_by(code_overrides)
         self.rules.check_overrides(base, overrides)
         context = f" (in '{name}')" if overrides else ""
         written = override(base, overrides)
         recipe, document = self.rules.validate(written, self.source, context)
-        return Arm(name, ArmKeys(), document, recipe, tuple(typed_keys(written)), written=written)
+        return Arm(name, ArmKeys(), document, recipe, tuple(typed_keys(written)), written=written, code=code)
 
     @property
     def search_base(self) -> Arm | None:
@@ -200,7 +236,7 @@ class Study:
 SUFFIXES = (".yaml", ".yml")
 MAX_CHAIN = 20
 """The most recipes that may extend one another."""
-USUAL_SETTINGS = frozenset({"folds", "deterministic", "aggregate", "examples"})
+USUAL_SETTINGS = frozenset({"folds", "deterministic", "aggregate", "examples", *CODE_KEYS})
 """The study keys that stay settings in the recipe file of a user's code, where any key may be a setting."""
 
 
@@ -410,7 +446,7 @@ def _nested(head: str, rest: str, value: Any, origin: str) -> Any:
     # Under `arms.NAME`, `grid` and a `space`, the keys are themselves dotted.
     if not rest:
         names = []
-    elif head == "grid" and not rest.startswith("space."):
+    elif head == "apply" or (head == "grid" and not rest.startswith("space.")):
         names = [rest]
     elif head == "arms" or rest.startswith("space."):
         names = rest.split(".", 1)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -197,6 +197,9 @@ class TableStyle(Settings):
 
 class StudyFile(Settings):
     """A study: a recipe, and the arms or the search that vary the recipe."""
+
+    has_code: ClassVar[bool] = False
+    """Whether the study runs a user's code, of which an arm may name another version."""
 
     title: Text = ""
     """The report's title. The default is the file's name."""

@@ -15,7 +15,7 @@ DECLARED = set(Path(__file__).with_name("public_api.txt").read_text().splitlines
 COMMANDS = (
     *("harness.study", "harness.ui", "harness.data.__main__", "harness.predict", "harness.disk"),
     *("harness.bench.__main__", "analysis.report", "analysis.score"),
-    *("analysis.runs", "analysis.compare", "harness.export", "harness.status"),
+    *("analysis.runs", "analysis.compare", "harness.export", "harness.status", "harness.gate"),
 )
 
 

@@ -37,7 +37,7 @@ class AddedSeeds(FixedSeeds):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return bool(plan.arms and plan.study.file.max_seeds) and not plan.tuned
+        return bool(plan.arms and plan.study.file.max_seeds) and not plan.tuned and not plan.study.gate
 
     def start(self, study: StudyRuns) -> None:
         seeds = self._begin_next_look()

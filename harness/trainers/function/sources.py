@@ -6,7 +6,6 @@ a result with no record of inputs is known to be current.
 
 import ast
 import importlib.machinery
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,18 +14,19 @@ from harness.errors import InputError
 from harness.trainers.user.unseen_reads import named_files
 
 
-def source_files(function: str, folder: Path) -> dict[str, Path]:
+def source_files(function: str, folder: Path, search_path: list[str]) -> dict[str, Path]:
     """Find a function's module, and all of the user's modules that it imports, directly or not.
 
     Args:
         function: The study's `trainer` key, as `module:function`.
         folder: The folder that the function runs in.
+        search_path: The other folders in which modules are looked for.
 
     Returns:
         Each module's file, by the module's name.
     """
     module, name = function.split(":")
-    found = _locate(module, [str(folder), *sys.path])
+    found = _locate(module, [str(folder), *search_path])
     if not found:
         raise InputError(
             f"trainer: there is no module '{module}' in {folder} or among the installed packages. "

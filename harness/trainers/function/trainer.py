@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from harness.errors import InputError
 from harness.files import digest, digest_file
 from harness.records import Result
 from harness.spec.study import Arm, Study
@@ -18,6 +19,7 @@ from harness.trainers.function.sources import keyed_files, source_files
 from harness.trainers.function.trial import FunctionTrial
 from harness.trainers.job import JobEnded
 from harness.trainers.user.attempt import Attempt, Launch
+from harness.trainers.user.checkout import Checkout
 from harness.trainers.user.trainer import UserStudy, UserTrainer
 from harness.trainers.user.trial import UserTrial
 
@@ -59,8 +61,22 @@ class FunctionTrainer(UserTrainer):
     def __init__(self, study: Study, workspace: Workspace) -> None:
         super().__init__(study, workspace)
         self._digest_file = cache(digest_file)
-        self._sources = source_files(self.code_name, self.folder)
-        self._source_digest = digest({name: digest_file(path) for name, path in self._sources.items()})
+        self._sources: dict[Path, dict[str, Path]] = {}
+        """The function's source files, by the folder of each version of the code."""
+
+    def _sources_in(self, folder: Path, checkout: Checkout | None) -> dict[str, Path]:
+        """The function's source files in one version of the code, by module."""
+        if folder not in self._sources:
+            search_path = sys.path
+            if checkout:
+                search_path = [str(checkout.inside(Path(entry).resolve())) for entry in sys.path]
+            try:
+                self._sources[folder] = source_files(self.code_name, folder, search_path)
+            except InputError:
+                if not self.study.gate:
+                    raise
+                self._sources[folder] = {}  # To a gate, broken code is no bad input: the trial fails.
+        return self._sources[folder]
 
     @property
     def code_name(self) -> str:
@@ -69,12 +85,15 @@ class FunctionTrainer(UserTrainer):
         return self.file.trainer
 
     def draft(self, fields: dict[str, Any], arm: Arm) -> FunctionTrial:
-        data_digests = [self._digest_file(path) for path in keyed_files(fields["config"], self.folder)]
+        folder = Path(fields["folder"])
+        sources = self._sources_in(folder, fields["checkout"])
+        source_digest = digest({name: self._digest_file(path) for name, path in sources.items()})
+        data_digests = [self._digest_file(path) for path in keyed_files(fields["config"], folder)]
         trial = FunctionTrial(
             **fields,
             function=self.code_name,
-            inputs=digest(self._source_digest, data_digests),
-            installed=tuple(str(path) for path in self._sources.values() if "-packages" in str(path)),
+            inputs=digest(source_digest, data_digests),
+            installed=tuple(str(path) for path in sources.values() if "-packages" in str(path)),
         )
         if trial.typed_keys and self._is_stored_only_with_text_keys(trial):
             self.workspace.say(
@@ -89,7 +108,8 @@ class FunctionTrainer(UserTrainer):
         return ledger.has_result(with_text_keys.first_key) and not ledger.has_result(trial.first_key)
 
     def declared_inputs(self, trial: UserTrial) -> list[str]:
-        return [*super().declared_inputs(trial), *map(self.project.name, self._sources.values())]
+        sources = self._sources_in(Path(trial.folder), trial.checkout).values()
+        return [*super().declared_inputs(trial), *map(self.versions_of(trial).project.name, sources)]
 
 
 def _launcher(attempt: Attempt) -> Launch:
@@ -104,6 +124,6 @@ def _launcher(attempt: Attempt) -> Launch:
     environment["PYTHONPATH"] = os.pathsep.join(search_path)
     tracer_variables = attempt.trace.environment(environment["PYTHONPATH"])
     if forkserver.CAN_FORK:
-        server = forkserver.ForkServer.get(environment, attempt.trial.folder)
+        server = forkserver.ForkServer.get(environment, str(attempt.project.users_folder))
         return partial(server.launch, attempt.job, tracer_variables)
     return partial(forkserver.spawn, environment, attempt.job, tracer_variables)

@@ -10,7 +10,7 @@ from harness.trainers.script import step_outputs
 from harness.trainers.script.step_outputs import StepOutputs
 from harness.trainers.script.trial import ScriptStep, ScriptTrial
 from harness.trainers.user.attempt import Attempt, project_of
-from harness.trainers.user.inputs import EXISTS, STEP, Inputs, describe_inputs
+from harness.trainers.user.inputs import EXISTS, STEP, Inputs, Project, describe_inputs
 from harness.trainers.user.tracer.sitecustomize import ABSENT
 from harness.trainers.user.trial import folder_placeholder, placeholders
 from harness.wording import first_few
@@ -101,7 +101,9 @@ class StepAttempt(AttemptAfterSteps):
 
     def before_storing(self, result: Result) -> Result:
         self._check_withheld_variables()
-        own = step_outputs.present_states(self.folder, self.ledger, step_outputs.names_in(self.folder))
+        own = step_outputs.present_states(
+            Project(self.folder, self.ledger), step_outputs.names_in(self.folder)
+        )
         elsewhere = self._outputs_elsewhere()
         used = placeholders(self.trial.templates())
         if used and "dir" not in used and not elsewhere:
@@ -131,7 +133,7 @@ class StepAttempt(AttemptAfterSteps):
                 f"A step found {describe_inputs(kept)}, which an earlier run of the step wrote, and did not write it "
                 "again. If that file depends on what has changed, delete it, and run with --retrain."
             )
-        states = step_outputs.present_states(Path(self.trial.folder), self.ledger, written | kept)
+        states = step_outputs.present_states(self.project, written | kept)
         return {name: state for name, state in states.items() if state.digest != ABSENT}
 
     def _kept_from_earlier_runs(self) -> set[str]:

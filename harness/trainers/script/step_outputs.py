@@ -54,9 +54,8 @@ def names_in(folder: Path) -> set[str]:
     return {str(path.relative_to(folder)) for path in files_under(folder) if "__pycache__" not in path.parts}
 
 
-def present_states(folder: Path, ledger: Ledger, names: set[str]) -> Inputs:
-    """The present state of some files, by their paths from a folder."""
-    project = Project(folder, ledger)
+def present_states(project: Project, names: set[str]) -> Inputs:
+    """The present state of some files, by their paths from a project's folder."""
     return {name: project.state(name) for name in sorted(names)}
 
 

@@ -87,8 +87,8 @@ class ScriptTrainer(UserTrainer):
         if "args" in placeholders(variables.values()):
             raise self.key_error("command", ARGS_IN_A_WORD)
         self.pipeline = self._checked_pipeline(variables)
-        self._steps: dict[str, ScriptTrial] = {}
-        """The steps that have their keys, by `first_key`. A step keeps one version for the whole study."""
+        self._steps: dict[tuple[str, str], ScriptTrial] = {}
+        """The steps that have their keys, by `first_key` and folder. A step keeps one version for the whole study."""
         recipes = list(study.recipes())
         varied = self._varied = varied_keys(recipes)
         self._has_fixed_seed = "seed" not in varied and any("seed" in flatten(recipe) for recipe in recipes)
@@ -241,6 +241,8 @@ class ScriptTrainer(UserTrainer):
             "env": env,
             "withheld": {variable: text for variable, text in pipeline.env.items() if variable not in env},
         }
+        if fields["checkout"] and "dir" not in used:
+            own_fields["version_label"] = fields["checkout"].label
         trial = ScriptTrial(
             **(fields | own_fields),
             **_after(earlier),
@@ -248,9 +250,10 @@ class ScriptTrainer(UserTrainer):
             seeds_config=self._seeds_config(used),
             is_step=True,
         )
-        if trial.first_key not in self._steps:
-            self._steps[trial.first_key] = self.with_key(trial)
-        trial = trial.model_copy(update={"stored_as": self._steps[trial.first_key].key})
+        identity = trial.first_key, trial.folder
+        if identity not in self._steps:
+            self._steps[identity] = self.with_key(trial)
+        trial = trial.model_copy(update={"stored_as": self._steps[identity].key})
         is_seeded = takes_seed or any(step.seed is not None for step in earlier)
         seed = fields["seed"] if is_seeded else None
         return ScriptStep(name=name, label=self._step_label(name, trial, seed), seed=seed, trial=trial)

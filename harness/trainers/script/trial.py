@@ -22,7 +22,7 @@ from harness.trainers.script.logged import PrivateMlflow
 from harness.trainers.script.reading import Reader
 from harness.trainers.script.released import ReleasedScorer, is_released
 from harness.trainers.script.scoring import EXAMPLES, ScriptScorer
-from harness.trainers.user.inputs import STEP, Project
+from harness.trainers.user.inputs import STEP
 from harness.trainers.user.trial import PLACEHOLDER, UserTrial, folder_placeholder, placeholders
 from harness.trainers.user.unseen_reads import named_files
 
@@ -47,7 +47,7 @@ class ScriptStep(Settings):
             return False
         if "dir" in placeholders(trial.templates()):
             return not step_outputs.changed_files(trial.own_folder(ledger), ledger, outputs.own)
-        return not step_outputs.changed_files(Path(trial.folder), ledger, outputs.elsewhere)
+        return not trial.project(ledger).changed(outputs.elsewhere)
 
     def arrivals(self, ledger: Ledger) -> dict[str, Arrival]:
         """How each setting reached the step's script, by key."""
@@ -81,6 +81,8 @@ class ScriptTrial(UserTrial, CommandLine, NeedsSteps):
     """The keys of the recipe that `{args}` leaves out, because a step names them."""
     withheld: dict[str, str] = {}
     """For a step, the part of the study's `env` that the step does not get."""
+    version_label: str = ""
+    """For a step in a checkout that has no `{dir}`, the checkout's label. Such a step's files are that checkout's."""
     outside_key: ClassVar[set[str]] = {
         *UserTrial.outside_key,
         "objective",
@@ -110,7 +112,7 @@ class ScriptTrial(UserTrial, CommandLine, NeedsSteps):
     def step_contents(self, ledger: Ledger) -> dict[str, str]:
         if not self.steps:
             return {}
-        record = Project(Path(self.folder), ledger).record(self.key)
+        record = self.project(ledger).record(self.key)
         inputs = (record.files if record else None) or {}
         return {
             name.removeprefix(STEP): state.signature
@@ -231,7 +233,8 @@ class ScriptTrial(UserTrial, CommandLine, NeedsSteps):
     def locks(self, ledger: Ledger) -> set[str]:
         """The locks of any user's trial, and the path of each result file that `metrics` names."""
         patterns = map(self.reader(ledger).glob_for, self.named_result_files)
-        return super().locks(ledger) | {os.path.normpath(Path(self.folder, pattern)) for pattern in patterns}
+        folder = self.project(ledger).users_folder
+        return super().locks(ledger) | {os.path.normpath(folder / pattern) for pattern in patterns}
 
     def _scorer(self, ledger: Ledger) -> ScriptScorer:
         scorer_class = ReleasedScorer if is_released(ledger, self.key) else ScriptScorer

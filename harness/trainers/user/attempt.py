@@ -16,6 +16,7 @@ from harness.records import Result
 from harness.spec.document import to_yaml
 from harness.store.ledger import Ledger
 from harness.trainers.job import THREAD_VARIABLES, Channel, Job, JobEnded, Outcome, Stopped
+from harness.trainers.user.borrowed_code import borrowed_code
 from harness.trainers.user.inputs import PATTERN, VARIABLE, InputRecord, Inputs, Project
 from harness.trainers.user.process import TICK_SECONDS, Log, Process, ProcessGroup
 from harness.trainers.user.results import Curve
@@ -35,7 +36,9 @@ Launch = Callable[[int, int, int], Process]
 
 def project_of(trial: UserTrial, ledger: Ledger, environment: Mapping[str, str]) -> Project:
     """The project in which a trial runs, given the variables of the command that runs the study."""
-    return Project(Path(trial.folder), ledger, digest(trial.code), environment, trial.ignore_env)
+    return Project(
+        Path(trial.folder), ledger, digest(trial.code), environment, trial.ignore_env, trial.checkout
+    )
 
 
 class Attempt:
@@ -85,7 +88,9 @@ class Attempt:
         """Call a trainer's `train`, and store the result together with the inputs that were observed."""
         with closing(self.log), self.trial.guarding_secrets(self.ledger):
             try:
-                result = self.before_storing(self._observe(train))
+                result = self._observe(train)
+                self._check_own_code()
+                result = self.before_storing(result)
             except TrialError as error:
                 raise self.failure(str(error), fatal=isinstance(error, NoMetricError)) from None
         self._review_serial_marker()
@@ -100,6 +105,21 @@ class Attempt:
             return train(self)
         finally:
             self._conclude_inputs()
+
+    def _check_own_code(self) -> None:
+        """Fail a trial in a checkout that has run code from elsewhere in the place of that version's."""
+        self._check_working_tree_reads()
+        if self.trial.checkout:
+            reason = borrowed_code(self.trial.checkout, self.project, self.inputs(), self.trace.packages)
+            if reason:
+                raise TrialError(reason)
+
+    def _check_working_tree_reads(self) -> None:
+        for path in self.trace.from_working_tree:
+            raise TrialError(
+                f"it read {path} in the working tree, and this arm's version of that file differs. "
+                "Name the file by a relative path"
+            )
 
     def before_start(self) -> None:
         """Record the inputs that are known before the user's code runs."""
@@ -233,6 +253,7 @@ class Attempt:
     def _watch_running_process(self) -> None:
         """Follow the files that the process uses, and enforce the timeout."""
         self.end_if_collided(self.trace.follow())
+        self._check_working_tree_reads()
         if time.monotonic() > self._next_save_at:
             self._save_inputs()
         timeout = self.trial.timeout

@@ -6,7 +6,7 @@ import shutil
 import time
 import uuid
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -40,14 +40,16 @@ class CodeVersions:
     Args:
         folder: The study's `workdir`.
         store: The store's folder.
+        commits: The commits of the refs that are resolved already. Others are added.
     """
 
-    def __init__(self, folder: Path, store: Path) -> None:
+    def __init__(self, folder: Path, store: Path, commits: dict[str, str]) -> None:
         self.folder, self.store = folder, store
         self.notes: dict[str, None] = {}
         self._home = store / "checkouts"
         self._repository = Repository.holding(folder, self._home / ".objects")
-        self._commits: dict[str, str] = {}
+        self._commits = commits
+        self._subject = cache(self._repository.subject)
         self._resolved: dict[CodeVersion, _Resolved] = {}
         self._checkouts: dict[CodeVersion, Checkout] = {}
         self._diffs: dict[tuple[str, str], tuple[list[str], str]] = {}
@@ -86,7 +88,7 @@ class CodeVersions:
         return CodeInfo(
             ref=version.ref,
             commit=commit or "",
-            subject=self._repository.subject(commit) if commit else "",
+            subject=self._subject(commit) if commit else "",
             is_edited=is_edited,
             patches=tuple(name for name, _ in version.patches),
             changed_files=tuple(files),
@@ -97,10 +99,8 @@ class CodeVersions:
     def _head_tree(self) -> str | None:
         return self._head and self._repository.tree(self._head)
 
-    def checkout(self, version: CodeVersion) -> Checkout | None:
-        """A version's folder, with the working tree's untracked files in it. None for the working tree itself."""
-        if version.is_working_tree:
-            return None
+    def checkout(self, version: CodeVersion) -> Checkout:
+        """A version's folder, with the working tree's untracked files in it."""
         if version not in self._checkouts:
             self._checkouts[version] = self._check_out(version)
         return self._checkouts[version]

@@ -19,6 +19,7 @@ from harness.files import digest, digest_file, files_under, matches, write_text
 from harness.records import Record
 from harness.redaction import is_secret_name
 from harness.store.ledger import Ledger, read_record
+from harness.trainers.user.checkout import Checkout
 from harness.trainers.user.tracer.sitecustomize import ABSENT, PRESENT, signature
 from harness.trainers.user.written import WrittenFiles
 from harness.wording import first_few
@@ -122,6 +123,8 @@ class Project:
     """The variables of the command that runs the study."""
     ignored_variables: tuple[str, ...] = ()
     """The study's `ignore_env`."""
+    checkout: Checkout | None = None
+    """Where `folder` lies, for another version of the code. Its files have the names of the working tree's."""
     looks_once: bool = False
     """Whether to remember each input's state, and so look only once at a file that many trials share."""
     _states: dict[str, FileState] = field(default_factory=dict, init=False)
@@ -139,24 +142,52 @@ class Project:
     def _prefix(self) -> str:
         return os.path.join(self.folder, "")
 
+    @cached_property
+    def users_folder(self) -> Path:
+        """The folder in the user's working tree that `folder` is, or stands for."""
+        return self.outside(self.folder)
+
+    def outside(self, path: Path) -> Path:
+        """The user's own path that an absolute path stands for. Only a path in a checkout stands for another."""
+        return self.checkout.outside(path) if self.checkout else path
+
+    def is_in_store(self, path: Path) -> bool:
+        """Whether an absolute path lies in the store, and not in the project's own checkout there."""
+        return self.outside(path).is_relative_to(self.ledger.root)
+
     def name(self, path: str | Path) -> str:
         """A file's name as an input, which is the path from the project's folder."""
         path = os.path.abspath(path)
         if path.startswith(self._prefix):  # This is many times as fast as the general case.
             return path.removeprefix(self._prefix)
-        return os.path.relpath(path, self.folder)
+        return os.path.relpath(self.outside(Path(path)), self.users_folder)
 
     def path(self, name: str) -> str:
         """The absolute path of a file with this name."""
-        return os.path.normpath(os.path.join(self.folder, name))
+        path = os.path.normpath(os.path.join(self.folder, name))
+        if self.checkout is None or path.startswith(self._prefix):
+            return path
+        if Path(path).is_relative_to(self.checkout.mirror) and os.path.lexists(path):
+            return path
+        return str(self.checkout.inside(Path(os.path.normpath(self.users_folder / name))))
+
+    def _root_of(self, pattern: str) -> Path:
+        """The folder to match a glob from. A glob that leaves a checkout's repository is for the user's own folders."""
+        if self.checkout and not Path(os.path.normpath(self.folder / pattern)).is_relative_to(
+            self.checkout.root
+        ):
+            return self.users_folder
+        return self.folder
 
     # Lists of files
 
     def matching(self, pattern: str) -> list[str]:
         """The names of the files that match a glob or lie in a matching folder, apart from generated files."""
         found: set[Path] = set()
-        for match in glob.glob(os.path.expanduser(pattern), root_dir=self.folder, recursive=True):
-            path = self.folder / match
+        pattern = os.path.expanduser(pattern)
+        root = self._root_of(pattern)
+        for match in glob.glob(pattern, root_dir=root, recursive=True):
+            path = root / match
             if path.is_dir():
                 found.update(files_under(path))
             else:
@@ -166,11 +197,11 @@ class Project:
     def _is_generated(self, path: Path) -> bool:
         """Whether a file belongs to a report, to Python's bytecode or to the store."""
         in_report = path.with_name(".report.json").exists()
-        return in_report or "__pycache__" in path.parts or self.ledger.root in path.resolve().parents
+        return in_report or "__pycache__" in path.parts or self.is_in_store(path.resolve())
 
     def listing(self, pattern: str) -> list[str]:
         """The names of the files and folders that match a glob, apart from hidden ones and the harness's own."""
-        names = map(os.path.normpath, glob.glob(pattern, root_dir=self.folder, recursive=True))
+        names = map(os.path.normpath, glob.glob(pattern, root_dir=self._root_of(pattern), recursive=True))
         reports = matches(self.folder, "*/*/.report.json")
         own = {self.name(self.ledger.root), *(self.name(receipt.parents[1]) for receipt in reports)}
         own_prefixes = tuple(os.path.join(name, "") for name in own)
@@ -331,8 +362,17 @@ class Project:
     def save(self, training_key: str, key: str, record: InputRecord) -> None:
         """Store a result's inputs, and list the result's key among the versions of `training_key`."""
         write_text(self.ledger.inputs(key), record.model_dump_json())
+        self.list_version(training_key, key)
+
+    @property
+    def version_suffix(self) -> str:
+        """What follows a key in the store's list of versions, where the key is listed for a ref or for patches."""
+        return f".{self.checkout.label}" if self.checkout else ""
+
+    def list_version(self, training_key: str, key: str) -> None:
+        """List a key as the newest version of `training_key` that this project has trained or shown."""
         self.ledger.versions(training_key).mkdir(parents=True, exist_ok=True)
-        (self.ledger.versions(training_key) / key).touch()
+        (self.ledger.versions(training_key) / f"{key}{self.version_suffix}").touch()
 
 
 def describe_inputs(inputs: Iterable[str]) -> str:

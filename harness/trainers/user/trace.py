@@ -65,6 +65,8 @@ class Trace:
         """The paths of the folders that the trial made."""
         self.packages: dict[str, str] = {}
         """The version of each installed package that the trial imported."""
+        self.from_working_tree: list[str] = []
+        """In a checkout, the working tree's files that the trial read, and that this version has otherwise."""
         self._lists: dict[str, list[str]] = {}
         """What each `PATTERN` and `LISTING` input first listed. The trial's outputs are taken out later."""
         self._updated: dict[str, str] = {}
@@ -80,13 +82,18 @@ class Trace:
     def environment(self, python_path: str) -> dict[str, str]:
         """The environment variables that make a Python process write to this trace. `python_path` is the user's own."""
         ours = (self.project.ledger.root, PACKAGED.with_name("harness"), PACKAGED.with_name("analysis"))
-        ignored = [str(path) for path in ours if not self.project.folder.is_relative_to(path)]
-        return {
+        ignored = [str(path) for path in ours if not self.project.users_folder.is_relative_to(path)]
+        checkout = self.project.checkout
+        variables = {}
+        if checkout:
+            folders = (checkout.origin, checkout.root, checkout.mirrored, checkout.mirror)
+            variables[sitecustomize.CHECKOUT] = "\n".join([*map(str, folders), *checkout.changed_modules])
+        return variables | {
             "PYTHONPATH": os.pathsep.join(
                 filter(None, [str(Path(sitecustomize.__file__).parent), python_path])
             ),
             sitecustomize.TRACE: str(self.file),
-            sitecustomize.PROJECT: str(self.project.folder),
+            sitecustomize.PROJECT: str(self.project.users_folder),
             sitecustomize.IGNORED: os.pathsep.join([*ignored, str(self.file.parent)]),
             sitecustomize.RESULT_ENDINGS: os.pathsep.join(known_endings()),
         }
@@ -147,9 +154,22 @@ class Trace:
             self._made_meanwhile.add(path)
         state = FileState(digest_at(path, seen), seen)
         self._add(self.project.name(path), state, certain=kind != "named")
-        if path.endswith(".py") and path.startswith(self._editable):
+        if self._is_of_other_version(path, state):
+            self.from_working_tree.append(path)
+        if path.endswith(".py") and (users_path := str(self.project.outside(Path(path)))).startswith(
+            self._editable
+        ):
             # A copy of the project may still import this very file.
-            self._add(path, state, certain=True)
+            self._add(users_path, state, certain=True)
+
+    def _is_of_other_version(self, path: str, state: FileState) -> bool:
+        """Whether a file that a trial in a checkout has read is the working tree's, and differs from the checkout's."""
+        if self.project.checkout is None:
+            return False
+        own = self.project.checkout.inside(Path(path))
+        if str(own) == path or own.is_symlink() or not (own.is_file() or path.endswith(".py")):
+            return False
+        return digest_at(str(own), signature(str(own))) != state.digest
 
     def _take_other(self, kind: str, text: str, seen: str) -> None:
         """Take in a line that is not about a file's content."""
@@ -171,7 +191,7 @@ class Trace:
             case "editable":
                 self._editable += (text,)
             case "packages":
-                self.packages.update(package.partition("=")[::2] for package in text.split())
+                self._take_packages(dict(package.partition("=")[::2] for package in text.split()))
             case "parsed":
                 self._take_parsed(json.loads(text))
             case "mlflow":
@@ -184,7 +204,15 @@ class Trace:
     def _pattern_name(self, root: str, pattern: str) -> str:
         """A glob that was matched from the folder `root`, as a glob from the project's folder."""
         whole = os.path.normpath(os.path.join(glob.escape(root), pattern))
-        return os.path.relpath(whole, glob.escape(str(self.project.folder)))
+        checkout = self.project.checkout
+        is_in_checkout = checkout and Path(whole).is_relative_to(glob.escape(str(checkout.mirror)))
+        folder = self.project.folder if is_in_checkout else self.project.users_folder
+        return os.path.relpath(whole, glob.escape(str(folder)))
+
+    def _take_packages(self, versions: dict[str, str]) -> None:
+        """Take in the imported packages. One whose version is unknown is put on record as a module."""
+        self.packages |= {name: version for name, version in versions.items() if version}
+        self.declare([MODULE + name for name, version in versions.items() if not version], certain=True)
 
     def _take_parsed(self, parsed: dict[str, Any]) -> None:
         for part in ("settings", "numbers"):
@@ -303,10 +331,14 @@ class Trace:
         """One of `paths` that a trial running at the same time has written too, or None."""
         if not paths:
             return None
+        # Two checkouts can reach one file through their links.
+        by_real_path = {os.path.realpath(path): path for path in paths}
+        file_names = set(map(os.path.basename, paths))
         for other in matches(self.file.parent, "*.trace"):
             for kind, path, _ in _events(self._concurrent_lines(other)):
-                if kind in WRITES and path in paths:
-                    return path
+                may_match = kind in WRITES and os.path.basename(path) in file_names
+                if may_match and os.path.realpath(path) in by_real_path:
+                    return by_real_path[os.path.realpath(path)]
         return None
 
     def _concurrent_lines(self, other: Path) -> bytes:

@@ -4,15 +4,16 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import Field
 
 from harness.errors import InputError, suggest
 from harness.formats.series import WHOLE_END
-from harness.records import Repeat, Result
+from harness.records import CodeInfo, Repeat, Result
+from harness.spec.code import CODE_KEYS
 from harness.spec.document import folder_of, own_key, where
 from harness.spec.overrides import flatten, lookup
 from harness.spec.settings import NUMBER, ONE_OR_MANY, Count, Duration, PositiveCount, Settings, Text
@@ -23,6 +24,7 @@ from harness.trainers.capabilities import Edits, WatchesEdits, steps_of
 from harness.trainers.job import Job, JobEnded, variables_without_secrets
 from harness.trainers.trial import Trial
 from harness.trainers.user.attempt import Attempt, project_of
+from harness.trainers.user.code_versions import CodeVersions
 from harness.trainers.user.inputs import UNKNOWN, FileState, Project, describe_inputs
 from harness.trainers.user.released import released_keys
 from harness.trainers.user.trial import (
@@ -55,8 +57,14 @@ class Reach(Settings):
 class UserStudy(StudyFile):
     """The study keys that apply to both a user's function and a user's script."""
 
+    has_code: ClassVar[bool] = True
+
     workdir: str | None = None
     """With `trainer` or `command`, the folder that your code runs in. The default is the study file's."""
+    git: str | None = None
+    """The git ref whose code runs, in the place of the working tree's. An arm or a factor can set it too."""
+    apply: dict[str, str | None] = {}
+    """Patch files by name, applied to the code in order. An arm or a factor can set `apply.NAME` too."""
     objective: str | None = None
     """With `trainer` or `command`, the metric that is the score. It may be left out where that is evident."""
     direction: Literal["maximize", "minimize"] | None = None
@@ -107,8 +115,9 @@ class UserTrainer(Trainer, WatchesEdits):
         if self.file.workdir:
             self.folder = self._resolve_workdir(self.file.workdir)
         self.project = Project(self.folder, workspace.ledger)
-        """Names and lists the user's files. `_versions_of` has the project that knows their states."""
-        self._versions: dict[str | tuple[str, ...], Versions] = {}
+        """Names and lists the user's files. `versions_of` has the project that knows their states."""
+        self._versions: dict[object, Versions] = {}
+        self._note_patches_in_recipe()
         for pattern in self.file.watch:
             if not self.project.matching(pattern):
                 raise self.key_error("watch", f"no file in {self.folder} matches '{pattern}'. Correct it.")
@@ -120,12 +129,47 @@ class UserTrainer(Trainer, WatchesEdits):
                 "gpus", f"a trial asks for {self.file.gpus}, and there are {available_gpus}. Ask for fewer."
             )
 
-    def _versions_of(self, trial: UserTrial) -> Versions:
-        """Finds the keys of all the trials that run one function or command, with one look at each file."""
-        if trial.code not in self._versions:
+    def versions_of(self, trial: UserTrial) -> Versions:
+        """Finds the keys of all trials that run one version of a function or command, with one look at each file."""
+        code = trial.code, trial.checkout
+        if code not in self._versions:
             project = project_of(trial, self.workspace.ledger, variables_without_secrets())
-            self._versions[trial.code] = Versions(replace(project, looks_once=True), self.workspace)
-        return self._versions[trial.code]
+            self._versions[code] = Versions(replace(project, looks_once=True), self.workspace)
+        return self._versions[code]
+
+    @cached_property
+    def _code_versions(self) -> CodeVersions:
+        return CodeVersions(self.folder, self.workspace.ledger.root, self.study.commits)
+
+    @cached_property
+    def _names_versions(self) -> bool:
+        """Whether any arm or point runs another version of the code than the working tree."""
+        arms = (*self.study.arms.values(), *self.study.extremes(), *self.study.tuned_extremes)
+        return any(not arm.code.is_working_tree for arm in arms)
+
+    def code_of(self, arm: Arm, reference: Arm | None) -> CodeInfo | None:
+        if not self._names_versions:
+            return None
+        return self._code_versions.describe(arm.code, reference.code if reference else None)
+
+    def _code_fields(self, arm: Arm) -> dict[str, Any]:
+        """The trial's `folder` and `checkout`, which are made if they are not in the store yet."""
+        if arm.code.is_working_tree:
+            return {"folder": str(self.folder), "checkout": None}
+        checkout = self._code_versions.checkout(arm.code)
+        self.notes |= self._code_versions.notes
+        return {"folder": str(checkout.inside(self.folder)), "checkout": checkout}
+
+    def _note_patches_in_recipe(self) -> None:
+        patches = self.study.base.get("apply")
+        if isinstance(patches, dict) and any(
+            str(file).endswith((".diff", ".patch")) for file in patches.values()
+        ):
+            note = (
+                "'apply' is in the recipe, so it is a setting that your code gets, and no patch is applied. "
+                "To apply patches, move it out of the recipe."
+            )
+            self.notes[note] = None
 
     def key_error(self, key: str, problem: str) -> InputError:
         """The error for a mistake under a study key. The message starts with the key's file, line and name."""
@@ -165,7 +209,7 @@ class UserTrainer(Trainer, WatchesEdits):
             "seed": repeat.seed,
             "fold": repeat.fold,
             "folds": file.folds,
-            "folder": str(self.folder),
+            **self._code_fields(arm),
             "config": arm.document,
             "typed_keys": arm.typed_keys,
             "profile": self.workspace.profile_name,
@@ -203,7 +247,7 @@ class UserTrainer(Trainer, WatchesEdits):
             missing_evidence,
             partial(released_keys, trial, self.workspace),
         )
-        return self._versions_of(trial).key(wanted)
+        return self.versions_of(trial).key(wanted)
 
     def _shared_first_key(self, trial: UserTrial) -> str:
         """The `first_key` of the command's first trial that differs from this one only in how the result is read.
@@ -216,7 +260,7 @@ class UserTrainer(Trainer, WatchesEdits):
 
     def declared_inputs(self, trial: UserTrial) -> list[str]:
         """The names of the input files that are known without running the trial."""
-        return list(map(self.project.name, trial.named_inputs(self.workspace.ledger)))
+        return list(map(self.versions_of(trial).project.name, trial.named_inputs(self.workspace.ledger)))
 
     def _check_placeholders(self, trial: UserTrial) -> None:
         """Refuse a placeholder that is neither built in nor a key of the recipe."""
@@ -259,9 +303,9 @@ class UserTrainer(Trainer, WatchesEdits):
         for trial in finished:
             for part in (trial, *(step.trial for step in steps_of(trial))):
                 assert isinstance(part, UserTrial)
-                keys_by_code[self._versions_of(part)].add(part.key)
-        # The states in which the trials saw each input, by the input's name and then by digest.
-        seen: dict[str, dict[str, FileState]] = defaultdict(dict)
+                keys_by_code[self.versions_of(part)].add(part.key)
+        # The states in which the trials saw each input, by the code's folder and the input's name, and then by digest.
+        seen: dict[tuple[Path, str], dict[str, FileState]] = defaultdict(dict)
         changed: set[str] = set()
         for versions, keys in keys_by_code.items():
             project = replace(
@@ -273,9 +317,14 @@ class UserTrainer(Trainer, WatchesEdits):
             )
             for name, found in states.items():
                 if project.counts(name):
-                    seen[name] |= found
-        mixed = [name for name, found in seen.items() if len(found) > 1 or UNKNOWN in found]
+                    seen[project.folder, name] |= found
+        mixed = [name for (_, name), found in seen.items() if len(found) > 1 or UNKNOWN in found]
         return Edits(between_trials=describe_inputs(mixed), after_trials=describe_inputs(changed))
 
     def study_keys(self) -> dict[str, Any]:
-        return super().study_keys() | {"workdir": str(self.folder)}
+        keys = {key: value for key, value in super().study_keys().items() if key not in CODE_KEYS}
+        base = self.study.search_base
+        code = base.code if base else self.study.code
+        if code.ref is not None:
+            code = replace(code, ref=self._code_versions.describe(code, None).commit)
+        return keys | code.settings | {"workdir": str(self.folder)}

@@ -20,6 +20,7 @@ from harness.store.ledger import Ledger
 from harness.trainers.capabilities import ChosenMetric, LiveCurve, ObservedInputs, Resumable
 from harness.trainers.job import JobEnded
 from harness.trainers.trial import Cost, Part, Selection, Trial
+from harness.trainers.user.checkout import Checkout
 from harness.trainers.user.inputs import EXISTS, MODULE, STEP, Project, describe_inputs
 from harness.trainers.user.results import Curve, Scoring, with_total
 from harness.trainers.user.unseen_reads import named_files
@@ -78,6 +79,8 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
 
     folder: str
     """The working directory of the user's code."""
+    checkout: Checkout | None = None
+    """Where `folder` lies, if the trial runs another version of the code than the working tree."""
     config: dict[str, Any]
     """The arm's recipe, in which every key is text. `recipe()` restores the keys' types."""
     typed_keys: tuple[tuple[str, ...], ...] = ()
@@ -106,6 +109,7 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
     """The key of the result that belongs to the user's files as they are. Empty until the trainer has found it."""
     outside_key: ClassVar[set[str]] = {
         "folder",
+        "checkout",
         "ignore_env",
         "timeout",
         "stored_as",
@@ -194,6 +198,10 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
     def recipe(self) -> dict[Any, Any]:
         """A fresh copy of the config, with keys of the types that the user wrote."""
         return with_key_types(self.config, self.typed_keys)
+
+    def project(self, ledger: Ledger) -> Project:
+        """Names the trial's files, and knows their states."""
+        return Project(Path(self.folder), ledger, checkout=self.checkout)
 
     def own_folder(self, ledger: Ledger) -> Path:
         """The folder for the trial's own files, which the user's code knows as `{dir}` or `report.folder`."""
@@ -288,11 +296,15 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
 
     def serial_marker(self, ledger: Ledger) -> Path:
         """The file whose presence makes the trials of this code take turns, because all write to one path."""
-        return ledger.cache / "serial" / digest(self.kind, self.folder, self.templates())
+        return (
+            ledger.cache
+            / "serial"
+            / digest(self.kind, str(self.project(ledger).users_folder), self.templates())
+        )
 
     def locks(self, ledger: Ledger) -> set[str]:
         if self.serial_marker(ledger).exists():
-            return {self.folder}
+            return {str(self.project(ledger).users_folder)}
         return set()
 
     def cut_short_file(self, ledger: Ledger) -> Path:
@@ -323,7 +335,7 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         )
 
     def files_read(self, ledger: Ledger) -> list[str]:
-        project = Project(Path(self.folder), ledger)
+        project = self.project(ledger)
         record = project.record(self.key)
         if not record or not record.files:
             return []

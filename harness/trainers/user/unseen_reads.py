@@ -54,12 +54,11 @@ def named_files(value: Any, folder: Path) -> Iterator[Path]:
 def named_folders(texts: Iterable[str], project: Project) -> set[str]:
     """The names of the existing folders that some texts name, but for those that hold the project or the store."""
     paths = {Path(project.path(text)) for text in texts if text and os.path.isdir(project.path(text))}
-    own = (project.folder, project.ledger.root)
+    own = (project.folder, project.users_folder, project.ledger.root)
     return {
         project.name(path)
         for path in paths
-        if not any(folder.is_relative_to(path) for folder in own)
-        and not path.is_relative_to(project.ledger.root)
+        if not any(folder.is_relative_to(path) for folder in own) and not project.is_in_store(path)
     }
 
 

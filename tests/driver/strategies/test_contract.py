@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from harness.driver.strategies import STRATEGIES, strategies_for
+from harness.driver.strategies.gate_seeds import GateSeeds
 from harness.driver.worker import run_job
 from harness.spec.study import load_study_file
 from tests.support import plan_study
@@ -25,9 +26,11 @@ EXAMPLES = {
     "Tuning": {"tune": {"trials": 3, "space": {"x": [1, 2, 3]}}},
 }
 """By strategy, the keys of a study that asks for it alone."""
+OF_STUDY_FILES = [strategy for strategy in STRATEGIES if strategy is not GateSeeds]
+"""No study key asks for a gate, so `tests/commands/test_gate.py` holds that strategy to the contract."""
 
 
-@pytest.fixture(params=STRATEGIES, ids=lambda strategy: strategy.__name__)
+@pytest.fixture(params=OF_STUDY_FILES, ids=lambda strategy: strategy.__name__)
 def strategy(request, lab):
     (lab.folder / "toy.py").write_text(FUNCTION)
     (lab.folder / "calls").touch()

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 TRACE = "HARNESS_TRACE"
 """The environment variable that holds the path of the trace."""
 PROJECT = "HARNESS_TRACE_PROJECT"
-"""The variable that holds the folder that the user's code runs in."""
+"""The variable that holds the folder that the user's code runs in, or that a checkout's folder stands for."""
+CHECKOUT = "HARNESS_TRACE_CHECKOUT"
+"""For another version of the code than the working tree, the variable that holds the arguments of `Redirection`."""
 IGNORED = "HARNESS_TRACE_IGNORED"
 """The variable that lists the harness's own folders."""
 RESULT_ENDINGS = "HARNESS_TRACE_RESULT_ENDINGS"
@@ -58,8 +60,8 @@ CONFIG_LIBRARIES = ("/omegaconf/", "/click/core.py")
 WRITING = os.O_WRONLY | os.O_RDWR
 
 
-unobserved_stat = os.stat
-"""`Tracer.install` replaces `os.stat`, and the tracer's own looks must not be traced."""
+unobserved_stat, unobserved_readlink = os.stat, os.readlink
+"""`Tracer.install` replaces these functions of `os`, and the tracer's own looks must not be traced."""
 
 
 def signature(path: str) -> str:
@@ -169,7 +171,7 @@ def editable_folders() -> list[str]:
 
 
 def imported_packages() -> list[str]:
-    """Each installed package that this process has imported, as `name=version`."""
+    """Each installed package that this process has imported, as `name=version`. An unknown version is empty."""
     versions: dict[str, dict[str, str]] = {}
     found = []
     for name, module in list(sys.modules.items()):
@@ -183,9 +185,77 @@ def imported_packages() -> list[str]:
             stems = [entry[:-10] for entry in os.listdir(site + marker) if entry.endswith(".dist-info")]
             versions[site] = {stem.partition("-")[0].lower(): stem.partition("-")[2] for stem in stems}
         version = versions[site].get(name.lower()) or attributes.get("__version__")
-        if isinstance(version, str):
-            found.append(f"{name}={version}")
+        found.append(f"{name}={version if isinstance(version, str) else ''}")
     return found
+
+
+def installed_copy_reason(module: str) -> str:
+    """Why a trial in a checkout fails that imports an installed copy of one of the project's packages."""
+    return (
+        f"it imports an installed copy of {module}, and not this arm's version. "
+        "Install the project as editable, with pip install -e"
+    )
+
+
+def _moved(path: str, old: str, new: str) -> str:
+    """A path in the folder `old`, moved to the folder `new`. Any other path stays as it is."""
+    if os.path.join(path, "").startswith(os.path.join(old, "")):
+        return os.path.join(new, path[len(old) :].lstrip(os.sep))
+    return path
+
+
+class Redirection:
+    """Keeps a process in a checkout: it imports that version's modules, and writes to no file of the working tree.
+
+    The four folders are as in `checkout.Checkout`. `modules` are the project's packages that this version changes.
+    """
+
+    def __init__(self, origin: str, root: str, mirrored: str, mirror: str, *modules: str) -> None:
+        self.origin, self.root, self.mirrored, self.mirror = origin, root, mirrored, mirror
+        self.modules = modules
+
+    def outside(self, path: str) -> str:
+        """The user's own path that a path in the checkout stands for."""
+        return _moved(path, self.mirror, self.mirrored)
+
+    def install(self, is_users_folder: Callable[[str], bool]) -> None:
+        """Point the import path and the editable installs at the checkout, where they point at the working tree."""
+
+        def inside(path: str) -> str:
+            real = os.path.realpath(path)
+            is_movable = os.path.isabs(path) and self.outside(path) == path and self.outside(real) == real
+            if is_movable and is_users_folder(os.path.join(real, "")):
+                moved = _moved(real, self.origin, self.root)
+                return path if moved == real else os.path.normpath(moved)
+            return path
+
+        sys.path[:] = map(inside, sys.path)
+        for name, finder in list(sys.modules.items()):
+            if name.startswith("__editable__"):
+                mapping = getattr(finder, "MAPPING", {})
+                mapping.update({package: inside(path) for package, path in mapping.items()})
+                for paths in getattr(finder, "NAMESPACES", {}).values():
+                    paths[:] = map(inside, paths)
+        ImportWatcher(dict.fromkeys(self.modules, self.refuse_installed_copy)).install()
+
+    def refuse_installed_copy(self, module: Any) -> None:
+        if "-packages" + os.sep in str(getattr(module, "__file__", "")):
+            raise SystemExit(installed_copy_reason(module.__name__))
+
+    def is_own_link(self, path: str) -> bool:
+        """Whether a path is a link that the harness made, from the checkout to the user's own file."""
+        return os.path.islink(path) and unobserved_readlink(path) == self.outside(path)
+
+    def detach(self, path: str, keeps_content: bool) -> None:
+        """Before a write, replace a checkout's link to an untracked file of the working tree by a file of its own."""
+        if not (self.is_own_link(path) and path.startswith(self.root) and os.path.isfile(path)):
+            return
+        import shutil
+
+        copy = f"{path}.{os.getpid()}.part"
+        shutil.copyfile(path if keeps_content else os.devnull, copy)
+        shutil.copystat(path, copy)
+        os.replace(copy, path)
 
 
 class Tracer:
@@ -198,6 +268,7 @@ class Tracer:
             os.path.join(path, "") for path in (sys.prefix, sys.base_prefix, os.path.dirname(os.__file__))
         }
         self.python_folders = tuple(path for path in prefixes if not self.project.startswith(path))
+        self.redirection = Redirection(*os.environ[CHECKOUT].split("\n")) if CHECKOUT in os.environ else None
         self.home = os.path.expanduser("~")
         self.result_endings = tuple(os.environ[RESULT_ENDINGS].split(os.pathsep))
         self.last_kind: dict[str, str] = {}
@@ -236,6 +307,8 @@ class Tracer:
         self.write("python", "")
         for folder in editable_folders():
             self.write("editable", folder)
+        if self.redirection:
+            self.redirection.install(self.is_users_folder)
         sys.addaudithook(self.audit)
         Observed(os.stat, self.on_probe).install()
         Observed(os.access, self.on_probe).install()
@@ -301,8 +374,15 @@ class Tracer:
             return None
         return path
 
+    def outside(self, path: str) -> str:
+        """The user's own path that a path stands for. Only a path in a checkout stands for another."""
+        return self.redirection.outside(path) if self.redirection else path
+
     def is_users_folder(self, folder: str) -> bool:
         """Whether the files in a folder may be the user's. `folder` ends in a separator."""
+        if folder.startswith(self.python_folders):
+            return False
+        folder = os.path.join(self.outside(folder), "")
         if folder.startswith(self.ignored + self.python_folders):
             return False
         if folder.startswith(SYSTEM) and not folder.startswith(self.project):
@@ -333,6 +413,15 @@ class Tracer:
                     self.is_copying = False
         self.record(kind, given)
 
+    def detach(self, given: Any, keeps_content: bool) -> None:
+        """In a checkout, keep a write from reaching the working tree through a link."""
+        if self.redirection and isinstance(given, (str, bytes, os.PathLike)):
+            self.is_copying = True
+            try:
+                self.redirection.detach(os.path.abspath(os.fsdecode(given)), keeps_content)
+            finally:
+                self.is_copying = False
+
     def on_open(self, path: Any, mode: str | None, flags: int) -> None:
         """Handle the audit event `open`. Frame 2 is the code that opens the file, so only `audit` may call this."""
         if flags & WRITING:
@@ -340,6 +429,7 @@ class Tracer:
             kind = "update" if is_update else "write"
             if flags & os.O_APPEND:
                 kind = "append"
+            self.detach(path, keeps_content=not flags & os.O_TRUNC)
             self.record_change(kind, path, bool(is_update))
         elif (
             isinstance(path, str) and path.endswith(".pyc") and sys._getframe(2).f_code.co_name == "get_data"
@@ -392,14 +482,16 @@ class Tracer:
         path = self.users_path(given)
         if not path or self.is_copying or path in self.last_kind or ("probe", path) in self.said:
             return
-        is_in_project = path.startswith(self.project) and not os.path.basename(path).startswith(".")
+        is_in_project = self.outside(path).startswith(self.project) and not os.path.basename(path).startswith(
+            "."
+        )
         if is_in_project or self.is_users_code(self.asking_frame()):
             self.write_once("probe", path, ABSENT if signature(path) == ABSENT else PRESENT)
 
     def on_readlink(self, given: Any) -> None:
         # `users_path` would resolve a path with `..` in it, and so read the link again.
         path = os.path.abspath(os.fsdecode(given))
-        if self.users_path(path):
+        if self.users_path(path) and not (self.redirection and self.redirection.is_own_link(path)):
             self.write_once("link", path)
 
     def on_mkdir(self, given: Any, _: int, folder_descriptor: int) -> None:
@@ -474,6 +566,7 @@ class Tracer:
 
         @functools.wraps(save)
         def traced(obj: Any, f: Any, *arguments: Any, **options: Any) -> Any:
+            self.detach(f, keeps_content=False)
             self.record("write", f)
             return save(obj, f, *arguments, **options)
 

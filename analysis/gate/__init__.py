@@ -1,0 +1,1 @@
+"""A gate: the answer that its record gives, and the files that report the answer."""
