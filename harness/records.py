@@ -313,12 +313,16 @@ class CodeInfo(Record):
     """The patch from the reference's code to the arm's. A long patch is cut short."""
 
     @property
-    def label(self) -> str:
-        """The version in a few words, such as `1a2b3c4d5e with uncommitted edits + rope`."""
-        words = self.commit[:10] or "the working tree"
+    def unpatched_label(self) -> str:
+        """The version before any patches, such as `1a2b3c4d5e with uncommitted edits`."""
         if self.is_edited and self.commit:
-            words += " with uncommitted edits"
-        return " + ".join([words, *self.patches])
+            return f"{self.commit[:10]} with uncommitted edits"
+        return self.commit[:10] or "the working tree"
+
+    @property
+    def label(self) -> str:
+        """The version in a few words, such as `1a2b3c4d5e + rope`."""
+        return " + ".join([self.unpatched_label, *self.patches])
 
 
 class ArmInfo(Record):

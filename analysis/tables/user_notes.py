@@ -39,12 +39,19 @@ def _needs_seeds(findings: Findings, comparisons: Sequence[Comparison]) -> bool:
 
 
 def _code_notes(findings: Findings) -> Iterator[str]:
-    """A note with each arm's commit and patches, in a study that names versions of the code."""
-    if findings.manifest.gate:
+    """A note with each arm's commit and patches. The patches of a grid's arms have columns of their own."""
+    versions = []
+    for arm in findings.pictured:
+        if code := arm.info.code:
+            versions.append((code.unpatched_label if arm.info.factors else code.label, arm.label))
+    if not versions or findings.manifest.gate:
         return
-    versions = [(arm.info.code.label, arm.label) for arm in findings.pictured if arm.info.code]
-    if versions:
-        yield f"Code: {'; '.join(f'{version} for {names}' for version, names in grouped(versions))}."
+    first, _ = versions[0]
+    others = [f"{version} for {names}" for version, names in grouped(versions) if version != first]
+    if others:
+        yield f"The code is {first}, but {'; '.join(others)}."
+    else:
+        yield f"The code is {first}."
 
 
 def _score_notes(findings: Findings) -> Iterator[str]:
