@@ -61,7 +61,7 @@ def run_and_watch(job: Job, executor: LocalExecutor, steps_per_epoch: int) -> Us
     epochs = steps = 0
     while not (ended := executor.wait(0.05)):
         usage.peak = max(usage.peak, worker.memory_info().rss)
-        epochs, steps = job.progress() or (epochs, steps)
+        epochs, steps = job.files.progress() or (epochs, steps)
         if epochs * steps_per_epoch + steps <= SETTLED_STEP:
             usage.peak_when_settled = usage.peak
         if epochs < EPOCHS:

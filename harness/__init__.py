@@ -78,6 +78,7 @@ def run_study(
     quiet: bool = False,
     accept_changes: bool = False,
     budget: str | float | None = None,
+    slurm: str | None = None,
 ) -> "StudyFrames":
     """Run or resume a study, as `python -m harness.study` does, and return the results as DataFrames.
 
@@ -100,13 +101,14 @@ def run_study(
         quiet: Print no progress and no table.
         accept_changes: Keep your code's results after an edit that you know cannot change them.
         budget: End with a table after this long, as seconds or as a text such as `30m`. The next call goes on.
+        slurm: The options of `sbatch` with which each trial becomes a Slurm job. Give this or `ray`, not both.
 
     Returns:
         The study's table, results and curves. A failed trial does not raise: `trials` says how each trial ended.
 
     Raises:
         InputError: The study, the data or an argument is wrong, or the study must be told which number is the score.
-        ResourceError: The disk is full, another process is using the store, or a server cannot be reached.
+        ResourceError: The disk is full, another process is running the study, or a server cannot be reached.
         KeyboardInterrupt: The study was interrupted. The work so far is saved, and the same call goes on from there.
 
     Example:
@@ -126,6 +128,7 @@ def run_study(
         out=Path(out),
         workers=workers,
         ray=ray,
+        slurm=slurm,
         retrain=retrain,
         budget=Budget.starting(budget, began),
         accept_changes=accept_changes,

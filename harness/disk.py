@@ -28,11 +28,33 @@ def _record_bytes(store: Path) -> int:
     return sum(sizes.values())
 
 
+def _free(root: Path, kinds: list[str]) -> None:
+    """Delete some kinds of checkpoint, except for those that running commands and their jobs need."""
+    from rich.filesize import decimal
+
+    from harness.store import checkpoints, claims
+    from harness.store.drivers import exclusive
+    from harness.store.joining import keeping_out_releases
+    from harness.store.ledger import Ledger
+
+    ledger, survey = Ledger(root), claims.Survey(root)
+    with keeping_out_releases(root), exclusive(root):
+        claims.sweep(root)
+        survey.refresh()
+        keys = {key for need in survey.needs() for key in (need.key, *need.steps, *need.epochs)}
+        files = checkpoints.inventory(ledger)
+        needed = {file.path for file in files if file.kind in kinds and file.path.parent.name in keys}
+        deleted = checkpoints.evict(ledger, kinds, float("inf"), needed)
+    print(f"Freed {decimal(sum(file.size for file in deleted))}.")
+    if needed:
+        print(f"Kept {len(needed):,} checkpoint(s) that running commands or their jobs need.")
+
+
 def _run(arguments: argparse.Namespace) -> int:
     from rich.filesize import decimal
 
     from harness.store import checkpoints
-    from harness.store.folder import sole_driver, store_id
+    from harness.store.folder import store_id
     from harness.store.ledger import Ledger
 
     if store_id(arguments.store) is None:
@@ -40,10 +62,7 @@ def _run(arguments: argparse.Namespace) -> int:
     ledger = Ledger(arguments.store)
     if arguments.free:
         kinds = [kind for name, (kind, _) in KINDS.items() if {name, "all"} & set(arguments.free)]
-        with sole_driver(arguments.store):
-            checkpoints.sweep(ledger)
-            deleted = checkpoints.evict(ledger, kinds, float("inf"))
-        print(f"Freed {decimal(sum(file.size for file in deleted))}.")
+        _free(arguments.store.resolve(), kinds)
     files = checkpoints.inventory(ledger)
     rows = [
         (name, sum(file.size for file in files if file.kind == kind), about)

@@ -75,6 +75,14 @@ def matches(folder: Path, pattern: str) -> list[Path]:
     return [folder / name for name in glob.glob(pattern, root_dir=folder, include_hidden=True)]  # noqa: PTH207
 
 
+def names_in(folder: Path) -> list[str]:
+    """The names of a folder's entries. A folder that does not exist has none."""
+    try:
+        return os.listdir(folder)  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
 def oldest_matches_first(folder: Path, pattern: str) -> list[Path]:
     """The paths that `matches` gives, by their time of change. A path that is deleted meanwhile is left out."""
     changed_at = {}

@@ -11,7 +11,14 @@ from harness.cli import only_json, print_json, run_command, run_program
 from harness.errors import InputError
 from harness.options import Options
 from harness.store.attempts import GateAttempt, add_attempt, read_attempts
-from harness.study import add_run_flags, load_studies, options_of, run_as_asked
+from harness.study import (
+    add_run_flags,
+    load_studies,
+    options_of,
+    parse_arguments,
+    run_as_asked,
+    submits_driver,
+)
 from harness.wording import printable
 
 if TYPE_CHECKING:
@@ -72,6 +79,8 @@ def _record_answer(record: "StudyRecord", options: Options) -> GateAttempt:
 
 def _run(arguments: argparse.Namespace) -> int:
     options, study = options_of(arguments), _gate_study(arguments)
+    if submits_driver("harness.gate:main", [study.name], options, arguments):
+        return 0
     if options.dry_run or arguments.check:
         return run_as_asked([study], options, arguments)
     from harness.driver.progress import plain_console
@@ -89,7 +98,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def main(argv: list[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = parse_arguments(_parser(), argv)
     return run_command(lambda: _run(arguments))
 
 

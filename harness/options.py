@@ -10,6 +10,8 @@ from harness.errors import InputError
 STORE = Path("mlruns")
 DISK_BUDGET_GB = 20.0
 CHECKPOINT_MINUTES = 5.0
+DETACHED_SINCE = "HARNESS_DETACHED_SINCE"
+"""The variable that tells a detached driver when its command was typed, on the clock of `time.time`."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,10 @@ class Options:
     workers: int | None = None
     threads: int | None = None
     ray: str | None = None
+    slurm: str | None = None
+    """The options of `sbatch` for each trial's job, as a shell would split them."""
+    is_detached: bool = False
+    """Whether the driver is itself a Slurm job. When a signal stops such a driver, its jobs go on."""
     optuna: str | None = None
     retrain: bool = False
     budget: Budget = Budget()
@@ -69,3 +75,5 @@ class Options:
     cuda_graphs: bool = True
     flags: tuple[str, ...] = ()
     """The given flags that change a study's settings, such as `--set`. The command in a report repeats them."""
+    cluster_flags: tuple[str, ...] = ()
+    """The given flags that put the trials on Slurm. The command that `harness.status` suggests repeats them."""

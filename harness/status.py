@@ -15,17 +15,20 @@ from typing import Any
 from harness.cli import add_store_flag, run_command
 from harness.errors import InputError, suggest
 from harness.files import matches
+from harness.store.activity import Activity
 from harness.store.attempts import GateAttempt, read_attempts
-from harness.store.folder import FORMAT, current_driver, store_format
-from harness.store.names import log_path
+from harness.store.detached import DetachedDriver, all_drivers
+from harness.store.folder import FORMAT, released_driver, store_format
+from harness.store.names import log_path, slurm_log_path
 from harness.store.study_state import StepState, StudyState, TrialState, all_states, is_live
-from harness.wording import duration, failure_pattern, printable
+from harness.wording import duration, failure_pattern, last_lines, printable
 
 STATES = ("complete", "running", "failed", "pruned", "unfinished")
 BEST_ARMS = 5
 SHOWN_ATTEMPTS = 50
 SHOWN_TRIALS = 16
 """How many running trials of one study are listed."""
+SHOWN_JOBS = 64
 
 Summary = dict[str, Any]
 """One study, as `--json` prints it."""
@@ -82,14 +85,12 @@ def _latest_runs(states: list[StudyState], profile: str | None) -> list[StudySta
 # A study's summary
 
 
-def _summary(store: Path, study: StudyState) -> Summary:
+def _summary(store: Path, study: StudyState, activity: Activity) -> Summary:
     live = is_live(store, study)
-    counts = Counter(trial["state"] for trial in study.trials)
-    running = [trial for trial in study.trials if trial["state"] == "running"]
-    if not live:
-        # The trials that a dead driver was running have stopped with the driver.
-        counts["unfinished"] += counts.pop("running", 0)
-        running = []
+    # The trials that a dead driver was running have stopped with the driver, unless they are Slurm's jobs.
+    trials = [_as_of_now(trial, live, activity) for trial in study.trials]
+    counts = Counter(trial["state"] for trial in trials)
+    running = [trial for trial in trials if trial["state"] == "running"]
     return {
         "name": study.name,
         **{state: counts[state] for state in STATES},
@@ -106,7 +107,8 @@ def _summary(store: Path, study: StudyState) -> Summary:
             _identity(trial) | {"since": trial.get("since"), "progress": trial.get("progress")}
             for trial in running
         ],
-        "steps": [_step_summary(step, live) for step in study.steps],
+        "steps": [_as_of_now(step, live, activity) for step in study.steps],
+        "jobs": _jobs(study, activity),
         "best": _best_arms(study),
         "origins": [
             _identity(trial) | {"metrics": trial["origins"]} for trial in study.trials if "origins" in trial
@@ -116,10 +118,85 @@ def _summary(store: Path, study: StudyState) -> Summary:
     }
 
 
-def _step_summary(step: StepState, live: bool) -> dict[str, Any]:
-    if step["state"] == "running" and not live:
-        return {**step, "state": "unfinished"}
-    return dict(step)
+def _as_of_now(entry: TrialState | StepState, live: bool, activity: Activity) -> dict[str, Any]:
+    """A trial's or a step's entry, in which `running` means that it is being trained now, and is not just queued."""
+    if entry["state"] != "running":
+        return dict(entry)
+    job = activity.jobs.get(entry["key"])
+    is_running = not job.waiting and (live or bool(job.slurm_id)) if job else live
+    return {**entry, "state": "running" if is_running else "unfinished"}
+
+
+def _jobs(study: StudyState, activity: Activity) -> list[dict[str, Any]]:
+    """The Slurm jobs of a study's trials and steps, and the jobs in which other commands are training them."""
+    entries: list[tuple[dict[str, Any], TrialState | StepState]] = []
+    entries += [({"label": step["label"]}, step) for step in study.steps]
+    entries += [(_identity(trial), trial) for trial in study.trials]
+    jobs = []
+    for identity, entry in entries:
+        job = activity.jobs.get(entry["key"])
+        if (
+            job
+            and entry["state"] in ("running", "unfinished")
+            and (job.slurm_id or job.waiting or job.driver != study.driver)
+        ):
+            jobs.append(
+                identity | {"job": job.slurm_id or None, "waiting": job.waiting or None, "driver": job.driver}
+            )
+    return jobs
+
+
+def _detached_words(driver: DetachedDriver, activity: Activity) -> str:
+    """The id and the state of a detached driver's job."""
+    if driver.exit_code is not None:
+        return f"job {driver.job_id}, ended with exit code {driver.exit_code}"
+    entry = driver.entry_in(activity.entries)
+    if entry:
+        return entry.words
+    return (
+        f"job {driver.job_id}, {'in an unknown state' if activity.slurm_error else 'no longer in the queue'}"
+    )
+
+
+def _with_detached(summaries: list[Summary], names: set[str] | None, activity: Activity) -> list[Summary]:
+    """Add each study's latest detached driver, and list the studies that such a driver has yet to begin.
+
+    Args:
+        summaries: The studies that have records.
+        names: The names of the studies that were asked for. None for all.
+        activity: The store's jobs.
+    """
+    latest = {name: driver for driver in activity.detached for name in driver.studies}
+    unrecorded = [name for name in latest if all(study["name"] != name for study in summaries)]
+    summaries = summaries + [_unbegun(name) for name in unrecorded if names is None or name in names]
+    for study in summaries:
+        driver = latest.get(study["name"])
+        study["detached"] = None
+        if driver is None:
+            continue
+        entry = driver.entry_in(activity.entries)
+        is_queued = entry is not None and not entry.has_ended and driver.exit_code is None
+        study["detached"] = {
+            "job": driver.job_id,
+            "status": _detached_words(driver, activity),
+            "exit_code": driver.exit_code,
+            "output": str(driver.output),
+        }
+        if is_queued and study["state"] != "running":
+            study["state"] = "queued"
+    return summaries
+
+
+def _unbegun(name: str) -> Summary:
+    """The summary of a study that has no record yet."""
+    unknown = ("source", "profile", "command", "driver", "updated_at", "metric", "split", "seconds_left")
+    return {
+        "name": name,
+        **dict.fromkeys(STATES, 0),
+        "state": "stopped",
+        **dict.fromkeys(unknown),
+        **{key: [] for key in ("running_trials", "steps", "jobs", "attempts", "best", "origins", "failures")},
+    }
 
 
 def _state_of_study(study: StudyState, live: bool) -> str:
@@ -132,7 +209,7 @@ def _state_of_study(study: StudyState, live: bool) -> str:
     return "stopped"
 
 
-def _identity(trial: TrialState) -> dict[str, Any]:
+def _identity(trial: Mapping[str, Any]) -> dict[str, Any]:
     """The JSON keys that name a trial: the arm, the seed, and in cross-validation the fold."""
     identity = {"arm": trial["arm"], "seed": trial["seed"]}
     if "fold" in trial:
@@ -178,17 +255,20 @@ def _label(trial: Mapping[str, Any]) -> str:
 
 def _describe(study: Summary, store: Path) -> str:
     """The block of text that the command prints for one study."""
+    profile = f" ({study['profile']})" if study["profile"] else ""
     lines = [
-        f"{study['name']} ({study['profile']}): {_state_in_words(study)}",
+        f"{study['name']}{profile}: {_state_in_words(study)}",
+        *_detached_lines(study, store),
         f"  Trials: {_counts_in_words(study) or 'none yet'}",
         *_step_lines(study),
         *_running_lines(study),
+        *_job_lines(study),
         *_best_lines(study),
         *_origin_lines(study),
         *_failure_lines(study, store),
         *_attempt_lines(study),
     ]
-    if study["state"] in ("dead", "stopped"):
+    if study["state"] in ("dead", "stopped") and study["command"]:
         lines.append(f"  To go on: {study['command']}")
     return "\n".join(lines)
 
@@ -199,6 +279,10 @@ def _state_in_words(study: Summary) -> str:
         if study["seconds_left"]:
             words += f", about {duration(study['seconds_left'])} left in its command"
         return words
+    if study["state"] == "queued":
+        return "its driver has yet to start"
+    if study["updated_at"] is None:
+        return "its driver ended before the first trial"
     when = f"{datetime.fromtimestamp(study['updated_at']):%Y-%m-%d %H:%M}"
     if study["state"] == "dead":
         return f"its driver, {study['driver']}, is dead. It was last heard from at {when}"
@@ -233,6 +317,36 @@ def _running_lines(study: Summary) -> list[str]:
     return lines
 
 
+def _job_lines(study: Summary) -> list[str]:
+    jobs = sorted(study["jobs"], key=lambda job: bool(job["waiting"]))
+    if not jobs:
+        return []
+    lines = ["  Jobs:"]
+    for job in jobs[:SHOWN_JOBS]:
+        words = [f"job {job['job']}"] if job["job"] else []
+        words.append(f"queued ({job['waiting']})" if job["waiting"] else "running")
+        if job["driver"] and job["driver"] != study["driver"]:
+            words.append(f"for {job['driver']}")
+        lines.append(f"    {_label(job)}: {', '.join(words)}")
+    if len(jobs) > SHOWN_JOBS:
+        lines.append(f"    and {len(jobs) - SHOWN_JOBS} more")
+    return lines
+
+
+def _detached_lines(study: Summary, store: Path) -> list[str]:
+    if not study["detached"]:
+        return []
+    return [f"  Detached driver: {study['detached']['status']}. Its output: {_log_command(study, store)}"]
+
+
+def _log_command(study: Summary, store: Path, *trial: str) -> str:
+    """The command that prints a trial's output, or with no trial that of the study's detached driver."""
+    command = ["python", "-m", "harness.status", study["name"], "--log", *trial]
+    if store != Path("mlruns"):
+        command += ["--store", str(store)]
+    return shlex.join(command)
+
+
 def _best_lines(study: Summary) -> list[str]:
     best = study["best"]
     if not best:
@@ -261,13 +375,11 @@ def _failure_lines(study: Summary, store: Path) -> list[str]:
         return []
     lines = ["  Failures:"]
     for failure in study["failures"]:
-        command = ["python", "-m", "harness.status", study["name"]]
-        command += ["--log", failure["arm"], "--seed", str(failure["seed"])]
+        trial = [failure["arm"], "--seed", str(failure["seed"])]
         if "fold" in failure:
-            command += ["--fold", str(failure["fold"])]
-        if store != Path("mlruns"):
-            command += ["--store", str(store)]
-        lines += [f"    {failure['count']:,} x {failure['reason']}", f"      {shlex.join(command)}"]
+            trial += ["--fold", str(failure["fold"])]
+        command = _log_command(study, store, *trial)
+        lines += [f"    {failure['count']:,} x {failure['reason']}", f"      {command}"]
     return lines
 
 
@@ -335,6 +447,10 @@ def _print_log(store: Path, trial: Mapping[str, Any]) -> None:
         output = path.read_bytes().decode(errors="replace")
         # A progress bar redraws its line after each carriage return. As a terminal would, show the last drawing.
         lines = [line.rstrip("\r").rpartition("\r")[2] for line in output.rstrip().split("\n")]
+    slurm_log = slurm_log_path(store, trial["key"])
+    outside_trial = last_lines(slurm_log)
+    if outside_trial:
+        lines += [f"Its Slurm jobs also printed, in {slurm_log}:", outside_trial]
     if trial["state"] == "failed":
         details = trial.get("details", "").rstrip()
         if details:
@@ -344,32 +460,61 @@ def _print_log(store: Path, trial: Mapping[str, Any]) -> None:
     print(printable(text or "It has printed nothing."))
 
 
+def _print_drivers_log(store: Path, study: str | None) -> None:
+    """Print the output of the latest detached driver, of one study or of any."""
+    drivers = [
+        driver for driver in all_drivers(store) if study is None or _names(study) & set(driver.studies)
+    ]
+    if not drivers:
+        raise InputError(
+            "--log without an arm prints a detached driver's output, and there is none. Name an arm."
+        )
+    output = drivers[-1].output
+    print(f"job {drivers[-1].job_id}: {output}", file=sys.stderr)
+    text = output.read_bytes().decode(errors="replace").rstrip() if output.exists() else ""
+    print(printable(text or "It has printed nothing."))
+
+
+def _names(given: str) -> set[str]:
+    """The names that a study may have, if it was given by this name or file."""
+    return {given, Path(given).stem}
+
+
 # The command
 
 
 def _run(arguments: argparse.Namespace) -> int:
     store = arguments.store
     for flag in ("seed", "fold"):
-        if getattr(arguments, flag) is not None and arguments.log is None:
+        if getattr(arguments, flag) is not None and not arguments.log:
             raise InputError(f"--{flag} chooses the trial for --log. Add --log ARM.")
     states = _read_states(store)
-    if arguments.study is not None:
-        states = _runs_of_study(states, arguments.study)
+    if arguments.log == "":
+        _print_drivers_log(store, arguments.study)
+        return 0
+    names = None if arguments.study is None else _names(arguments.study)
+    if names is not None:
+        is_unbegun = all(state.name not in names for state in states)
+        is_detached = any(names & set(driver.studies) for driver in all_drivers(store))
+        states = [] if is_unbegun and is_detached else _runs_of_study(states, arguments.study)
     studies = _latest_runs(states, arguments.profile)
     if arguments.log is not None:
         trial = _choose_trial(studies, arguments.log, arguments.seed, arguments.fold)
         _print_log(store, _failed_step(studies, trial) or trial)
         return 0
-    summaries = [_summary(store, study) for study in studies]
+    activity = Activity(store)
+    if activity.slurm_error:
+        print(f"warning: Slurm could not be asked about the jobs: {activity.slurm_error}", file=sys.stderr)
+    summaries = _with_detached([_summary(store, study, activity) for study in studies], names, activity)
     if arguments.json:
         print(json.dumps(summaries, indent=1))
         return 0
     blocks = [_describe(study, store) for study in summaries]
     if not blocks:
         blocks.append(f"The store {store} holds no study yet.")
-    driver = current_driver(store)
-    if driver and not any(study["state"] == "running" for study in summaries):
-        blocks.append(f"The store is in use by {driver}.")
+    drivers = [driver.name for driver in activity.drivers] or [released_driver(store)]
+    if any(drivers) and not any(study["state"] == "running" for study in summaries):
+        blocks.append(f"The store is in use by {', '.join(drivers)}.")
     print(printable("\n\n".join(blocks)))
     return 0
 
@@ -381,7 +526,11 @@ def main(argv: list[str] | None = None) -> int:
     add_mode = parser.add_mutually_exclusive_group().add_argument
     add_mode("--json", action="store_true", help="print a list of studies as JSON")
     add_mode(
-        "--log", metavar="ARM", help="print a trial's or a step's output and traceback, even while it runs"
+        "--log",
+        nargs="?",
+        const="",
+        metavar="ARM",
+        help="print a trial's or a step's output and traceback, even while it runs; with no ARM, a detached driver's",
     )
     add(
         "--seed",

@@ -1,6 +1,7 @@
 """Run or resume studies, print each table and write each report."""
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ from harness.cli import (
     run_program,
 )
 from harness.errors import InputError
-from harness.options import CHECKPOINT_MINUTES, DISK_BUDGET_GB, Budget, Options
+from harness.options import CHECKPOINT_MINUTES, DETACHED_SINCE, DISK_BUDGET_GB, Budget, Options
 
 if TYPE_CHECKING:
     from harness.spec.study import Study
@@ -114,7 +115,10 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
         help="keep your code's results after an edit that you know cannot change them",
     )
     add(
-        "--workers", type=_at_least(1), metavar="N", help="trials at once (default: one per GPU, or per core)"
+        "--workers",
+        type=_at_least(1),
+        metavar="N",
+        help="trials at once (default: one per GPU, or per core; 8 with --slurm)",
     )
     add(
         "--threads",
@@ -122,7 +126,23 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="threads for each worker (default: its share of the cores)",
     )
-    add("--ray", metavar="ADDRESS", help="train on this Ray cluster")
+    add_place = parser.add_mutually_exclusive_group().add_argument
+    add_place("--ray", metavar="ADDRESS", help="train on this Ray cluster")
+    add_place(
+        "--slurm",
+        metavar="OPTIONS",
+        help='make each trial a Slurm job with these sbatch options, such as "--gres=gpu:1 --time=2:00:00"',
+    )
+    add(
+        "--detach",
+        action="store_true",
+        help="with --slurm, make the driver a small job too, and return at once",
+    )
+    add(
+        "--slurm-driver",
+        metavar="OPTIONS",
+        help="with --detach, the driver's sbatch options (default: one core, where and as long as the trials)",
+    )
     add(
         "--optuna",
         metavar="URL",
@@ -145,6 +165,18 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--no-cuda-graphs", action="store_true", help="on a GPU, launch each step's kernels one by one")
     add("--no-figures", action="store_true", help="write reports without figures, which is quicker")
     add_json_flag(parser)
+
+
+def parse_arguments(parser: argparse.ArgumentParser, argv: list[str] | None) -> argparse.Namespace:
+    """Parse a command line that has the run flags. The result's `argv` holds the words, for `--detach`."""
+    words: list[str] = []
+    for word in sys.argv[1:] if argv is None else argv:
+        # argparse would take a lone option of sbatch, as in `--slurm --gres=gpu:1`, for one of the command's own.
+        if words and words[-1] in ("--slurm", "--slurm-driver"):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return parser.parse_args(words, argparse.Namespace(argv=words))
 
 
 def _decision_flags(arguments: argparse.Namespace) -> dict[str, float]:
@@ -182,6 +214,48 @@ def _flags_to_repeat(arguments: argparse.Namespace) -> tuple[str, ...]:
     return tuple(words)
 
 
+def _cluster_flags(arguments: argparse.Namespace) -> tuple[str, ...]:
+    """The given flags that put the trials on Slurm, as the words of a command line."""
+    if arguments.slurm is None:
+        return ()
+    words = ["--slurm", arguments.slurm]
+    if arguments.workers:
+        words += ["--workers", str(arguments.workers)]
+    if arguments.detach:
+        words.append("--detach")
+    if arguments.slurm_driver is not None:
+        words += ["--slurm-driver", arguments.slurm_driver]
+    return tuple(words)
+
+
+def _check_slurm_flags(arguments: argparse.Namespace) -> None:
+    if arguments.detach and arguments.slurm is None:
+        raise InputError('--detach makes the driver a Slurm job. Add --slurm "OPTIONS", which may be empty.')
+    if arguments.slurm_driver is not None and not arguments.detach:
+        raise InputError("--slurm-driver gives the options of a detached driver. Add --detach.")
+    if arguments.detach and arguments.json:
+        raise InputError("--json prints a table, and --detach returns before there is one. Leave one out.")
+
+
+def submits_driver(
+    main: str, studies: Sequence[str], options: Options, arguments: argparse.Namespace
+) -> bool:
+    """With `--detach`, submit the command as a Slurm job. Returns whether that was done, so that nothing is left to do.
+
+    Args:
+        main: The command's function, as `module:function`.
+        studies: The names of the command's studies.
+        options: What `options_of` gave.
+        arguments: What `parse_arguments` gave.
+    """
+    if not arguments.detach or options.is_detached:
+        return False
+    from harness.driver.slurm.detach import detach
+
+    print(detach(main, arguments.argv, studies, options, arguments.slurm_driver))
+    return True
+
+
 def options_of(arguments: argparse.Namespace) -> Options:
     """The options that the flags give. Any budget starts now."""
     if arguments.json and (arguments.dry_run or arguments.prefetch):
@@ -190,8 +264,12 @@ def options_of(arguments: argparse.Namespace) -> Options:
         )
     if arguments.verify and arguments.retrain:
         raise InputError("--verify tests the stored results, and --retrain discards them. Leave one out.")
+    _check_slurm_flags(arguments)
+    began, detached_since = time.monotonic(), os.environ.pop(DETACHED_SINCE, None)
+    if detached_since:
+        began -= time.time() - float(detached_since)
     return Options(
-        budget=Budget.starting(arguments.budget, time.monotonic()),
+        budget=Budget.starting(arguments.budget, began),
         profile=arguments.profile,
         data=arguments.data,
         store=arguments.store,
@@ -199,6 +277,8 @@ def options_of(arguments: argparse.Namespace) -> Options:
         workers=arguments.workers,
         threads=arguments.threads,
         ray=arguments.ray,
+        slurm=arguments.slurm,
+        is_detached=bool(detached_since),
         optuna=arguments.optuna,
         retrain=arguments.retrain,
         accept_changes=arguments.accept_changes,
@@ -208,6 +288,7 @@ def options_of(arguments: argparse.Namespace) -> Options:
         checkpoint_minutes=arguments.checkpoint_minutes,
         cuda_graphs=not arguments.no_cuda_graphs,
         flags=_flags_to_repeat(arguments),
+        cluster_flags=_cluster_flags(arguments),
     )
 
 
@@ -240,11 +321,14 @@ def run_as_asked(studies: list["Study"], options: Options, arguments: argparse.N
 
 def _run(arguments: argparse.Namespace) -> int:
     options = options_of(arguments)
-    return run_as_asked(load_studies(arguments), options, arguments)
+    studies = load_studies(arguments)
+    if submits_driver("harness.study:main", [study.name for study in studies], options, arguments):
+        return 0
+    return run_as_asked(studies, options, arguments)
 
 
 def main(argv: list[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = parse_arguments(_parser(), argv)
     return run_command(lambda: _run(arguments))
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from itertools import islice
+from pathlib import Path
 
 SHOWN = 10
 """How many items of a list a message shows."""
@@ -48,6 +49,15 @@ def duration(seconds: float) -> str:
 def failure_pattern(reason: str) -> str:
     """A failure's reason without numbers or keys, so that one mistake reads the same in every trial."""
     return re.sub(r"[0-9a-f]{24}|\d+", "", reason)
+
+
+def last_lines(path: Path, most: int = 20) -> str:
+    """The end of a program's output in a file. Empty if there is no such file."""
+    try:
+        text = path.read_bytes()[-8000:].decode(errors="replace")
+    except FileNotFoundError:
+        return ""
+    return "\n".join(printable(text).strip().splitlines()[-most:])
 
 
 def printable(text: str) -> str:

@@ -22,8 +22,7 @@ from harness.options import Options
 from harness.records import ONLY_TASK, OVERALL, Arrival, Result
 from harness.spec.overrides import flatten
 from harness.spec.study import Study
-from harness.store.folder import create_store, sole_driver
-from harness.store.migration import migrate
+from harness.store.joining import join_store
 from harness.trainers.capabilities import ChosenMetric, CommandLine, ObservedInputs
 
 MOST_FILES = 30
@@ -71,11 +70,9 @@ def check_studies(studies: list[Study], options: Options, console: Console) -> l
     """Run the first trial of each study, and print what was found. The trials are stored like any other."""
     if options.retrain:
         raise InputError("--check runs one trial, and --retrain discards a whole study. Leave one out.")
-    create_store(options.store)
-    with sole_driver(options.store), closing(open_executor(options)) as executor:
-        migrate(options.store)
-        plans = plan_studies(studies, executor, options, console)
-        scheduler = Scheduler(executor, options, console.print)
+    with join_store(options.store) as driver, closing(open_executor(options)) as executor:
+        plans = plan_studies(studies, executor, options, console, driver)
+        scheduler = Scheduler(executor, driver, options, console.print)
         for plan in plans:
             show_command_lines(plan, console)
         runs = [_start_first_run(plan, scheduler) for plan in plans]

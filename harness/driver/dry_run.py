@@ -17,7 +17,7 @@ from harness.driver.executors.base import Executor
 from harness.driver.plan import Plan, PlannedArm, plan_studies
 from harness.driver.steps import steps_to_run
 from harness.driver.strategies import strategies_for
-from harness.errors import TrialError
+from harness.errors import ResourceError, TrialError
 from harness.options import Options
 from harness.spec.study import Study
 from harness.store import checkpoints
@@ -156,6 +156,8 @@ def dry_run(studies: list[Study], options: Options, console: Console) -> None:
                 lines = _time_lines(forecast, executor, options)
         except TrialError as error:
             lines = [f"Time: unknown, because a trial failed in its first steps: {error}."]
+        except ResourceError as error:
+            lines = [f"Time: unknown, because {error}."]
         console.print(*lines, sep="\n")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from harness.driver.executors.base import Executor
+from harness.driver.executors.base import Executor, JobQueue
 from harness.errors import TrialError
 from harness.options import Options
 from harness.trainers.job import Job, Outcome
@@ -33,7 +33,10 @@ class Stopwatch:
     """
 
     def __init__(self, executor: Executor, options: Options, workers: int) -> None:
-        self.executor, self.options, self.workers = executor, options, workers
+        self.executor, self.options = executor, options
+        self.workers = (
+            1 if isinstance(executor, JobQueue) else workers
+        )  # A cluster's jobs have their own cores.
         self.rates: dict[str, float] = {}
         """The seconds that one unit takes, for each unit of work that has been timed."""
 

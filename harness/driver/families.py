@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from harness.driver.neighbours import Neighbours
 from harness.driver.runs import ScheduledTrial
 from harness.store import checkpoints
 from harness.store.ledger import Ledger
@@ -11,32 +12,37 @@ from harness.trainers.capabilities import SharedEpochs
 
 
 class Families:
-    """A command's trials, grouped by the key of their first epoch. Only the trials of one family can share anything."""
+    """A command's trials, grouped by the key of their first epoch. Only the trials of one family can share anything.
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    The unfinished trials of other drivers belong to the families too, so ask within `Neighbours.watching`.
+    """
+
+    def __init__(self, ledger: Ledger, neighbours: Neighbours) -> None:
+        self.ledger, self.neighbours = ledger, neighbours
         self._by_first_epoch: dict[str, list[ScheduledTrial]] = defaultdict(list)
 
     def add(self, scheduled: ScheduledTrial) -> None:
         if scheduled.epoch_keys:
             self._by_first_epoch[scheduled.epoch_keys[0]].append(scheduled)
 
-    def _unfinished(self, scheduled: ScheduledTrial) -> list[ScheduledTrial]:
+    def _unfinished(self, scheduled: ScheduledTrial) -> list[SharedEpochs]:
         """The waiting and running trials of a trial's family, which may include the trial itself."""
         if not scheduled.epoch_keys:
             return []
-        family = self._by_first_epoch[scheduled.epoch_keys[0]]
-        return [member for member in family if member.state in ("waiting", "running")]
+        first_epoch = scheduled.epoch_keys[0]
+        own = (member.trial for member in self._by_first_epoch[first_epoch] if member.is_pending)
+        return [trial for trial in own if isinstance(trial, SharedEpochs)] + self.neighbours.family(
+            first_epoch
+        )
 
     def measurements(self, scheduled: ScheduledTrial) -> dict[str, tuple[str, ...]]:
         """By the key of each of a trial's epochs, all that the trials which share that epoch want measured."""
         wanted: dict[str, set[str]] = defaultdict(set)
         for member in self._unfinished(scheduled):
-            assert isinstance(member.trial, SharedEpochs)
             pairs = zip(scheduled.epoch_keys, member.epoch_keys, strict=False)
             for number, (key, members_key) in enumerate(pairs, 1):
                 if key == members_key:
-                    wanted[key] |= member.trial.measurements(number)
+                    wanted[key] |= member.measurements(number)
         return {key: tuple(names) for key, names in wanted.items()}
 
     def resume_files(self, unfinished: Iterable[ScheduledTrial]) -> set[Path]:
@@ -62,4 +68,5 @@ class Families:
         in_search = scheduled.runs[0].arm.info.role == "point"
         checkpoints.mark(scheduled.trial.branch_files(self.ledger, in_search), "branch")
         passed = set(scheduled.epoch_keys[:epochs]) - claimed
-        checkpoints.drop_unmarked(self.ledger, passed, self.resume_files(self._unfinished(scheduled)))
+        needed = {path for member in self._unfinished(scheduled) for path in member.resume_files(self.ledger)}
+        checkpoints.drop_unmarked(self.ledger, passed, needed)

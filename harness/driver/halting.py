@@ -10,6 +10,7 @@ FIRST_TRIALS = 3
 FIRST_POINTS = 8
 """The same number for a search, whose random points often diverge."""
 NOTHING_TO_SCORE = "a trial gave nothing to score"
+OTHER_INPUTS = "another command trained one of its trials with other files or variables"
 
 
 class Watchdog:
@@ -26,6 +27,11 @@ class Watchdog:
             self._ask_if_in_doubt()
         if not self.study.halted:
             self._give_up_if_broken()
+
+    def halt_for_other_inputs(self) -> None:
+        """Halt a study that must be planned again, since a key that it chose now holds another version's result."""
+        if not self.study.halted:
+            self._halt(OTHER_INPUTS, finish_running=True, reason=f"{OTHER_INPUTS}. Run the command again")
 
     @property
     def _has_a_result(self) -> bool:
@@ -67,11 +73,11 @@ class Watchdog:
         elif len(study.first_runs) >= enough and _failed_alike([*study.first_runs[:enough], *probe]):
             self._halt("its first trials all failed in the same way")
 
-    def _halt(self, why: str, finish_running: bool = False) -> None:
+    def _halt(self, why: str, finish_running: bool = False, reason: str = "") -> None:
         self.study.halted = why
         for run in self.study.runs:
             if run.state == "unfinished" and not (finish_running and run.is_running):
-                self.study.cancel(run, "unfinished")
+                self.study.cancel(run, "unfinished", reason)
 
 
 def _failed_alike(runs: list[Run]) -> bool:

@@ -27,6 +27,7 @@ from harness.spec.document import plain
 from harness.spec.overrides import flatten, parse_assignments
 from harness.spec.study import Arm, Study
 from harness.spec.study_file import Search
+from harness.store.drivers import Driver
 from harness.store.ledger import Ledger
 from harness.trainers.base import Trainer, Workspace
 from harness.trainers.capabilities import KnownTasks, known_tasks_of
@@ -366,10 +367,15 @@ def _say(console: Console, study: str, text: str) -> None:
     console.print(f"{study}: {text}", style="yellow")
 
 
-def plan_studies(studies: list[Study], executor: Executor, options: Options, console: Console) -> list[Plan]:
-    """Plan all of a command's studies, print their notes, and size the executor for them."""
+def plan_studies(
+    studies: list[Study], executor: Executor, options: Options, console: Console, driver: Driver | None = None
+) -> list[Plan]:
+    """Plan all of a command's studies, print their notes, and size the executor for them.
+
+    A command that trains gives its `driver`, so that trainers choose the same keys as the store's other drivers.
+    """
     plans: list[Plan] = []
-    shared: dict[Any, Any] = {}
+    shared: dict[Any, Any] = {Driver: driver}
     said = set()
     for study in studies:
         if twin := next(

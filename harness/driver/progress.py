@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
+from harness.driver.executors.base import JobQueue
 from harness.driver.runs import ScheduledTrial
 from harness.driver.scheduler import Scheduler
 from harness.trainers.capabilities import epochs_done_by
@@ -105,6 +106,8 @@ class Display:
         if scheduled not in self._trial_bars:
             self._trial_bars[scheduled] = self.bars.add_task(f"  {scheduled.label}"[:60], total=None, note="")
         words, share, epoch_cost = position(scheduled)
+        if isinstance(self.scheduler.executor, JobQueue) and scheduled.job:
+            words = self.scheduler.executor.why_waiting(scheduled.job.id) or words
         # A bar without a total pulses.
         total = 1 if epoch_cost else None
         self.bars.update(self._trial_bars[scheduled], note=words, total=total, completed=share)

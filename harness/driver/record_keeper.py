@@ -22,6 +22,7 @@ class RecordKeeper:
     def __init__(self, study: StudyRuns) -> None:
         self.study = study
         self.writer = RecordWriter.continuing(study.ledger.root, study.manifest)
+        self._cluster_flags = study.plan.options.cluster_flags
         self._ended: dict[Run, StoredTrial] = {}
         self._running: set[Run] = set()
         self._is_stale = True
@@ -39,7 +40,9 @@ class RecordKeeper:
             return
         # A full disk is no reason to stop here. The next write makes up for this one.
         with suppress(OSError):
-            driver = DriverState(began, this_driver(), seconds_left=seconds_left)
+            driver = DriverState(
+                began, this_driver(), seconds_left=seconds_left, cluster_flags=self._cluster_flags
+            )
             self.writer.write(self.study.manifest, self._trials(), driver, self._steps())
             self._is_stale = False
         self._written_at = time.time()
@@ -48,7 +51,8 @@ class RecordKeeper:
     def finish(self, done: bool) -> None:
         """Write the record for the last time in this command. Raises `OSError` if that fails."""
         trials = self._trials()
-        self.writer.write(self.study.manifest, trials, DriverState(time.time(), done=done), self._steps())
+        driver = DriverState(time.time(), done=done, cluster_flags=self._cluster_flags)
+        self.writer.write(self.study.manifest, trials, driver, self._steps())
         self.writer.remove_replaced_results(trials)
 
     def _steps(self) -> list[StepState]:

@@ -5,6 +5,7 @@ from functools import partial
 from rich.console import Console
 
 from harness.driver.announcer import Announcer
+from harness.driver.halting import OTHER_INPUTS
 from harness.driver.progress import Display
 from harness.driver.questions import question_text
 from harness.driver.record_keeper import RecordKeeper
@@ -12,6 +13,7 @@ from harness.driver.runs import Run, ScheduledStep, ScheduledTrial, StudyRuns
 from harness.driver.steps import step_notes
 from harness.options import Options
 from harness.spec.study import Study
+from harness.store.drivers import exclusive
 from harness.store.mirror import StudyMirror, TrialUpdate
 from harness.store.record import StoredTrial
 from harness.store.tracker import Tracker
@@ -32,6 +34,8 @@ class Recorder:
         self.may_repeat = may_repeat
         self.to_repeat: list[Study] = []
         """The studies that get no report yet, because a file was edited between their trials."""
+        self.to_plan_again: list[Study] = []
+        """The studies that get no report yet, because one of their keys holds another version's result."""
         self._announcer = Announcer(console)
         self._keepers: dict[StudyRuns, RecordKeeper] = {}
         self._logged: set[Run] = set()
@@ -53,6 +57,11 @@ class Recorder:
         self.display.update(changed)
 
     def study_ended(self, study: StudyRuns) -> None:
+        if study.halted == OTHER_INPUTS:
+            self.console.print(f"{study.name}: {OTHER_INPUTS}, so this one trains its own.", style="yellow")
+            self.to_plan_again.append(study.plan.study)
+            self.study_interrupted(study)
+            return
         edits = _edits(study)
         if edits.between_trials and self.may_repeat and study.done and not study.halted:
             self.console.print(
@@ -88,12 +97,14 @@ class Recorder:
             )
 
     def _report(self, study: StudyRuns) -> None:
-        from analysis.writing import write_report
+        from analysis.writing import write_index, write_report
 
         deadline = self.options.budget.deadline(LAST_FIGURE_SECONDS)
         report = write_report(
             study.record(), self.options.out, figures=self.options.figures, deadline=deadline
         )
+        with exclusive(study.ledger.root):
+            write_index(self.options.out)  # Another driver may have finished a report at the same moment.
         if study.halted:
             self.console.print(f"{study.name}: stopped, because {study.halted}.", style="bold red")
             if study.question:

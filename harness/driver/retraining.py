@@ -11,8 +11,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from harness.errors import ResourceError
 from harness.files import atomic, digest
 from harness.store import checkpoints
+from harness.store.drivers import Driver, exclusive
 from harness.store.ledger import Ledger
 from harness.trainers.capabilities import epoch_keys_of
 from harness.trainers.registry import parse_trial
@@ -49,20 +51,38 @@ class Discarded:
 class Retrainer:
     """Discards results and epochs for all the studies of a command. An epoch that studies share is discarded once."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, ledger: Ledger, driver: Driver) -> None:
+        self.ledger, self.driver = ledger, driver
         self._forgotten: set[str] = set()
 
     def discard(self, trial: Trial, discarded: Discarded) -> None:
-        """Delete a trial's result and epochs, and add the keys to `discarded`. No key is deleted twice."""
+        """Delete a trial's result and epochs, and add the keys to `discarded`. No key is deleted twice.
+
+        Raises:
+            ResourceError: Another driver's study rests on one of the keys.
+        """
         keys = {trial.key, *epoch_keys_of(trial)}
-        for key in keys - self._forgotten - discarded.names:
-            for path, owner in self._models_by_epoch.get(self.ledger.checkpoints / key, ()):
-                if owner != trial.key and path.exists() and self.ledger.has_result(owner):
-                    self._copy_to_owner(path, owner)
-            self.ledger.forget(key)
+        new_keys = keys - self._forgotten - discarded.names
+        with exclusive(self.driver.root):
+            self._refuse_if_used(new_keys)
+            for key in new_keys:
+                self._forget(key, trial)
         self._forgotten |= keys
         discarded.add(keys)
+
+    def _refuse_if_used(self, keys: set[str]) -> None:
+        other = self.driver.other_user(keys)
+        if other:
+            raise ResourceError(
+                f"--retrain would discard work that {other.name} is using. Wait for that command to end, and run "
+                "this one again."
+            )
+
+    def _forget(self, key: str, trial: Trial) -> None:
+        for path, owner in self._models_by_epoch.get(self.ledger.checkpoints / key, ()):
+            if owner != trial.key and path.exists() and self.ledger.has_result(owner):
+                self._copy_to_owner(path, owner)
+        self.ledger.forget(key)
 
     @cached_property
     def _models_by_epoch(self) -> dict[Path, list[tuple[Path, str]]]:

@@ -28,10 +28,11 @@ from harness.errors import HarnessError, InputError
 from harness.options import Options
 from harness.spec.document import from_python
 from harness.spec.study import Study, build_study, find_studies, load_study_file
-from harness.store import checkpoints
+from harness.store import claims
 from harness.store.client import check_server
-from harness.store.folder import create_store, sole_driver, store_id
-from harness.store.migration import migrate
+from harness.store.drivers import Driver
+from harness.store.folder import create_store
+from harness.store.joining import join_store
 from harness.store.optuna_storage import database_errors, open_storage
 from harness.store.tracker import Tracker
 
@@ -62,17 +63,17 @@ def run_studies(studies: list[Study], options: Options, console: Console) -> lis
     """
     _check_out(options)
     check_server()
-    create_store(options.store)
     ended: dict[str, Ended] = {}
-    to_run = studies
-    with sole_driver(options.store):
-        migrate(options.store)
-        for repeats_left in range(MAX_REPEATS, -1, -1):
-            ran, to_run = _run_once(to_run, options, console, may_repeat=repeats_left > 0)
-            ended |= {study.name: Ended.from_study(study) for study in ran}
-            if not to_run:
-                break
-            options = replace(options, retrain=False, accept_changes=False)
+    to_run, repeats_left, shares_unfinished = studies, MAX_REPEATS, True
+    while to_run:
+        with join_store(options.store, [study.name for study in to_run], console.print) as driver:
+            driver.shares_unfinished = shares_unfinished
+            ran, recorder = _run_once(to_run, driver, options, console, may_repeat=repeats_left > 0)
+        ended |= {study.name: Ended.from_study(study) for study in ran}
+        to_run = recorder.to_repeat + recorder.to_plan_again
+        repeats_left -= bool(recorder.to_repeat)
+        shares_unfinished &= not recorder.to_plan_again
+        options = replace(options, retrain=False, accept_changes=False)
     if len(studies) > 1:
         console.print(
             f"\nAll {len(studies)} reports: {options.out / 'index.html'}", style="bold", soft_wrap=True
@@ -81,19 +82,14 @@ def run_studies(studies: list[Study], options: Options, console: Console) -> lis
 
 
 def _run_once(
-    studies: list[Study], options: Options, console: Console, may_repeat: bool
-) -> tuple[list[StudyRuns], list[Study]]:
-    """Plan and run some studies.
-
-    Returns:
-        The runs of every study, and the studies that must run again because their results come from different
-        versions of a user's file. The second list is empty unless `may_repeat` is set.
-    """
+    studies: list[Study], driver: Driver, options: Options, console: Console, may_repeat: bool
+) -> tuple[list[StudyRuns], Recorder]:
+    """Plan and run some studies. Returns the runs of every study, and the recorder, which knows what must run again."""
+    root = driver.root
+    claims.sweep(root, driver)
     with closing(open_executor(options)) as executor:
-        plans = plan_studies(studies, executor, options, console)
-        scheduler = Scheduler(executor, options, console.print)
-        root = scheduler.ledger.root
-        checkpoints.sweep(scheduler.ledger)
+        plans = plan_studies(studies, executor, options, console, driver)
+        scheduler = Scheduler(executor, driver, options, console.print)
         optuna_url = options.optuna or os.environ.get("HARNESS_OPTUNA_URL")
         storage = cache(partial(open_storage, root, optuna_url))
         added = [scheduler.add_study(plan, strategies_for(plan, storage)) for plan in plans]
@@ -104,9 +100,7 @@ def _run_once(
         with stop_signals() as stop, database_errors():
             # Workers start first, and load torch while this process loads MLflow.
             scheduler.launch()
-            tracker = Tracker(
-                root, str(store_id(root)), lambda text: console.print(f"warning: {text}", style="yellow")
-            )
+            tracker = Tracker(driver, lambda text: console.print(f"warning: {text}", style="yellow"))
             try:
                 storage()  # A database that cannot be opened fails here, and not when the first trial ends.
                 display = Display(console, scheduler)
@@ -123,7 +117,7 @@ def _run_once(
     if tracker.backlog > LONG_BACKLOG:
         console.print(f"Still logging to MLflow: {tracker.backlog:,} updates to go.")
     tracker.close(deadline=options.budget.deadline(EXIT_SECONDS))
-    return added, recorder.to_repeat
+    return added, recorder
 
 
 def _work_line(scheduler: Scheduler) -> str:

@@ -5,20 +5,26 @@ yet to reach any shared epoch, and then starts from the last checkpoint that the
 
 A step that trials need is queued ahead of them, once. Those trials stay in the queue until the step is complete, so
 they hold no worker.
+
+The trials of the store's other drivers count in the same way. A trial that one of them is training stays in the queue,
+and is complete once the result is in the store. If that driver dies first, the trial runs here.
 """
 
 import math
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from harness.driver.executors.base import Executor
+from harness.driver.executors.base import Executor, JobQueue, SharedDevices
 from harness.driver.families import Families
 from harness.driver.halting import FIRST_POINTS, Watchdog
+from harness.driver.interruptions import Interruptions
+from harness.driver.neighbours import Neighbours
 from harness.driver.plan import Plan
 from harness.driver.retraining import Retrainer
 from harness.driver.runs import Run, ScheduledStep, ScheduledTrial, StudyRuns
@@ -27,8 +33,18 @@ from harness.errors import HarnessError
 from harness.options import Options
 from harness.records import Result
 from harness.store import checkpoints
+from harness.store.claims import Claim
+from harness.store.drivers import Driver
 from harness.store.ledger import Ledger
-from harness.trainers.capabilities import ObservedInputs, Resumable, Step, epochs_done_by, steps_of
+from harness.trainers.capabilities import (
+    ObservedInputs,
+    Resumable,
+    Step,
+    WatchesEdits,
+    epoch_keys_of,
+    epochs_done_by,
+    steps_of,
+)
 from harness.trainers.job import Job, Outcome
 from harness.trainers.trial import Trial
 
@@ -67,9 +83,12 @@ class _Steering(NamedTuple):
 class Scheduler:
     """Drives all the studies of one command, on one set of workers. To a study, this is the `Dispatcher`."""
 
-    def __init__(self, executor: Executor, options: Options, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, executor: Executor, driver: Driver, options: Options, say: Callable[[str], None]
+    ) -> None:
         self.executor, self.options, self.say = executor, options, say
-        self.ledger = Ledger(options.store.resolve())
+        self.driver = driver
+        self.ledger = Ledger(driver.root)
         self.disk = checkpoints.DiskBudget(self.ledger, options.disk_budget_gb, self._needed_files, say)
         self.trials: dict[str, ScheduledTrial] = {}
         """Every trial that a run has asked for, by result key."""
@@ -81,10 +100,21 @@ class Scheduler:
         """The running trials, by job id."""
         self._studies: dict[StudyRuns, _Steering] = {}
         """The studies that have not ended."""
-        self._stopping = False
+        self._stopping = self._has_left_jobs = False
         self._cuda_graphs = options.cuda_graphs
-        self._families = Families(self.ledger)
-        self._retrainer = Retrainer(self.ledger)
+        self._neighbours = Neighbours(driver)
+        self._families = Families(self.ledger, self._neighbours)
+        self._retrainer = Retrainer(self.ledger, driver)
+        self._interruptions = Interruptions(self.ledger)
+        self._held_up: set[ScheduledTrial] = set()
+        """The waiting trials that only other commands kept from starting, at the last `launch`."""
+        self._finished_elsewhere: dict[ScheduledTrial, None] = {}
+        """The waiting trials whose results another command has stored, until the next turn takes them in."""
+        self._with_other_inputs: set[ScheduledTrial] = set()
+        """The trials whose keys now hold results for other files or variables. Their studies are planned again."""
+        self._adopted: set[str] = set()
+        """The ids of the jobs that another driver started."""
+        self._say_once = cache(say)
         self._changed: dict[ScheduledTrial, None] = {}
         self._finished_keys: list[str] = []
         """The keys under which trials have written checkpoints that the disk budget has yet to count."""
@@ -125,7 +155,7 @@ class Scheduler:
                 if ended:
                     observer.study_ended(ended)
                     del self._studies[ended]
-                elif self.waiting and not self.running and not self._changed:
+                elif self.waiting and not (self.running or self._changed or self._held_up):
                     break  # Nothing that is left fits the budget.
             self._wind_down()
             for study in list(self._studies):
@@ -133,6 +163,8 @@ class Scheduler:
                 observer.study_ended(study)
                 del self._studies[study]
         except BaseException:
+            if stop.is_set() and self.options.is_detached:
+                self._leave_jobs()
             self._wind_down()
             for study in self._studies:
                 observer.runs_changed(study, study.take_changed())
@@ -169,18 +201,23 @@ class Scheduler:
         """Halt a study if need be, and note whether more runs are to come."""
         strategies, watchdog = self._studies[study]
         watchdog.check()
+        for scheduled in self._with_other_inputs:
+            if scheduled in study.steps or any(run.study is study for run in scheduled.runs):
+                watchdog.halt_for_other_inputs()
         study.has_all_runs = all(strategy.done for strategy in strategies)
 
     # The queue
 
     def enqueue(self, run: Run) -> None:
         trial = run.trial
+        parts = (trial, *(step.trial for step in steps_of(trial)))
         if self.options.retrain:
-            for part in (trial, *(step.trial for step in steps_of(trial))):
+            for part in parts:
                 self._retrainer.discard(part, run.study.plan.discarded)
+        self.driver.use(key for part in parts for key in (part.key, *epoch_keys_of(part)))
         steps = [self._step_of(run, step) for step in steps_of(trial)]
         if trial.key not in self.trials:
-            self.trials[trial.key] = self._look_up(ScheduledTrial(trial))
+            self.trials[trial.key] = self._look_up(ScheduledTrial(trial), run)
         scheduled = run.scheduled = self.trials[trial.key]
         scheduled.runs.append(run)
         if scheduled.state == "idle":
@@ -188,12 +225,12 @@ class Scheduler:
         if scheduled.state != "waiting":
             run.study.mark_changed(run)
 
-    def _look_up(self, scheduled: ScheduledTrial) -> ScheduledTrial:
+    def _look_up(self, scheduled: ScheduledTrial, run: Run) -> ScheduledTrial:
         """Take in a trial or a step that is new to this command, with any result that the store holds."""
         self._families.add(scheduled)
         scheduled.needs = [self.steps[step.trial.key] for step in steps_of(scheduled.trial)]
         result = self.ledger.result(scheduled.trial.key)
-        if result:
+        if result and _can_reuse(scheduled, run):
             self._complete(scheduled, result)
         return scheduled
 
@@ -202,7 +239,7 @@ class Scheduler:
         key = step.trial.key
         if key not in self.steps:
             self.steps[key] = ScheduledStep(step.trial, step=step, asked_by=run)
-            self._look_up(self.steps[key])
+            self._look_up(self.steps[key], run)
         scheduled = self.steps[key]
         if scheduled not in run.study.steps:
             run.study.steps[scheduled] = run.study.changed_steps[scheduled] = None
@@ -214,6 +251,7 @@ class Scheduler:
             if step.state == "failed":
                 _fail_for(step, scheduled)
                 return
+        self._neighbours.declare_need(scheduled)  # From here on, no other driver evicts the steps' files.
         for step in steps:
             # While no trial needed the step, its files may have been evicted.
             if step.state == "complete" and not step.wanted and not step.step.is_made(self.ledger):
@@ -226,6 +264,7 @@ class Scheduler:
         self._queue(scheduled)
 
     def _queue(self, scheduled: ScheduledTrial) -> None:
+        self._neighbours.declare_need(scheduled)
         scheduled.state = "waiting"
         self.waiting[scheduled] = None
 
@@ -236,6 +275,7 @@ class Scheduler:
             elif unwanted.state == "waiting":
                 unwanted.state = "idle"
                 del self.waiting[unwanted]
+                self._neighbours.withdraw_need(unwanted)
 
     def move_to_front(self, runs: Iterable[Run]) -> None:
         trials = [run.scheduled for run in runs if run.scheduled]
@@ -244,7 +284,8 @@ class Scheduler:
 
     def has_free_worker(self) -> bool:
         self.launch()
-        return self._has_room
+        # A search then draws the same points as it would alone.
+        return self._has_room and len(self.running) + len(self._held_up) < self.slots
 
     @property
     def _has_room(self) -> bool:
@@ -254,26 +295,83 @@ class Scheduler:
 
     def launch(self) -> None:
         """Give each free worker the first waiting trial that can start."""
-        while self._has_room:
-            scheduled = self._next_ready()
-            if scheduled is None:
+        self._held_up = {scheduled for scheduled in self._finished_elsewhere if scheduled in self.waiting}
+        self._adopt_orphans()
+        while self._has_room and self.waiting:
+            with self._neighbours.watching():
+                job = self._claim_next()
+            if job is None:
                 return
-            self._submit(scheduled)
+            self.executor.submit(job)
+
+    def _claim_next(self) -> Job | None:
+        """Claim the first trial that can start, and return its job."""
+        scheduled = self._next_ready()
+        if scheduled is None:
+            return None
+        if isinstance(self.executor, SharedDevices) and not self.executor.reserve_worker():
+            self._say_once("Other commands on this machine are using GPUs, so trials take turns with theirs.")
+            self._held_up.add(scheduled)
+            return None
+        trial = scheduled.trial
+        self.disk.make_room(trial.cost.disk_bytes, scheduled.label)
+        job = self._job_for(scheduled, uuid.uuid4().hex)
+        scheduled.progress = epochs_done_by(trial, self.ledger), 0
+        self._neighbours.claim(job.id, scheduled, self._locks(trial), isinstance(self.executor, JobQueue))
+        self._set_running(scheduled, job)
+        return job
 
     def _next_ready(self) -> ScheduledTrial | None:
         """The first waiting trial that fits the budget, has its steps, and needs no running trial's epoch or lock."""
         claimed = self._claimed_epochs()
         held_locks = {lock for scheduled in self.running.values() for lock in self._locks(scheduled.trial)}
+        others_claims = self._neighbours.claims_by_name()
         for scheduled in self.waiting:
+            if scheduled in self._held_up or scheduled in self._with_other_inputs:
+                continue
             if any(step.state != "complete" for step in scheduled.needs):
                 continue
             if not claimed.isdisjoint(scheduled.epoch_keys):
                 continue
             if held_locks and not held_locks.isdisjoint(self._locks(scheduled.trial)):
                 continue
-            if self._fits_budget(scheduled):
+            if self._is_left_to_others(scheduled, others_claims):
+                self._held_up.add(scheduled)
+            elif self._fits_budget(scheduled):
                 return scheduled
         return None
+
+    def _is_left_to_others(self, scheduled: ScheduledTrial, claims: dict[str, Claim]) -> bool:
+        """Whether another command has finished a trial, or holds the trial, one of its epochs or one of its locks."""
+        if claims:
+            names = (scheduled.trial.key, *scheduled.epoch_keys, *self._locks(scheduled.trial))
+            claim = next((claims[name] for name in names if name in claims), None)
+            if claim:
+                self._neighbours.revoke_unless_running(claim)
+                holder = self._neighbours.holder_of(claim)
+                if holder:
+                    self._say_once(f"Sharing work with {holder}: what it trains is not trained here.")
+                return True
+        if self._stored_result(scheduled):
+            self._finished_elsewhere[scheduled] = None
+        return scheduled in self._finished_elsewhere
+
+    def _adopt_orphans(self) -> None:
+        """Take over the jobs that a driver which has ended left in a cluster's queue, if their trials wait here."""
+        if not isinstance(self.executor, JobQueue) or self._stopping or not self.waiting:
+            return
+        with self._neighbours.watching():
+            for orphan in self._neighbours.orphans():
+                scheduled = self.trials.get(orphan.key) or self.steps.get(orphan.key)
+                if scheduled is None or scheduled not in self.waiting:
+                    continue
+                self._say_once("Adopting the jobs that an earlier command left in the queue.")
+                self._neighbours.adopt(orphan)
+                job = self._job_for(scheduled, orphan.files.id)
+                scheduled.progress = job.files.progress() or (orphan.terms.epochs_done, 0)
+                self._adopted.add(job.id)
+                self._set_running(scheduled, job)
+                self.executor.adopt(job)
 
     def _claimed_epochs(self) -> set[str]:
         return {key for scheduled in self.running.values() for key in scheduled.epochs_ahead}
@@ -293,24 +391,21 @@ class Scheduler:
             needed = max(needed, 1.25 * trial.seconds_already_run(self.ledger))
         return left > needed
 
-    def _submit(self, scheduled: ScheduledTrial) -> None:
-        trial = scheduled.trial
-        self.disk.make_room(trial.cost.disk_bytes, scheduled.label)
-        job = Job(
-            id=uuid.uuid4().hex,
+    def _job_for(self, scheduled: ScheduledTrial, job_id: str) -> Job:
+        return Job(
+            id=job_id,
             trained_by=scheduled.first_run.tag,
             store=self.ledger.root,
-            trial=trial,
+            trial=scheduled.trial,
             also_measure=self._families.measurements(scheduled),
             threads=self.executor.threads,
             checkpoint_seconds=60 * self.options.checkpoint_minutes,
             cuda_graphs=self._cuda_graphs,
         )
-        job.lease.parent.mkdir(exist_ok=True)
-        job.lease.touch()
+
+    def _set_running(self, scheduled: ScheduledTrial, job: Job) -> None:
         scheduled.state = "running"
         scheduled.job = job
-        scheduled.progress = epochs_done_by(trial, self.ledger), 0
         scheduled.since = time.time()
         del self.waiting[scheduled]
         self.running[job.id] = scheduled
@@ -319,7 +414,6 @@ class Scheduler:
             if len(first_runs) < FIRST_POINTS and run not in first_runs:
                 first_runs.append(run)
         self._mark_changed(scheduled)
-        self.executor.submit(job)
 
     # Following jobs
 
@@ -335,29 +429,52 @@ class Scheduler:
 
     def _collect(self) -> list[ScheduledTrial]:
         """Wait a moment for the workers. Returns the trials whose state or number of epochs has changed."""
-        is_idle = self.running and not self._changed
+        self._take_results_of_others()
+        is_idle = (self.running or self._held_up) and not self._changed
         for job_id, outcome in self.executor.wait(TURN_SECONDS if is_idle else 0):
             self._job_ended(self.running.pop(job_id), outcome)
         for scheduled in self.running.values():
             assert scheduled.job
             epochs_before = scheduled.progress[0]
-            scheduled.progress = scheduled.job.progress() or scheduled.progress
+            scheduled.progress = scheduled.job.files.progress() or scheduled.progress
             if scheduled.progress[0] != epochs_before:
                 self._mark_changed(scheduled)
                 self._drop_checkpoints(scheduled, scheduled.progress[0])
         changed, self._changed = list(self._changed), {}
         return changed
 
+    def _stored_result(self, scheduled: ScheduledTrial) -> Result | None:
+        result = self.ledger.result(scheduled.trial.key)
+        if result and isinstance(scheduled, ScheduledStep) and not scheduled.step.is_made(self.ledger):
+            return None  # That result is from before the step's files were evicted.
+        return result
+
+    def _take_results_of_others(self) -> None:
+        """Complete the waiting trials that other commands have finished, if the results hold for this command too."""
+        finished, self._finished_elsewhere = self._finished_elsewhere, {}
+        for scheduled in finished:
+            result = self._stored_result(scheduled)
+            if result is None or scheduled not in self.waiting:
+                continue
+            self._mark_changed(scheduled)
+            if not _can_reuse(scheduled, scheduled.first_run):
+                self._with_other_inputs.add(scheduled)
+                continue
+            del self.waiting[scheduled]
+            self._complete(scheduled, result)
+            self._drop_checkpoints(scheduled, len(scheduled.epoch_keys))
+            self._neighbours.withdraw_need(scheduled)
+
     def _job_ended(self, scheduled: ScheduledTrial, outcome: Outcome) -> None:
         job = scheduled.job
         assert job
-        scheduled.progress = job.progress() or scheduled.progress
-        for path in (job.lease, job.progress_file):
-            path.unlink(missing_ok=True)
+        scheduled.progress = job.files.progress() or scheduled.progress
+        self._neighbours.release(job.id)
+        result = self._stored_result(scheduled)
+        if job.id in self._adopted and not (result and _can_reuse(scheduled, scheduled.first_run)):
+            # The job had another command's variables and options, so neither its result nor its failure is this one's.
+            result, outcome = None, Outcome(state="stopped")
         scheduled.job, scheduled.outcome = None, outcome
-        result = self.ledger.result(scheduled.trial.key)
-        if isinstance(scheduled, ScheduledStep) and not scheduled.step.is_made(self.ledger):
-            result = None  # That result is from before the step's files were evicted.
         if result:
             self._complete(scheduled, result)
         self._mark_changed(scheduled)
@@ -372,6 +489,8 @@ class Scheduler:
             self._drop_checkpoints(scheduled, scheduled.progress[0] + 1)
         else:
             self._retry(scheduled, outcome)
+        if not scheduled.is_pending:
+            self._neighbours.withdraw_need(scheduled)
         if isinstance(scheduled, ScheduledStep) and scheduled.state == "failed":
             self._fail_those_who_need(scheduled)
 
@@ -381,6 +500,7 @@ class Scheduler:
         for scheduled in waiting:
             del self.waiting[scheduled]
             _fail_for(step, scheduled)
+            self._neighbours.withdraw_need(scheduled)
             self._mark_changed(scheduled)
         for other in {other: None for scheduled in waiting for other in scheduled.needs}:
             self.release(other)
@@ -391,21 +511,16 @@ class Scheduler:
 
     def _retry(self, scheduled: ScheduledTrial, outcome: Outcome) -> None:
         """Put a trial back at the head of the queue, unless the trial keeps killing its workers."""
-        epoch = scheduled.progress[0]
-        if outcome.state not in ("stopped", "collided", "no_graphs"):
-            scheduled.crashes.append(epoch)
-        if outcome.state != "disk_full" and scheduled.crashes.count(epoch) >= MAX_CRASHES:
-            reason = (
-                f"{outcome.reason or 'its result could not be read'}, {MAX_CRASHES} times in one epoch. That is "
-                "usually the system ending it for want of memory: lower batch_size or --workers"
-            )
-            scheduled.state, scheduled.outcome = "failed", Outcome(state="failed", reason=reason)
+        reason = self._reason_to_give_up(scheduled, outcome)
+        if reason:
+            scheduled.state = "failed"
+            scheduled.outcome = Outcome(state="failed", reason=reason, details=outcome.details)
             return
         scheduled.state = "waiting"
         self.waiting = {scheduled: None, **self.waiting}
         if outcome.state == "disk_full":
             self.disk.recover_from_full_disk(outcome.reason)
-        elif outcome.state == "crashed" and not self._stopping:
+        elif outcome.state in ("crashed", "interrupted", "out_of_time") and not self._stopping:
             self.say(f"{scheduled.label}: {outcome.reason}. It resumes from its last checkpoint.")
         elif outcome.state == "no_graphs" and self._cuda_graphs:
             self._cuda_graphs = False
@@ -418,13 +533,35 @@ class Scheduler:
                 f"{scheduled.label}: {outcome.reason}, so it will run again, and trials now run one at a time."
             )
 
-    def _drop_checkpoints(self, scheduled: ScheduledTrial, epochs: int) -> None:
-        self._families.drop_checkpoints(scheduled, epochs, self._claimed_epochs())
+    def _reason_to_give_up(self, scheduled: ScheduledTrial, outcome: Outcome) -> str:
+        """Count a job that ended without a result. Returns an empty text if the trial should run again."""
+        if outcome.state in ("stopped", "collided", "no_graphs", "disk_full"):
+            return ""
+        if outcome.state in ("interrupted", "out_of_time"):
+            return self._interruptions.reason_to_give_up(scheduled, outcome)
+        epoch = scheduled.progress[0]
+        scheduled.crashes.append(epoch)
+        if scheduled.crashes.count(epoch) < MAX_CRASHES:
+            return ""
+        return (
+            f"{outcome.reason or 'its result could not be read'}, {MAX_CRASHES} times in one epoch. That is "
+            "usually the system ending it for want of memory: lower batch_size or --workers"
+        )
 
-    def _needed_files(self) -> set[Path]:
+    def _drop_checkpoints(self, scheduled: ScheduledTrial, epochs: int) -> None:
+        if not scheduled.epoch_keys:
+            return
+        with self._neighbours.watching():
+            claimed = self._claimed_epochs() | self._neighbours.claimed_epochs()
+            self._families.drop_checkpoints(scheduled, epochs, claimed)
+
+    @contextmanager
+    def _needed_files(self) -> Iterator[set[Path]]:
         unfinished = [*self.waiting, *self.running.values()]
         step_files = {path for scheduled in unfinished for path in self._step_files(scheduled)}
-        return self._families.resume_files(unfinished) | step_files
+        with self._neighbours.watching():
+            own = self._families.resume_files(unfinished) | step_files
+            yield own | self._neighbours.needed_files(self.ledger)
 
     def _step_files(self, scheduled: ScheduledTrial) -> list[Path]:
         """The folders of a trial's finished steps."""
@@ -435,6 +572,20 @@ class Scheduler:
             for path in step.trial.model_files(self.ledger, step.result)
         ]
 
+    def _leave_jobs(self) -> None:
+        """Let the running jobs go on without this driver, for the next one to adopt."""
+        if isinstance(self.executor, JobQueue):
+            self.executor.leave_jobs()
+            self._forget_running()
+            self._has_left_jobs = True
+
+    def _forget_running(self) -> None:
+        for scheduled in self.running.values():
+            scheduled.state, scheduled.job = "waiting", None
+            self.waiting[scheduled] = None
+            self._mark_changed(scheduled)
+        self.running = {}
+
     def _wind_down(self) -> None:
         """Let the workers save and end. The error that led here matters more than any error met on the way."""
         self._stopping = True
@@ -444,12 +595,18 @@ class Scheduler:
         with suppress(KeyboardInterrupt, HarnessError, OSError):
             while self.running:
                 self._collect()
-        for scheduled in self.running.values():
-            scheduled.state, scheduled.job = "waiting", None
-            self._mark_changed(scheduled)
-        self.running = {}
-        with suppress(OSError):
+        self._forget_running()
+        with suppress(HarnessError, OSError):
+            if not self._has_left_jobs:
+                with self._neighbours.watching():
+                    self._neighbours.stop_orphans_of(self.driver.studies)
             self._enforce_disk_budget()
+
+
+def _can_reuse(scheduled: ScheduledTrial, run: Run) -> bool:
+    """Whether the result that the store holds under a trial's key is the one that a run would get by training."""
+    trainer = run.study.plan.trainer
+    return not isinstance(trainer, WatchesEdits) or trainer.can_reuse(scheduled.trial)
 
 
 def _earliest_place(scheduled: ScheduledTrial) -> int:

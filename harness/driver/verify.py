@@ -26,8 +26,9 @@ from harness.options import Options
 from harness.records import ONLY_TASK, Manifest, Repeat, Result, score_name, seed_order, shown_metric
 from harness.spec.document import with_key_types
 from harness.spec.study import Study
-from harness.store import checkpoints
-from harness.store.folder import sole_driver, store_id
+from harness.store.drivers import Driver
+from harness.store.folder import store_id
+from harness.store.joining import join_store
 from harness.store.ledger import Ledger
 from harness.store.migration import needs_migration
 from harness.store.study_state import read_states, study_folder
@@ -66,8 +67,8 @@ def verify_studies(studies: list[Study], options: Options, console: Console) -> 
     _check_store(options)
     ledger = Ledger(options.store.resolve())
     with (
-        sole_driver(options.store),
-        _scratch_store(ledger) as scratch,
+        join_store(options.store) as driver,
+        _scratch_store(driver) as scratch,
         closing(open_executor(options)) as executor,
     ):
         # Planning sizes the executor as for a real run, which gives each trial the same number of threads.
@@ -76,7 +77,7 @@ def verify_studies(studies: list[Study], options: Options, console: Console) -> 
         for announcement in dict.fromkeys(plan.choice.announcement() for plan in plans):
             console.print(announcement, soft_wrap=True)
         arms = [_stored_arm(plan, planned, ledger) for plan in plans for planned in _planned_arms(plan)]
-        reruns = _train_again(arms, executor, replace(options, store=scratch.root), console)
+        reruns = _train_again(arms, executor, scratch, replace(options, store=scratch.root), console)
     findings = []
     for plan in plans:
         own_reruns = [rerun for arm, rerun in zip(arms, reruns, strict=True) if arm.plan is plan]
@@ -101,23 +102,20 @@ def _check_store(options: Options) -> None:
 
 
 @contextmanager
-def _scratch_store(ledger: Ledger) -> Iterator[Ledger]:
-    """A store without results or epochs, which is deleted afterwards.
+def _scratch_store(driver: Driver) -> Iterator[Driver]:
+    """The only driver of a store without results or epochs, which is deleted with the real store's driver's folder.
 
     The scratch store reads the real store's tokens and examples, and knows which scripts take turns.
     """
-    scratch = Ledger(ledger.root / checkpoints.SCRATCH_STORE)
-    shutil.rmtree(scratch.root, ignore_errors=True)
-    try:
-        scratch.cache.mkdir(parents=True)
-        for name in ("tokens", "tokenizers", "examples"):
-            (scratch.cache / name).symlink_to(ledger.cache / name)
-        # The markers are copied, since a trial may write or delete one.
-        with suppress(FileNotFoundError):
-            shutil.copytree(ledger.cache / "serial", scratch.cache / "serial")
-        yield scratch
-    finally:
-        shutil.rmtree(scratch.root, ignore_errors=True)
+    ledger, scratch = Ledger(driver.root), Ledger(driver.folder / "verifying")
+    scratch.cache.mkdir(parents=True)
+    for name in ("tokens", "tokenizers", "examples"):
+        (scratch.cache / name).symlink_to(ledger.cache / name)
+    # The markers are copied, since a trial may write or delete one.
+    with suppress(FileNotFoundError):
+        shutil.copytree(ledger.cache / "serial", scratch.cache / "serial")
+    with closing(Driver(scratch.root)) as scratch_driver:
+        yield scratch_driver
 
 
 def _planned_arms(plan: Plan) -> list[PlannedArm]:
@@ -174,10 +172,10 @@ def _score(result: Result, report_on: str) -> _Score | None:
 
 
 def _train_again(
-    arms: list[_StoredArm], executor: Executor, scratch_options: Options, console: Console
+    arms: list[_StoredArm], executor: Executor, scratch: Driver, scratch_options: Options, console: Console
 ) -> list[Rerun]:
     """Train each arm's first finished trial in the scratch store, and return the findings in the order of `arms`."""
-    scheduler = Scheduler(executor, scratch_options, console.print)
+    scheduler = Scheduler(executor, scratch, scratch_options, console.print)
     runs = [_start_rerun(arm, scheduler) for arm in arms]
     if not scheduler.trials:
         raise InputError(

@@ -5,8 +5,9 @@ import queue
 import signal
 import sys
 import threading
+from pathlib import Path
 
-from harness.trainers.job import Channel, Job, Outcome, outcome_of
+from harness.trainers.job import THREAD_VARIABLES, USERS_PYTHONPATH, Channel, Job, Outcome, outcome_of
 from harness.trainers.registry import trainer_class
 
 MALLOC_SETTINGS = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
@@ -14,6 +15,18 @@ MALLOC_SETTINGS = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.m
 
 Aligning a tensor leaves a sliver of memory, which those caches would hold on to. Freed tensors could then never merge,
 and the heap would grow with every new size."""
+
+
+def worker_environment(threads: int) -> dict[str, str]:
+    """The variables that a new worker process needs on top of the driver's."""
+    return {
+        **{name: os.environ.get(name, value) for name, value in MALLOC_SETTINGS.items()},
+        **dict.fromkeys(THREAD_VARIABLES, str(threads)),
+        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+        USERS_PYTHONPATH: os.environ.get("PYTHONPATH", ""),
+        # The worker imports what this process would, wherever that was found.
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path),
+    }
 
 
 def hide_malloc_settings() -> None:

@@ -8,22 +8,23 @@ from. A checkpoint without a marker belongs to an `unfinished` trial.
 import math
 import os
 import shutil
+import time
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from rich.filesize import decimal
 
 from harness.errors import ResourceError
-from harness.files import TEMPORARY_SUFFIX, files_under, matches
+from harness.files import files_under, matches
 from harness.store.ledger import Ledger
 
 KINDS = ("branch", "model", "unfinished")
 """The kinds of checkpoint, in the order in which they are deleted."""
 GB = 1e9
-SCRATCH_STORE = "verifying"
-"""The folder within a store that `--verify` trains into."""
+RECOUNT_SECONDS = 30
+"""How long a count of the checkpoints is trusted, since other drivers may be adding to them."""
 
 
 @dataclass(frozen=True)
@@ -128,16 +129,6 @@ def evict(
     return deleted
 
 
-def sweep(ledger: Ledger) -> None:
-    """Delete the half-written files, leases and scratch store of a killed driver. A worker without a lease stops."""
-    for folder in ("jobs", SCRATCH_STORE):
-        shutil.rmtree(ledger.root / folder, ignore_errors=True)
-    for pattern in ("checkpoints/*/.*", f"cache/results/*/.*{TEMPORARY_SUFFIX}"):
-        for path in matches(ledger.root, pattern):
-            with suppress(OSError):
-                path.unlink()
-
-
 def free_bytes(ledger: Ledger) -> int:
     """The free space on the disk that holds the store."""
     return shutil.disk_usage(ledger.root).free
@@ -149,11 +140,12 @@ class DiskBudget:
 
     ledger: Ledger
     gigabytes: float
-    needed: Callable[[], set[Path]]
-    """Returns the checkpoints that this command's unfinished trials need. These are never deleted."""
+    needed: Callable[[], AbstractContextManager[set[Path]]]
+    """Gives the checkpoints that any driver's unfinished trials need, in a context in which no need is added."""
     say: Callable[[str], None]
     _size_bound: float = math.inf
     """An upper bound on the checkpoints' size, which spares a look at every file after every trial."""
+    _counted_at: float = 0.0
 
     def enforce(self, keys: Iterable[str]) -> None:
         """Delete branch points, and then models, until the rest fit the budget. Call this when a trial has finished.
@@ -165,15 +157,18 @@ class DiskBudget:
         """
         budget = self.gigabytes * GB
         self._size_bound += sum(size_of(self.ledger.checkpoints / key) for key in keys)
-        if self._size_bound <= budget:
+        if self._size_bound <= budget and time.monotonic() - self._counted_at < RECOUNT_SECONDS:
             return
         files = inventory(self.ledger)
+        self._counted_at = time.monotonic()
         self._size_bound = sum(file.size for file in files)
         if self._size_bound <= budget:
             return
-        needed = self.needed()
-        size = sum(file.size for file in files if file.kind != "unfinished" and file.path not in needed)
-        deleted = evict(self.ledger, ["branch", "model"], size - budget, needed)
+        with self.needed() as needed:
+            # Another driver may have made room since the count.
+            spare = (file for file in files if file.kind != "unfinished" and file.path not in needed)
+            size = sum(file.size for file in spare if file.path.exists())
+            deleted = evict(self.ledger, ["branch", "model"], size - budget, needed)
         models = sum(file.kind == "model" for file in deleted)
         if models:
             self.say(
@@ -185,7 +180,7 @@ class DiskBudget:
         """Delete branch points until `size` bytes are free for the trial called `label`. Raises if that fails."""
         missing = size - free_bytes(self.ledger)
         if missing > 0:
-            evict(self.ledger, ["branch"], missing, self.needed())
+            self._evict_branches(missing)
         free = free_bytes(self.ledger)
         if free < size:
             raise _no_room(
@@ -195,9 +190,13 @@ class DiskBudget:
 
     def recover_from_full_disk(self, reason: str) -> None:
         """Delete every spare branch point, after a worker found the disk full. Raises if there is none."""
-        if not evict(self.ledger, ["branch"], float("inf"), self.needed()):
+        if not self._evict_branches(math.inf):
             raise _no_room(f"Could not write to the store {self.ledger.root}: {reason}.")
         self.say("The disk was full, so the spare branch points were deleted.")
+
+    def _evict_branches(self, size: float) -> list[CheckpointFile]:
+        with self.needed() as needed:
+            return evict(self.ledger, ["branch"], size, needed)
 
 
 def _no_room(cause: str) -> ResourceError:

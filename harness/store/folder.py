@@ -1,25 +1,25 @@
-"""A store's folder: the format version, the driver's lock and the SQLite files."""
+"""A store's folder: the format version, the lock of earlier releases, and the SQLite files."""
 
 import fcntl
 import json
 import os
 import socket
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
-from harness.errors import InputError, ResourceError
+from harness.errors import InputError
 from harness.files import matches, write_text
 
 FORMAT = 2
 """The version of the store's layout that this release writes."""
-LOCK_SECONDS = 5
-"""How long to wait for a store's lock, since a driver that was just told to stop needs a moment to save."""
+RELEASED_LOCK = "driver.lock"
+"""The file that an earlier release locks, in order to be a store's only driver."""
 
 
 class _Marker(NamedTuple):
@@ -76,41 +76,14 @@ def create_store(root: Path) -> str:
     return str(store_id(root))
 
 
-@contextmanager
-def sole_driver(root: Path) -> Iterator[None]:
-    """A context in which this process holds the store's lock, and so is the store's only driver.
-
-    The operating system drops the lock when the holder dies, so a lock is never stale.
-
-    Raises:
-        ResourceError: Another process holds the lock.
-    """
-    lock = FileLock(root / "driver.lock")
-    holder = root / "driver.txt"
-    try:
-        lock.acquire(timeout=LOCK_SECONDS)
-    except Timeout:
-        who = holder.read_text() if holder.exists() else "another process"
-        raise ResourceError(
-            f"The store {root} is in use by {who}. Wait for it, or use another --store. To run studies side "
-            "by side and share their work, name them all in one command."
-        ) from None
-    try:
-        with suppress(OSError):
-            holder.write_text(this_driver())
-        yield
-    finally:
-        lock.release()
-
-
 def this_driver() -> str:
     """The name of this process in messages and records, such as `process 4711 on node3`."""
     return f"process {os.getpid()} on {socket.gethostname()}"
 
 
-def current_driver(root: Path) -> str:
-    """The name of the process that holds a store's lock, or an empty string. Asking creates no file."""
-    with suppress(OSError), (root / "driver.lock").open() as lock:
+def released_driver(root: Path) -> str:
+    """The name of an earlier release's process that holds a store, or an empty string. Asking creates no file."""
+    with suppress(OSError), (root / RELEASED_LOCK).open() as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:

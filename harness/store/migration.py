@@ -54,7 +54,7 @@ def needs_migration(root: Path) -> bool:
 
 
 def migrate(root: Path) -> None:
-    """Migrate a store, if it needs that. The caller must be the store's only driver.
+    """Migrate a store, if it needs that. No other process may use or migrate the store meanwhile.
 
     The store stays a whole store of format 1 until one atomic write makes it a whole store of today's format. So a
     kill at any point loses nothing, and the next call starts over.

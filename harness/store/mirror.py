@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from harness.files import digest, digest_file
 from harness.records import Attachments, EpochResult, Manifest, Result, score_name
 from harness.store.client import Connection, import_mlflow, oldest_first
+from harness.store.drivers import live_drivers
 from harness.store.names import (
     KIND,
     MANIFEST,
@@ -155,12 +156,15 @@ class _Logged:
         return cls(run, run.info.status, dict(run.data.tags), set(run.data.params))
 
 
-def close_abandoned(connection: Connection, store_id: str) -> None:
+def close_abandoned(connection: Connection, store_id: str, driver_id: str) -> None:
     """End the runs that a dead driver left running. Other stores may share the server, and are left alone."""
-    experiments = [experiment.experiment_id for experiment in connection.experiments()]
+    studies = {experiment.experiment_id: experiment.name for experiment in connection.experiments()}
     condition = f"tags.`{STORE}` = '{store_id}' and attributes.status = 'RUNNING'"
     # All pages are read first, since ending a run takes it out of the search.
-    for run in list(connection.runs(experiments, condition)):
+    for run in list(connection.runs(list(studies), condition)):
+        others = (driver for driver in live_drivers(connection.root) if driver.id != driver_id)
+        if any(studies[run.info.experiment_id] in driver.studies for driver in others):
+            continue
         connection.client.set_tag(run.info.run_id, STATE, "unfinished")
         connection.client.set_terminated(run.info.run_id, "KILLED")
 

@@ -39,3 +39,8 @@ def state_without_result(tags: Mapping[str, str]) -> Literal["pruned", "failed",
 def log_path(root: Path, key: str) -> Path:
     """The file of a trial's output."""
     return root / "cache" / "results" / key / "output.log"
+
+
+def slurm_log_path(root: Path, key: str) -> Path:
+    """The file of what a trial's Slurm jobs printed outside the trial itself, such as why Slurm ended them."""
+    return log_path(root, key).with_name("slurm.log")

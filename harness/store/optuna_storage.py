@@ -5,11 +5,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import optuna
+from filelock import FileLock
 from sqlalchemy.exc import SQLAlchemyError
 
 from harness.errors import ResourceError
 from harness.store.client import without_password
 from harness.store.folder import create_database
+
+BUSY_SECONDS = 120
+"""How long to wait for an SQLite file that another driver is writing."""
 
 
 def _create_tables(url: str) -> None:
@@ -21,7 +25,12 @@ def open_storage(root: Path, url: str | None) -> optuna.storages.RDBStorage:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     url = url or create_database(root / "optuna.db", _create_tables)
     # A database server closes idle connections during a long study, so each connection is tested before use.
-    return optuna.storages.RDBStorage(url, engine_kwargs={"pool_pre_ping": True})
+    settings: dict[str, object] = {"pool_pre_ping": True}
+    if url.startswith("sqlite"):
+        settings["connect_args"] = {"timeout": BUSY_SECONDS}
+    # Opening an empty database creates its tables, which two drivers must not do at once.
+    with FileLock(root / "optuna.lock"):
+        return optuna.storages.RDBStorage(url, engine_kwargs=settings)
 
 
 @contextmanager

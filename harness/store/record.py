@@ -105,6 +105,7 @@ class DriverState(NamedTuple):
     driver: str = ""
     done: bool = False
     seconds_left: float | None = None
+    cluster_flags: tuple[str, ...] = ()
 
 
 def study_state(manifest: dict[str, Any], trials: Sequence[StoredTrial], driver: DriverState) -> StudyState:

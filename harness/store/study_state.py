@@ -5,23 +5,21 @@ starts at once. Reading takes no lock that a driver could want, and writes nothi
 """
 
 import json
-import socket
+import shlex
 import sys
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
 
 from harness.files import digest, matches, write_text
-from harness.store.folder import current_driver
+from harness.store.drivers import live_drivers
+from harness.store.folder import released_driver
 
 RECORDS = "records"
 STATE_FILE = "study.json"
 HEARTBEAT_SECONDS = 10
 """How often a driver rewrites the file when nothing has changed."""
-SILENT_SECONDS = 300
-"""A driver on another machine, whose lock may not show here, counts as dead after this long without a heartbeat."""
 
 
 class TrialState(TypedDict):
@@ -81,6 +79,8 @@ class StudyState:
     split: str
     sign: int
     steps: list[StepState] = field(default_factory=list)
+    cluster_flags: Sequence[str] = ()
+    """The flags with which the command ran its trials on a cluster. The manifest's command leaves them out."""
 
     @property
     def name(self) -> str:
@@ -96,7 +96,8 @@ class StudyState:
 
     @property
     def command(self) -> str:
-        return self.manifest["command"]
+        """The command that goes on with the study, in the same place."""
+        return f"{self.manifest['command']} {shlex.join(self.cluster_flags)}".rstrip()
 
 
 def study_folder(root: Path, name: str, source: str, profile: str) -> Path:
@@ -135,7 +136,6 @@ def is_live(root: Path, state: StudyState) -> bool:
     """Whether the driver that last wrote a study's state is still running."""
     if not state.driver:
         return False
-    if current_driver(root) == state.driver:
+    if released_driver(root) == state.driver:
         return True
-    is_on_another_machine = not state.driver.endswith(f" on {socket.gethostname()}")
-    return is_on_another_machine and time.time() - state.updated_at < SILENT_SECONDS
+    return any(driver.name == state.driver and state.name in driver.studies for driver in live_drivers(root))

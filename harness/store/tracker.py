@@ -8,11 +8,12 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from harness.errors import ResourceError
 from harness.records import Manifest
 from harness.store.client import Connection, import_mlflow, server_uri, without_password
+from harness.store.drivers import Driver
+from harness.store.folder import store_id
 from harness.store.mirror import StudyMirror, close_abandoned
 
 PATIENCE_SECONDS = 120
@@ -29,15 +30,15 @@ class Tracker:
     """A queue of things to log, and the thread that works through the queue in order, retrying after failures.
 
     Args:
-        root: The store's folder.
-        store_id: The id of the store, with which every run is tagged.
+        driver: This command, on the store whose studies are logged.
         warn: Prints a warning for the user. It is called from the tracker's thread too.
     """
 
-    def __init__(self, root: Path, store_id: str, warn: Callable[[str], None]) -> None:
+    def __init__(self, driver: Driver, warn: Callable[[str], None]) -> None:
         # MLflow is imported before the thread starts, since two threads that import one large package can deadlock.
         import_mlflow()
-        self._root, self._store_id, self._warn = root, store_id, warn
+        self._root, self._driver_id, self._warn = driver.root, driver.id, warn
+        self._store_id = str(store_id(driver.root))
         self._queue: queue.Queue[tuple[str, Action] | None] = queue.Queue()
         """Each action with the `source` of its study. None ends the thread."""
         # These three are keyed by the study's `source`.
@@ -141,7 +142,7 @@ class Tracker:
         """A study's mirror. The first call connects to MLflow, and ends the runs that a dead driver left."""
         if self._connection is None:
             connection = Connection(self._root)
-            close_abandoned(connection, self._store_id)
+            close_abandoned(connection, self._store_id, self._driver_id)
             self._connection = connection
         if source not in self._mirrors:
             self._mirrors[source] = StudyMirror(

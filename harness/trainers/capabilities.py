@@ -230,6 +230,13 @@ class WatchesEdits(ABC):
     def edits(self, finished: Iterable[Trial]) -> Edits:
         """The files that changed under the finished trials. Called when a study's last trial has ended."""
 
+    @abstractmethod
+    def can_reuse(self, trial: Trial) -> bool:
+        """Whether the stored result under a trial's key holds for this command's files and variables.
+
+        This is in doubt only where another command has finished the trial since this one prepared the trial.
+        """
+
 
 # What the driver assumes of a trial that lacks a capability
 

@@ -19,6 +19,7 @@ from harness.errors import HarnessError, NoMetricError
 from harness.files import NO_ROOM
 from harness.redaction import is_secret_name
 from harness.spec.settings import Settings
+from harness.store.job_files import JobFiles
 from harness.store.ledger import Ledger
 from harness.trainers.registry import parse_trial
 from harness.trainers.trial import Trial
@@ -80,31 +81,34 @@ class Job(Settings):
         return Ledger(self.store)
 
     @property
+    def files(self) -> JobFiles:
+        return JobFiles(self.store, self.id)
+
+    @property
     def lease(self) -> Path:
         """The file that exists for as long as the driver wants the job to go on."""
-        return self.store / "jobs" / f"{self.id}.lease"
+        return self.files.lease
 
     @property
     def progress_file(self) -> Path:
-        """The file that `Channel.post` writes and `progress` reads."""
-        return self.lease.with_suffix(".progress")
-
-    def progress(self) -> tuple[int, int] | None:
-        """The number of finished epochs, and of steps taken in the next epoch.
-
-        Returns None if no whole report can be read: before the first report, or during a write.
-        """
-        with suppress(OSError, ValueError):
-            epochs, steps, _ = self.progress_file.read_text().split(",")
-            return int(epochs), int(steps)
-        return None
+        """The file that `Channel.post` writes and `JobFiles.progress` reads."""
+        return self.files.progress_file
 
 
 class Outcome(Settings):
     """How a job ended. The worker derives the outcome from how `Trainer.run` returns or raises."""
 
     state: Literal[
-        "complete", "stopped", "failed", "out_of_memory", "disk_full", "crashed", "collided", "no_graphs"
+        "complete",
+        "stopped",
+        "failed",
+        "out_of_memory",
+        "disk_full",
+        "crashed",
+        "interrupted",
+        "out_of_time",
+        "collided",
+        "no_graphs",
     ]
     """What happened, which decides what the driver does next.
 
@@ -115,6 +119,8 @@ class Outcome(Settings):
     - `disk_full`: a write found no room. The driver tries to free space, and then the trial runs again.
     - `crashed`: the worker died, or the trial's process was killed from outside. The trial runs again, but
       fails after several crashes in one epoch.
+    - `interrupted`, `out_of_time`: a cluster ended the job, or its time limit did. The trial runs again, but fails
+      after several jobs that got no further.
     - `collided`: another running trial wrote to the same file. The trial runs again, and such trials take turns.
     - `no_graphs`: a step could not be captured as a CUDA graph. The trial runs again, with graphs turned off.
     """

@@ -15,15 +15,24 @@ import pytest
 from harness.store.client import QUIET, Connection, database_url
 from harness.store.logged import logged_studies
 from tests.analysis.sources.test_trackers import check, log_runs
-from tests.support import METHOD_ARMS, RECIPE, command, same_as_alone, wait_until, write_study
+from tests.support import METHOD_ARMS, RECIPE, command, run, same_as_alone, wait_until, write_study
 
 HEAD = """
 import sys, ray
-context = ray.init(address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1",
+context = ray.init(address="local", num_cpus=2, num_gpus=int(sys.argv[1]),
+                   include_dashboard=False, _node_ip_address="127.0.0.1",
                    object_store_memory=100_000_000)
 print(context.address_info["gcs_address"], flush=True)
 sys.stdin.read()
 ray.shutdown()
+"""
+GPU_SCRIPT = """
+    import os, sys
+    level, _, data = sys.argv[1:]
+    if level == "-1":
+        sys.exit(3)
+    gpus = set(os.environ["CUDA_VISIBLE_DEVICES"].split(",")) - {""}
+    print("score:", int(os.environ.get("BONUS", 0)) + int(open(f"{data}/data").read()) + 10 * len(gpus) + int(level))
 """
 LONGER = {"stages.joint.epochs": 6}
 
@@ -94,22 +103,50 @@ def busy_worker(head):
     return None
 
 
-def test_a_study_on_ray_outlives_a_killed_worker_and_a_server_that_goes_down(tmp_path, database, monkeypatch):
+def ray_environment(home):
     # Without these, Ray asks cloud metadata services and routes to the internet to learn its address.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    mlflow_url, optuna_url, uri = database(), database(), f"http://127.0.0.1:{port}"
-    environment = os.environ | {
-        "HOME": str(tmp_path),
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return os.environ | {
+        "HOME": str(home),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         # By default its workers yield to every other test.
         "RAY_worker_niceness": "0",
         "COLUMNS": "200",
     }
+
+
+def test_scripts_on_ray_get_their_steps_their_gpus_and_the_commands_variables(lab):
+    """The node's four GPUs are only numbers, which Ray hands out as it would real ones."""
+    lab.files(prepare_py="import sys; open(sys.argv[1] + '/data', 'w').write('100')", train_py=GPU_SCRIPT)
+    keys = {
+        "steps": {"data": "python prepare.py {dir}"},
+        "command": "python train.py {level} {seed} {data.dir}",
+    }
+    lab.write("pairs", {"level": 1}, gpus=2, grid={"level": [1, 2, -1]}, objective="score", **keys)
+    lab.write("none", {"level": 1}, gpus=0, objective="score", **keys)
+    environment = ray_environment(lab.folder)
+    environment.pop("CUDA_VISIBLE_DEVICES", None)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with started([sys.executable, "-c", HEAD, "4"], env=environment, **pipes) as head:
+        flags = ["pairs.yaml", "none.yaml", "--ray", head.stdout.readline().strip(), "--no-figures"]
+        output = run("harness.study", *flags, cwd=lab.folder, env=environment | {"BONUS": "1000"}, code=1)
+    assert "on 2 worker(s)" in output
+    assert "exited with code 3" in output
+    assert sorted(lab.scores("pairs").values()) == [1121, 1122]
+    assert list(lab.scores("none").values()) == [1101]
+
+
+def test_a_study_on_ray_outlives_a_killed_worker_and_a_server_that_goes_down(tmp_path, database, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    mlflow_url, optuna_url, uri = database(), database(), f"http://127.0.0.1:{port}"
+    environment = ray_environment(tmp_path)
     study, log = write_study(tmp_path, recipe=RECIPE | LONGER, arms=METHOD_ARMS, seeds=2), tmp_path / "log"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with started([sys.executable, "-c", HEAD], env=environment, **pipes) as head, log.open("w") as output:
+    with (
+        started([sys.executable, "-c", HEAD, "0"], env=environment, **pipes) as head,
+        log.open("w") as output,
+    ):
         flags = ["--ray", head.stdout.readline().strip(), "--optuna", optuna_url, "--no-figures"]
         first_server = mlflow_server(mlflow_url, tmp_path / "served", port)
         first_server.__enter__()

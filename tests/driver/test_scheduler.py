@@ -7,11 +7,11 @@ import pytest
 
 from harness.driver.profile_choice import choose_profile
 from harness.driver.worker import run_job
-from harness.store import checkpoints, folder, tracker
+from harness.store import checkpoints, tracker
 from harness.store.client import Connection
 from harness.trainers.bert.training import saving
 from harness.trainers.bert.training.learner import Learner
-from harness.trainers.job import Outcome
+from harness.trainers.job import Channel, Outcome
 from tests.support import RECIPE
 
 ARMS = {"a": {}, "b": {"stages.joint.pcgrad": True}}
@@ -104,13 +104,6 @@ def test_room_is_checked_before_training(lab, monkeypatch):
     assert lab.steps == 0
 
 
-def test_a_second_driver_is_told_who_has_the_store(lab, monkeypatch):
-    monkeypatch.setattr(folder, "LOCK_SECONDS", 0)
-    with folder.sole_driver(lab.store):
-        assert f"in use by process {os.getpid()}" in lab.run(lab.write(), code=1)
-    assert lab.steps == 0
-
-
 def test_with_mlflow_down_the_table_is_still_written_and_the_next_run_logs_it(lab, monkeypatch):
     with monkeypatch.context() as patch, socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -181,3 +174,21 @@ def test_after_a_failed_capture_trials_go_on_without_graphs_and_it_is_said_once(
     assert lab.run(lab.write(arms=ARMS, seeds=2)).count("CUDA graph (CUDA out of memory)") == 1
     assert lab.steps == 2 * STEPS
     assert "CUDA graph" not in lab.run("study.yaml", "--seeds", 3, "--no-cuda-graphs")
+
+
+@pytest.mark.parametrize(("epochs", "attempts", "code"), [([3, 3, 3, 3], 3, 1), ([1, 2, 3, 4], 5, 0)])
+def test_a_trial_that_runs_out_of_time_goes_on_only_while_it_gets_further(lab, epochs, attempts, code):
+    jobs = []
+
+    def limited(job):
+        jobs.append(job)
+        if len(jobs) > len(epochs):
+            return run_job(job)
+        Channel(job).post(epochs[len(jobs) - 1], 0)
+        return Outcome(state="out_of_time", reason="its job ran out of time")
+
+    lab.run_job = limited
+    lab.files(train_py="print('accuracy: 0.5')")
+    output = lab.run(lab.write(recipe={}, command="python train.py {seed}"), code=code)
+    assert len(jobs) == attempts
+    assert ("Raise --time" in output) == bool(code)

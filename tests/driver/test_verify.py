@@ -69,7 +69,7 @@ def test_a_change_that_no_tracer_sees_is_caught(lab, script):
     assert "'watch'" in output
     assert "--retrain" in output
     assert snapshot(lab) == before
-    assert not (lab.store / "verifying").exists()
+    assert not list(lab.store.glob("drivers/*"))
 
 
 def test_a_failed_trial_is_reported(lab, script):
@@ -110,10 +110,11 @@ def test_the_scratch_store_is_removed_after_ctrl_c_and_swept_after_a_kill(lab, s
     lab.monkeypatch.setattr("harness.driver.scheduler.Scheduler._wind_down", lambda scheduler: None)
     lab.run_job = interrupt
     assert "Nothing was verified" in lab.run("study.yaml", "--verify", code=130)
-    assert not (lab.store / "verifying").exists()
-    (lab.store / "verifying/cache").mkdir(parents=True)
+    assert not list(lab.store.glob("drivers/*"))
+    (lab.store / "drivers/dead/verifying/cache").mkdir(parents=True)
+    lab.monkeypatch.setattr("harness.store.claims.DYING_SECONDS", 0)
     lab.run("study.yaml")
-    assert not (lab.store / "verifying").exists()
+    assert not list(lab.store.glob("drivers/*"))
 
 
 def test_an_arm_without_a_finished_trial_is_not_trained(lab):

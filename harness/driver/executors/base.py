@@ -1,5 +1,6 @@
 """The interface between the scheduler and a place where jobs run, and how such a place is shared out."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
@@ -69,6 +70,30 @@ class Executor(Protocol):
 
     def close(self) -> None:
         """End every worker."""
+
+
+class SharedDevices(ABC):
+    """An executor whose devices other commands may hold, so that a free slot does not mean that a job can start."""
+
+    @abstractmethod
+    def reserve_worker(self) -> bool:
+        """Get the devices for the next `submit`. Returns False if other commands hold them all for now."""
+
+
+class JobQueue(ABC):
+    """An executor whose jobs wait in a cluster's queue, and outlive the driver."""
+
+    @abstractmethod
+    def adopt(self, job: Job) -> None:
+        """Follow a job that a driver which has since ended submitted, as if `submit` had been called for it."""
+
+    @abstractmethod
+    def why_waiting(self, job_id: str) -> str:
+        """Words for a job that has not started, with its id in the queue and the reason. Empty for a running job."""
+
+    @abstractmethod
+    def leave_jobs(self) -> None:
+        """Stop following all jobs, so that `close` leaves them to the next driver."""
 
 
 def share_machine(hardware: Hardware, options: Options, demand: Demand) -> tuple[int, int]:

@@ -5,18 +5,23 @@ import queue
 import subprocess
 import sys
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
-from harness.driver.executors.base import Demand, share_machine
-from harness.driver.worker import MALLOC_SETTINGS
+from harness.driver.executors.base import Demand, SharedDevices, share_machine
+from harness.driver.executors.gpu_locks import GpuLocks
+from harness.driver.worker import worker_environment
+from harness.errors import ResourceError
 from harness.hardware import probe_hardware
 from harness.options import Options
-from harness.trainers.job import THREAD_VARIABLES, USERS_PYTHONPATH, Job, Outcome
+from harness.trainers.job import Job, Outcome
 
 
-class LocalExecutor:
-    """The `Executor` for this machine. Each slot has one worker process, which runs job after job."""
+class LocalExecutor(SharedDevices):
+    """The `Executor` for this machine. Each slot has one worker process, which runs job after job.
+
+    A worker has its GPUs to itself, unless `--workers` asks for more workers than there are GPUs for.
+    """
 
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -28,13 +33,48 @@ class LocalExecutor:
         """The running jobs, by slot."""
         self._answers: queue.Queue[tuple[int, subprocess.Popen[str], str]] = queue.Queue()
         """Each line that a worker has written, with the slot and the worker."""
+        self._locks = GpuLocks()
+        self._gpus: dict[int, list[str]] = {}
+        """The GPUs that each slot has to itself. A worker keeps memory on them, so it ends before they go."""
+        self._was_refused = False
+        """Whether `reserve_worker` has found no GPU since the last `wait`."""
 
     def size(self, demand: Demand) -> None:
         self.slots, self.threads = share_machine(self.hardware, self.options, demand)
         self._gpus_per_worker = demand.gpus
 
+    @property
+    def _has_own_gpus(self) -> bool:
+        return 0 < self.slots * self._gpus_per_worker <= self.hardware.gpus
+
+    def _free_slot(self) -> int:
+        """A slot without a job. One that has its GPUs already comes first."""
+        return min(set(range(self.slots)) - set(self._jobs), key=lambda slot: (slot not in self._gpus, slot))
+
+    def reserve_worker(self) -> bool:
+        slot = self._free_slot()
+        if not self._has_own_gpus or slot in self._gpus:
+            return True
+        taken = self._locks.take(_gpu_names(self.hardware.gpus), self._gpus_per_worker)
+        if taken:
+            self._gpus[slot] = taken
+        self._was_refused = not taken
+        return bool(taken)
+
+    def _give_way(self, slots: Iterable[int]) -> None:
+        """End the workers of some free slots, if another command waits for their GPUs."""
+        for slot in slots:
+            if self._locks.are_awaited(self._gpus[slot]):
+                if slot in self._workers:
+                    self._end_worker(slot)
+                gpus = self._gpus.pop(slot)
+                self._locks.leave_to_others(gpus)
+                self._locks.release(gpus)
+
     def submit(self, job: Job) -> None:
-        slot = min(set(range(self.slots)) - set(self._jobs))
+        if not self.reserve_worker():
+            raise ResourceError("other commands on this machine are using the GPUs")
+        slot = self._free_slot()
         if slot in self._workers and self._workers[slot].poll() is not None:
             self._end_worker(slot)
         if slot not in self._workers:
@@ -45,18 +85,20 @@ class LocalExecutor:
             print(job.model_dump_json(), file=self._workers[slot].stdin, flush=True)
 
     def _environment(self, slot: int) -> dict[str, str]:
-        environment = MALLOC_SETTINGS | os.environ | dict.fromkeys(THREAD_VARIABLES, str(self.threads))
-        environment |= {
-            USERS_PYTHONPATH: os.environ.get("PYTHONPATH", ""),
-            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-        }
-        # The worker imports what this process would, wherever that was found.
-        environment["PYTHONPATH"] = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
+        environment = os.environ | worker_environment(self.threads)
         if self.hardware.gpus:
-            environment["CUDA_VISIBLE_DEVICES"] = visible_gpus(
-                slot, self.hardware.gpus, self._gpus_per_worker
-            )
+            environment["CUDA_VISIBLE_DEVICES"] = self._gpus_for(slot)
         return environment
+
+    def _gpus_for(self, slot: int) -> str:
+        """The value of `CUDA_VISIBLE_DEVICES` for a slot's new worker."""
+        if slot in self._gpus:
+            return ",".join(self._gpus[slot])
+        shared = visible_gpus(slot, self.hardware.gpus, self._gpus_per_worker)
+        # This command was asked to share GPUs, so it waits for none. Commands that were not asked must keep off.
+        for gpu in filter(None, shared.split(",")):
+            self._locks.try_to_hold(gpu)
+        return shared
 
     def _start_worker(self, slot: int) -> "subprocess.Popen[str]":
         """Start a worker process, and a thread that puts the worker's answers in `_answers`."""
@@ -80,6 +122,10 @@ class LocalExecutor:
         return worker
 
     def wait(self, seconds: float) -> list[tuple[str, Outcome]]:
+        self._give_way(self._gpus.keys() - self._jobs.keys())
+        if not self._was_refused:
+            self._locks.stop_waiting()
+        self._was_refused = False
         # Deaths are noted first, so that an answer that a worker gave just before dying still counts.
         exit_codes = {slot: self._workers[slot].poll() for slot in self._jobs}
         ended = self._take_answers(seconds)
@@ -87,6 +133,8 @@ class LocalExecutor:
             if code is not None and slot in self._jobs:
                 ended.append((self._jobs.pop(slot).id, _crash(code)))
                 self._end_worker(slot)
+        freed = self._gpus.keys() & exit_codes.keys() - self._jobs.keys()
+        self._give_way([slot for slot in freed if self._locks.have_had_their_turn(self._gpus[slot])])
         return ended
 
     def _take_answers(self, seconds: float) -> list[tuple[str, Outcome]]:
@@ -128,6 +176,7 @@ class LocalExecutor:
     def close(self) -> None:
         for slot in list(self._workers):
             self._end_worker(slot)
+        self._locks.close()
 
 
 def _crash(exit_code: int) -> Outcome:
@@ -135,6 +184,12 @@ def _crash(exit_code: int) -> Outcome:
     if exit_code < 0:
         return Outcome(state="crashed", reason=f"its worker was killed by signal {-exit_code}")
     return Outcome(state="crashed", reason=f"its worker exited with code {exit_code}")
+
+
+def _gpu_names(gpus: int) -> list[str]:
+    """The names of the GPUs that the driver sees, given their number."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
+    return [name.strip() for name in visible.split(",")][:gpus]
 
 
 def visible_gpus(slot: int, gpus: int, each: int = 1) -> str:
@@ -147,8 +202,7 @@ def visible_gpus(slot: int, gpus: int, each: int = 1) -> str:
     """
     if not each:
         return ""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
-    names = [name.strip() for name in visible.split(",")]
+    names = _gpu_names(gpus)
     groups = gpus // each
     first = (slot % groups) * each
     return ",".join(names[first : first + each])

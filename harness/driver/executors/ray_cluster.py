@@ -15,7 +15,7 @@ from harness.errors import InputError, ResourceError
 from harness.hardware import Hardware, probe_hardware
 from harness.options import Options
 from harness.store.folder import store_id
-from harness.trainers.job import Job, Outcome
+from harness.trainers.job import USERS_PYTHONPATH, Job, Outcome
 
 PROBE_SECONDS = 120
 """How long a node may take to describe itself."""
@@ -135,7 +135,7 @@ class RayExecutor:
     def submit(self, job: Job) -> None:
         gpus = job.trial.cost.gpus
         share = self._gpu_share if gpus == 1 else gpus
-        settings = {"env_vars": MALLOC_SETTINGS}
+        settings = {"env_vars": MALLOC_SETTINGS | {USERS_PYTHONPATH: os.environ.get("PYTHONPATH", "")}}
         task = self._remote(_run, share).options(num_cpus=self.threads, max_retries=0, runtime_env=settings)
         self._running[task.remote(job.model_dump_json())] = job.id
 

@@ -15,9 +15,17 @@ from harness.hardware import describe_hardware
 from harness.records import Result
 from harness.spec.document import to_yaml
 from harness.store.ledger import Ledger
-from harness.trainers.job import THREAD_VARIABLES, Channel, Job, JobEnded, Outcome, Stopped
+from harness.trainers.job import (
+    THREAD_VARIABLES,
+    Channel,
+    Job,
+    JobEnded,
+    Outcome,
+    Stopped,
+    variables_without_secrets,
+)
 from harness.trainers.user.borrowed_code import borrowed_code
-from harness.trainers.user.inputs import PATTERN, VARIABLE, InputRecord, Inputs, Project
+from harness.trainers.user.inputs import PATTERN, VARIABLE, InputRecord, Inputs, Project, is_stable_variable
 from harness.trainers.user.process import TICK_SECONDS, Log, Process, ProcessGroup
 from harness.trainers.user.results import Curve
 from harness.trainers.user.shared_files import SharedFiles
@@ -27,6 +35,8 @@ from harness.trainers.user.unseen_reads import named_folders, texts_in
 
 INTERRUPTIONS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 """The signals that come from outside a trial. A trial that one of these ends is worth trying again."""
+MACHINES_OWN = ("LD_", "CUDA_", "NVIDIA_", "NCCL_", "RAY_")
+"""How the variables begin that say how a machine is set up. A worker never takes these from the driver."""
 LISTING_PAUSE = 20
 """The pause between two listings of a trial's inputs, in multiples of the time that the last listing took."""
 
@@ -93,6 +103,7 @@ class Attempt:
                 result = self.before_storing(result)
             except TrialError as error:
                 raise self.failure(str(error), fatal=isinstance(error, NoMetricError)) from None
+        self._stop_if_signalled()
         self._review_serial_marker()
         self._store(result)
         self._clean_up()
@@ -192,13 +203,23 @@ class Attempt:
         """
         trial = self.trial
         threads = dict.fromkeys(THREAD_VARIABLES, str(self.job.threads))
-        environment = os.environ | threads | {"PYTHONPATH": python_path, "PYTHONUNBUFFERED": "1"}
+        environment = os.environ | self._drivers_variables() | threads
+        environment |= {"PYTHONPATH": python_path, "PYTHONUNBUFFERED": "1"}
         visible_gpus = environment.get("CUDA_VISIBLE_DEVICES")
         if not trial.wants_gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ""
         elif visible_gpus and trial.cost.gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(visible_gpus.split(",")[: trial.cost.gpus])
         return environment | {name: trial.fill(value, self.ledger) for name, value in trial.env.items()}
+
+    def _drivers_variables(self) -> dict[str, str]:
+        """The variables that the driver has and this worker lacks, as on a Ray node. Results are filed under those."""
+        own = variables_without_secrets()
+        return {
+            name: value
+            for name, value in self.job.environment.items()
+            if own.get(name) != value and is_stable_variable(name) and not name.startswith(MACHINES_OWN)
+        }
 
     def write_config(self, recipe: dict[Any, Any]) -> None:
         """Write a recipe to the file that `{config}` stands for, if the study uses that placeholder."""
@@ -247,8 +268,18 @@ class Attempt:
                 if exit_code != 0:
                     self._record_cut_short()
                     raise
+        self._stop_if_signalled()
         self.end_if_collided(self.trace.follow())
         return exit_code
+
+    def _stop_if_signalled(self) -> None:
+        """Raise `Stopped` if the worker has got SIGTERM, however the user's code has ended.
+
+        Slurm signals the user's code too. Code that then saves and exits with 0 has not finished.
+        """
+        if Channel.signalled:
+            self._record_cut_short()
+            raise Stopped
 
     def _watch_running_process(self) -> None:
         """Follow the files that the process uses, and enforce the timeout."""

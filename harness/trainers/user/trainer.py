@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import Field
 
 from harness.errors import InputError, suggest
+from harness.files import digest
 from harness.formats.series import WHOLE_END
 from harness.records import CodeInfo, Repeat, Result
 from harness.spec.code import CODE_KEYS
@@ -19,6 +20,7 @@ from harness.spec.overrides import flatten, lookup
 from harness.spec.settings import NUMBER, ONE_OR_MANY, Count, Duration, PositiveCount, Settings, Text
 from harness.spec.study import Arm, Study
 from harness.spec.study_file import StudyFile
+from harness.store.drivers import Driver
 from harness.trainers.base import Description, Trainer, Workspace
 from harness.trainers.capabilities import Edits, WatchesEdits, steps_of
 from harness.trainers.job import Job, JobEnded, variables_without_secrets
@@ -252,11 +254,16 @@ class UserTrainer(Trainer, WatchesEdits):
     def _shared_first_key(self, trial: UserTrial) -> str:
         """The `first_key` of the command's first trial that differs from this one only in how the result is read.
 
-        Studies that are run together thus train such a trial once.
+        Studies that run together, in one command or in several, thus train such a trial once.
         """
         first_keys = self.workspace.shared.setdefault(UserTrial, {})
         training = (trial.without_reading_settings().first_key, *trial.named_result_files)
-        return first_keys.setdefault(training, trial.first_key)
+        if training not in first_keys:
+            driver: Driver | None = self.workspace.shared.get(Driver)
+            first_keys[training] = trial.first_key
+            if driver:
+                first_keys[training] = driver.agree(f"first:{digest(training)}", trial.first_key)
+        return first_keys[training]
 
     def declared_inputs(self, trial: UserTrial) -> list[str]:
         """The names of the input files that are known without running the trial."""
@@ -297,6 +304,17 @@ class UserTrainer(Trainer, WatchesEdits):
     @abstractmethod
     def code_name(self) -> str:
         """The name of the user's function or script, for captions."""
+
+    def can_reuse(self, trial: Trial) -> bool:
+        assert isinstance(trial, UserTrial)
+        versions = self.versions_of(trial)
+        if not versions.was_unfinished(trial.key):
+            return True
+        project = replace(versions.project)  # The copy remembers no state, so every input is looked at again.
+        record = project.record(trial.key)
+        if record is None or project.current(record) is None:
+            return False
+        return not trial.missing_evidence(self.workspace.ledger)
 
     def edits(self, finished: Iterable[Trial]) -> Edits:
         keys_by_code: dict[Versions, set[str]] = defaultdict(set)

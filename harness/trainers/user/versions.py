@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain, count
-from pathlib import Path
 from typing import NamedTuple
 
 from harness.files import digest, oldest_matches_first
+from harness.store.drivers import Driver
 from harness.trainers.base import Workspace
 from harness.trainers.user.inputs import (
     GROUP,
@@ -43,6 +43,11 @@ class Lookup(NamedTuple):
     """
 
 
+def _owner_of(key: str) -> str:
+    """The name under which drivers agree who may train under an unfinished trial's key."""
+    return f"owner:{key}"
+
+
 class Versions:
     """Finds the key under which a trial's result is, or will be, stored for the present state of the user's files."""
 
@@ -52,8 +57,12 @@ class Versions:
         """By key, the inputs of the stored results that were found to be current."""
         self.accepted: set[str] = set()
         """The files whose changes were accepted as harmless for some of the reused results."""
-        self._folders: dict[str, Path] = workspace.shared.setdefault(Versions, {})
-        """By key, the project's folder that has claimed an unfinished trial. All studies of a command share this."""
+        self._owners: dict[str, str] = workspace.shared.setdefault(Versions, {})
+        """By key, who has claimed an unfinished trial. All studies of a command share this."""
+        self._driver: Driver | None = workspace.shared.get(Driver)
+        self._owner = digest(str(project.folder))
+        if self._driver and not self._driver.shares_unfinished:
+            self._owner = digest(self._owner, self._driver.id)
         self._reported_changes: set[str] = set()
 
     def key(self, trial: Lookup) -> str:
@@ -132,15 +141,26 @@ class Versions:
     def _claim(self, key: str) -> bool:
         """Claim an unfinished trial for this project's folder. Returns False if another folder has claimed it.
 
-        Such a trial has not shown all that it reads, so only one folder may go on with it.
+        Such a trial has not shown all that it reads, so only one folder may go on with it. The same holds among
+        the store's drivers.
         """
-        return self._folders.setdefault(key, self.project.folder) == self.project.folder
+        if key not in self._owners:
+            self._owners[key] = (
+                self._driver.agree(_owner_of(key), self._owner) if self._driver else self._owner
+            )
+        return self._owners[key] == self._owner
 
     def _claim_unused(self, key: str) -> bool:
-        """Claim a key under which nothing is stored. Returns False if the key is in use."""
-        if self.ledger.has_result(key) or self.ledger.inputs(key).exists():
+        """Claim a key under which nothing was stored. Returns False if the key is in use."""
+        is_stored = self.ledger.has_result(key) or self.ledger.inputs(key).exists()
+        # Another driver may have begun this very trial since its records were read.
+        if is_stored and not (self._driver and self._driver.agreed_by_others(_owner_of(key))):
             return False
         return self._claim(key)
+
+    def was_unfinished(self, key: str) -> bool:
+        """Whether a key was chosen before its trial had shown all that it reads."""
+        return key in self._owners and key not in self.reused
 
     def _accept(self, key: str, record: InputRecord, trial: Lookup) -> None:
         """Record that a result holds for the present state of the user's files too."""

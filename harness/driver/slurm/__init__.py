@@ -1,0 +1,1 @@
+"""Run trials, and the driver itself, as Slurm jobs."""
