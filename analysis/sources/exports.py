@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -34,9 +35,11 @@ WITH_BRACKETS = re.compile(r"([-−+]?[\d.]+\s*%?)\s*[(\[][-−–+±\d.,%\s]+[)
 
 def unpacked(table: RunTable, request: Request) -> RunTable:
     """The table that an export stands for. Any other table comes back as it is."""
-    if _is_chart(table):
-        return _chart(table)
+    if axis := _chart_axis(table):
+        return _chart(table, axis)
     _join_header_rows(table)
+    is_repeated = table.rows.columns.duplicated()
+    table.rows = table.rows.loc[:, ~is_repeated | (table.rows.columns != "")]
     if table.rows.columns.has_duplicates:
         return table
     _expand_mappings(table)
@@ -45,46 +48,58 @@ def unpacked(table: RunTable, request: Request) -> RunTable:
     return table
 
 
-def _is_chart(table: RunTable) -> bool:
-    """Whether a table is W&B's export of a line chart: the x axis, and then columns such as `run - val/loss`."""
-    axis, *lines = list(table.rows) or [""]
-    if any(map(CHART_BOUND.search, lines)):
-        return True
-    return bool(lines) and all(" - " in line for line in lines) and axis.lower().endswith(("step", "epoch"))
+def _chart_axis(table: RunTable) -> str | None:
+    """The x axis of W&B's export of a line chart, whose other columns are named like `run - val/loss`.
+
+    Returns None for any other table.
+    """
+    columns = list(table.rows)
+    others = [column for column in columns if column and not _is_line(column, columns)]
+    clocks = [column for column in others if column.lower().endswith(("step", "epoch"))]
+    if any(map(CHART_BOUND.search, columns)):
+        return next(iter(clocks or others), columns[0])
+    if len(others) == 1 and clocks and any(_is_line(column, columns) for column in columns):
+        return clocks[0]
+    return None
 
 
-def _chart(table: RunTable) -> RunTable:
+def _is_line(column: str, columns: Sequence[str]) -> bool:
+    return " - " in column or bool(CHART_BOUND.search(column)) or f"{column}__MIN" in columns
+
+
+def _chart(table: RunTable, axis: str) -> RunTable:
     columns = list(table.rows)
 
-    def numbers(position: int) -> tuple[np.ndarray, np.ndarray]:
-        """A column's values, and which cells are filled. A run has no value at the other runs' steps."""
-        cells = table.rows.iloc[:, position].rename(columns[position]).to_frame()
-        return replace(table, rows=cells).numbers(columns[position]).to_numpy(), (cells != "").to_numpy()[
-            :, 0
-        ]
+    def alone(position: int) -> RunTable:
+        """A table of one column, since several may share a name."""
+        return replace(table, rows=table.rows.iloc[:, [position]])
 
-    steps, _ = numbers(0)
+    def numbers(position: int) -> np.ndarray:
+        return alone(position).numbers(columns[position]).to_numpy()
+
+    steps = alone(columns.index(axis)).steps(axis).to_numpy()
     order = np.argsort(steps, kind="stable")
     runs: dict[tuple[str, int], LoggedRun] = {}
     seen: Counter[str] = Counter()
-    for position, column in enumerate(columns[1:], 1):
+    for position, column in enumerate(columns):
         name, _, metric = column.rpartition(" - ")
-        if CHART_BOUND.search(column) or metric in ("_step", columns[0]):
+        if not _is_line(column, columns) or CHART_BOUND.search(column) or metric in ("_step", axis):
             continue
         # Several runs may have one name.
         seen[column] += 1
-        new = LoggedRun(Path(table.origin), "W&B", clock=columns[0])
+        new = LoggedRun(Path(table.origin), "W&B", clock=axis)
         run = runs.setdefault((name or Path(table.origin).stem, seen[column]), new)
-        values, is_filled = numbers(position)
+        # A run has no value at the other runs' steps.
+        values, is_filled = numbers(position), (table.rows.iloc[:, position] != "").to_numpy()
         points = order[(is_filled & ~np.isnan(steps))[order]]
         if len(points):
             run.curves[metric] = logged_curve(steps[points], values[points])
         has_band = columns[position + 1 : position + 2] == [f"{column}__MIN"]
-        if has_band and not np.allclose(numbers(position + 1)[0], values, equal_nan=True):
+        if has_band and not np.allclose(numbers(position + 1), values, equal_nan=True):
             run.remarks.append("The line is W&B's mean of several runs or steps, and counts as one run")
     named = dict(zip(distinct([name for name, _ in runs]), runs.values(), strict=True))
     chart = table_of_runs(named, table.origin, "name", Path(table.origin).stem)
-    chart.row_is = f"A row is a point of a chart, by {columns[0]}, and each run has a column."
+    chart.row_is = f"A row is a point of a chart, by {axis}, and each run has a column."
     return chart
 
 

@@ -57,8 +57,9 @@ def listing(table: RunTable, request: Request, command: str) -> list[str]:
     words = {flag: [spelt(column) for column in columns if column] for flag, columns in flags.items()}
     words |= {flag: [value] for flag, value in table.likely_flags.items()}
     if metrics:
-        direction, is_assumed = score_direction(table, metrics[0], request)
-        words["direction"] = [direction] if is_assumed else []
+        direction, doubts = score_direction(table, metrics[0], request)
+        words["direction"] = [direction] if doubts else []
+        lines += [] if by_column else doubts
     if by_column:
         lines += ["If each column of numbers is a metric:", f"  {_command(command, words, request)}"]
         words |= {"arm": [], "arm-columns": by_column, "metric": ["value"], "direction": ["maximize"]}

@@ -45,7 +45,12 @@ def score_direction(table: RunTable, column: str, request: Request) -> tuple[Dir
     direction = usual_direction(name)
     if direction == "minimize" or name in ENTRIES or is_plainly_a_gain(name):
         return direction, []
-    return direction, [f"Higher {name} is assumed to be better. To confirm or reverse that, set --direction."]
+    if words(name)[-1:] in (("l1",), ("l2",)):
+        direction = "minimize"
+    better = "Higher" if direction == "maximize" else "Lower"
+    return direction, [
+        f"{better} {name} is assumed to be better. To confirm or reverse that, set --direction."
+    ]
 
 
 @dataclass

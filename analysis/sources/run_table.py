@@ -61,6 +61,7 @@ SUMMARY = re.compile(
 DECIMAL_COMMA_LEVEL = re.compile(r"-?\d+,(\d\d?|\d{4,})|-?0,\d+")
 """A setting's value whose comma cannot separate thousands."""
 DECIMAL_POINT = re.compile(r"-?\d*\.\d+%?")
+THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 THREE_DIGIT_FRACTION = re.compile(r"[.,]0*[1-9]\d\d")
 NO_METRIC_VALUE = MISSING_NUMBERS | {"inf", "-inf", "infinity", "-infinity"}
 HEADER_WORDS = (
@@ -300,6 +301,18 @@ class RunTable:
             number = to_number(digits[text], decimal)
             values[text] = math.nan if number is None or abs(number) > STORED_INFINITY else number / scale
         return texts.map(values).astype(float)
+
+    def steps(self, column: str) -> pd.Series:
+        """Read a column of steps as floats, and a missing step as NaN."""
+        texts = [text for text in self.rows[column].unique() if text.casefold() not in NO_METRIC_VALUE]
+        for text in texts:
+            if not looks_numeric(text):
+                raise self._bad_value(column, text, "is no step. Give the row its step, or remove the row.")
+        with_point = [text for text in texts if "." in text]
+        has_hundreds = any(len(text) == 3 and text.isdigit() for text in texts)
+        if with_point and has_hundreds and all(map(THOUSANDS.fullmatch, with_point)):
+            raise self._bad_value(column, with_point[0], "may be a fraction or thousands. Remove the point.")
+        return self.numbers(column)
 
     def _decimal_mark(self, column: str, digits: Mapping[str, str]) -> str:
         """Infer a column's decimal mark. `digits` gives each cell's text without any % sign."""

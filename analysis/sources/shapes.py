@@ -53,7 +53,7 @@ def _metrics_by_arm(table: RunTable, request: Request) -> tuple[str, list[str]] 
         return None
     if request.arm_columns:
         return metric_column, [table.column(name, "--arm-columns") for name in request.arm_columns]
-    numbers = list(filter(table.holds_numbers, columns[columns.index(metric_column) + 1 :]))
+    numbers = list(filter(table.holds_numbers, columns[columns.index(metric_column) + 1 :] or columns))
     arms = [column for column in numbers if not SEED.fullmatch(column) and not NO_ARM.fullmatch(column)]
     if len(arms) < 2 or any(map(_is_metric_name, numbers)):
         return None

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -73,7 +73,9 @@ class _Log:
     @cached_property
     def steps(self) -> NDArray[np.float64]:
         """Each row's step. A row with none, such as a final test, belongs to the step before."""
-        return self.table.numbers(self.step).ffill().fillna(0).to_numpy()
+        cells = self.table.rows[self.step]
+        numbers = cells.where(cells.isin(list(filter(looks_numeric, cells.unique()))), "")
+        return replace(self.table, rows=numbers.to_frame()).numbers(self.step).ffill().fillna(0).to_numpy()
 
     @cached_property
     def run_columns(self) -> list[str]:
@@ -227,9 +229,10 @@ def _evident_log(table: RunTable, named: list[str]) -> _Log | None:
 
 
 def _counts(cells: pd.Series) -> bool:
-    """Whether a column holds several numbers and nothing else."""
+    """Whether a column holds several numbers, and at most a stray word such as `final`."""
     values = [text for text in cells.unique() if text]
-    return len(values) > 1 and all(map(looks_numeric, values))
+    numbers = sum(map(looks_numeric, values))
+    return numbers > 1 and len(values) - numbers <= min(2, numbers / 3)
 
 
 def _names_each_row(rows: pd.DataFrame) -> bool:
@@ -269,6 +272,7 @@ def _runs_or_steps(log: _Log) -> TwoReadings:
 
 def _join(log: _Log, request: Request) -> None:
     table = log.table
+    table.steps(log.step)  # This refuses a row whose step is a word.
     if split := _split_column(
         table, [*log.named, *(table.column(name, "--where") for name in request.where)]
     ):

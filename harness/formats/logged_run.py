@@ -10,9 +10,10 @@ from typing import Any
 
 from harness.data.readers.formats import read_sheet
 from harness.data.task import FileFormat
+from harness.errors import InputError
 from harness.formats.curves import LoggedCurve, logged_curve
 from harness.metrics import Direction
-from harness.numerals import plain_number
+from harness.numerals import looks_numeric, plain_number
 
 
 @dataclass(eq=False)
@@ -96,6 +97,8 @@ def csv_rows(path: Path) -> Iterator[dict[str, str]]:
         return
     sheet = read_sheet(path, FileFormat(header=True), ["epoch", "step"])
     for row in zip(*(column.to_pylist() for column in sheet.columns), strict=True):
+        if comma := next((cell for cell in row if "," in cell and looks_numeric(cell)), None):
+            raise InputError(f"{path}: {comma} has a comma, so a spreadsheet may have rewritten this log.")
         yield dict(zip(sheet.names, row, strict=True))
 
 

@@ -61,7 +61,7 @@ def test_a_tools_runs_give_what_the_tool_reported(follow, tool):
 
 @pytest.mark.parametrize("tool", ["sacred", "ray"])
 def test_a_run_that_raised_is_its_arms_loss(follow, tool):
-    assert "Failed: 16 (seed 2)" in follow(WRITTEN / tool).text
+    assert follow(WRITTEN / tool).rows["16"]["failed"] == pytest.approx(1 / 3)
 
 
 def test_ultralytics_is_scored_at_its_best_epoch(follow):
@@ -142,6 +142,15 @@ def test_a_pointer_of_git_lfs_and_a_blank_log_are_named(ask):
     assert "git lfs pull would fetch: version_2." in answer.text
 
 
+def test_a_log_with_decimal_commas_is_not_read_in_part(ask):
+    version(0, [0, 1], 0.5)
+    version(1, [], 0.5)
+    Path("logs/version_1/metrics.csv").write_text("epoch;step;acc\n0;9;0\n1;19;0,75\n")
+    answer = ask("logs", "--metric acc")
+    assert answer.scores == {"version_0": (1, 0.5)}
+    assert "0,75 has a comma" in answer.text
+
+
 def test_a_python_object_among_the_settings_is_not_built(ask):
     version(0, [0, 1], 0.5, "width: 2\nlayer: !!python/object/apply:os.mkdir [touched]\n")
     assert ask("logs", "--arm width --metric acc").scores == {"2": (1, 0.5)}
@@ -165,7 +174,9 @@ def test_versions_are_not_joined_where_either_may_have_been_resumed(ask):
 def test_a_run_that_never_logged_the_score_has_not_failed(ask):
     version(0, [0, 1], 0.5)
     version(1, [0, 1], "")
-    assert "Unfinished: version_1. They never logged acc." in ask("logs", "--metric acc").text
+    answer = ask("logs", "--metric acc")
+    assert "They never logged acc." in answer.text
+    assert "Failed" not in answer.text
 
 
 def test_trainers_kept_model_is_the_result(ask):

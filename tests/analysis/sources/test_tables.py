@@ -76,7 +76,7 @@ def test_a_curve_that_turns_blank_has_diverged(ask):
     frame.loc[frame.index[-2:], "val_acc"] = None
     answer = ask(saved(frame), ACC)
     assert answer.scores["wide"] == (1, 0.78)
-    assert "Failed: wide (seed 1)" in answer.text
+    assert answer.rows["wide"]["failed"] == 0.5
 
 
 def test_each_line_of_a_chart_is_a_run_that_ends_where_its_line_does(follow):
@@ -86,6 +86,19 @@ def test_each_line_of_a_chart_is_a_run_that_ends_where_its_line_does(follow):
         1,2,2,2,3.5
         2,1.5,1.5,1.5,""")
     assert follow(source).scores == {"small": (1, 1.5), "a - b": (1, 3.5)}
+
+
+def test_a_charts_axis_need_not_come_first(follow):
+    assert follow(written("a - loss,a - loss__MIN,Step,Remarks,\n3,3,0,ok,\n2,2,1,,")).scores == {"a": (1, 2)}
+
+
+@pytest.mark.parametrize(
+    ("steps", "flags", "problem"),
+    [("1 2 3 4 5 6 best", "", "'best' is no step"), ("200 400 600 800 1.000", "--step step", "or thousands")],
+)
+def test_a_step_that_is_no_plain_number_is_named(ask, steps, flags, problem):
+    frame = pd.DataFrame({"step": steps.split()}).assign(acc=lambda frame: frame.index / 8)
+    assert problem in ask(saved(frame), f"--metric acc {flags}").text
 
 
 def test_the_mappings_of_wandbs_api_are_columns_and_are_not_run(ask):
@@ -176,6 +189,7 @@ def test_many_data_sets_are_not_repeats(ask):
     [
         "Metric,base,sample\nRMSE,0.512,0.304\nMAE,0.411,0.223",
         "Metric,base,sample\nRMSE,0.512,0.304\nMAE,0.411,0.223\nEncoder,MLP,CNN",
+        "base,sample,Metric\n0.512,0.304,RMSE\n0.411,0.223,MAE",
         ",base,sample\nRMSE,0.512,0.304\nMAE,0.411,0.223",
         ",base,base,sample,sample\nStatistic,Mean,Std,Mean,Std\nRMSE,0.512,0.01,0.304,0.02\nMAE,0.411,0.01,0.223,0.02",
     ],
@@ -277,7 +291,7 @@ def test_a_list_of_sizes_stays_text(ask):
         ("f1_score", "maximize", False),
         ("energy_score", "maximize", True),
         ("accuracy_drop", "maximize", True),
-        ("val_l2", "maximize", True),
+        ("val_l2", "minimize", True),
     ],
 )
 def test_a_direction_is_known_or_said_to_be_assumed(name, direction, is_assumed):
