@@ -409,7 +409,7 @@ def tuned_points_frame(findings: Findings) -> pd.DataFrame:
             "objective": point.value(findings.headlines["dev"], "dev"),
             "chosen": point.number == search.info.number,
             **{column: _scalar(point.info.params.get(key)) for key, column in columns.items()},
-            "reason": next((trial.reason for trial in point.trials if trial.reason), ""),
+            "reason": point.reason,
         }
         for name, search in findings.tuned.items()
         for point in search.all_points

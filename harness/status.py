@@ -223,6 +223,12 @@ def _best_arms(study: StudyState) -> list[dict[str, Any]]:
     for trial in study.trials:
         if trial["state"] == "complete" and "score" in trial:
             scores[trial["arm"]].append(trial["score"])
+    tuned = {arm["name"] for arm in study.manifest["arms"] if arm.get("tuning")}
+    if tuned & scores.keys():
+        # Selection flatters the points of a tuned arm, so the points give way to the arms' own runs.
+        for arm in study.manifest["arms"]:
+            if arm.get("base") in tuned:
+                scores.pop(arm["name"], None)
     best = sorted(scores, key=lambda arm: -fmean(scores[arm]))[:BEST_ARMS]
     return [{"arm": arm, "mean": study.sign * fmean(scores[arm]), "n": len(scores[arm])} for arm in best]
 

@@ -164,7 +164,7 @@ def _more_seeds(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
     """Notes on how many seeds each open comparison would need."""
     comparisons = [found for found in comparisons if not (found.main and found.main.examples_only)]
     needed = {found.arm.label: found.seeds_needed for found in comparisons if found.seeds_needed}
-    needs_points = {found.arm.label for found in comparisons if found.open_by == "search"}
+    needs_points = {found.arm.label for found in comparisons if found.open_by in ("search", "seeds")}
     reachable = [f"{name} (about {seeds} in all)" for name, seeds in needed.items() if seeds <= MOST_SEEDS]
     far = [name for name, seeds in needed.items() if MOST_SEEDS < seeds < math.inf]
     hopeless = [name for name, seeds in needed.items() if math.isinf(seeds) and name not in needs_points]

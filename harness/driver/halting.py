@@ -66,12 +66,19 @@ class Watchdog:
         named = [run for run in study.runs if run.arm.info.role == "arm"]
         # A grid's first arms have most in common, so the last arm is tried before the study is given up.
         probe = [run for run in named if run.arm is named[-1].arm][:1]
+        probe += self._first_points_of_one_arm()
         study.dispatcher.move_to_front(probe)
         enough = FIRST_TRIALS if named else FIRST_POINTS
         if any(failure.fatal for failure in failures):
             self._halt(NOTHING_TO_SCORE)
         elif len(study.first_runs) >= enough and _failed_alike([*study.first_runs[:enough], *probe]):
             self._halt("its first trials all failed in the same way")
+
+    def _first_points_of_one_arm(self) -> list[Run]:
+        """The last tuned arm's first points. A study's first runs may all be one bad point, once for each arm."""
+        last_arm = list(self.study.plan.tuned)[-1:]
+        runs = [run for run in self.study.runs if run.arm.info.base in last_arm and run.place == 0]
+        return runs[:FIRST_POINTS]
 
     def _halt(self, why: str, finish_running: bool = False, reason: str = "") -> None:
         self.study.halted = why

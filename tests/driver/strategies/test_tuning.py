@@ -1,5 +1,6 @@
 """Studies with `tune`, run from the study file to the report."""
 
+import json
 import math
 import shlex
 
@@ -14,6 +15,7 @@ from analysis.figures.tuning import tuning_figures
 from analysis.findings import Findings
 from benchmarks.tuning.surfaces import Method, space_of
 from benchmarks.tuning.tables import OURS, Searched, fixed_table
+from harness import status
 from harness.driver.strategies.narrowing import Narrowing
 from harness.driver.worker import run_job
 from harness.options import Budget
@@ -91,6 +93,9 @@ def test_tuning_reverses_a_verdict_that_the_baselines_settings_gave(lab):
         points[points.arm == arm].lr.tolist() for arm in ARMS
     ]
     assert lab.logged().manifest.arms == lab.stored().manifest.arms
+
+    best = json.loads(lab.call(status.main, "study", "--json"))[0]["best"]
+    assert [arm["arm"] for arm in best] == ["ours", "base"]
 
     assert "exact" in lab.run("study.yaml", "--verify")
     assert {call.split()[2] for call in take_calls(lab)} == set(map(str, tuning.lr))
@@ -428,3 +433,15 @@ def test_other_kinds_of_study_count_the_luck(lab, keys):
     (comparison,) = Findings(lab.stored()).comparisons["dev"].values()
     assert comparison.verdict == "better"
     assert sum(noise.variance for noise in comparison.main.test.other_noise if noise.name == "search") > 0
+    assert report(lab, "tuning.csv").query("state == 'failed'").reason.notna().all()
+
+
+def test_many_arms_whose_first_point_fails_do_not_end_the_study(lab):
+    lab.files(
+        toy_py=FUNCTION.replace(
+            'config["lr"] > config["limit"]', 'open("calls").read().split()[2] == str(config["lr"])'
+        )
+    )
+    write(lab, arms={f"limit {limit}": {"limit": limit} for limit in range(8)}, tune={"trials": 2}, seeds=1)
+    lab.run("study.yaml", "--workers", 1, code=1)
+    assert lab.table().n.tolist() == [1] * 8
