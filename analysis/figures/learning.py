@@ -22,6 +22,8 @@ Panels = Mapping[str, Mapping[str, pd.DataFrame]]
 PANEL = (2.9, 1.75)
 MOST_MARKERS = 25
 MOST_PANELS = 12
+FIRST_STEPS = 0.05
+"""The share of a curve that may run off its panel, as the loss of an untrained model does."""
 BANDS = "Lines are means, and bands span the seeds."
 
 
@@ -112,11 +114,25 @@ def _draw(title: str, source: str, all_arms: list[ArmResults], panels: Panels, c
         tidy(axes, whole_x=True)
         axes.set_xlabel(clock.capitalize())
         axes.set_xlim(limits)
+        if clock == "step" and (later := later_range(lines)):
+            axes.set_ylim(later)
         for _, start, end in shared_stages[1::2]:
             axes.axvspan(start - 0.5, end + 0.5, color="#f1f3f6", lw=0, zorder=0)
     if shared_stages:
         _name_stages(canvas.panels[0], shared_stages, last)
     return canvas
+
+
+def later_range(lines: Mapping[str, pd.DataFrame]) -> tuple[float, float] | None:
+    """The range of a panel's bands after their first steps, if those steps would flatten the rest. Else None."""
+    whole = pd.concat(lines.values())
+    later = pd.concat(band[band.index >= FIRST_STEPS * band.index.max()] for band in lines.values())
+    low, high = float(later["min"].min()), float(later["max"].max())
+    is_flattened = 0 < high - low < (whole["max"].max() - whole["min"].min()) / 4
+    if not is_flattened or max(map(len, lines.values())) < 10:
+        return None
+    margin = 0.08 * (high - low)
+    return low - margin, high + margin
 
 
 def _line(axes: Axes, band: pd.DataFrame, colour: Any, stage_starts: list[int]) -> None:

@@ -54,7 +54,10 @@ def read_one_log(path: Path, request: Request) -> RunTable | None:
             raise InputError(" ".join(found.problems) or f"{path}: it holds no results.")
     else:
         return None
-    return _table(path, found, logs, request)
+    table = _table(path, found, logs, request)
+    if len(found.runs) == 1:
+        table.run_name = None  # The folder that holds a lone log need not be the run's.
+    return table
 
 
 def _table(source: Path, found: FoundRuns, logs: EvaluationLogs, request: Request) -> RunTable:

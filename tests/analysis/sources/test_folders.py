@@ -9,10 +9,14 @@ import shutil
 from pathlib import Path
 from statistics import fmean
 
+import pandas as pd
 import pytest
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
+
+from analysis import runs
+from analysis.figures.learning import later_range
 
 WRITTEN = Path(__file__).parents[2] / "formats" / "written"
 REPORTED = {
@@ -108,13 +112,19 @@ def test_names_give_the_arm_and_seed_where_nothing_else_does(follow):
 
 
 def test_runs_with_steps_get_the_curves_figure(tmp_path, monkeypatch):
-    from analysis import runs
-
     monkeypatch.chdir(tmp_path)
     for seed in (1, 2):
         events(f"runs/a_seed{seed}", {0: 0.1, 1: 0.2, 2: seed / 3})
     assert runs.main(["runs", "--arm", "arm", "--metric", "acc"]) == 0
     assert list(Path("reports/runs").rglob("curves*.png"))
+
+
+def test_an_untrained_models_loss_does_not_flatten_the_curves():
+    def band(values):
+        return pd.DataFrame({"min": values, "max": values})
+
+    assert later_range({"a": band([11, *[4] * 10, 3])}) == pytest.approx((2.92, 4.08))
+    assert later_range({"a": band(range(12))}) is None
 
 
 def test_damaged_empty_and_foreign_runs_are_named_and_the_rest_is_read(ask):
