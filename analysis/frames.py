@@ -61,7 +61,10 @@ def trials_frame(findings: Findings) -> pd.DataFrame:
 def results_frame(findings: Findings) -> pd.DataFrame:
     """One row for each arm, repeat, split, task and metric. An undefined value is NaN."""
     rows = []
-    for info in findings.manifest.arms:
+    # The order in which tuned arms drew their points depends on the workers.
+    for info in sorted(
+        findings.manifest.arms, key=lambda info: (info.base, info.number) if info.drawn else ()
+    ):
         if info.role == "point":
             results = findings.reader.results(info.name)
             runs = {repeat: (result.tasks, result.metrics) for repeat, result in results.items()}

@@ -3,7 +3,7 @@
 A shortfall cannot be seen. But where the next best points come close to the best one, little is left to gain, and
 where they trail, much may be. With g the gaps from the best point to its rivals, d settings, and s the noise of a run,
 
-    luck = (0.1 + 0.03 d^2) mean(g^2) + 0.15 s^2
+    luck = (0.13 + 0.03 d^2) mean(g^2) + 0.3 s^2
 
 estimates the mean square of the shortfall. It is added to a difference's variance, where more seeds do not shrink it.
 The factor grows with d, because in more dimensions the best few points lie nearer to each other than to the optimum.
@@ -58,8 +58,8 @@ class SearchSample:
             return Noise(LUCK, seed_variance * bool(has_rival), 2 * RIVALS)
         # The mean square of the first k gaps grows about as k does.
         mean_square = float(np.mean(np.minimum(abs(gaps), 1e60) ** 2)) * max(RIVALS / len(gaps), 1)
-        variance = (0.1 + 0.03 * self.settings**2) * mean_square + 0.15 * seed_variance
-        return Noise(LUCK, variance, 2 * min(len(gaps), RIVALS))
+        variance = (0.13 + 0.03 * self.settings**2) * mean_square + 0.3 * seed_variance
+        return Noise(LUCK, variance, min(len(gaps), RIVALS) + 1)
 
 
 def rivals(points: int) -> int:

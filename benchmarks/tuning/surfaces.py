@@ -112,6 +112,13 @@ def levy(rng: np.random.Generator, settings: int) -> Method:
     return _test_function(rng, settings, function, width=20)
 
 
+def ridge(rng: np.random.Generator, settings: int) -> Method:
+    """A long, thin bowl that is turned at random, so that each setting's best value depends on the others."""
+    turn = np.linalg.qr(rng.normal(size=(settings, settings))).Q
+    steepness = np.geomspace(1, 0.02, settings)
+    return _test_function(rng, settings, lambda offset: (offset @ turn) ** 2 @ steepness, width=1)
+
+
 def needle(rng: np.random.Generator, settings: int) -> Method:
     """Flat but for one narrow peak, of which points that miss it show no sign."""
     best = rng.uniform(0.2, 0.8, settings)
@@ -127,7 +134,7 @@ def outside(rng: np.random.Generator, settings: int) -> Method:
 
 
 Surface = Callable[[np.random.Generator, int], Method]
-DESIGNED_ON: list[Surface] = [bowl, cliff, plateau, categorical]
-HELD_OUT: list[Surface] = [rosenbrock, levy]
-"""The surfaces that were first run after the search and the formula for its luck had been fixed."""
+DESIGNED_ON: list[Surface] = [bowl, cliff, plateau, categorical, rosenbrock]
+HELD_OUT: list[Surface] = [levy, ridge]
+"""The surfaces to which neither the search nor the formula for its luck was fitted."""
 BEYOND_THE_GUARANTEE: list[Surface] = [needle, outside]

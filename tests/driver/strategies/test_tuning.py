@@ -109,7 +109,7 @@ def test_the_points_and_the_table_do_not_depend_on_workers_or_interruptions(lab)
     arms = {"base": {}, "twin": {"model": "twin"}}
     write(lab, arms=arms, recipe=RECIPE | {"limit": 0.05}, tune={"trials": 6, "max_trials": 12}, max_seeds=5)
     lab.run("study.yaml", "--workers", 1, "--store", lab.new_store(lab.folder / "calm"), code=1)
-    expected = [report(lab, name) for name in ("table.csv", "table-tuning.csv", "tuning.csv")]
+    expected = [report(lab, name) for name in ("table.csv", "table-tuning.csv", "tuning.csv", "results.csv")]
     calls = take_calls(lab)
     assert expected[1].trials.tolist() == [12, 12]
     assert expected[1].failed.min() > 0
@@ -127,7 +127,9 @@ def test_the_points_and_the_table_do_not_depend_on_workers_or_interruptions(lab)
     lab.run("study.yaml", "--workers", 3, code=130)
     lab.run("study.yaml", "--workers", 7, code=130)
     lab.run("study.yaml", "--workers", 2, code=1)
-    for name, frame in zip(("table.csv", "table-tuning.csv", "tuning.csv"), expected, strict=True):
+    for name, frame in zip(
+        ("table.csv", "table-tuning.csv", "tuning.csv", "results.csv"), expected, strict=True
+    ):
         pd.testing.assert_frame_equal(report(lab, name), frame)
     assert sorted(take_calls(lab)) == sorted(calls)
 
