@@ -23,7 +23,7 @@ def _record_bytes(store: Path) -> int:
     for path in files_under(store):
         if not path.is_relative_to(store / "checkpoints"):
             with suppress(FileNotFoundError):
-                status = path.stat()
+                status = path.lstat()
                 sizes[status.st_dev, status.st_ino] = status.st_size
     return sum(sizes.values())
 
@@ -68,7 +68,9 @@ def _run(arguments: argparse.Namespace) -> int:
         (name, sum(file.size for file in files if file.kind == kind), about)
         for name, (kind, about) in KINDS.items()
     ]
-    rows.append(("records", _record_bytes(arguments.store), "results, predictions, tokens and databases"))
+    rows.append(
+        ("records", _record_bytes(arguments.store), "results, predictions, tokens, checkouts and databases")
+    )
     rows.append(("free", checkpoints.free_bytes(ledger), "on this disk"))
     for name, size, about in rows:
         print(f"{name:<11}{decimal(size):>10}  {about}")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from harness.cli import only_json, print_json, run_command, run_program
 from harness.errors import InputError
 from harness.options import Options
-from harness.store.attempts import GateAttempt, add_attempt, read_attempts
+from harness.store.attempts import EXIT_CODES, GateAttempt, add_attempt, read_attempts
 from harness.study import (
     add_run_flags,
     load_studies,
@@ -80,7 +80,7 @@ def _record_answer(record: "StudyRecord", options: Options) -> GateAttempt:
 def _run(arguments: argparse.Namespace) -> int:
     options, study = options_of(arguments), _gate_study(arguments)
     if submits_driver("harness.gate:main", [study.name], options, arguments):
-        return 0
+        return EXIT_CODES["undecided"]  # A caller must not take the submission for a pass.
     if options.dry_run or arguments.check:
         return run_as_asked([study], options, arguments)
     from harness.driver.progress import plain_console

@@ -73,7 +73,10 @@ class Recorder:
         _add_last_notes(study, edits)
         self._finish_record(study, study.done)
         self._describe(study)
-        self._report(study)
+        if study.plan.study.gate:
+            self._end_without_report(study)
+        else:
+            self._report(study)
         if study.done:
             study.plan.choice.forget()
         else:
@@ -96,6 +99,18 @@ class Recorder:
                 style="yellow",
             )
 
+    def _say_why_halted(self, study: StudyRuns) -> None:
+        self.console.print(f"{study.name}: stopped, because {study.halted}.", style="bold red")
+        if study.question:
+            self.console.print(question_text(study), soft_wrap=True)
+
+    def _end_without_report(self, study: StudyRuns) -> None:
+        """End a gate's study. The gate prints an answer in the place of a table."""
+        if study.halted:
+            self._say_why_halted(study)
+        state = _final_state(study)
+        self.tracker.submit(study.manifest, lambda mirror: mirror.finish(state, "", None, []))
+
     def _report(self, study: StudyRuns) -> None:
         from analysis.writing import write_index, write_report
 
@@ -106,9 +121,7 @@ class Recorder:
         with exclusive(study.ledger.root):
             write_index(self.options.out)  # Another driver may have finished a report at the same moment.
         if study.halted:
-            self.console.print(f"{study.name}: stopped, because {study.halted}.", style="bold red")
-            if study.question:
-                self.console.print(question_text(study), soft_wrap=True)
+            self._say_why_halted(study)
         else:
             report.show(self.console)
         for remark in study.remarks:

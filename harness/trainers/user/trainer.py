@@ -136,7 +136,9 @@ class UserTrainer(Trainer, WatchesEdits):
         code = trial.code, trial.checkout
         if code not in self._versions:
             project = project_of(trial, self.workspace.ledger, variables_without_secrets())
-            self._versions[code] = Versions(replace(project, looks_once=True), self.workspace)
+            self._versions[code] = Versions(
+                replace(project, looks_once=True), self.workspace, explains_edits=not self.study.gate
+            )
         return self._versions[code]
 
     @cached_property

@@ -4,16 +4,17 @@ One recipe and seed can have several results, one for each version of the user's
 key of its own and a record of its inputs, so undoing an edit brings the earlier result back.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from itertools import chain, count
 from typing import NamedTuple
 
 from harness.files import digest, oldest_matches_first
 from harness.store.drivers import Driver
 from harness.trainers.base import Workspace
+from harness.trainers.user.borrowed_code import borrowed_code
 from harness.trainers.user.inputs import (
     GROUP,
     VARIABLE,
@@ -51,7 +52,9 @@ def _owner_of(key: str) -> str:
 class Versions:
     """Finds the key under which a trial's result is, or will be, stored for the present state of the user's files."""
 
-    def __init__(self, project: Project, workspace: Workspace) -> None:
+    def __init__(self, project: Project, workspace: Workspace, explains_edits: bool = True) -> None:
+        """With `explains_edits`, the user is told which edit has made a trial train again."""
+        self.explains_edits = explains_edits
         self.project, self.ledger, self.workspace = project, project.ledger, workspace
         self.reused: dict[str, Inputs] = {}
         """By key, the inputs of the stored results that were found to be current."""
@@ -68,61 +71,82 @@ class Versions:
     def key(self, trial: Lookup) -> str:
         """The key of a stored version that is still current, or else an unused key to train under."""
         released = trial.released()
-        keys = dict.fromkeys([*self._listed_keys(trial.training_key), trial.first_key, *released])
-        finished = [key for key in keys if self.ledger.has_result(key)]
+        own_keys, others_keys = self._listed_keys(trial.training_key)
+        keys = dict.fromkeys([*own_keys, *others_keys, trial.first_key, *released])
+        finished = dict.fromkeys(filter(self.ledger.has_result, keys))
         records = self._records(dict.fromkeys([*finished, *keys]))
-        gaps = {key: trial.missing_evidence(key) for key in finished}
-        lacking = {key: gap for key, gap in gaps.items() if gap}
+        # What another ref or other patches gave is no earlier version of this code's result.
+        foreign = set(keys if self.project.checkout else others_keys).difference(own_keys)
 
-        usable = {key: record for key, record in records.items() if key not in lacking}
-        for key, record in usable.items():
-            inputs = self.project.current(record)
-            if inputs is not None and self._take(key, record, inputs):
+        @cache
+        def gap(key: str) -> str:
+            return trial.missing_evidence(key) if key in finished else ""
+
+        current = []
+        for key, record in records.items():
+            inputs = self.project.current(record) if key in finished or key not in foreign else None
+            if inputs is None or not self._ran_own_code(key, inputs):
+                continue
+            if not gap(key) and self._take(key, record, inputs):
                 self._mark_as_shown(trial.training_key, key)
                 return key
+            current.append(key)
 
         unrecorded = [
             key
             for key in finished
-            if key not in lacking and (key not in records or records[key].files is None)
+            if key not in foreign and (key not in records or records[key].files is None)
         ]
         for key in unrecorded:
-            if key == trial.first_key or released.get(key):
+            if not gap(key) and (key == trial.first_key or released.get(key)):
                 return key
 
-        outdated = [*usable, *unrecorded]
-        if outdated and self.workspace.options.accept_changes:
-            latest = outdated[0]
-            self._accept(latest, records.get(latest, InputRecord(files=None)), trial)
-            return latest
+        own_records = {key: record for key, record in records.items() if key not in foreign}
+        if self.workspace.options.accept_changes:
+            for key in (key for key in (*own_records, *unrecorded) if not gap(key)):
+                self._accept(key, records.get(key, InputRecord(files=None)), trial)
+                return key
 
-        self._say_why(records, lacking)
+        lacking = map(gap, [*current, *(key for key in unrecorded if key not in records)])
+        self._say_why(own_records, next(filter(None, lacking), ""))
         fresh = chain([trial.first_key], (digest(trial.first_key, number) for number in count(1)))
         return next(key for key in fresh if key not in records and self._claim_unused(key))
 
-    def _listed_keys(self, training_key: str) -> list[str]:
-        """The keys of a trial's versions, the newest first. Another process may be deleting some of them."""
-        return [path.name for path in reversed(oldest_matches_first(self.ledger.versions(training_key), "*"))]
+    def _listed_keys(self, training_key: str) -> tuple[list[str], list[str]]:
+        """The keys of a trial's versions, the newest first: this project's own, and those of other refs or patches."""
+        listed = oldest_matches_first(self.ledger.versions(training_key), "*")[::-1]
+        suffix = self.project.version_suffix
+        return (
+            [path.stem for path in listed if path.suffix == suffix],
+            [path.stem for path in listed if path.suffix != suffix],
+        )
+
+    def _ran_own_code(self, key: str, inputs: Inputs) -> bool:
+        """Whether a result whose `inputs` match can stand for this version of the code."""
+        checkout = self.project.checkout
+        if checkout is None:
+            return True
+        result = self.ledger.result(key)
+        return not borrowed_code(checkout, self.project, inputs, result.packages if result else ())
 
     def _mark_as_shown(self, training_key: str, key: str) -> None:
         """Make a version the newest, so that `--accept-changes` keeps the results that the user saw last."""
         if not self.workspace.options.dry_run:
             with suppress(OSError):
-                os.utime(self.ledger.versions(training_key) / key)
+                self.project.list_version(training_key, key)
 
     def _records(self, keys: Iterable[str]) -> dict[str, InputRecord]:
         """The record of inputs for each key that has one, in the order of `keys`."""
         found = {key: self.project.record(key) for key in keys}
         return {key: record for key, record in found.items() if record}
 
-    def _say_why(self, records: dict[str, InputRecord], lacking: dict[str, str]) -> None:
+    def _say_why(self, records: dict[str, InputRecord], missing_evidence: str) -> None:
         """Tell the user why a trial that has a stored result is trained again."""
-        for key, gap in lacking.items():
-            if key not in records or self.project.current(records[key]) is not None:
-                self.workspace.say(f"Training again, because the stored trials did not keep {gap}.")
-                return
+        if missing_evidence:
+            self.workspace.say(f"Training again, because the stored trials did not keep {missing_evidence}.")
+            return
         latest = next(iter(records), None)
-        if latest and self.ledger.has_result(latest):
+        if latest and self.explains_edits and self.ledger.has_result(latest):
             self._say_changed(records[latest])
 
     def _take(self, key: str, record: InputRecord, inputs: Inputs) -> bool:
