@@ -92,13 +92,21 @@ class Comparison:
             return False
         return self.main.examples_only or any(task.kind == "scores" for task in self.contrast.tasks.values())
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether more seeds would only repeat the runs, as the runs show or the study says."""
+        if self.main is None:
+            return False
+        is_declared = all(arm.is_deterministic and len(seeds_of(arm.runs)) == 1 for arm in self.contrast.arms)
+        return self.main.examples_only or is_declared
+
     @cached_property
     def seeds_needed(self) -> float | None:
         """How many seeds in all would decide an open comparison. Infinite if no number would; None if not open."""
         decision = self.decision
         if decision is None or decision.decided or decision.objection:
             return None
-        if self.main and self.main.examples_only:
+        if self.is_fixed:
             return math.inf
         if not decision.look.is_sequential:
             return decision.seeds_needed()

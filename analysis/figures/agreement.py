@@ -12,6 +12,7 @@ from analysis.figures.heatmap import heatmap, is_slanted, names_height, side
 from analysis.figures.picture import Picture
 from analysis.figures.style import BLUE, SIZE
 from analysis.findings import Findings
+from harness.records import ONLY_TASK
 
 
 def agreement_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Picture]:
@@ -35,13 +36,20 @@ def agreement_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Pi
     )
 
 
+def _panel_name(findings: Findings, task: str) -> str:
+    """A task's label or, for a user's own code, whose task has no name, the label of the score."""
+    if task == ONLY_TASK:
+        return findings.labels.measure(findings.headlines["dev"])
+    return findings.labels.task(task)
+
+
 def _only_right(findings: Findings, found: dict[str, Agreement]) -> Canvas:
     arms = list(dict.fromkeys(arm for shared in found.values() for arm in shared.arms))
     names = [fold(arm.label, 34) for arm in arms]
     canvas = Canvas(
         "Dev examples that only one arm gets right",
         findings.scale_warning,
-        [f"{findings.labels.task(task)}, of {shared.right.shape[2]:,}" for task, shared in found.items()],
+        [f"{_panel_name(findings, task)}, of {shared.right.shape[2]:,}" for task, shared in found.items()],
         panel=(1.9, len(arms) * (text_height(names) + 0.12)),
         left=text_width(names) + 0.1,
         bottom=0.12,
@@ -73,7 +81,7 @@ def _overlap(findings: Findings, found: dict[str, Agreement]) -> Canvas:
     canvas = Canvas(
         "Overlap of the examples that arms get right",
         findings.scale_warning,
-        [findings.labels.task(task) for task in found],
+        [_panel_name(findings, task) for task in found],
         panel=(size, size),
         columns=max(2, int(9 / size)),
         left=left,

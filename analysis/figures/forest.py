@@ -29,7 +29,7 @@ def forest_figure(findings: Findings) -> Iterator[Picture]:
     """Each arm's difference from the reference, with a panel for each measure. Nothing if no arm is compared."""
     comparisons = list(findings.comparisons[findings.split].values())
     data = differences_frame(comparisons[:MOST_ROWS])
-    if data.empty or (findings.across and len(comparisons) > MOST_ROWS):
+    if data["difference"].isna().all() or (findings.across and len(comparisons) > MOST_ROWS):
         return
     measures = dict.fromkeys([findings.headline, *findings.measures(findings.arms, findings.split)])
     shown = [measure for measure in measures if measure in set(data["measure"])]
@@ -110,8 +110,10 @@ def verdict_legend(data: pd.DataFrame) -> list[tuple[Line2D, str]]:
     """The legend's entries for the verdicts that occur in a `differences_frame`."""
     verdicts = [v for v in COLOURS if v in set(data["verdict"])]
     legend = [(Line2D([], [], color=COLOURS[v], marker=MARKERS[v], ms=5, lw=1.4), v) for v in verdicts]
-    if any(data["by_seed"]):
-        legend.append((Line2D([], [], color=MUTED, marker="|", ms=5, ls=""), "one seed"))
+    repeats = [repeat for by_repeat in data["by_seed"] if len(by_repeat) > 1 for repeat in by_repeat]
+    if repeats:
+        name = "one seed" if repeats[0].fold is None else "one fold"
+        legend.append((Line2D([], [], color=MUTED, marker="|", ms=5, ls=""), name))
     return legend
 
 
@@ -129,7 +131,8 @@ def draw_rows(axes: Axes, data: pd.DataFrame) -> None:
             continue
         colour = COLOURS.get(row["verdict"], MUTED)
         ticks = [tick for tick in row["by_seed"].values() if abs(tick) <= LARGEST_TESTED][:MOST_TICKS]
-        axes.plot(ticks, [y + 0.25] * len(ticks), "|", color=MUTED, ms=4, mew=0.7)
+        if len(row["by_seed"]) > 1:
+            axes.plot(ticks, [y + 0.25] * len(ticks), "|", color=MUTED, ms=4, mew=0.7)
         if row["difference_low"] is not None:
             interval = row["difference_low"], row["difference_high"]
             axes.plot(interval, (y, y), color=colour, lw=1.6, solid_capstyle="round")

@@ -213,8 +213,9 @@ def advice(comparisons: Sequence[Comparison], manifest: Manifest) -> Iterator[tu
             seeds_needed[label] = ample.seeds
         elif decision is None or decision.decided or decision.objection:
             continue
-        elif comparison.main and comparison.main.examples_only:
-            fixed_margins[label] = _margin_that_decides(decision)
+        elif comparison.is_fixed:
+            if not (comparison.doubt or decision.estimate.is_on_ranks):
+                fixed_margins[label] = _margin_that_decides(decision)
         else:
             seeds = None if decision.futile else decision.look_needed()
             if seeds:

@@ -55,6 +55,13 @@ def test_folds_that_do_not_reach_the_code_give_no_verdict(lab, kind, code, exit_
     assert words in " ".join(lab.run(write(lab, kind, code), code=exit_code).split())
 
 
+def test_deterministic_folds_are_not_advised_to_add_seeds(lab):
+    output = lab.run(write(lab, FUNCTION, deterministic=True, seeds=None))
+    assert lab.table().verdict[1] == "not distinguishable"
+    assert "--max-seeds" not in output
+    assert "more seeds could" not in output
+
+
 def test_without_folds_the_placeholders_are_the_recipes(lab):
     lab.run(write(lab, SCRIPT, folds=None, recipe={"x": 0, "fold": 2, "folds": 9}))
     assert Path("calls").read_text() == "2/9 2/9 "

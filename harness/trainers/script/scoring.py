@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from harness.errors import Question
-from harness.metrics import is_standard_metric
-from harness.records import ONLY_TASK, EpochResult, Result, TaskInfo
+from harness.errors import Candidate, Question
+from harness.metrics import is_standard_metric, usual_direction
+from harness.records import ONLY_TASK, EpochResult, Result, TaskInfo, metric_name
 from harness.store.ledger import Ledger
 from harness.trainers.script import files, sources
 from harness.trainers.script.choice import is_candidate
@@ -20,7 +20,7 @@ from harness.trainers.script.missing_score import MissingScore
 from harness.trainers.script.questions import candidates
 from harness.trainers.script.reading import EvidenceReading, Reader, StoredAttempt
 from harness.trainers.script.results import find_score, score_label, unscored
-from harness.trainers.user.examples import is_their_mean, score_with_examples
+from harness.trainers.user.examples import GivenExamples, is_their_mean, score_with_examples
 from harness.trainers.user.predictions import Rows, TrialPredictions, file_rows, score_with_predictions
 from harness.trainers.user.results import Scoring, default_objective, find_metric, metric_key, named_metrics
 
@@ -35,6 +35,23 @@ NOTHING_READ = Result(
 LONG_OUTPUT = "the whole of their long output"
 """What `missing_evidence` says of trials whose output was too long to keep."""
 EXAMPLES = "their scores by example"
+
+
+def _ask_if_a_loss(given: GivenExamples, result: Result) -> None:
+    """Raise a question if the examples would be maximised, though the script reports their mean only as a loss."""
+    means = {key: value or 0.0 for key, value in result.metrics.items() if is_their_mean(value, given.scores)}
+    directions = {usual_direction(metric_name(key)) for key in means}
+    if usual_direction(given.metric) == "minimize" or directions != {"minimize"}:
+        return
+    key, value = next(iter(means.items()))
+    name = metric_name(key)
+    raise Question(
+        f"the mean of its examples equals its {name}, so it is unclear whether a higher '{given.metric}' is better",
+        [
+            Candidate(name, value, result.origins.get(key, ""), f"objective: {name}"),
+            Candidate(given.metric, given.scores.mean, given.origin, "direction: maximize"),
+        ],
+    )
 
 
 def curve_so_far(
@@ -173,6 +190,8 @@ class ScriptScorer:
                 "'examples' the score is that mean, which 'objective' only names. Change or remove one of the two keys",
                 [],
             )
+        if not (objective or self.scoring.direction or given.direction):
+            _ask_if_a_loss(given, result)
         figures = named_metrics(logged)
         fields = {
             "metrics": result.metrics | figures,

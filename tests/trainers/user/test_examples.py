@@ -113,6 +113,13 @@ def test_examples_that_allow_no_test_give_no_verdict(lab, code, examples, words)
     assert lab.table().verdict[1] == "no verdict"
 
 
+def test_examples_whose_mean_is_a_reported_loss_are_not_maximised_unasked(lab):
+    code = CODE + "    print(f'val_error=0.{sys.argv[1]}')"
+    assert "objective: val_error" in run(lab, write(lab, SCRIPT, code, deterministic=True), code=2)
+    lab.run(write(lab, SCRIPT, code, deterministic=True, objective="val_error"))
+    assert lab.table().verdict[1] == "worse"
+
+
 def test_an_objective_that_is_another_number_is_a_question(lab):
     path = write(lab, SCRIPT, CODE + "    print('val_loss=2.5')", objective="val_loss")
     assert "its val_loss is 2.5, and the mean of its examples is 0.3" in run(lab, path, code=2)
