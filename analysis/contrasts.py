@@ -171,7 +171,7 @@ class Contrast:
         """Why the arms cannot be compared on this measure, or "" if nothing stands in the way."""
         if not self._has_values(measure) or not any(arm.values(measure, self.split) for arm in self.arms):
             if any(arm.missed for arm in self.arms):
-                return "too few runs of it and of its reference reached the target"
+                return "it and its reference have no runs to compare that both reached the target"
             return f"no seed has a {self.split} result for both it and its reference"
         if measure == TOTAL and not self._same_total():
             return "its total is made of other tasks, metrics or weights than its reference's"

@@ -28,7 +28,7 @@ def arms_table(findings: Findings, split: str) -> Table:
 
     counts = [cells.count_cell(arm.counted_runs(findings.estimator), arm.planned) for arm in arms]
     filled: list[Filled] = [(styler.column("n", "n"), counts)]
-    for key, is_shown in (("failed", findings.has_failures), ("reached", findings.target)):
+    for key, is_shown in (("failed", findings.has_failures), ("reached", findings.target and split == "dev")):
         if is_shown:
             filled.append((styler.column(key, key.capitalize()), cells.share_cells(data, key)))
     measures = table_measures(findings, split)
@@ -129,7 +129,7 @@ def _results_sentence(findings: Findings, split: str) -> str:
     subject = "Results"
     if findings.holds.named_splits:
         subject = f"{findings.split_name(split).capitalize()} results"
-    if findings.target:
+    if findings.target and split == "dev":
         metric, target = findings.target
         subject += f" for a target of {target:g} in {findings.labels.lookup(metric)}"
     if all(len(arm.ended) < 2 for arm in findings.arms):

@@ -88,14 +88,18 @@ def _lost_runs(findings: Findings, comparisons: Sequence[Comparison]) -> Iterato
     losing = [
         arm.label for arm in findings.arms if (arm.failed or arm.missed) and arm.runs.keys() - arm.missed
     ]
-    if losing and not findings.estimator.ranks_failures:
+    if not comparisons or findings.estimator.ranks_failures:
+        return
+    setting = "set 'aggregate: median'" if findings.holds.setup else "add --aggregate median"
+    if losing:
         which = "reached the target" if findings.target else "finished"
         whom = "any arm" if len(losing) == len(findings.arms) > 2 else short_listing(losing)
-        setting = "set 'aggregate: median'" if findings.holds.setup else "add --aggregate median"
         yield (
             f"The mean is of only the runs that {which}, which may flatter {whom}. "
             f"To rank lost runs last, {setting}."
         )
+    elif len({bool(arm.missed) for arm in findings.arms}) > 1:
+        yield f"To compare an arm that never reaches the target, by ranks, {setting}."
 
 
 def _more_examples(comparisons: Sequence[Comparison]) -> Iterator[str]:

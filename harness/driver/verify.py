@@ -23,7 +23,7 @@ from harness.driver.scheduler import Scheduler
 from harness.driver.signals import stop_signals
 from harness.errors import InputError, TrialError
 from harness.options import Options
-from harness.records import ONLY_TASK, Manifest, Repeat, Result, score_name, seed_order, shown_metric
+from harness.records import ONLY_TASK, Manifest, Repeat, Result, dev_key, score_name, seed_order, shown_metric
 from harness.spec.document import with_key_types
 from harness.spec.study import Study
 from harness.store.drivers import Driver
@@ -159,6 +159,8 @@ def _stored_arm(plan: Plan, planned: PlannedArm, ledger: Ledger) -> _StoredArm:
 
 def _score(result: Result, report_on: str) -> _Score | None:
     """A scored result's score on the split that the study reports. None if the score is undefined."""
+    if result.missed:
+        return _last_value(result)
     total = result.metrics.get(score_name(report_on))
     if total is None or not math.isfinite(total):
         return None
@@ -169,6 +171,14 @@ def _score(result: Result, report_on: str) -> _Score | None:
         if task and task.test_metric:
             metric, sign = task.test_metric, task.test_sign
     return _Score(metric, split, sign * total, result.hardware)
+
+
+def _last_value(result: Result) -> _Score | None:
+    """For a run that missed its target, and so has no score, the last value of the metric that has the target."""
+    target = result.tasks[ONLY_TASK].target
+    assert target
+    value = result.metrics.get(dev_key(target[0]))
+    return None if value is None else _Score(target[0], "dev", value, result.hardware)
 
 
 def _train_again(

@@ -44,6 +44,12 @@ def test_a_target_that_no_run_reaches_is_reported(lab):
     assert lab.table().verdict[1] == "no verdict"
 
 
+def test_a_run_that_missed_is_verified_by_its_last_value(lab):
+    path = write(lab, KINDS[1], result={"reach": 0.1}, seeds=1, grid=None)
+    lab.run(path)
+    assert "val_loss (dev): stored 6.25, rerun 6.25" in lab.run(path, "--verify")
+
+
 def test_a_target_needs_a_curve(lab):
     path = write(lab, KINDS[0], "print('val_loss=1')", result={"reach": 2})
     assert "needs val_loss as a curve" in " ".join(lab.run(path, code=1).split())
