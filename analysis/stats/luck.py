@@ -59,7 +59,7 @@ class SearchSample:
         # The mean square of the first k gaps grows about as k does.
         mean_square = float(np.mean(np.minimum(abs(gaps), 1e60) ** 2)) * max(RIVALS / len(gaps), 1)
         variance = (0.13 + 0.03 * self.settings**2) * mean_square + 0.3 * seed_variance
-        return Noise(LUCK, variance, min(len(gaps), RIVALS) + 1)
+        return Noise(LUCK, variance, len(gaps) + 1)
 
 
 def rivals(points: int) -> int:

@@ -9,8 +9,8 @@ recipe:
   # The profile's own encoder, so that the learning rates below run as they are written.
   encoder: google/bert_uncased_L-2_H-128_A-2
 tune:
-  trials: 16
-  max_trials: 32
+  trials: 12
+  max_trials: 24
   space:
     optimizer.lr: {low: 3e-5, high: 3e-3, log: true}
     batch_size: [8, 16, 32, 64]
