@@ -123,8 +123,12 @@ def _as_of_now(entry: TrialState | StepState, live: bool, activity: Activity) ->
     if entry["state"] != "running":
         return dict(entry)
     job = activity.jobs.get(entry["key"])
-    is_running = not job.waiting and (live or bool(job.slurm_id)) if job else live
-    return {**entry, "state": "running" if is_running else "unfinished"}
+    has_stopped = not live and not (job and job.slurm_id)
+    if has_stopped or (job and job.waiting):
+        return {**entry, "state": "unfinished"}
+    if job and job.since:
+        return {**entry, "since": job.since}
+    return dict(entry)
 
 
 def _jobs(study: StudyState, activity: Activity) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ models, even if they share epochs with a discarded trial.
 """
 
 import shutil
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,11 +15,15 @@ from pathlib import Path
 from harness.errors import ResourceError
 from harness.files import atomic, digest
 from harness.store import checkpoints
+from harness.store.claims import Survey
 from harness.store.drivers import Driver, exclusive
 from harness.store.ledger import Ledger
 from harness.trainers.capabilities import epoch_keys_of
 from harness.trainers.registry import parse_trial
 from harness.trainers.trial import Trial
+
+ORPHAN_SECONDS = 20
+"""How long a job without a driver gets to stop, before its work is discarded."""
 
 
 class Discarded:
@@ -53,6 +58,7 @@ class Retrainer:
 
     def __init__(self, ledger: Ledger, driver: Driver) -> None:
         self.ledger, self.driver = ledger, driver
+        self._survey = Survey(driver.root, driver)
         self._forgotten: set[str] = set()
 
     def discard(self, trial: Trial, discarded: Discarded) -> None:
@@ -65,6 +71,7 @@ class Retrainer:
         new_keys = keys - self._forgotten - discarded.names
         with exclusive(self.driver.root):
             self._refuse_if_used(new_keys)
+            self._stop_orphans(new_keys)
             for key in new_keys:
                 self._forget(key, trial)
         self._forgotten |= keys
@@ -77,6 +84,22 @@ class Retrainer:
                 f"--retrain would discard work that {other.name} is using. Wait for that command to end, and run "
                 "this one again."
             )
+
+    def _stop_orphans(self, keys: set[str]) -> None:
+        """Stop the jobs that an earlier command left for some keys. Raises if one is running, and may still write."""
+        self._survey.refresh()
+        claims = (claim for claim in self._survey.claims if claim.is_orphan)
+        orphans = [claim for claim in claims if not keys.isdisjoint([claim.key, *claim.terms.need.epochs])]
+        for orphan in orphans:
+            orphan.files.lease.unlink(missing_ok=True)
+        deadline = time.monotonic() + ORPHAN_SECONDS
+        while any(orphan.is_running for orphan in orphans):
+            if time.monotonic() > deadline:
+                raise ResourceError(
+                    "--retrain would discard work that a job of an earlier command is still saving. Run this "
+                    "command again when that job has ended."
+                )
+            time.sleep(0.1)
 
     def _forget(self, key: str, trial: Trial) -> None:
         for path, owner in self._models_by_epoch.get(self.ledger.checkpoints / key, ()):

@@ -51,6 +51,8 @@ from harness.trainers.trial import Trial
 TURN_SECONDS = 0.25
 MAX_CRASHES = 4
 """How often a trial's worker may die within one epoch before the trial itself is blamed."""
+LEAST_ROOM = 1_000_000
+"""The free bytes that any job needs, for its claim and its result."""
 LAST_SECONDS = 1.0
 """How long past the budget trials may run, since a trial that was expected to fit may be about to end."""
 WORTH_STARTING_SECONDS = 5.0
@@ -314,7 +316,7 @@ class Scheduler:
             self._held_up.add(scheduled)
             return None
         trial = scheduled.trial
-        self.disk.make_room(trial.cost.disk_bytes, scheduled.label)
+        self.disk.make_room(max(trial.cost.disk_bytes, LEAST_ROOM), scheduled.label)
         job = self._job_for(scheduled, uuid.uuid4().hex)
         scheduled.progress = epochs_done_by(trial, self.ledger), 0
         self._neighbours.claim(job.id, scheduled, self._locks(trial), isinstance(self.executor, JobQueue))
@@ -543,9 +545,12 @@ class Scheduler:
         scheduled.crashes.append(epoch)
         if scheduled.crashes.count(epoch) < MAX_CRASHES:
             return ""
+        fix = "lower batch_size or --workers"
+        if self.options.slurm is not None:
+            fix = "lower batch_size, or raise --mem in --slurm"
         return (
             f"{outcome.reason or 'its result could not be read'}, {MAX_CRASHES} times in one epoch. That is "
-            "usually the system ending it for want of memory: lower batch_size or --workers"
+            f"usually the system ending it for want of memory: {fix}"
         )
 
     def _drop_checkpoints(self, scheduled: ScheduledTrial, epochs: int) -> None:

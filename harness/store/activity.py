@@ -23,6 +23,8 @@ class ActiveJob(NamedTuple):
     slurm_id: str = ""
     waiting: str = ""
     """Why a Slurm job has not started, such as `Priority`. Empty for a running job."""
+    since: float | None = None
+    """When a running Slurm job started."""
 
 
 class Activity:
@@ -52,8 +54,9 @@ class Activity:
             if not driver:
                 return None
             return ActiveJob(driver, waiting="not yet accepted by Slurm" if claim.outlives_driver else "")
-        if sight(claim.files.presence):
-            return ActiveJob(driver, slurm_id)
+        running = sight(claim.files.presence)
+        if running:
+            return ActiveJob(driver, slurm_id, since=running.about["since"])
         if self.slurm_error:
             return ActiveJob(driver, slurm_id, "Slurm could not be asked")
         entry = self.entries.get(slurm_id)

@@ -13,6 +13,7 @@ from harness import slurm, status
 from harness.driver.executors import slurm_cluster
 from harness.driver.slurm import sbatch
 from harness.errors import ResourceError
+from harness.trainers.user.process import GRACE_SECONDS
 from tests.support import METHOD_ARMS, command, same_as_alone, wait_until
 
 SCRIPT = """
@@ -28,7 +29,10 @@ SCRIPT = """
     print("accuracy: 0.001", flush=True)
     while not stopping and os.system("f=LOG; test -e $f.go"):
         time.sleep(0.2)
-    if not stopping:
+    if stopping:
+        time.sleep(float(os.environ.get("SAVING_SECONDS", 0)))
+        open(f"{folder}/saved", "w").close()
+    else:
         print("accuracy:", int(level) / 100)
 """
 SCORES = [0.01, 0.02, 0.03]
@@ -84,6 +88,7 @@ def test_the_built_in_trainer_gives_the_bits_that_it_gives_here(cluster):
 
 def test_a_cancelled_job_a_requeued_job_and_a_killed_driver_end_in_the_undisturbed_table(cluster):
     lab, flags = cluster, ("--slurm", "--cpus-per-task=1")
+    lab.monkeypatch.setenv("SAVING_SECONDS", str(GRACE_SECONDS + 1))
     with driver(*flags) as first:
         wait_until(lambda: len(lab.starts()) == 3)
         cancelled, requeued, undisturbed = (job for _, job, _, _ in lab.starts())
@@ -100,9 +105,20 @@ def test_a_cancelled_job_a_requeued_job_and_a_killed_driver_end_in_the_undisturb
     lab.monkeypatch.setattr(slurm_cluster.SlurmExecutor, "adopt", lambda *given: (adopt(*given), lab.go()))
     lab.run("study.yaml", *flags)
     assert [start[2:] for start in lab.starts()] == [["1", "False"]] * 3 + [["1", "True"]] * 2
+    assert len(list(lab.store.glob("checkpoints/*/own/saved"))) == 2
     assert sorted(lab.scores().values()) == SCORES
     assert queued(lab) == []
     assert "CANCELLED" in "".join(lab.call(status.main, "--log", arm) for arm in lab.scores())
+
+
+def test_retraining_first_stops_the_jobs_that_a_killed_driver_left(cluster):
+    with driver("--slurm", "", "--workers", 1):
+        wait_until(cluster.starts)
+    run = cluster.run_job
+    cluster.run_job = lambda job: (cluster.go(), run(job))[1]
+    cluster.run("study.yaml", "--retrain")
+    assert [resumed for *_, resumed in cluster.starts()] == ["False"] * 4
+    assert sorted(cluster.scores().values()) == SCORES
 
 
 def test_status_says_why_jobs_wait_and_ctrl_c_cancels_them(cluster):

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -33,7 +34,7 @@ def run_trial() -> NoReturn:
     os.environ.pop("ENVIRONMENT", None)
     if "ENVIRONMENT" in job.environment:
         os.environ["ENVIRONMENT"] = job.environment["ENVIRONMENT"]
-    with closing(Presence(job.files.presence)):
+    with closing(Presence(job.files.presence, since=time.time())):
         if job.lease.exists():
             for suffix in (".trace", ".returned"):  # From before the job was requeued.
                 job.lease.with_suffix(suffix).unlink(missing_ok=True)

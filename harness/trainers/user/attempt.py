@@ -1,5 +1,6 @@
 """One attempt at a user's trial, in a worker: prepare the folder, supervise the process, and store the result."""
 
+import math
 import os
 import shutil
 import signal
@@ -264,6 +265,8 @@ class Attempt:
                     on_tick()
                     self.channel.check()
             except Stopped:
+                if Channel.signalled and "SLURM_JOB_ID" in os.environ:
+                    group.grace_seconds = math.inf  # Slurm decides how long the code has to save.
                 exit_code = group.wait(notice_seconds)
                 if exit_code != 0:
                     self._record_cut_short()

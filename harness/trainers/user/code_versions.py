@@ -11,9 +11,12 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from harness.errors import InputError
-from harness.files import digest, oldest_matches_first
+from harness.files import digest, names_in, oldest_matches_first
 from harness.records import CodeInfo
 from harness.spec.code import CodeVersion
+from harness.store.drivers import live_drivers
+from harness.store.folder import this_driver
+from harness.store.job_files import CLAIMS
 from harness.trainers.user.checkout import Checkout
 from harness.trainers.user.repository import SUBMODULE_MODE, Entry, GitError, Repository
 from harness.trainers.user.untracked import MOST_LINKS, UntrackedFiles
@@ -146,6 +149,10 @@ class CodeVersions:
             shutil.rmtree(temporary, ignore_errors=True)
 
     def _prune(self) -> None:
+        """Delete old checkouts, unless another command or a job may be running in one."""
+        has_company = any(driver.name != this_driver() for driver in live_drivers(self.store))
+        if has_company or names_in(self.store / CLAIMS):
+            return
         folders = oldest_matches_first(self._home, "[!.]*")
         for folder in folders[:-KEPT_CHECKOUTS]:
             with suppress(OSError):

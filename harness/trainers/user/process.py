@@ -87,6 +87,7 @@ class ProcessGroup:
         self._streams = {stream: RedactedStream(secrets) for stream in ("stdout", "stderr")}
         self._pipes = selectors.DefaultSelector()
         self._process: Process | None = None
+        self.grace_seconds = GRACE_SECONDS
 
     def start(self, launch: Callable[[int, int, int], Process]) -> None:
         """Start the process by `launch(group_id, stdout, stderr)`, where the last two are file descriptors."""
@@ -134,7 +135,7 @@ class ProcessGroup:
                 os.close(pipe.fd)
 
     def close(self) -> None:
-        """End every process of the group: by SIGTERM, and by SIGKILL after `GRACE_SECONDS` at most."""
+        """End every process of the group: by SIGTERM, and by SIGKILL after `grace_seconds` at most."""
         # Launchers such as torchrun put their children in sessions of their own, out of the group's reach.
         family: list[psutil.Process] = []
         try:
@@ -142,7 +143,7 @@ class ProcessGroup:
                 with suppress(psutil.Error):
                     family = psutil.Process(self._process.pid).children(recursive=True)
                 self._signal(signal.SIGTERM)
-                self.wait(GRACE_SECONDS)
+                self.wait(self.grace_seconds)
         finally:
             self._signal(signal.SIGKILL)
             for member in family:
