@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from analysis.sources.request import Request, TwoReadings
 from analysis.sources.run_table import METRIC_PREFIX, RunTable, bare
 from harness.errors import InputError
-from harness.formats.example_scores import ExampleScores
+from harness.formats.example_scores import SUMMARY_ID, ExampleScores, sums_up
 from harness.formats.names import is_quality
 from harness.metrics import Array
 from harness.wording import count, first_few, quote
@@ -79,6 +79,7 @@ def join_examples(table: RunTable, request: Request, run_columns: Sequence[str])
     metrics = [table.column(name, "--metric", METRIC_PREFIX) for name in request.metric]
     if metrics:
         _drop_unscored(table, metrics[0], run_columns)
+        _drop_summaries(table, example_columns(table, request)[-1], metrics[0], run_columns)
     _Examples(table, request, list(run_columns), metrics).join()
 
 
@@ -89,6 +90,21 @@ def _drop_unscored(table: RunTable, score: str, run_columns: Sequence[str]) -> N
         return
     in_empty_run = is_empty.groupby(_run_numbers(table, run_columns)).transform("all")
     table.drop(is_empty & ~in_empty_run, f"of examples with no {bare(score)}")
+
+
+def _drop_summaries(table: RunTable, id_column: str, score: str, run_columns: Sequence[str]) -> None:
+    """Leave out the rows such as `total` whose score is the sum or the mean of their run's examples."""
+    ids = pd.Series(table.rows[id_column].unique())
+    named = ids[ids.str.fullmatch(SUMMARY_ID)]
+    if named.empty:
+        return
+    is_named = table.rows[id_column].isin(named).to_numpy()
+    scores, runs = _scores(table, score), _run_numbers(table, run_columns)
+    is_summary = np.zeros_like(is_named)
+    for row in np.flatnonzero(is_named):
+        own = np.flatnonzero(runs == runs[row])
+        is_summary[row] = sums_up(float(scores[row]), [scores[own[own != row]], scores[own[~is_named[own]]]])
+    table.drop(pd.Series(is_summary, table.rows.index), "that sum up a run's examples")
 
 
 def _run_numbers(table: RunTable, run_columns: Sequence[str]) -> Codes:

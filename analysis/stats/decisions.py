@@ -129,9 +129,8 @@ class Decision:
     def _excludes_margin(self) -> bool:
         if self.margin is None or self._size >= self.margin or self.estimate.is_on_ranks:
             return False
-        return bool(
-            self._size + self.estimate.if_as_large_as(self.margin).radius(2 * self.level) < self.margin
-        )
+        size = self._size + self.estimate.run_step / 2  # A correction for continuity.
+        return bool(size + self.estimate.if_as_large_as(self.margin).radius(2 * self.level) < self.margin)
 
     @property
     def _checks_of_sign(self) -> list[Check]:

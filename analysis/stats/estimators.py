@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import fmean
 
 import numpy as np
@@ -42,15 +43,20 @@ class ContrastSample:
     fold_count: int = 0
     """How many folds the data is split into. 0 without cross-validation."""
 
-    @property
-    def least_variance(self) -> float:
-        """The least that one run's variance can be: that of rounding to the step in which the metric moves."""
+    @cached_property
+    def step(self) -> float:
+        """The step in which the metric moves. 0 if there is none, or if the examples say more than the step does."""
         values = np.concatenate([arm.values for arm in self.arms])
         if self.example_noise or (
             self.is_paired and np.isfinite(values).all() and not any(self.paired_differences())
         ):
             return 0.0
-        return resolution(values[np.isfinite(values)]) ** 2 * ROUNDING_VARIANCE
+        return resolution(values[np.isfinite(values)])
+
+    @property
+    def least_variance(self) -> float:
+        """The least that one run's variance can be: that of rounding to the metric's step."""
+        return self.step**2 * ROUNDING_VARIANCE
 
     @property
     def least_paired_variance(self) -> float:
@@ -145,7 +151,9 @@ class Mean(Estimator):
             return _with_shared_noise(welch(arms, sample.least_variance), sample)
         differences = np.array(sample.paired_differences())
         if not sample.fold_count:
-            return estimate(differences, sample.example_noise, sample.least_paired_variance)
+            test = estimate(differences, sample.example_noise, sample.least_paired_variance)
+            least_weight = min(abs(arm.weight) for arm in sample.arms)
+            return replace(test, run_step=least_weight * sample.step / len(differences))
         noise = total_noise(sample.example_noise)
         if not sample.example_noise:
             # The metric's step is then all that is known of the least spread, and it adds no freedom.

@@ -96,6 +96,8 @@ class Estimate:
     """Whether the difference is one of ranks, which has a sign but no size in the metric's units."""
     example_step: float = 0.0
     """How far one example moves the difference, where each example is simply right or wrong. Otherwise 0."""
+    run_step: float = 0.0
+    """How far the difference moves if one run's metric moves by its least step. 0 if the metric has no such step."""
 
     @classmethod
     def from_examples(
@@ -198,14 +200,13 @@ class Estimate:
             )
             for check in self.checks
         )
-        return replace(
-            self, seeds=seeds, seed_variance=self.seed_variance * self.seeds / seeds, checks=checks
-        )
+        seed_variance, run_step = self.seed_variance * self.seeds / seeds, self.run_step * self.seeds / seeds
+        return replace(self, seeds=seeds, seed_variance=seed_variance, run_step=run_step, checks=checks)
 
     def with_endless_seeds(self) -> "Estimate":
         """The estimate with only the variance that no number of seeds would remove."""
         checks = tuple(replace(check, estimate=check.estimate.with_endless_seeds()) for check in self.checks)
-        return replace(self, seed_variance=np.zeros(()), checks=checks)
+        return replace(self, seed_variance=np.zeros(()), run_step=0.0, checks=checks)
 
     def with_examples(self, factor: float) -> "Estimate":
         """The estimate that `factor` times as many examples would give, if the difference and noise stayed the same."""

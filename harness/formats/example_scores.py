@@ -1,6 +1,7 @@
 """One run's score on each example, in the form that every source of such scores gives."""
 
 import hashlib
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ import pandas as pd
 import pyarrow as pa
 
 from harness.metrics import Array
-from harness.numerals import decimal_marks, looks_numeric, to_number
+from harness.numerals import agree, decimal_marks, looks_numeric, to_number
 from harness.wording import quote
 
 SWITCHES = {"true": 1.0, "false": 0.0}
+SUMMARY_ID = r"(?i)(total|sum|mean|average|avg|overall|all)[.:]?"
+"""The ids of rows that may sum up the examples. In a test of words, they may also be examples."""
 
 
 class NotFinite(ValueError):
@@ -88,6 +91,21 @@ class ExampleScores:
         """A hash of all the columns."""
         columns = pd.DataFrame(vars(self))
         return hashlib.sha256(pd.util.hash_pandas_object(columns).to_numpy().tobytes()).hexdigest()
+
+
+def sums_up(score: float, groups: Iterable[Array]) -> bool:
+    """Whether a row's score is the sum or the mean of some group of other rows' scores, but for rounding.
+
+    Example:
+        >>> sums_up(0.67, [np.array([1, 0, 1])]), sums_up(1, [np.array([1, 0, 1])])
+        (True, False)
+    """
+    summaries: list[float] = []
+    for others in groups:
+        is_right_or_wrong = score in (0, 1) and np.isin(others, (0, 1)).all()
+        if len(others) > 1 and not is_right_or_wrong:
+            summaries += map(float, (others.sum(), others.mean(), 100 * others.mean()))
+    return any(math.isclose(score, summary) or agree(score, summary + 1e-12) for summary in summaries)
 
 
 def written_scores(cells: pd.Series) -> Iterable[object]:

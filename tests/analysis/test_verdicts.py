@@ -101,6 +101,16 @@ def test_equal_differences_of_one_example_show_no_certainty():
     assert table_of(losses(1 - right / 38, 1 - (right + 1) / 38)).data.verdict[1] == "not distinguishable"
 
 
+def test_a_coarse_metric_must_clear_the_margin_by_half_a_step():
+    right, gains = np.array([35, 37, 33, 34, 36]), np.array([1, 0, -1, 1, -1])
+    bound = stats.t.ppf(0.95, 4) * stats.sem(gains)
+    verdicts = [
+        table_of(losses(right / 38, (right + gains) / 38, margin=(bound + room) / 38)).data.verdict[1]
+        for room in (0.09, 0.11)
+    ]
+    assert verdicts == ["not distinguishable", "equivalent"]
+
+
 @pytest.mark.parametrize(("gain", "verdict"), [(0, "no verdict"), (0.1, "better")])
 def test_a_longer_curve_to_pick_from_gives_no_verdict_by_itself(gain, verdict, tmp_path):
     rng = np.random.default_rng(0)

@@ -15,7 +15,7 @@ from harness.data.task import FileFormat
 from harness.errors import InputError, Question, TrialError, suggest
 from harness.formats import inspect_logs, lm_eval
 from harness.formats.evaluations import LoggedEvaluation, pooled_examples
-from harness.formats.example_scores import ExampleScores, NotFinite, written_scores
+from harness.formats.example_scores import SUMMARY_ID, ExampleScores, NotFinite, sums_up, written_scores
 from harness.metrics import Direction
 from harness.spec.settings import Settings, Text
 from harness.trainers.script.files import Folders
@@ -105,11 +105,24 @@ class ExampleSource:
 def _read_files(wanted: ExampleFile, paths: Mapping[str, Path], objective: str | None) -> ReadExamples:
     if not paths:
         raise Question(f"it did not write {wanted.file}, which 'examples' names", [], gave_no_metric=True)
-    rows = pd.concat([_columns(wanted, name, path) for name, path in paths.items()])
+    rows = pd.concat([_without_summaries(_columns(wanted, name, path)) for name, path in paths.items()])
     scores = ExampleScores.checked(
         rows["id"], written_scores(rows["score"]), rows.get("cluster"), rows.get("text")
     )
     return ReadExamples(GivenExamples(scores, objective or wanted.score, first_few(paths)))
+
+
+def _without_summaries(rows: pd.DataFrame) -> pd.DataFrame:
+    """A file's rows, without any such as `total` whose score is the sum or the mean of the examples'."""
+    is_named = rows["id"].str.fullmatch(SUMMARY_ID, na=False)
+    if not is_named.any():
+        return rows
+    scores = pd.to_numeric(pd.Series(list(written_scores(rows["score"]))), errors="coerce")
+    unnamed = scores[~is_named].to_numpy()
+    summaries = [
+        row for row in rows.index[is_named] if sums_up(scores[row], [scores.drop(row).to_numpy(), unnamed])
+    ]
+    return rows.drop(summaries)
 
 
 def _columns(wanted: ExampleFile, name: str, path: Path) -> pd.DataFrame:

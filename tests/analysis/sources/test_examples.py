@@ -55,6 +55,12 @@ def test_one_run_an_arm_gets_the_paired_test_in_any_order_of_rows():
     assert radius(row) == pytest.approx(t_radius(differences(frame)))
 
 
+def test_a_row_of_totals_is_no_example_but_an_example_may_be_named_so():
+    frame = evaluation().replace({"id": {"q7": "mean"}})
+    totals = frame.groupby("arm", as_index=False).acc.sum().assign(id="Total", seed=0)
+    assert radius(row_of(pd.concat([frame, totals]))) == pytest.approx(t_radius(differences(frame)))
+
+
 def test_clusters_are_the_sample():
     frame = evaluation()
     assert radius(row_of(frame, cluster="passage")) == pytest.approx(t_radius(differences(frame, "passage")))

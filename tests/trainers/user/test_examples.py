@@ -75,6 +75,12 @@ def test_adding_examples_or_clusters_trains_nothing(lab):
     assert Path("calls").read_text() == ".."
 
 
+def test_a_row_of_totals_is_no_example(lab):
+    code = CODE.replace("*rows]", "*rows, f'total,{4 * int(sys.argv[1])},']")
+    lab.run(write(lab, SCRIPT, code, deterministic=True))
+    assert lab.table().main_score.tolist() == [0.3, 0.9]
+
+
 def test_the_examples_outlive_the_trials_folder(lab):
     path = write(lab, SCRIPT, deterministic=True)
     lab.run(path)
