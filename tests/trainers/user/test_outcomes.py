@@ -60,3 +60,11 @@ def test_the_median_ranks_a_diverged_run_last(lab):
     lab.run(write(lab, KINDS[1], code, aggregate="median"), code=1)
     assert lab.table().main_acc.tolist() == [0.5, 0.7]
     assert lab.table().failed.tolist() == pytest.approx([0, 1 / 3])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_run_that_diverged_is_not_trained_again(lab, kind):
+    path = write(lab, kind, CODE.replace("(5 if", "(float('nan') if"), aggregate="median", seeds=2)
+    lab.run(path, code=1)
+    lab.run(path, code=1)
+    assert Path("calls").read_text() == "." * 4
