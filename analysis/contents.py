@@ -1,6 +1,7 @@
 """Decide which tables a study gets, and build all the files of the study's report in memory."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from analysis.findings import Findings
@@ -107,11 +108,22 @@ def _with_test_copy(tables: list[Table], findings: Findings) -> list[Table]:
     return [*tables, main.model_copy(update={"name": "table-test", "label": label})]
 
 
-def build_contents(study: StudyRecord, figures: bool, deadline: float) -> Contents:
-    """Build every file of a study's report. No figure is begun once `time.monotonic()` passes `deadline`."""
+def build_contents(
+    study: StudyRecord, figures: bool, deadline: float, show: Callable[[list[Table]], None] | None = None
+) -> Contents:
+    """Build every file of a study's report.
+
+    Args:
+        study: The study's record.
+        figures: Whether to draw the figures.
+        deadline: The `time.monotonic()` after which no figure is begun.
+        show: Gets the tables before anything else is built.
+    """
     findings, manifest = Findings(study), study.manifest
     full_tables = build_tables(findings)
     tables = _for_people(full_tables, findings)
+    if show:
+        show(tables)
     with_macros = _with_test_copy(full_tables, findings)
     if findings.arms and findings.shown_effects is not findings.effects:
         # A factor's effect has a macro for either direction: `dropout` and `without-dropout`.

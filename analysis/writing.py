@@ -8,7 +8,7 @@ import math
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import count, pairwise
 from pathlib import Path
 
@@ -151,18 +151,17 @@ class Report:
         return "\n".join(to_markdown(table) for table in self.tables if table.printed)
 
     def show(self, console: Console) -> None:
-        """Print the tables, any best recipe, and where the report is. A note that tables share is printed once."""
+        """Print the tables, any best recipe, and where the report is."""
+        _print_tables(console, self.tables)
+        self.show_ending(console)
+
+    def show_ending(self, console: Console) -> None:
+        """Print what follows the tables: any best recipe, and where the report is."""
 
         def say(text: str, style: str = "") -> None:
             # Unwrapped, so that paths, commands and YAML can be copied.
             console.print(literal(console, text, style), soft_wrap=True)
 
-        printed_notes: set[str] = set()
-        for table in self.tables:
-            if table.printed:
-                new_notes = [note for note in table.notes if note not in printed_notes]
-                print_table(console, table.model_copy(update={"notes": new_notes}))
-                printed_notes.update(table.notes)
         if self.best_yaml:
             say("\nBest recipe", "bold")
             say(self.best_yaml)
@@ -173,8 +172,24 @@ class Report:
         say(f"Report: {self.folder / 'index.html'}", "bold")
 
 
+def _print_tables(console: Console | None, tables: list[Table]) -> None:
+    """Print the tables that are for the terminal, if there is a console. A note that tables share is printed once."""
+    printed_notes: set[str] = set()
+    for table in tables:
+        if console and table.printed:
+            new_notes = [note for note in table.notes if note not in printed_notes]
+            print_table(console, table.model_copy(update={"notes": new_notes}))
+            printed_notes.update(table.notes)
+
+
 def write_report(
-    study: StudyRecord, out: Path, *, figures: bool = True, rebuild: bool = False, deadline: float = math.inf
+    study: StudyRecord,
+    out: Path,
+    *,
+    figures: bool = True,
+    rebuild: bool = False,
+    deadline: float = math.inf,
+    console: Console | None = None,
 ) -> Report:
     """Write a study's report to `out/<study name>/`, and the index of all reports to `out`.
 
@@ -184,6 +199,7 @@ def write_report(
         figures: Whether to draw the figures, which take most of the time.
         rebuild: Whether to build the report even if the one on disk is up to date.
         deadline: The `time.monotonic()` after which no figure is begun.
+        console: Where to print the tables, as soon as they are known. None prints nothing.
 
     Returns:
         The report, whether it was built anew or left alone.
@@ -197,7 +213,7 @@ def write_report(
     if rebuild or receipt is None or not _is_current(receipt, folder, stamp, figures):
         from analysis.contents import build_contents
 
-        built = build_contents(study, figures, deadline)
+        built = build_contents(study, figures, deadline, partial(_print_tables, console))
         receipt = Receipt(
             identity=identity,
             files=list(built.files),
@@ -208,6 +224,8 @@ def write_report(
         )
         moved += replace_files(folder, built.files, receipt)
         changed = True
+    else:
+        _print_tables(console, receipt.tables)
     moved += write_index(out)
     paths = [folder / name for name in receipt.files]
     command = _best_command(manifest, folder / "best.yaml") if receipt.best_yaml else ""

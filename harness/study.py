@@ -295,13 +295,12 @@ def options_of(arguments: argparse.Namespace) -> Options:
 def run_as_asked(studies: list["Study"], options: Options, arguments: argparse.Namespace) -> int:
     """Run, check, verify, prefetch or only plan some studies, as the flags say. Returns the exit code."""
     # These imports are slow. They come last, so that a mistake in a study file is reported at once.
-    from harness.driver.check import check_studies
-    from harness.driver.dry_run import dry_run
     from harness.driver.progress import plain_console
     from harness.driver.run import prefetch, run_studies
-    from harness.driver.verify import verify_studies
 
     if arguments.dry_run:
+        from harness.driver.dry_run import dry_run
+
         dry_run(studies, options, plain_console())
         return 0
     if arguments.prefetch:
@@ -309,8 +308,12 @@ def run_as_asked(studies: list["Study"], options: Options, arguments: argparse.N
         return 0
     run: Callable[..., Sequence[_Findings]] = run_studies
     if arguments.check:
+        from harness.driver.check import check_studies
+
         run = check_studies
     if arguments.verify:
+        from harness.driver.verify import verify_studies
+
         run = verify_studies
     with only_json(arguments.json):
         ended = run(studies, options, plain_console())

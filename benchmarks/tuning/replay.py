@@ -115,12 +115,17 @@ def replay(models: dict[str, Recorded], draws: int) -> dict[tuple[str, str], dic
     for _ in range(draws):
         arms = [*models[OLD].halves(rng), *models[NEW].halves(rng)]
         ranked = [search(arm, narrowing) for arm in arms]
-        tops = [arm.scores[order[: rivals(POINTS) + 1]].tolist() for arm, order in zip(arms, ranked, strict=True)]
+        tops = [
+            arm.scores[order[: rivals(POINTS) + 1]].tolist() for arm, order in zip(arms, ranked, strict=True)
+        ]
         for stand_in, rerun in STAND_INS.items():
             fresh = [rerun(arm, order, rng) for arm, order in zip(arms, ranked, strict=True)]
             for name, (arm, reference) in pairs.items():
                 once = estimate(fresh[arm] - fresh[reference])
-                samples = [SearchSample(1, tops[arm], len(SETTINGS)), SearchSample(-1, tops[reference], len(SETTINGS))]
+                samples = [
+                    SearchSample(1, tops[arm], len(SETTINGS)),
+                    SearchSample(-1, tops[reference], len(SETTINGS)),
+                ]
                 for plan, test in (("tune", with_luck(once, samples)), ("tuned once", once)):
                     verdict = _verdict(test)
                     outcomes[stand_in, plan][name].append(verdict > 0 if name == "gain" else verdict != 0)
@@ -133,7 +138,9 @@ def main() -> int:
     parser.add_argument("--draws", type=int, default=1000)
     arguments = parser.parse_args()
     rates = replay(read_runs(arguments.file), arguments.draws)
-    print("| For fresh seeds | Plan | DeBERTa's halves differ | DeBERTaV3's halves differ | DeBERTaV3 is better |")
+    print(
+        "| For fresh seeds | Plan | DeBERTa's halves differ | DeBERTaV3's halves differ | DeBERTaV3 is better |"
+    )
     print("|---|---|--:|--:|--:|")
     for row, shares in rates.items():
         print(f"| {' | '.join([*row, *(f'{share:.1%}' for share in shares.values())])} |")

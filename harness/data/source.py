@@ -4,10 +4,13 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from harness.data.examples import Examples
 from harness.errors import InputError
 from harness.metrics import Kind
+
+if TYPE_CHECKING:
+    from harness.data.examples import Examples
 
 Caps = Mapping[str, Mapping[str, int]]
 """The most rows to use, by data set and then by split."""
@@ -41,7 +44,7 @@ class TaskData:
     """Each class's label, spelled as in the file."""
     label_range: tuple[float, float] | None
     """The two ends of a regression task's scale. None for classification."""
-    splits: dict[str, Examples]
+    splits: dict[str, "Examples"]
     """The examples by split: always `train`, and `dev` and `test` if the task has those splits."""
     max_length: int | None
     """The tokens per sequence that long texts such as reviews call for. None leaves the length to the recipe."""

@@ -1,22 +1,25 @@
 """Record what the scheduler does: keep each study's record, mirror the record in MLflow, and write the report."""
 
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from rich.console import Console
 
 from harness.driver.announcer import Announcer
 from harness.driver.halting import OTHER_INPUTS
+from harness.driver.mirrors import Mirrors
 from harness.driver.progress import Display
 from harness.driver.questions import question_text
 from harness.driver.record_keeper import RecordKeeper
 from harness.driver.runs import Run, ScheduledStep, ScheduledTrial, StudyRuns
 from harness.driver.steps import step_notes
+from harness.files import digest, digest_file
 from harness.options import Options
 from harness.spec.study import Study
 from harness.store.drivers import exclusive
 from harness.store.mirror import StudyMirror, TrialUpdate
 from harness.store.record import StoredTrial
-from harness.store.tracker import Tracker
 from harness.trainers.capabilities import Edits, WatchesEdits, known_tasks_of
 
 LAST_FIGURE_SECONDS = 7.0
@@ -27,10 +30,11 @@ class Recorder:
     """The scheduler's `Observer` for a whole study."""
 
     def __init__(
-        self, tracker: Tracker, display: Display, options: Options, console: Console, may_repeat: bool
+        self, mirrors: Mirrors, display: Display, options: Options, console: Console, may_repeat: bool
     ) -> None:
         """With `may_repeat`, a study whose files were edited between its trials is left to run again."""
-        self.tracker, self.display, self.options, self.console = tracker, display, options, console
+        self.mirrors, self.tracker = mirrors, mirrors.tracker
+        self.display, self.options, self.console = display, options, console
         self.may_repeat = may_repeat
         self.to_repeat: list[Study] = []
         """The studies that get no report yet, because a file was edited between their trials."""
@@ -48,6 +52,8 @@ class Recorder:
         self._describe(study)
         for run in runs:
             self._mirror(run)
+            if run.state != "unfinished":
+                self.mirrors.run_ended(run)
         for step in study.changed_steps:
             self._mirror_step(study, step)
         self._announcer.announce(study, runs)
@@ -55,6 +61,8 @@ class Recorder:
 
     def turn_ended(self, changed: list[ScheduledTrial]) -> None:
         self.display.update(changed)
+        if self.display.scheduler.running:
+            self.mirrors.load_more()
 
     def study_ended(self, study: StudyRuns) -> None:
         if study.halted == OTHER_INPUTS:
@@ -87,7 +95,26 @@ class Recorder:
 
     def study_interrupted(self, study: StudyRuns) -> None:
         self._finish_record(study, done=False)
-        self.tracker.submit(study.manifest, lambda mirror: mirror.finish("unfinished", "", None, []))
+        self._finish_mirror(study, "unfinished")
+
+    def _finish_mirror(
+        self,
+        study: StudyRuns,
+        state: str,
+        table: str = "",
+        folder: Path | None = None,
+        files: Sequence[Path] = (),
+    ) -> None:
+        """Queue the end of a study's run in MLflow. `StudyMirror.finish` describes the arguments."""
+        self.tracker.submit(study.manifest, lambda mirror: mirror.finish(state, table, folder, list(files)))
+        self.mirrors.contents[study.name] = digest(
+            state,
+            self._keepers[study].writer.run_id,
+            study.manifest.model_dump(mode="json"),
+            [run.stored().entry for run in study.runs],
+            [step.entry() for step in study.steps],
+            list(map(digest_file, files)),
+        )
 
     def _finish_record(self, study: StudyRuns, done: bool) -> None:
         try:
@@ -108,28 +135,28 @@ class Recorder:
         """End a gate's study. The gate prints an answer in the place of a table."""
         if study.halted:
             self._say_why_halted(study)
-        state = _final_state(study)
-        self.tracker.submit(study.manifest, lambda mirror: mirror.finish(state, "", None, []))
+        self._finish_mirror(study, _final_state(study))
 
     def _report(self, study: StudyRuns) -> None:
         from analysis.writing import write_index, write_report
 
         deadline = self.options.budget.deadline(LAST_FIGURE_SECONDS)
         report = write_report(
-            study.record(), self.options.out, figures=self.options.figures, deadline=deadline
+            study.record(),
+            self.options.out,
+            figures=self.options.figures,
+            deadline=deadline,
+            console=None if study.halted else self.console,
         )
         with exclusive(study.ledger.root):
             write_index(self.options.out)  # Another driver may have finished a report at the same moment.
         if study.halted:
             self._say_why_halted(study)
         else:
-            report.show(self.console)
+            report.show_ending(self.console)
         for remark in study.remarks:
             self.console.print(remark)
-        state = _final_state(study)
-        self.tracker.submit(
-            study.manifest, lambda mirror: mirror.finish(state, report.markdown, report.folder, report.files)
-        )
+        self._finish_mirror(study, _final_state(study), report.markdown, report.folder, report.files)
         if self.options.figures and not report.has_all_figures:
             self.console.print(
                 "The budget left no time for some figures. python -m analysis.report draws them."

@@ -1,12 +1,10 @@
 """Run studies from start to end, for the `harness.study` command and for `harness.run_study`."""
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +12,7 @@ from rich.console import Console
 
 from harness.driver.executors import open_executor
 from harness.driver.executors.local import LocalExecutor
+from harness.driver.mirrors import Mirrors
 from harness.driver.plan import plan_studies
 from harness.driver.profile_choice import possible_profiles
 from harness.driver.progress import Display, plain_console
@@ -33,16 +32,13 @@ from harness.store.client import check_server
 from harness.store.drivers import Driver
 from harness.store.folder import create_store
 from harness.store.joining import join_store
-from harness.store.optuna_storage import database_errors, open_storage
-from harness.store.tracker import Tracker
+from harness.store.optuna_storage import database_errors
 
 if TYPE_CHECKING:
     from analysis.frames import StudyFrames
 
 LONG_BACKLOG = 50
 """With more MLflow updates than this still to send, the command says why it has not ended yet."""
-EXIT_SECONDS = 4
-"""The time that is kept free at the end of a budget, for the process to exit."""
 MAX_REPEATS = 2
 """How often a study is run again because a user's file was edited between the study's trials."""
 
@@ -90,33 +86,32 @@ def _run_once(
     with closing(open_executor(options)) as executor:
         plans = plan_studies(studies, executor, options, console, driver)
         scheduler = Scheduler(executor, driver, options, console.print)
-        optuna_url = options.optuna or os.environ.get("HARNESS_OPTUNA_URL")
-        storage = cache(partial(open_storage, root, optuna_url))
-        added = [scheduler.add_study(plan, strategies_for(plan, storage)) for plan in plans]
+        mirrors = Mirrors(driver, options, lambda text: console.print(f"warning: {text}", style="yellow"))
+        added = [scheduler.add_study(plan, strategies_for(plan, mirrors.storage)) for plan in plans]
         for plan in plans:
             plan.choice.remember()
         if scheduler.trials:
             console.print(_work_line(scheduler))
         with stop_signals() as stop, database_errors():
-            # Workers start first, and load torch while this process loads MLflow.
             scheduler.launch()
-            tracker = Tracker(driver, lambda text: console.print(f"warning: {text}", style="yellow"))
             try:
-                storage()  # A database that cannot be opened fails here, and not when the first trial ends.
+                if mirrors.optuna_url:
+                    mirrors.storage()  # A database that cannot be opened fails here, and not after some trials.
                 display = Display(console, scheduler)
-                recorder = Recorder(tracker, display, options, console, may_repeat)
+                recorder = Recorder(mirrors, display, options, console, may_repeat)
                 with display.showing():
                     scheduler.run(recorder, stop)
             except BaseException:
                 with suppress(KeyboardInterrupt, HarnessError):
-                    tracker.close(patient=False)
+                    mirrors.tracker.close(patient=False)
                 raise
     if all(study.done for study in added):
         for plan in plans:
             plan.discarded.finish()
-    if tracker.backlog > LONG_BACKLOG:
-        console.print(f"Still logging to MLflow: {tracker.backlog:,} updates to go.")
-    tracker.close(deadline=options.budget.deadline(EXIT_SECONDS))
+    if mirrors.tracker.has_started and mirrors.tracker.backlog > LONG_BACKLOG:
+        console.print(f"Still logging to MLflow: {mirrors.tracker.backlog:,} updates to go.")
+    with database_errors():
+        mirrors.close()
     return added, recorder
 
 

@@ -10,7 +10,6 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from harness.data.readers.formats import read_sheet
 from harness.data.readers.text import text_file
 from harness.data.task import FileFormat
 from harness.errors import InputError
@@ -144,6 +143,8 @@ def _document_rows(document: Any) -> list[Row]:
 
 def _table_rows(lines: list[str]) -> tuple[list[Row], bool]:
     """The rows of a CSV file, and whether a comma is the decimal mark. A `metric,value` table gives a row a metric."""
+    from harness.data.readers.formats import read_sheet
+
     with TemporaryDirectory() as folder:
         table = Path(folder, "table.csv")
         table.write_text("".join(lines), "utf-8")

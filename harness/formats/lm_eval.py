@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness.data.readers.records import json_lines
 from harness.data.readers.text import text_file
 from harness.errors import InputError
 from harness.formats.documents import json_mapping, starts_with
@@ -100,6 +99,8 @@ def _settings(log: Mapping[str, Any], task: str) -> dict[str, Any]:
 
 def _examples(path: Path) -> ExamplesByMetric:
     """Read a samples file. It has a line for each example and filter."""
+    from harness.data.readers.records import json_lines
+
     if not path.is_file():
         return {}
     found = defaultdict(list)

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from harness.data.readers.formats import read_sheet
 from harness.data.task import FileFormat
 from harness.errors import InputError
 from harness.formats.curves import LoggedCurve, logged_curve
@@ -93,6 +92,8 @@ class Folder:
 
 def csv_rows(path: Path) -> Iterator[dict[str, str]]:
     """The rows of a tool's log in CSV. A log that has no row yet gives none."""
+    from harness.data.readers.formats import read_sheet
+
     if path.stat().st_size < 100 and not path.read_bytes().strip(b' \r\n"'):
         return
     sheet = read_sheet(path, FileFormat(header=True), ["epoch", "step"])

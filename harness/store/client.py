@@ -12,7 +12,8 @@ from urllib.parse import urlparse
 
 from harness.errors import InputError
 from harness.files import atomic, digest
-from harness.store.folder import create_database
+from harness.store.folder import create_database, sqlite_url
+from harness.store.mlflow_schema import write_tables
 
 QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -47,10 +48,15 @@ def without_password(uri: str) -> str:
     return re.sub(r"(://[^/:@]*):[^/]*@", r"\1:***@", uri)
 
 
-def import_mlflow() -> Any:
-    """Import and return `mlflow`, with telemetry, progress bars and routine logging turned off."""
+def quieten_mlflow() -> None:
+    """Turn off MLflow's telemetry, progress bars and routine logging. Call this before MLflow is first imported."""
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
+
+
+def import_mlflow() -> Any:
+    """Import and return `mlflow`, after `quieten_mlflow`."""
+    quieten_mlflow()
     import mlflow
 
     for name in ("mlflow", "alembic", "urllib3"):
@@ -61,13 +67,20 @@ def import_mlflow() -> Any:
 def database_url(root: Path) -> str:
     """The URL of a store's own MLflow database, which is created if need be."""
 
-    def initialise(url: str) -> None:
+    def initialise(draft: Path) -> None:
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-        SqlAlchemyStore(url, PORTABLE).engine.dispose()
+        write_tables(draft)
+        SqlAlchemyStore(sqlite_url(draft), PORTABLE).engine.dispose()
 
     import_mlflow()
     return create_database(root / "mlflow.db", initialise)
+
+
+def artifact_folder(experiment_name: str) -> str:
+    """The name of an experiment's folder among the store's artifacts."""
+    safe_name = re.sub(r"[^A-Za-z0-9_-]", "_", experiment_name)[:40]
+    return f"{safe_name}-{digest(experiment_name)[:6]}"
 
 
 class Connection:
@@ -111,8 +124,7 @@ class Connection:
         if self.has_server:
             return None
         # An absolute location would not survive a move of the store.
-        safe_name = re.sub(r"[^A-Za-z0-9_-]", "_", experiment_name)[:40]
-        return f"{PORTABLE}{safe_name}-{digest(experiment_name)[:6]}"
+        return PORTABLE + artifact_folder(experiment_name)
 
     def _local_folder(self, run: Any) -> Path | None:
         """The folder in the store that holds a run's artifacts. None if only MLflow can reach the artifacts."""

@@ -95,14 +95,14 @@ def sqlite_url(path: Path) -> str:
     return f"sqlite:///{quote(path.resolve().as_posix(), safe='/: ')}"
 
 
-def create_database(path: Path, initialise: Callable[[str], None]) -> str:
+def create_database(path: Path, initialise: Callable[[Path], None]) -> str:
     """Create an SQLite database unless the file exists, and return the database's URL.
 
     The database is built under another name and then renamed, so that a half-built database is never opened.
 
     Args:
         path: The database's file.
-        initialise: Creates the tables, given the URL of an empty database.
+        initialise: Creates the tables, given the path of a database that does not exist yet.
     """
     if path.exists():
         return sqlite_url(path)
@@ -112,6 +112,6 @@ def create_database(path: Path, initialise: Callable[[str], None]) -> str:
             for leftover in matches(path.parent, f".{path.name}.*"):
                 leftover.unlink(missing_ok=True)
             draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-            initialise(sqlite_url(draft))
+            initialise(draft)
             draft.rename(path)
     return sqlite_url(path)

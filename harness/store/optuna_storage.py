@@ -1,29 +1,32 @@
-"""Open Optuna's database."""
+"""Open Optuna's database. Optuna is loaded only then."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import optuna
 from filelock import FileLock
-from sqlalchemy.exc import SQLAlchemyError
 
-from harness.errors import ResourceError
+from harness.errors import HarnessError, ResourceError
 from harness.store.client import without_password
-from harness.store.folder import create_database
+from harness.store.folder import create_database, sqlite_url
+
+if TYPE_CHECKING:
+    import optuna
 
 BUSY_SECONDS = 120
 """How long to wait for an SQLite file that another driver is writing."""
 
 
-def _create_tables(url: str) -> None:
-    optuna.storages.RDBStorage(url).engine.dispose()
-
-
-def open_storage(root: Path, url: str | None) -> optuna.storages.RDBStorage:
+def open_storage(root: Path, url: str | None) -> "optuna.storages.RDBStorage":
     """Open the database at `url`. With no URL, open the store's own SQLite file, which is created if need be."""
+    import optuna
+
+    def create_tables(draft: Path) -> None:
+        optuna.storages.RDBStorage(sqlite_url(draft)).engine.dispose()
+
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    url = url or create_database(root / "optuna.db", _create_tables)
+    url = url or create_database(root / "optuna.db", create_tables)
     # A database server closes idle connections during a long study, so each connection is tested before use.
     settings: dict[str, object] = {"pool_pre_ping": True}
     if url.startswith("sqlite"):
@@ -38,7 +41,14 @@ def database_errors() -> Iterator[None]:
     """A context that turns a failure of Optuna's database into a `ResourceError`."""
     try:
         yield
-    except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+    except HarnessError:
+        raise
+    except Exception as error:
+        from optuna.exceptions import StorageInternalError
+        from sqlalchemy.exc import SQLAlchemyError
+
+        if not isinstance(error, SQLAlchemyError | StorageInternalError):
+            raise
         cause = str(error.__cause__ or error).splitlines()[0]
         raise ResourceError(
             f"Optuna's database failed: {without_password(cause)}. Finished "

@@ -35,8 +35,6 @@ class Tracker:
     """
 
     def __init__(self, driver: Driver, warn: Callable[[str], None]) -> None:
-        # MLflow is imported before the thread starts, since two threads that import one large package can deadlock.
-        import_mlflow()
         self._root, self._driver_id, self._warn = driver.root, driver.id, warn
         self._store_id = str(store_id(driver.root))
         self._queue: queue.Queue[tuple[str, Action] | None] = queue.Queue()
@@ -52,7 +50,17 @@ class Tracker:
         self._error: Exception | None = None
         """Why the latest attempt failed. None if it succeeded."""
         self._thread = threading.Thread(target=self._serve, daemon=True)
-        self._thread.start()
+
+    @property
+    def has_started(self) -> bool:
+        return self._thread.ident is not None
+
+    def start(self) -> None:
+        """Begin to work through the queue, unless that has begun. `close` does this too."""
+        if not self.has_started:
+            # MLflow is imported before the thread starts, since two threads that import one package can deadlock.
+            import_mlflow()
+            self._thread.start()
 
     def describe(self, manifest: Manifest, record_id: str) -> None:
         """Queue a study's manifest, unless the same manifest was queued last. Call this before the first `submit`."""
@@ -77,12 +85,15 @@ class Tracker:
         """How many actions are waiting."""
         return self._queue.qsize()
 
-    def close(self, patient: bool = True, deadline: float = math.inf) -> None:
+    def close(self, patient: bool = True, deadline: float = math.inf) -> bool:
         """Wait until everything is logged, and end the thread.
 
         Args:
             patient: Whether to keep retrying for a while if MLflow does not answer.
             deadline: When to stop waiting and only warn, on the clock of `time.monotonic`.
+
+        Returns:
+            Whether everything was logged by the deadline.
 
         Raises:
             ResourceError: MLflow still failed when the retries ran out.
@@ -94,17 +105,19 @@ class Tracker:
         else:
             self._patience = BUSY_SECONDS
         self._queue.put(None)
+        self.start()
         timeout = None if math.isinf(deadline) else max(deadline - time.monotonic(), 0)
         self._thread.join(timeout)
         if self._thread.is_alive():
             self._abandoned = True
             self._warn("The budget left no time to log everything to MLflow. The next command logs the rest.")
-            return
+            return False
         if self._error:
             raise ResourceError(
                 f"Could not log to MLflow at {self._address()} ({_brief(self._error)}). Every finished result "
                 "is kept: once that is mended, run the same command, which logs them and trains nothing again."
             )
+        return True
 
     def _address(self) -> str:
         return without_password(server_uri() or str(self._root / "mlflow.db"))

@@ -139,13 +139,13 @@ def test_a_corrected_metric_refreshes_a_report(lab, monkeypatch):
 
 
 def test_a_half_built_database_is_never_opened(tmp_path):
-    def dies(url):
-        (tmp_path / url.rpartition("/")[2]).write_text("half")
+    def dies(draft):
+        draft.write_text("half")
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         create_database(tmp_path / "x.db", dies)
-    create_database(tmp_path / "x.db", lambda url: (tmp_path / url.rpartition("/")[2]).write_text("whole"))
+    create_database(tmp_path / "x.db", lambda draft: draft.write_text("whole"))
     assert [path.read_text() for path in tmp_path.glob("*x.db*")] == ["whole"]
 
 

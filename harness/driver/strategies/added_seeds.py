@@ -48,7 +48,6 @@ class AddedSeeds(FixedSeeds):
     def advance(self, study: StudyRuns) -> None:
         if study.changed:
             self._take_due_looks(study)
-        super().advance(study)
 
     def _begin_next_look(self) -> tuple[int, ...]:
         """Move on to the next look, and return all the seeds that an open arm has at that look."""

@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-
-import optuna
+from typing import TYPE_CHECKING
 
 from harness.driver.plan import Plan
 from harness.driver.runs import StudyRuns
 
-Storage = Callable[[], optuna.storages.RDBStorage]
+if TYPE_CHECKING:
+    import optuna
+
+Storage = Callable[[], "optuna.storages.RDBStorage"]
 """Opens Optuna's database. That takes seconds, so the first trials start before this is called."""
 
 

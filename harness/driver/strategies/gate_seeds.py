@@ -30,7 +30,6 @@ class GateSeeds(FixedSeeds):
     def advance(self, study: StudyRuns) -> None:
         if study.changed:
             self._go_on(study)
-        super().advance(study)
 
     def _go_on(self, study: StudyRuns) -> None:
         """Start the next seeds once the last have ended. The store may hold several looks, which the loop retraces."""

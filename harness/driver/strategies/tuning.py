@@ -67,7 +67,6 @@ class Tuning(FixedSeeds):
             self._go_on()
         if self._must_choose_now():
             self._choose_early()
-        super().advance(study)
 
     def _go_on(self) -> None:
         """Start all that can be started. Stored results are there at once, so one call may pass several looks."""

@@ -8,12 +8,11 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from harness.errors import NoMetricError, TrialError
-from harness.formats.example_scores import ExampleScores
 from harness.formats.records import numbers
 from harness.records import ONLY_TASK, EpochResult, Record, Result, TaskInfo
 from harness.trainers.function.trial import BARE_NUMBER, FunctionTrial
@@ -22,6 +21,9 @@ from harness.trainers.user.examples import keep_examples, returned_examples
 from harness.trainers.user.predictions import given_rows, keep_returned
 from harness.trainers.user.results import Curve, default_objective, named_metrics
 from harness.trainers.user.trial import placeholders
+
+if TYPE_CHECKING:
+    from harness.formats.example_scores import ExampleScores
 
 
 class Returned(Record):
@@ -148,7 +150,7 @@ def _as_result(returned: Any, epochs: tuple[EpochResult, ...], job: Job) -> Resu
     )
 
 
-def _take_examples(values: dict[str, Any]) -> tuple[ExampleScores | None, tuple[str, ...]]:
+def _take_examples(values: dict[str, Any]) -> tuple["ExampleScores | None", tuple[str, ...]]:
     """Remove any scores by example from what a function returned. Also returns a note if `examples` is unused."""
     given = values.get("examples")
     others = {name: value for name, value in values.items() if name != "examples"}

@@ -30,7 +30,7 @@ from harness.trainers.function.trial import FunctionTrial
 from harness.trainers.job import Job, outcome_of
 from harness.trainers.user.tracer.sitecustomize import Tracer
 
-LIBRARIES = {"pandas", "scipy", "sklearn", "torch", "torchvision", "transformers"}
+LIBRARIES = {"pandas", "pyarrow", "scipy", "sklearn", "torch", "torchvision", "transformers"}
 """The packages that are slow enough to import for the server to preload them."""
 EXIT_SECONDS = 10
 """How long a finished function's exit handlers may take."""

@@ -1,9 +1,8 @@
 """The trial of a user's function, and how the function's result is scored."""
 
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from harness.errors import NoMetricError, suggest
-from harness.formats.example_scores import ExampleScores
 from harness.records import ONLY_TASK, Metrics, Result, metric_name, score_name
 from harness.store.ledger import Ledger
 from harness.trainers.user.examples import GivenExamples, is_their_mean, kept_examples, score_with_examples
@@ -16,6 +15,9 @@ from harness.trainers.user.predictions import (
 )
 from harness.trainers.user.results import default_objective, find_metric, metric_key
 from harness.trainers.user.trial import UserTrial
+
+if TYPE_CHECKING:
+    from harness.formats.example_scores import ExampleScores
 
 BARE_NUMBER = "score"
 """The name of a number that a function returns outside any mapping, unless the study's `objective` renames it."""
@@ -60,7 +62,7 @@ class FunctionTrial(UserTrial):
         metric = self._choose_metric(available)
         return score_with_predictions(result, metric, self.scoring, predictions, ledger, self.key)
 
-    def _name_of_mean(self, examples: ExampleScores, metrics: Metrics) -> str | None:
+    def _name_of_mean(self, examples: "ExampleScores", metrics: Metrics) -> str | None:
         """What the examples' mean is called. None if the objective is a metric that has another value."""
         if self.objective:
             name = find_metric(self.objective, metrics)

@@ -1,26 +1,28 @@
 """The study's `examples` key: where a script's scores by example are, and how they are read."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
-import pandas as pd
 from pydantic import Field
 
-from harness.data.readers.formats import read_sheet
 from harness.data.task import FileFormat
 from harness.errors import InputError, Question, TrialError, suggest
 from harness.formats import inspect_logs, lm_eval
 from harness.formats.evaluations import LoggedEvaluation, pooled_examples
-from harness.formats.example_scores import SUMMARY_ID, ExampleScores, NotFinite, sums_up, written_scores
 from harness.metrics import Direction
 from harness.spec.settings import Settings, Text
 from harness.trainers.script.files import Folders
 from harness.trainers.user.examples import GivenExamples
 from harness.wording import first_few
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Tool = Literal["lm-eval", "inspect"]
 TOOLS = {"lm-eval": lm_eval, "inspect": inspect_logs}
@@ -90,6 +92,8 @@ class ExampleSource:
             Question: There is no such file, or it does not hold what the study says.
             TrialError: A score is not finite.
         """
+        from harness.formats.example_scores import NotFinite
+
         try:
             if isinstance(self.wanted, ExampleFile):
                 return _read_files(self.wanted, paths, objective)
@@ -103,6 +107,10 @@ class ExampleSource:
 
 
 def _read_files(wanted: ExampleFile, paths: Mapping[str, Path], objective: str | None) -> ReadExamples:
+    import pandas as pd
+
+    from harness.formats.example_scores import ExampleScores, written_scores
+
     if not paths:
         raise Question(f"it did not write {wanted.file}, which 'examples' names", [], gave_no_metric=True)
     rows = pd.concat([_without_summaries(_columns(wanted, name, path)) for name, path in paths.items()])
@@ -114,6 +122,10 @@ def _read_files(wanted: ExampleFile, paths: Mapping[str, Path], objective: str |
 
 def _without_summaries(rows: pd.DataFrame) -> pd.DataFrame:
     """A file's rows, without any such as `total` whose score is the sum or the mean of the examples'."""
+    import pandas as pd
+
+    from harness.formats.example_scores import SUMMARY_ID, sums_up, written_scores
+
     is_named = rows["id"].str.fullmatch(SUMMARY_ID, na=False)
     if not is_named.any():
         return rows
@@ -127,6 +139,10 @@ def _without_summaries(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _columns(wanted: ExampleFile, name: str, path: Path) -> pd.DataFrame:
     """The columns of one file that the study names, as text, under the names of the keys."""
+    import pandas as pd
+
+    from harness.data.readers.formats import read_sheet
+
     columns = wanted.model_dump(exclude={"file"}, exclude_none=True)
     try:
         sheet = read_sheet(path, FileFormat(header=True), list(columns.values()))
@@ -165,6 +181,8 @@ def _pooled(
     wanted: ToolLogs, evaluations: list[LoggedEvaluation], objective: str | None, origin: str
 ) -> ReadExamples:
     """The scores of all the tasks of one run."""
+    from harness.formats.example_scores import ExampleScores
+
     finished = {evaluation.task for evaluation in evaluations if evaluation.state == "finished"}
     for evaluation in evaluations:
         if evaluation.task not in finished:

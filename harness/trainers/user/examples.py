@@ -1,21 +1,23 @@
 """Take the scores by example that a user's code gave, and make their mean the trial's score."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-import pyarrow.parquet as pq
 
 from harness.errors import NoMetricError, TrialError
-from harness.formats.example_scores import ExampleScores, NotFinite
 from harness.metrics import Direction
 from harness.numerals import agree
 from harness.records import ONLY_TASK, Metrics, Result, dev_key
 from harness.store.ledger import Ledger
-from harness.store.predictions import scores_table, write_predictions
 from harness.trainers.user.results import Scoring, metric_key, score, with_test_metric
+
+if TYPE_CHECKING:
+    from harness.formats.example_scores import ExampleScores
 
 RETURNED_FILE = "examples.parquet"
 
@@ -52,6 +54,8 @@ def returned_examples(given: Any, metrics: Metrics) -> ExampleScores | None:
     Raises:
         TrialError: The table is malformed.
     """
+    if given is None:
+        return None
     columns = _as_columns(given)
     if {"id", "score"} <= columns.keys():
         return _checked(columns)
@@ -75,6 +79,8 @@ def _is_column(value: object) -> bool:
 
 def _as_columns(given: Any) -> dict[str, Any]:
     """The columns of a DataFrame, of a mapping of lists, or of a list of rows. Empty for anything else."""
+    import pandas as pd
+
     if isinstance(given, list | tuple) and all(isinstance(row, Mapping) for row in given):
         given = pd.DataFrame(list(given), dtype=object)
     if isinstance(given, pd.DataFrame) and given.index.name == "id":
@@ -86,6 +92,8 @@ def _as_columns(given: Any) -> dict[str, Any]:
 
 def _bare_scores(given: Any) -> dict[str, Any]:
     """The columns of a list of scores, or of scores by id. Empty for anything else."""
+    import pandas as pd
+
     if isinstance(given, pd.Series | Mapping):
         return {"id": list(given.keys()), "score": [value for _, value in given.items()]}
     if _is_column(given) and not isinstance(given, pd.DataFrame):
@@ -94,6 +102,8 @@ def _bare_scores(given: Any) -> dict[str, Any]:
 
 
 def _checked(columns: Mapping[str, Any]) -> ExampleScores:
+    from harness.formats.example_scores import ExampleScores, NotFinite
+
     # A tensor's or an array's own items would be written as `tensor(1)`.
     plain = {
         name: column.tolist() if hasattr(column, "tolist") else column for name, column in columns.items()
@@ -108,15 +118,25 @@ def _checked(columns: Mapping[str, Any]) -> ExampleScores:
 
 def keep_examples(ledger: Ledger, key: str, examples: ExampleScores) -> None:
     """Store the scores that a function returned, as evidence of the trial with this key."""
-    write_predictions(ledger.evidence(key) / RETURNED_FILE, [scores_table("dev", ONLY_TASK, examples)])
+    _write_scores(ledger.evidence(key) / RETURNED_FILE, examples)
+
+
+def _write_scores(path: Path, examples: ExampleScores) -> None:
+    from harness.store.predictions import scores_table, write_predictions
+
+    write_predictions(path, [scores_table("dev", ONLY_TASK, examples)])
 
 
 def kept_examples(ledger: Ledger, key: str) -> ExampleScores | None:
     """The scores that `keep_examples` stored for a trial, or None if there are none."""
-    try:
-        rows = pq.read_table(ledger.evidence(key) / RETURNED_FILE).to_pandas()
-    except FileNotFoundError:
+    path = ledger.evidence(key) / RETURNED_FILE
+    if not path.exists():
         return None
+    import pandas as pd
+
+    from harness.formats.example_scores import ExampleScores
+
+    rows = pd.read_parquet(path)
     clusters, texts = (
         pd.Index(rows[name]) if rows[name].notna().all() else None for name in ("cluster", "text_a")
     )
@@ -157,7 +177,7 @@ def score_with_examples(
     )
     path = ledger.predictions(key, result)
     if not path.exists():
-        write_predictions(path, [scores_table("dev", ONLY_TASK, examples)])
+        _write_scores(path, examples)
     scoring = scoring._replace(direction=scoring.direction or given.direction)
     result = with_test_metric(score(result, name, scoring), scoring)
     task = result.tasks[ONLY_TASK].by_example().model_copy(update={"source": given.origin})

@@ -9,10 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from harness.data.readers.formats import read_sheet
 from harness.data.task import FileFormat
 from harness.errors import InputError, TrialError
 from harness.files import atomic, digest
@@ -21,7 +18,6 @@ from harness.metrics import Array, Kind, measure, standard_metrics
 from harness.numerals import agree
 from harness.records import ONLY_TASK, PREDICTIONS_FILE, Metrics, Result, TaskInfo
 from harness.store.ledger import Ledger
-from harness.store.predictions import prediction_table, write_predictions
 from harness.trainers.user.results import Scoring, score, with_test_metric
 
 Rows = dict[str, Array]
@@ -105,6 +101,10 @@ def file_rows(paths: Mapping[str, Path], names: Mapping[str, str], notes: list[s
     Returns:
         The rows, or None if no file has any that can be used.
     """
+    if not paths:
+        return None
+    from harness.data.readers.formats import read_sheet
+
     given = {}
     for split, path in paths.items():
         try:
@@ -156,23 +156,22 @@ def _returned_file(ledger: Ledger, key: str) -> Path:
 
 def keep_returned(ledger: Ledger, key: str, rows: Rows) -> None:
     """Store the predictions that a function returned, as evidence of the trial with this key."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     with atomic(_returned_file(ledger, key)) as temporary:
         pq.write_table(pa.table(rows), temporary, compression="zstd")
 
 
 def returned_rows(ledger: Ledger, key: str) -> Rows | None:
     """The predictions that `keep_returned` stored for a trial, or None if there are none."""
-    try:
-        return _arrays(pq.read_table(_returned_file(ledger, key)))
-    except FileNotFoundError:
-        return None
+    path = _returned_file(ledger, key)
+    return _read_columns(path) if path.exists() else None
 
 
 def released_rows(ledger: Ledger, key: str, result: Result) -> Rows:
     """Recover the predictions as they were given, for a result from a release that stored only class indexes."""
-    rows = _arrays(
-        pq.read_table(ledger.predictions(key), columns=["split", "id", "text_a", "label", "prediction"])
-    )
+    rows = _read_columns(ledger.predictions(key), ["split", "id", "text_a", "label", "prediction"])
     rows["text"] = rows.pop("text_a")
     classes = result.tasks[ONLY_TASK].classes
     if classes:
@@ -184,7 +183,10 @@ def released_rows(ledger: Ledger, key: str, result: Result) -> Rows:
     return rows
 
 
-def _arrays(table: pa.Table) -> Rows:
+def _read_columns(path: Path, names: list[str] | None = None) -> Rows:
+    import pyarrow.parquet as pq
+
+    table = pq.read_table(path, columns=names)
     return {name: table[name].to_numpy(zero_copy_only=False) for name in table.column_names}
 
 
@@ -247,6 +249,10 @@ class TrialPredictions:
 
     def write(self, path: Path) -> None:
         """Write the predictions as the store's Parquet file, which reports read."""
+        import pyarrow as pa
+
+        from harness.store.predictions import prediction_table, write_predictions
+
         tables = []
         for split in ("dev", "test"):
             part = {name: column[self.rows["split"] == split] for name, column in self.rows.items()}

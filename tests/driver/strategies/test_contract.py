@@ -2,10 +2,11 @@
 
 import os
 import signal
+from pkgutil import resolve_name
 
 import pytest
 
-from harness.driver.strategies import STRATEGIES, strategies_for
+from harness.driver.strategies import BY_STUDY_KEY, STRATEGIES, strategies_for
 from harness.driver.strategies.gate_seeds import GateSeeds
 from harness.driver.worker import run_job
 from harness.spec.study import load_study_file
@@ -26,7 +27,11 @@ EXAMPLES = {
     "Tuning": {"tune": {"trials": 3, "space": {"x": [1, 2, 3]}}},
 }
 """By strategy, the keys of a study that asks for it alone."""
-OF_STUDY_FILES = [strategy for strategy in STRATEGIES if strategy is not GateSeeds]
+OF_STUDY_FILES = [
+    strategy
+    for strategy in (*STRATEGIES, *map(resolve_name, BY_STUDY_KEY.values()))
+    if strategy is not GateSeeds
+]
 """No study key asks for a gate, so `tests/commands/test_gate.py` holds that strategy to the contract."""
 
 
