@@ -14,7 +14,9 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.kills import TABLES
+from harness.store.activity import Activity
 from harness.store.client import Connection
+from harness.store.drivers import live_drivers
 from harness.store.names import KIND, TRIAL
 
 SCRIPT_STUDY = """
@@ -89,13 +91,6 @@ class Site:
                 command, cwd=self.folder, stdout=log, stderr=log, env=environment
             )
 
-    def work_done(self) -> int:
-        """How many results and epochs the store holds."""
-        return sum(
-            len(list(self.store.glob(pattern)))
-            for pattern in ("cache/results/*/result.json", "cache/epochs/*")
-        )
-
     def tables(self, name: str) -> list[bytes]:
         """Wait for a study to end, and return its tables."""
         if self.drivers[name].wait(TIMEOUT_SECONDS):
@@ -120,18 +115,31 @@ class Site:
             for run in connection.runs([experiment.experiment_id], "")
         )
 
+    def living(self) -> list[str]:
+        return [name for name, driver in self.drivers.items() if driver.poll() is None]
+
+    def training(self) -> list[str]:
+        """The studies whose drivers have a job that has begun to train."""
+        logs = self.store / "cache" / "results"
+        drivers = {
+            job.driver
+            for key, job in Activity(self.store).jobs.items()
+            if (logs / key / "output.log").exists()
+        }
+        return [
+            name for driver in live_drivers(self.store) if driver.name in drivers for name in driver.studies
+        ]
+
     def kill_at_random(self, kills: int, rng: random.Random) -> int:
-        """Kill a driver and start it again, each time soon after some work has ended. Returns how often."""
+        """Kill a driver and start it again, three times in four while it is training. Returns how often."""
         for done in range(kills):
-            before = self.work_done()
-            deadline = time.monotonic() + 20
-            while self.work_done() == before and time.monotonic() < deadline:
-                time.sleep(0.05)
-            time.sleep(rng.uniform(0, 2))
-            living = [name for name, driver in self.drivers.items() if driver.poll() is None]
-            if not living:
-                return done
-            victim = rng.choice(living)
+            time.sleep(rng.uniform(0, 3))
+            candidates = self.living if done % 4 == 3 else self.training
+            while not (victims := candidates()):
+                if not self.living():
+                    return done
+                time.sleep(0.1)
+            victim = rng.choice(sorted(victims))
             self.drivers[victim].kill()
             self.drivers[victim].wait()
             self.start(victim)
@@ -142,7 +150,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--seconds", type=float, default=8, help="how long each trial of the script sleeps")
+    parser.add_argument("--seconds", type=float, default=3, help="how long each trial of the script sleeps")
     parser.add_argument("--bert", action="store_true", help="run studies that share epochs, and not a script")
     arguments = parser.parse_args()
     os.environ.pop("MLFLOW_TRACKING_URI", None)

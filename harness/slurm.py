@@ -26,7 +26,7 @@ ENDED = frozenset(
     }
 )
 """The states of a job that will not run again."""
-COLUMNS = "JobID:|,State:|,Reason:|,RestartCnt:|,Command:"
+COLUMNS = "JobID:|,State:|,Reason:|,RestartCnt:|,PreemptTime:|,Command:"
 
 
 class QueueEntry(NamedTuple):
@@ -37,6 +37,7 @@ class QueueEntry(NamedTuple):
     reason: str
     """Why the job waits or has ended, in Slurm's words, such as `Priority`. Empty if Slurm gives none."""
     restarts: int
+    was_preempted: bool
     script: str
     """The path of the job's batch script."""
 
@@ -112,12 +113,13 @@ def _query(selection: str) -> dict[str, QueueEntry]:
     for line in call(
         "squeue", "--noheader", "--all", "--states=all", f"--Format={COLUMNS}", selection
     ).splitlines():
-        fields = [field.strip() for field in line.split("|", 4)]
-        if len(fields) == 5 and fields[3].isdecimal():
-            job_id, state, reason, restarts, script = fields
-            entries[job_id] = QueueEntry(
-                job_id, state, "" if reason == "None" else reason, int(restarts), script
-            )
+        fields = [field.strip() for field in line.split("|", 5)]
+        if len(fields) < 6 or not fields[3].isdecimal():
+            continue
+        job_id, state, reason, restarts, preempted_at, script = fields
+        was_preempted = any(map(str.isdecimal, preempted_at))
+        reason = "" if reason == "None" else reason
+        entries[job_id] = QueueEntry(job_id, state, reason, int(restarts), was_preempted, script)
     return entries
 
 

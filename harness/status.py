@@ -290,7 +290,7 @@ def _state_in_words(study: Summary) -> str:
             words += f", about {duration(study['seconds_left'])} left in its command"
         return words
     if study["state"] == "queued":
-        return "its driver has yet to start"
+        return "waiting for its detached driver to begin"
     if study["updated_at"] is None:
         return "its driver ended before the first trial"
     when = f"{datetime.fromtimestamp(study['updated_at']):%Y-%m-%d %H:%M}"

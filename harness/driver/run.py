@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -74,6 +75,9 @@ def run_studies(studies: list[Study], options: Options, console: Console) -> lis
         console.print(
             f"\nAll {len(studies)} reports: {options.out / 'index.html'}", style="bold", soft_wrap=True
         )
+    if options.cluster_flags:
+        flags = shlex.join(options.cluster_flags)
+        console.print(f"To run a suggested command on Slurm too, add: {flags}", soft_wrap=True)
     return list(ended.values())
 
 

@@ -111,6 +111,7 @@ def ray_environment(home):
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         # By default its workers yield to every other test.
         "RAY_worker_niceness": "0",
+        "RAY_raylet_start_wait_time_s": "300",
         "COLUMNS": "200",
     }
 

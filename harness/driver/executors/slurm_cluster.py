@@ -84,6 +84,8 @@ class SlurmExecutor(JobQueue):
                 f"Add --cpus-per-task={self.threads} to --slurm."
             )
         _say(f"Each job has {count(cores, 'core')} and {count(gpus, 'GPU') if gpus else 'no GPU'}.")
+        if self.hardware.gpu_problem and not gpus:
+            _say(f"warning: {self.hardware.gpu_problem}.")
 
     # Starting
 

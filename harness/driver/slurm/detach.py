@@ -131,7 +131,8 @@ def _goes_on(job_id: str, restarts: int) -> bool:
             return False
         if entry.restarts > restarts:
             return True  # Slurm has requeued it already, as after pre-emption.
-        if entry.state != "RUNNING" and entry.reason not in ("TimeLimit", "Preempted"):
+        is_only_warned = entry.state == "RUNNING"
+        if not (is_only_warned or entry.reason == "TimeLimit" or entry.was_preempted):
             return False
         slurm.call("scontrol", "requeue", job_id)
     except ResourceError as error:

@@ -50,6 +50,10 @@ def describe_node() -> NoReturn:
     path = Path(take_payload())
     _hide_gpus_of_others()
     hardware = probe_hardware()
+    if "SLURM_JOB_GPUS" in os.environ and not (hardware.gpus or hardware.gpu_problem):
+        hardware = replace(
+            hardware, gpu_problem="Slurm gives each job a GPU, but the node shows no driver for it"
+        )
     write_text(path, json.dumps(asdict(replace(hardware, cores=min(hardware.cores, _allotted_cores())))))
     end_job(0)
 
