@@ -104,7 +104,7 @@ class GateReplay:
 
     def _failure_of(self, arm: ArmResults) -> str:
         failed = (trial for trial in self.study.trials if trial.arm == arm.name and trial.state == "failed")
-        return next((f"{trial.repeat.label}: {trial.reason.rstrip('.')}" for trial in failed), "")
+        return next((f"{trial.repeat.label}: {trial.reason.rstrip('.?')}" for trial in failed), "")
 
     @cached_property
     def _failure(self) -> Ruling | None:

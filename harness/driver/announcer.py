@@ -71,7 +71,7 @@ class Announcer:
             self._announce_failure(
                 run.study, run.label, run.failure or Outcome(state="failed", reason=run.reason)
             )
-        elif run.state == "pruned":
+        elif run.state == "pruned" and not run.study.plan.study.gate:
             self.console.print(f"{run.label}: pruned after epoch {run.scheduled.progress[0]}", style="dim")
         elif run.result and run.scheduled.outcome:
             self.console.print(_trained_line(run, run.result), style="dim", soft_wrap=True)
