@@ -26,6 +26,7 @@ from harness.data.readers.header import (
     named_header,
     read_table,
 )
+from harness.data.readers.regular import regular_sheet
 from harness.data.readers.sheet import Row, Sheet
 from harness.data.readers.text import MAX_FIELD_CHARACTERS, TextFile
 from harness.data.task import FileFormat
@@ -154,6 +155,11 @@ def _explain(error: csv.Error) -> str:
 def _read(file: TextFile, dialect: Dialect, has_header: bool | None, hints: Sequence[str]) -> _DialectReading:
     sample = list(islice(_rows(file, file.lines(), dialect), SAMPLE_ROWS))
     header = find_header(file.path, sample, has_header, hints)
+    is_long, has_plain_header = len(sample) == SAMPLE_ROWS, header.line == 1
+    if is_long and has_plain_header and sample[1][0] == 2 and dialect == Dialect(dialect.separator):
+        regular = regular_sheet(file, list(header.names), dialect.separator)
+        if regular:
+            return _DialectReading(dialect, regular, Misfits(), [])
     # Other separators occur in texts and numbers, where an extra field is the rest of a text or a number.
     ragged = dialect.separator == "\t"
     multiline_rows: list[int] = []
@@ -259,6 +265,8 @@ def _has_only_doubled_quotes(text: str) -> bool:
 def _refuse_swallowed_rows(file: TextFile, reading: _DialectReading) -> None:
     """Raise an InputError if a quoted field spans lines that would each be a row with plain-text quotes."""
     dialect, sheet = reading.dialect, reading.sheet
+    if not reading.multiline_rows:
+        return
     # Titles and the header may take up several lines too.
     multiline_examples = np.intersect1d(sheet.lines, reading.multiline_rows).astype(int)
     # One column under a header is a CSV file. With no header it may be plain lines of text.
