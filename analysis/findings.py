@@ -120,7 +120,8 @@ class Findings:
         """The sentence with which a table says where the numbers come from."""
         if not self.holds.setup:
             return f"Runs: {self.manifest.data_source}."
-        return f"Profile: {self.manifest.profile}. Data: {self.manifest.data_source.rstrip('.')}."
+        data = f"Data: {self.manifest.data_source.rstrip('.')}."
+        return f"Profile: {self.manifest.profile}. {data}" if self.holds.profile else data
 
     @property
     def scale_warning(self) -> str:

@@ -394,6 +394,8 @@ class Holdings(Record):
     """The metrics are known to be of a dev or a test split. Otherwise all are filed under dev, unnamed."""
     setup: bool = True
     """The arms have recipes, and the manifest names the profile and the data that the recipes ran with."""
+    profile: bool = _added(True)
+    """The profile says something of the runs. It does not where a user's own code ran as written."""
 
 
 class Manifest(Record):

@@ -265,7 +265,7 @@ def _label(trial: Mapping[str, Any]) -> str:
 
 def _describe(study: Summary, store: Path) -> str:
     """The block of text that the command prints for one study."""
-    profile = f" ({study['profile']})" if study["profile"] else ""
+    profile = f" ({study['profile']})" if study["profile"] not in (None, "", "full") else ""
     lines = [
         f"{study['name']}{profile}: {_state_in_words(study)}",
         *_detached_lines(study, store),

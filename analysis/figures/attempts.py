@@ -25,7 +25,7 @@ def attempts_figure(history: Sequence[GateAttempt]) -> Picture:
     shown = [attempt for attempt in history if attempt.metric in (latest.metric, "")][-MOST_ATTEMPTS:]
     better = "higher" if latest.direction == "maximize" else "lower"
     with house_style():
-        names = [fold(f"{attempt.number}. {attempt.change}"[:60], 60) for attempt in shown]
+        names = [_row_name(attempt) for attempt in shown]
         answers = {attempt.answer for attempt in shown}
         canvas = Canvas(
             "Attempts",
@@ -47,6 +47,11 @@ def attempts_figure(history: Sequence[GateAttempt]) -> Picture:
         return canvas.finish(
             "history", "differences", "Each attempt's difference, with the interval of its answer."
         )
+
+
+def _row_name(attempt: GateAttempt) -> str:
+    name = fold(f"{attempt.number}. {attempt.change}"[:50], 50)
+    return name if attempt.require == "better" else f"{name} ({attempt.require})"
 
 
 def _draw(axes: Axes, attempts: Sequence[GateAttempt]) -> None:

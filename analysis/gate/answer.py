@@ -285,7 +285,9 @@ def _change_in_words(code: CodeInfo) -> str:
     if len(code.changed_files) > 3:
         return f"edits to {count(len(code.changed_files), 'file')}"
     added = (
-        line[1:].strip() for line in code.diff.splitlines() if line.startswith("+") and line[1:3] != "++"
+        " ".join(line[1:].split())
+        for line in code.diff.splitlines()
+        if line.startswith("+") and line[1:3] != "++"
     )
     first_line = next(filter(None, added), "")
     files = first_few(code.changed_files)

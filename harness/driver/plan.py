@@ -21,7 +21,7 @@ from harness.files import digest
 from harness.hardware import Hardware
 from harness.metrics import margin_warning, usual_direction
 from harness.options import STORE, Options
-from harness.records import ArmInfo, Manifest, PublishedRow, Repeat, SearchInfo
+from harness.records import ArmInfo, Holdings, Manifest, PublishedRow, Repeat, SearchInfo
 from harness.redaction import REDACTED, Secrets
 from harness.spec.document import plain
 from harness.spec.overrides import flatten, parse_assignments
@@ -275,6 +275,7 @@ class Plan:
             title=study.file.title or study.name,
             description=study.file.description,
             profile=self.choice.name,
+            holds=Holdings(profile=self.choice.is_relevant),
             encoder=description.model,
             data_source=description.data,
             command=self._command(),
@@ -300,7 +301,8 @@ class Plan:
         words = ["python", "-m", "harness.study", self.study.source]
         if gate := self.study.gate:
             words[2:] = ["harness.gate", gate.source, f"--against={gate.against}", "--require", gate.require]
-        words += ["--profile", self.choice.given]
+        if self.choice.is_relevant or self.study.file.profile != "full":
+            words += ["--profile", self.choice.given]
         if self.choice.data and not self.choice.profile.synthetic:
             words += ["--data", str(self.choice.data)]
         if self.options.store != STORE:
@@ -383,7 +385,7 @@ def plan_studies(
         ):
             raise InputError(f"{study.source} and {twin.source} would share a report. Rename one of them.")
         choice = choose_profile(study, options, executor.hardware)
-        if choice.announcement() not in said:
+        if choice.is_relevant and choice.announcement() not in said:
             said.add(choice.announcement())
             console.print(choice.announcement(), soft_wrap=True)
         plans.append(

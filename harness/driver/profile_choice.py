@@ -26,6 +26,8 @@ class ProfileChoice:
     """The reason for the choice, as a clause to follow "because"."""
     marker: Path | None
     """The file that keeps the choice of `auto` while the study is unfinished. None if the profile was named."""
+    is_relevant: bool = True
+    """False for `full` on a user's own code, where nothing is scaled. Output then leaves the profile out."""
 
     @property
     def name(self) -> str:
@@ -57,7 +59,8 @@ def choose_profile(study: Study, options: Options, hardware: Hardware) -> Profil
         data = find_data_folder(options.data)
     given = options.profile or study.file.profile
     if given != "auto":
-        return ProfileChoice(given, load_profile(given), data, _why_named(study, options), marker=None)
+        is_relevant = trainer_chooses or given != "full"
+        return ProfileChoice(given, load_profile(given), data, _why_named(study, options), None, is_relevant)
     marker = options.store / "cache" / "unfinished" / digest(study.name, study.file.title, data is None)
     if marker.exists():
         given, why = marker.read_text(), "this unfinished study began with it"
@@ -65,7 +68,7 @@ def choose_profile(study: Study, options: Options, hardware: Hardware) -> Profil
         given, why = trainer.auto_profile(study, data, hardware)
     else:
         given, why = "full", "the study has a trainer of its own"
-    return ProfileChoice(given, load_profile(given), data, why, marker)
+    return ProfileChoice(given, load_profile(given), data, why, marker, is_relevant=trainer_chooses)
 
 
 def _why_named(study: Study, options: Options) -> str:

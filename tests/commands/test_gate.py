@@ -85,6 +85,7 @@ def test_the_history_holds_each_change_once_with_its_answer(lab, repository):
     git("branch", "main", "HEAD~")
     ask(lab, *NOT_WORSE, code=0)
     output = lab.call(gate.main, "study.yaml", "--against", "main", *NOT_WORSE)
+    assert "profile" not in output.lower()
     assert "PASS: A loss of 0.1 or more is ruled out" in output
     folder = lab.folder / "reports/study-gate"
     history = pd.read_csv(folder / "history.csv")

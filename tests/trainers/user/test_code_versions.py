@@ -39,6 +39,7 @@ def test_each_arm_runs_its_own_version_and_the_repository_is_untouched(lab, repo
     assert (lab.folder / "model.py").read_text() == model(score=0.6)
     commit = git("rev-parse", "main").strip()
     assert f"{commit[:10]} with uncommitted edits" in " ".join(output.split())
+    assert "profile" not in output.lower()
     assert set(lab.table().commit) == {commit}
     assert "+BONUS = 0.25" in (lab.folder / "reports/study/index.html").read_text()
 
