@@ -53,7 +53,7 @@ def test_a_grid_across_data_sets(lab, write):
     shown = "".join(
         read(f"table{kind}.{end}") for kind in ("", "-effects", "-across", "-tasks") for end in ("md", "tex")
     )
-    assert "augment=" not in shown + output.partition("Profile: full. Data")[2]
+    assert "augment=" not in shown + output[output.index("Data: ") :]
     assert "✓" in shown
 
     trained = Path("calls").read_text()
