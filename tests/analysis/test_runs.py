@@ -31,7 +31,7 @@ def command(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(
         contents,
         "build_contents",
-        lambda study, _, deadline, build=contents.build_contents: build(study, False, deadline),
+        lambda study, _, *rest, build=contents.build_contents: build(study, False, *rest),
     )
 
     def run(*arguments, code=0):

@@ -16,6 +16,7 @@ from harness import disk, status, study
 from harness.driver.executors import gpu_locks
 from harness.driver.executors.base import Demand
 from harness.driver.executors.local import LocalExecutor
+from harness.driver.recorder import Recorder
 from harness.driver.worker import run_job
 from harness.hardware import Hardware
 from harness.options import Options
@@ -23,7 +24,6 @@ from harness.store import claims, joining, presence
 from harness.store.drivers import Driver, exclusive
 from harness.store.folder import create_store
 from harness.store.joining import join_store
-from harness.store.tracker import Tracker
 from tests.support import RECIPE, command, wait_until
 
 SCRIPT = """
@@ -148,7 +148,7 @@ def test_epochs_that_two_commands_share_are_trained_once(lab):
     steps_together, lab.steps = lab.steps, 0
     all_queued, one_at_a_time = threading.Barrier(len(arms), timeout=120), threading.Lock()
     lab.monkeypatch.setattr(
-        "harness.driver.run.Tracker", lambda *arguments: (all_queued.wait(), Tracker(*arguments))[1]
+        "harness.driver.run.Recorder", lambda *arguments: (all_queued.wait(), Recorder(*arguments))[1]
     )
 
     def run(job):

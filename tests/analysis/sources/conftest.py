@@ -30,7 +30,7 @@ def ask(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "300")
     build = contents.build_contents
-    monkeypatch.setattr(contents, "build_contents", lambda study, _, deadline: build(study, False, deadline))
+    monkeypatch.setattr(contents, "build_contents", lambda study, _, *rest: build(study, False, *rest))
 
     def run(source, flags=""):
         capsys.readouterr()
