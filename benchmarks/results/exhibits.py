@@ -10,6 +10,7 @@ from analysis.figures.forest import draw_margin, forest_panel
 from analysis.figures.learning import learning_figures
 from analysis.figures.picture import Picture
 from analysis.figures.search import search_figures
+from analysis.figures.tuning import tuning_figures
 from analysis.findings import Findings
 from analysis.frames import Row, records
 from analysis.tables.arms import arms_table
@@ -17,8 +18,10 @@ from analysis.tables.plain import to_markdown
 from analysis.tables.published import published_table
 from analysis.tables.search import settings_table, top_points_table
 from analysis.tables.table import MISSING, Cell, Column
+from analysis.tables.tuning import tuning_table
 from benchmarks.results.claims import CLAIMS
 from benchmarks.results.measured import Measured
+from harness.records import Repeat
 
 PAPERS = {"unbertlievable": "P1", "mastering-minbert": "P2"}
 
@@ -33,6 +36,8 @@ def study_table(findings: Findings) -> str:
     if search := findings.search:
         return "\n".join(to_markdown(table(findings, search)) for table in (top_points_table, settings_table))
     table = arms_table(findings, "dev").model_copy(update={"advice": []})
+    if tuning := tuning_table(findings):
+        return "\n".join(map(to_markdown, (table, tuning)))
     published = published_table(findings)
     if published is None:
         return to_markdown(table)
@@ -55,6 +60,7 @@ def claims_figure(studies: Mapping[str, Measured]) -> Picture:
         for item, found in zip(claim.evidence, claim.comparisons(studies), strict=True)
     ]
     data = pd.DataFrame(found.model_dump() for *_, found in rows)
+    data["by_seed"] = [{Repeat(seed): gap for seed, gap in gaps.items()} for gaps in data["by_seed"]]
     canvas = forest_panel(
         "The comparisons behind the papers' claims",
         "Profile: claims. The band is the margin.",
@@ -76,5 +82,7 @@ def study_figures(name: str, findings: Findings) -> Iterator[Picture]:
         yield next(picture for picture in learning_figures(findings, hybrid) if picture.name == "gap")
     elif name == "ensembles":
         yield next(agreement_figures(findings, findings.arms))
+    elif findings.tuned:
+        yield from (picture for picture in tuning_figures(findings) if picture.name == "tuning-settings")
     elif findings.search:
         yield next(search_figures(findings.search, findings.source))

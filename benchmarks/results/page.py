@@ -20,7 +20,7 @@ QUICK = (
     *("optimizers", "schedules", "regularization", "datasets", "ensembles", "bestbert"),
 )
 PROFILES = (
-    dict.fromkeys(CLAIM_STUDIES, "claims")
+    dict.fromkeys((*CLAIM_STUDIES, "p1-tuned"), "claims")
     | dict.fromkeys(QUICK, "quick")
     | dict.fromkeys(("shortening", BERT_BASE), "full")
 )

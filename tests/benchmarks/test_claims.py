@@ -11,6 +11,7 @@ from benchmarks.results.claims import (
     Claim,
     Evidence,
 )
+from benchmarks.results.exhibits import claims_figure
 from benchmarks.results.measured import Compared, Measured
 from benchmarks.results.page import PAGE, read_measured, render
 from harness.spec.study import find_studies, load_study_file
@@ -90,3 +91,7 @@ def test_the_recorded_differences_follow_from_the_recorded_scores(name):
     for arm, found in study.comparisons.items():
         gaps = [study.scores[arm][seed] - study.scores[found.versus][seed] for seed in found.by_seed]
         assert sum(gaps) / len(gaps) == pytest.approx(found.difference, abs=1e-5)
+
+
+def test_the_figure_of_the_claims_is_drawn_from_the_recorded_results():
+    assert claims_figure(read_measured()).png.startswith(b"\x89PNG")
