@@ -133,13 +133,15 @@ class Site:
     def kill_at_random(self, kills: int, rng: random.Random) -> int:
         """Kill a driver and start it again, three times in four while it is training. Returns how often."""
         for done in range(kills):
-            time.sleep(rng.uniform(0, 3))
             candidates = self.living if done % 4 == 3 else self.training
-            while not (victims := candidates()):
+            victims: list[str] = []
+            while not victims:
                 if not self.living():
                     return done
-                time.sleep(0.1)
-            victim = rng.choice(sorted(victims))
+                was_candidate = set(candidates())
+                time.sleep(rng.uniform(0.5, 3))
+                victims = sorted(was_candidate.intersection(candidates()))
+            victim = rng.choice(victims)
             self.drivers[victim].kill()
             self.drivers[victim].wait()
             self.start(victim)
