@@ -213,6 +213,8 @@ class Kind:
     max_seeds: int | None = None
     has_margin: bool = True
     """False where the gain is not the true difference in the aggregate, so that `equivalent` might be right."""
+    may_be_worse: bool = False
+    """True where the arms without a gain lose so many runs that their true aggregate is a lost run."""
 
 
 def kinds() -> Iterator[Kind]:
@@ -256,7 +258,14 @@ def kinds() -> Iterator[Kind]:
     for aggregate in ("median", "iqm"):
         for seeds in (6, 20):
             draw = partial(risky, seeds=seeds)
-            yield Kind(f"{aggregate}, {seeds} seeds, half lost", draw, 1, aggregate, has_margin=False)
+            yield Kind(
+                f"{aggregate}, {seeds} seeds, half lost",
+                draw,
+                1,
+                aggregate,
+                has_margin=False,
+                may_be_worse=True,
+            )
     draw = partial(risky, seeds=20)
     yield Kind("mean, added seeds, half lost", draw, 1, arms=(2,), max_seeds=20, has_margin=False)
 
@@ -276,7 +285,9 @@ def simulate(kind: Kind, arms: int, gain: float, tables: int) -> tuple[float, fl
             arm: Contrast([(1.0, arm), (-1.0, first)], "dev", ESTIMATORS[kind.aggregate]) for arm in others
         }
         found = judge.compare(contrasts, MEASURE).values()
-        false_verdicts = (WORSE,) if gain else (BETTER, WORSE)
+        false_verdicts = [WORSE] if gain else [BETTER]
+        if not (gain or kind.may_be_worse):
+            false_verdicts.append(WORSE)
         wrong.append(
             any(one.verdict in false_verdicts or (one.decision and one.within_margin) for one in found)
         )

@@ -16,7 +16,8 @@ Block = Sequence[tuple[float, Array]]
 def rank_test(blocks: Sequence[Block], seeds: int) -> Estimate:
     """Test the weighted sum of the arms' mean ranks. For two arms, this is Mann and Whitney's test.
 
-    The variance is that over all ways to deal a block's runs to its arms. Student's t keeps few runs from deciding.
+    The variance is that over all ways to deal a block's runs to its arms, or else the larger one that arms of unequal
+    spreads have (Brunner and Munzel 2000). Student's t keeps few runs from deciding.
 
     Args:
         blocks: The arms, whose weights add up to 0 in each block. A value may be infinite.
@@ -34,9 +35,28 @@ def rank_test(blocks: Sequence[Block], seeds: int) -> Estimate:
         weights = np.array([weight for weight, _ in block])
         counts = np.array([len(values) for _, values in block])
         places = ranks(np.concatenate([values for _, values in block])) / counts.sum()
-        means = np.array([own.mean() for own in np.split(places, counts.cumsum()[:-1])])
-        difference += weights @ means
-        variance += places.var(ddof=1) * (weights**2 / counts).sum()
+        by_arm = np.split(places, counts.cumsum()[:-1])
+        difference += weights @ np.array([own.mean() for own in by_arm])
+        dealt = places.var(ddof=1) * (weights**2 / counts).sum()
+        variance += max(dealt, _unequal_variance(block, by_arm))
         freedom += counts.sum() - len(block)
     test = Estimate.from_seeds(round(difference, 12), variance, seeds, max(freedom, 1) / max(seeds - 1, 1))
     return replace(test, is_on_ranks=True)
+
+
+def _unequal_variance(block: Block, places: Sequence[Array]) -> float:
+    """The variance from each run's influence on its own rank and on the others'. `places` are each arm's ranks."""
+    if min(map(len, places)) < 2:
+        return 0.0
+    pooled = np.concatenate([values for _, values in block])
+    on_others = np.zeros(len(pooled))
+    for weight, values in block:
+        ordered = np.sort(values)
+        below = (ordered.searchsorted(pooled, "left") + ordered.searchsorted(pooled, "right")) / 2
+        on_others -= weight * below / (len(values) * len(pooled))
+    variance, start = 0.0, 0
+    for (weight, _), own in zip(block, places, strict=True):
+        influences = weight * own / len(own) + on_others[start : start + len(own)]
+        variance += len(own) * influences.var(ddof=1)
+        start += len(own)
+    return variance

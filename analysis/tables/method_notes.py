@@ -5,9 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from analysis.arms import ArmResults
-from analysis.comparisons import ONE_RUN, ONE_SEED, Comparison
+from analysis.comparisons import BETTER, ONE_RUN, ONE_SEED, Comparison
 from analysis.findings import Findings
+from analysis.stats.decisions import rarest_failure
 from analysis.tables.notes import grouped, short_listing
+
+FEW_CLEAN_RUNS = 10
+"""Under this many runs, an arm that often fails may well have lost none."""
 
 
 def counted_noise(findings: Findings, split: str, tested: Sequence[Comparison]) -> str:
@@ -46,6 +50,7 @@ def method_notes(findings: Findings, comparisons: Sequence[Comparison]) -> Itera
     for caveat, names in grouped((found.caveat, found.arm.label) for found in comparisons):
         yield f"The interval is no evidence for {names}: {caveat}."
     yield from _lost_runs(findings, comparisons)
+    yield from _clean_by_luck(findings, comparisons)
     yield from _more_examples(comparisons)
 
 
@@ -100,6 +105,20 @@ def _lost_runs(findings: Findings, comparisons: Sequence[Comparison]) -> Iterato
         )
     elif len({bool(arm.missed) for arm in findings.arms}) > 1:
         yield f"To compare an arm that never reaches the target, by ranks, {setting}."
+
+
+def _clean_by_luck(findings: Findings, comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """In a study that loses runs, a warning on the better arms that lost none of only a few."""
+    if not any(arm.failed or arm.missed for arm in findings.arms):
+        return
+    better = (found.arm for found in comparisons if found.verdict == BETTER)
+    clean = [arm for arm in better if 1 < len(arm.runs) < FEW_CLEAN_RUNS and not (arm.failed or arm.missed)]
+    if clean:
+        runs = min(len(arm.runs) for arm in clean)
+        yield (
+            f"No run of {short_listing([arm.label for arm in clean])} was lost, but {runs} runs rule out only losses "
+            f"that hit more than {rarest_failure(runs):.0%} of runs."
+        )
 
 
 def _more_examples(comparisons: Sequence[Comparison]) -> Iterator[str]:

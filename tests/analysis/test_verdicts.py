@@ -11,6 +11,7 @@ from scipy import stats
 from analysis import from_runs
 from analysis.error_analysis import changed_examples
 from analysis.findings import Findings
+from analysis.stats.ranks import rank_test
 from analysis.table_json import table_json
 from analysis.tables.arms import arms_table
 from analysis.writing import write_report
@@ -45,6 +46,18 @@ def test_the_mean_of_survivors_counts_only_if_it_holds_with_lost_runs_last(gain,
     table = table_of(losses(5 + NOISE[0], with_lost(5 - gain + NOISE[1], lost), margin=0.5))
     assert table.data.verdict[1] == verdict
     assert table.data.failed.tolist() == [0, lost / 20]
+
+
+def test_arms_of_unequal_spreads_get_brunner_and_munzels_error():
+    risky = np.where(np.arange(20) < 6, -1e9, 1 + NOISE[1])
+    test = rank_test([[(1, risky), (-1, NOISE[0])]], seeds=20)
+    assert test.difference / test.error == pytest.approx(stats.brunnermunzel(NOISE[0], risky).statistic)
+
+
+def test_few_clean_runs_are_said_to_rule_out_little_where_others_are_lost():
+    table = table_of(losses(with_lost(5 + NOISE[0, :6], 1), 4 + NOISE[1, :6]))
+    assert table.data.verdict[1] == "better"
+    assert "6 runs rule out only losses that hit more than 39% of runs" in " ".join(table.notes)
 
 
 def test_no_seeds_are_added_to_feed_the_survivors():
