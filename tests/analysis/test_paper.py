@@ -118,11 +118,11 @@ def test_an_open_row_whose_added_seeds_were_cut_short_is_provisional():
 
 
 def test_compare_refuses_studies_that_disagree_on_the_direction(lab):
-    lab.files(toy_py="def train(config, seed):\n    return {'cost': config['x'] + seed / 100}\n")
+    lab.files(toy_py="def train(config, seed):\n    return {'drift': config['x'] + seed / 100}\n")
     keys = {"trainer": "toy:train", "arms": {"only": {}}}
     lab.run(lab.write("one", {"x": 1}, direction="minimize", **keys), lab.write("two", {"x": 2}, **keys))
     output = lab.call(compare.main, "one:only", "two:only", code=2)
-    assert "two:only maximises cost, and one:only minimises it" in output
+    assert "two:only maximises drift, and one:only minimises it" in output
 
 
 def test_the_reports_command_writes_to_the_same_folder(lab):

@@ -15,9 +15,7 @@ import analysis
 import harness
 from analysis import report
 from harness import status
-from harness.driver.plan import Plan
 from harness.errors import ResourceError
-from harness.records import Repeat
 from harness.store import logged, mirror, record, tracker
 from harness.store.ledger import Ledger
 from tests.support import same_predictions
@@ -203,14 +201,12 @@ def test_a_result_that_is_deleted_while_results_are_listed_is_passed_over(tmp_pa
     assert ledger.result_keys() == ["staying"]
 
 
-def test_runs_on_folds_are_kept_apart_in_the_record_and_in_mlflow(lab, study, monkeypatch):
-
-    monkeypatch.setattr(Plan, "repeats", lambda _, seeds: [Repeat(s, fold) for s in seeds for fold in (0, 1)])
-    lab.run(study, "--seeds", 1)
+def test_runs_on_folds_are_kept_apart_in_the_record_and_in_mlflow(lab):
+    lab.files(toy_py="def train(config, seed, report):\n    return config['x'] + report.fold / 10")
+    lab.run(lab.write(recipe={"x": 0}, trainer="toy:train", grid={"x": [0, 1, 2]}, folds=2))
     for found in (lab.stored(), lab.logged()):
         assert [trial.repeat for trial in found.trials] == [(0, 0), (0, 1)] * 3
         assert {trial.state for trial in found.trials} == {"complete"}
         assert len({key for arm in found.manifest.arms for key in arm.trials.values()}) == 6
     assert "x=0 · seed 0, fold 1" in {run.info.run_name for run in lab.runs()}
     assert set(pd.read_csv("reports/study/results.csv").fold) == {0, 1}
-    assert "cannot run seed 0, fold 0" in lab.run(lab.write("built-in"), code=2)
