@@ -5,6 +5,7 @@
 The scores are synthetic, and come in 200 clusters. Each report is built in a new process, with its figures and page.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -70,6 +71,7 @@ def measure(path: Path) -> tuple[float, float]:
 
 
 def main() -> int:
+    argparse.ArgumentParser(description="Time a report of 100 arms x 100,000 examples.").parse_args()
     has_failed = False
     for suffix in (".parquet", ".csv"):
         costs = []
