@@ -21,9 +21,11 @@ from harness.driver.worker import run_job
 from harness.hardware import Hardware
 from harness.options import Options
 from harness.store import claims, joining, presence
+from harness.store.client import Connection
 from harness.store.drivers import Driver, exclusive
-from harness.store.folder import create_store
+from harness.store.folder import create_store, store_id
 from harness.store.joining import join_store
+from harness.store.mirror import close_abandoned
 from tests.support import RECIPE, command, wait_until
 
 SCRIPT = """
@@ -81,17 +83,11 @@ def test_a_trial_that_two_commands_want_is_trained_once_and_each_has_its_runs(sc
     lab = scripts
     with started(lab, "first") as first:
         wait_until(lambda: "RUNNING" in [run.info.status for run in lab.runs()])
-        seen = []
-
-        def look_and_go():
-            wait_until(lambda: len(lab.runs("study")) == 2)  # By now this command has closed abandoned runs.
-            seen.extend(run.info.status for run in lab.runs("study"))
-            lab.go()
-
-        then(lab, 4, look_and_go)
+        close_abandoned(Connection(lab.store), store_id(lab.store), driver_id="another")
+        assert [run.info.status for run in lab.runs("study")] == ["RUNNING"]
+        then(lab, 4, lab.go)
         assert f"Sharing work with process {first.pid}" in lab.run("second.yaml")
         assert first.wait(120) == 0
-    assert seen == ["RUNNING", "RUNNING"]
     assert lab.trained() == ["1 0", "2 0", "3 0", "4 0"]
     assert sorted(lab.scores("first").values()) == [0.01, 0.02, 0.03]
     assert sorted(lab.scores("second").values()) == [0.01, 0.02, 0.04]
