@@ -14,7 +14,7 @@ from analysis.checks import with_checks
 from analysis.contrasts import LARGEST_TESTED, ONE_CLUSTER, Contrast, Difference
 from analysis.measures import Measure
 from analysis.stats.decisions import MOST_SEEDS, Decision, Look, Name, decide, planned_looks
-from analysis.stats.estimators import Estimator
+from analysis.stats.estimators import Estimator, are_two_equal
 from analysis.stats.luck import LUCK, Source, largest_noise, wants_points, with_luck
 from analysis.stats.significance import LEVEL, Estimate, holm
 from analysis.tuning import FEW_POINTS, NO_TOP_VALUES, RANKS_ONLY, UNTRIED_SPACE, TunedArm, searches_behind
@@ -358,8 +358,7 @@ class Judge:
             return _without_tests(comparison, SAME_ON_ALL_FOLDS)
         if are_copies and not contrast.fold_count and (reason := self._why_copies_prove_nothing(main)):
             return _without_tests(comparison, reason)
-        differences_seen = list(main.by_repeat.values())
-        if main.seeds_only and len(differences_seen) == 2 and math.isclose(*differences_seen, rel_tol=2e-9):
+        if main.seeds_only and are_two_equal(list(main.by_repeat.values())):
             # Two counts tie by chance far too often for a spread of zero to be believed.
             return replace(comparison, reason=TWO_EQUAL)
         return comparison

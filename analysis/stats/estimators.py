@@ -129,6 +129,11 @@ class Estimator(ABC):
         """
 
 
+def are_two_equal(differences: Sequence[float]) -> bool:
+    """Whether there are just two differences, and both are the same but for the last bits."""
+    return len(differences) == 2 and math.isclose(*differences, rel_tol=2e-9)
+
+
 class Mean(Estimator):
     """The mean. Paired runs get the test over seeds and examples, and unpaired runs get Welch's test."""
 
@@ -151,7 +156,9 @@ class Mean(Estimator):
             return _with_shared_noise(welch(arms, sample.least_variance), sample)
         differences = np.array(sample.paired_differences())
         if not sample.fold_count:
-            test = estimate(differences, sample.example_noise, sample.least_paired_variance)
+            # Two equal differences get no verdict, so their spread is reported as it is.
+            least = 0.0 if are_two_equal(differences.tolist()) else sample.least_paired_variance
+            test = estimate(differences, sample.example_noise, least)
             least_weight = min(abs(arm.weight) for arm in sample.arms)
             return replace(test, run_step=least_weight * sample.step / len(differences))
         noise = total_noise(sample.example_noise)
