@@ -246,7 +246,7 @@ class Contrast:
         return factor * np.asarray(sum(influences))
 
     def _computed(self, part: Measure) -> tuple[str, float]:
-        """The metric of the predictions, and the factor, that give a task's metric."""
+        """How to compute a task's score from predictions: a built-in metric's name, and a factor to scale by."""
         return self.tasks[part.task].computed(part.metric) or (part.metric, 1.0)
 
     def influences(self, part: Measure) -> list[Array]:

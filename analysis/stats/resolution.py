@@ -42,7 +42,7 @@ def resolution(values: Array) -> float:
 
 
 def _last_digit(values: Array) -> float:
-    """The worth of the last decimal that any value uses. 0 for values that were never rounded."""
+    """The unit to which the values were rounded, such as 0.01 for two decimals, or 0 if they were not."""
     if np.abs(values).max() > 1e9:
         return 0.0
     for decimals in range(MOST_DECIMALS + 1):

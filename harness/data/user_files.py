@@ -41,7 +41,7 @@ class Classes:
     such a key, the spelling serves as the key."""
 
     def key(self, labels: Labels, code: int) -> str:
-        """Return the key of the class that one of a file's labels belongs to."""
+        """Return the text that identifies the class of the label with the index `code` in `labels`."""
         key = labels.key(code)
         if key in self.split_keys:
             return labels.spellings[code]

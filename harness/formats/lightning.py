@@ -69,7 +69,11 @@ def _origin(run: LoggedRun) -> tuple[object, ...]:
 
 
 def _resumes(run: LoggedRun, earlier: LoggedRun) -> bool:
-    """Whether a version has another's settings, and starts in the second half of that one or at its end."""
+    """Whether `run` looks like a resumption of `earlier`.
+
+    A resumption has the same settings, starts in the second half of the earlier epochs or right after, and
+    gets further.
+    """
     if run.tool != TOOL or "epoch" not in run.curves or "epoch" not in earlier.curves:
         return False
     if _origin(earlier) != _origin(run):

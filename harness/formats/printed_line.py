@@ -381,7 +381,10 @@ class _LineReader:
         )
 
     def _claim_text(self, name: str, own_words: tuple[str, ...]) -> None:
-        """Use up the text since the last named number. Before the first name, that text is the line's lead."""
+        """Account for the text between the previous named number and the number called `name`.
+
+        Text before a line's first name becomes the line's lead. Unexpected words set `stray_text`.
+        """
         text = NAMED_PART.sub(" ", self.unclaimed)
         self.unclaimed = ""
         if not self.layout.slots:

@@ -37,7 +37,7 @@ class MirrorReceipts:
         )
 
     def hold(self, contents: dict[str, str]) -> bool:
-        """Whether the databases hold some studies, given a digest of each study's content by the study's name."""
+        """Whether MLflow and Optuna already hold every study in `contents`, which maps study names to digests."""
         return all(
             self._by_study.get(study) == self._receipt(study, content) for study, content in contents.items()
         )

@@ -123,7 +123,7 @@ class Tuning(FixedSeeds):
         self._choose({name: self._wanted(name) for name in ready})
 
     def _choose(self, counts: dict[str, int]) -> list[Run]:
-        """Give each arm the best of a number of its first points. Returns the runs that this starts."""
+        """Set each arm to the best of its first `counts[arm]` points, and return the new runs on fresh seeds."""
         for name, count in counts.items():
             search, info = self._searches[name], self.study.arms[name]
             update = {"points": count, "is_provisional": count < self._wanted(name)}

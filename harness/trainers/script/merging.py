@@ -34,7 +34,10 @@ class Metric:
 
     @cached_property
     def by_source(self) -> dict[str, list[Series]]:
-        """The series, by source. Values of warnings, settings and the best so far count only if there are no others."""
+        """This metric's series, grouped by source, such as the output or a result file.
+
+        A series from a warning, a list of settings or a best-so-far line is left out if the metric has another.
+        """
         found = self.series
         for mark in (marks.WARNING, marks.SETTINGS, marks.ASIDE):
             found = [series for series in found if mark not in series.marks] or found

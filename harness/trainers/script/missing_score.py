@@ -69,7 +69,10 @@ class MissingScore:
         return Question(text, found, lines, gave_no_metric=True)
 
     def _candidates(self) -> list[Candidate]:
-        """The numbers to offer instead. If the study's `metrics` may be the mistake, all sources are read."""
+        """The numbers that the user could choose in place of the missing score.
+
+        If the study's `metrics` may point to the wrong place, the numbers come from every source.
+        """
         found = candidates(self.metrics)
         if self.wanted is None:
             return found

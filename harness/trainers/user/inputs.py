@@ -276,7 +276,7 @@ class Project:
         return True
 
     def changed(self, inputs: Inputs) -> list[str]:
-        """The names of the inputs that are not as recorded. For a group, its changed members are named."""
+        """The names of the recorded inputs that have changed since. A group of inputs gives its changed members."""
         names = []
         for name, then in inputs.items():
             if name.startswith(GROUP):

@@ -217,7 +217,7 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
 
     @property
     def path_placeholders(self) -> set[str]:
-        """The names in `paths`."""
+        """The names of the placeholders that stand for paths in the store, such as `dir` and `config`."""
         return set(self.paths(Ledger(Path())))
 
     @property
