@@ -47,7 +47,10 @@ def run_command(command: Callable[[], int]) -> int:
 
 
 def run_program(main: Callable[[], int]) -> int:
-    """Call the `main` of a command that trains, as the whole life of its process, and return the exit code."""
+    """Set up the process for a command that trains, call the command's `main`, and return the exit code.
+
+    SIGTERM then acts as Ctrl-C does, and garbage is collected less often. The process should exit afterwards.
+    """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Most of the driver's objects belong to libraries, and live to the end. Searching them for garbage,
     # as they are imported and again at exit, would take a second of every command.

@@ -29,7 +29,7 @@ def _record_bytes(store: Path) -> int:
 
 
 def _free(root: Path, kinds: list[str]) -> None:
-    """Delete some kinds of checkpoint, except for those that running commands and their jobs need."""
+    """Delete the checkpoints of these `kinds` from the store at `root`, unless a running command or job needs them."""
     from rich.filesize import decimal
 
     from harness.store import checkpoints, claims

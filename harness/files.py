@@ -51,7 +51,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def digest(*parts: object) -> str:
-    """A 96-bit hash of some JSON values, as 24 hexadecimal digits. The order of a mapping's keys does not matter.
+    """A 96-bit hash of the JSON of `parts`, as 24 hexadecimal digits. The order of a mapping's keys does not matter.
 
     Example:
         >>> digest({"lr": 0.1, "epochs": 3}) == digest({"epochs": 3, "lr": 0.1})

@@ -56,7 +56,7 @@ def _gate_study(arguments: argparse.Namespace) -> "Study":
 
 
 def _record_answer(record: "StudyRecord", options: Options) -> GateAttempt:
-    """Work out the answer, add it to the history, write its files, and print it."""
+    """Work out the gate's answer from `record`, add the attempt to the history, write the files and print a summary."""
     from analysis.gate.answer import GateReplay
     from analysis.gate.files import facts, write_gate_files
 

@@ -82,7 +82,10 @@ def decimal_marks(cells: Collection[str]) -> list[str]:
 
 
 def comma_problem(marks: Collection[str]) -> str:
-    """Say, for a message, what is wrong with a cell's comma when `decimal_marks` found both marks or neither."""
+    """The clause of an error message that says why a number with a comma cannot be read.
+
+    `marks` is the result of `decimal_marks`, which found either both decimal marks or neither.
+    """
     if marks:
         return "could hold a decimal comma or a thousands mark"
     return "has a comma where others have a point"

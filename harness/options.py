@@ -43,7 +43,7 @@ class Budget:
         return self.began + self.seconds - time.monotonic()
 
     def deadline(self, spare: float) -> float:
-        """A deadline on the clock of `time.monotonic`: `spare` seconds before the allowed overrun ends."""
+        """The moment `spare` seconds before the budget's allowed overrun ends, on the clock of `time.monotonic`."""
         allowed_overrun = max(self.seconds / 10, 10)
         return self.began + self.seconds + allowed_overrun - spare
 

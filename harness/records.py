@@ -21,8 +21,11 @@ Metrics = dict[str, float | None]
 State = Literal["complete", "pruned", "failed", "unfinished"]
 Aggregate = Literal["mean", "median", "iqm"]
 Drawn = Literal["random", "near", "kept", "new range"]
-"""How a tuned arm's point was chosen: quasi-randomly, near the best points so far, from an earlier space of the arm, or
-from the part of the space that the earlier space lacked."""
+"""How a tuned arm's point was chosen.
+
+`random`: quasi-randomly. `near`: near the best points so far. `kept`: taken over from the arm's earlier search space.
+`new range`: from the part of the space that the earlier space lacked.
+"""
 OVERALL = "overall"
 ONLY_TASK = "main"
 """The task under which the metrics of a user's own code are kept."""
@@ -34,12 +37,18 @@ def score_name(split: str) -> str:
 
 
 def dev_key(name: str) -> str:
-    """The key of a user's dev metric. The objective is filed here too, even if it is named like a test metric."""
+    """The key of a user's dev metric, such as `dev/main/val_acc` for the name `val_acc`.
+
+    The objective gets such a key too, even if the objective is named like a test metric.
+    """
     return f"dev/{ONLY_TASK}/{name}"
 
 
 def metric_name(key: str) -> str:
-    """What a user calls the metric with this key: `val_acc`, or `test_acc`."""
+    """The name by which a user knows the metric with this key.
+
+    `dev/main/val_acc` gives `val_acc`, and `test/main/acc` gives `test_acc`.
+    """
     split, _, name = key.split("/", 2)
     return name if split == "dev" else f"{split}_{name}"
 
@@ -106,12 +115,12 @@ class TaskInfo(Record):
     weight: float = 1.0
     """The task's weight in the total. At 0 the task is shown but not counted."""
     scale: tuple[float, float] | None = None
-    """The metric's slope and offset in the total. None means the usual ones for that metric."""
+    """The metric's slope and offset in the total score. None means the metric's default slope and offset."""
     classes: tuple[str, ...] = ()
     values: tuple[str, ...] = _added(())
     """Each class's label as the data writes it."""
     optional_metrics: tuple[str, ...] = _added(())
-    """The metrics that the task measures only because it asks for them, such as `auc` and `f1`."""
+    """The metrics, such as `auc` and `f1`, that are measured only because the task's settings ask for them."""
     positive: int | None = _added(None)
     """The class whose F1 is `f1`."""
     dataset: str | None = None
@@ -122,17 +131,20 @@ class TaskInfo(Record):
     hashes: dict[str, str] = {}
     """The hash of each split's examples."""
     measured_on: str = _added("")
-    """`train` or `test`, where a user's metric of that split is scored in the place of a dev metric."""
+    """`train` or `test` if the score is a user's metric of that split. Empty if the score is a dev metric."""
     test_metric: str = _added("")
-    """The test metric that stands for `metric`, where a user's code gives it another name."""
+    """The name of `metric` on the test split, if a user's code uses a different name there. Otherwise empty."""
     test_sign: int = _added(0)
-    """1 if more of `test_metric` is better, else -1."""
+    """1 if a higher `test_metric` is better, and -1 if a lower value is better."""
     computed_as: dict[str, tuple[str, float]] = _added({})
-    """For each metric that a user's code reported: the metric of the predictions that equals it, and the factor."""
+    """How to recompute a user's metrics from the predictions: the user's name -> (a computed metric, a factor).
+
+    An `acc` that the user reports as a percentage is the computed accuracy times 100.
+    """
     is_direction_assumed: bool = _added(False)
     """Whether `metric` is maximised only because nothing says which way is better."""
     target: tuple[str, float] | None = _added(None)
-    """Where `metric` is the first step at which another metric reaches a value: that metric, and the value."""
+    """If the score is the steps needed to reach a target: the name of the metric that must reach it, and the target."""
 
     @property
     def term(self) -> tuple[float, float]:
@@ -145,7 +157,7 @@ class TaskInfo(Record):
         return (*standard_metrics(self.kind), *self.optional_metrics) if self.kind else ()
 
     def by_example(self) -> "TaskInfo":
-        """The same task, where `metric` is the mean of the scores by example that the run's predictions hold."""
+        """A copy of the task whose `metric` is the mean of the per-example scores in the run's predictions."""
         return self.model_copy(update={"kind": "scores", "computed_as": {self.metric: (EXAMPLE_MEAN, 1.0)}})
 
     def metric_on(self, split: str) -> str:
@@ -153,7 +165,10 @@ class TaskInfo(Record):
         return self.test_metric if split == "test" and self.test_metric else self.metric
 
     def computed(self, metric: str) -> tuple[str, float] | None:
-        """How a metric follows from the predictions: a computed metric's name, and a factor. None if it does not."""
+        """The name of a computed metric, and the factor that turns that metric into `metric`.
+
+        None if `metric` cannot be computed from the task's predictions.
+        """
         if metric in self.computed_metrics:
             return metric, 1.0
         return self.computed_as.get(metric)
@@ -177,7 +192,11 @@ class ShownMetric(NamedTuple):
 
 
 def shown_metric(tasks: Mapping[str, TaskInfo]) -> ShownMetric:
-    """The only scored metric as it is, even where lower is better, or else the total score."""
+    """Choose what messages show as the study's score.
+
+    If only one task is scored and its metric is not rescaled, that metric is shown with its own sign, even where lower
+    is better. Otherwise the total score is shown.
+    """
     scored = [task for task in tasks.values() if task.weight]
     if len(scored) != 1 or scored[0].term not in ((1, 0), (-1, 0)):
         return ShownMetric()
@@ -226,7 +245,7 @@ class Arrival(Record):
     value: Any = None
     """The value that the parser made of the argument."""
     respelt: str | None = None
-    """The parser's own spelling, where that was used in the place of ours."""
+    """The argument as the script's parser spells it, if that spelling replaced the harness's. Otherwise None."""
 
 
 PREDICTIONS_FILE = "predictions.parquet"
@@ -289,7 +308,7 @@ class TuningInfo(Record):
     size: int | None = None
     """How many points the space holds. None if they are endless."""
     points: int = 0
-    """The arm's settings are the best of this many first points. 0 until settings are chosen."""
+    """How many of the search's first points the arm's settings were chosen from. 0 until settings are chosen."""
     is_provisional: bool = False
     """Whether more points are planned, so that other settings may yet be chosen."""
 
@@ -304,7 +323,7 @@ class CodeInfo(Record):
     subject: str
     """The first line of the commit's message."""
     is_edited: bool
-    """Whether the arm ran the working tree, and that had uncommitted edits."""
+    """Whether the arm ran a working tree with uncommitted edits."""
     patches: tuple[str, ...]
     """The names of the patches, in the order in which they were applied."""
     changed_files: tuple[str, ...]
@@ -361,15 +380,18 @@ class ArmInfo(Record):
     params: dict[str, Any] = {}
     """For a point, a confirmation or a tuned arm, the values drawn from the search space."""
     number: int | None = None
-    """A point's number in the search, from 0. A confirmation or a tuned arm has that of the point that it runs."""
+    """A point's number in the search, from 0. A confirmation or a tuned arm has the number of the point it runs."""
     base: str = _added("")
     """For a point or a confirmation, the arm that the search started from. Empty for the study's recipe."""
     tuning: TuningInfo | None = _added(None)
-    """For a tuned arm. Its `recipe` and `trials` are those of its best point, on seeds that the search did not use."""
+    """How the arm is tuned. None for an arm that is not tuned.
+
+    A tuned arm's `recipe` and `trials` are those of the best point, on seeds that the search did not use.
+    """
     code: CodeInfo | None = _added(None)
-    """In a study that names a ref or a patch."""
+    """The version of the user's code that the arm ran. None unless the study names a git ref or a patch."""
     drawn: Drawn | None = _added(None)
-    """For a point of a tuned arm."""
+    """How this point of a tuned arm was chosen. None for anything but such a point."""
 
 
 class SearchInfo(Record):
@@ -386,7 +408,10 @@ class SearchInfo(Record):
 
 
 class Holdings(Record):
-    """What a study's record holds. The analysis asks this, and never where the runs came from."""
+    """Which kinds of information a study's record holds.
+
+    The analysis goes by these flags, and never by which tool or command made the runs.
+    """
 
     shared_seeds: bool = True
     """The arms were planned together, on the same seeds. Otherwise runs are paired only where seeds happen to match."""
@@ -395,7 +420,7 @@ class Holdings(Record):
     setup: bool = True
     """The arms have recipes, and the manifest names the profile and the data that the recipes ran with."""
     profile: bool = _added(True)
-    """The profile says something of the runs. It does not where a user's own code ran as written."""
+    """The profile is relevant to the runs. False where a user's own code ran as written."""
 
 
 class Manifest(Record):
@@ -446,7 +471,9 @@ class Manifest(Record):
 
     @property
     def contents(self) -> set[tuple[Any, ...]]:
-        """The study's profile, data and trials. A study whose contents only grow is still the same run.
+        """A set of the study's profile and data source, and of each trial's arm, repeat and key.
+
+        A later manifest whose set includes this set continues the same run of the study.
 
         Confirmations and tuned arms are left out, since a search that goes on may choose other points.
         """

@@ -113,7 +113,10 @@ class Secrets:
 
     @cached_property
     def spellings(self) -> list[bytes]:
-        """All that is searched for. The longest comes first, since one secret may begin with another."""
+        """The byte strings to search for: each secret, both as written and escaped.
+
+        The longest comes first, since one secret may begin with another secret.
+        """
         found = {spelling for value in self.values for spelling in _spellings(value)}
         return sorted(found, key=len, reverse=True)
 
@@ -193,7 +196,10 @@ class RedactedStream:
 
 
 def _unfinished_start(data: bytes, secret: bytes) -> int:
-    """The index from which the end of `data` is a secret's beginning, or the length of `data` if there is none."""
+    """The index at which an incomplete copy of `secret` starts at the end of `data`, or else `len(data)`.
+
+    For the data `using hf_ab` and the secret `hf_abcdefgh`, the index is 6.
+    """
     start = data.find(secret[:1], max(0, len(data) - len(secret) + 1))
     while start >= 0:
         if secret.startswith(data[start:]):

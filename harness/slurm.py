@@ -95,7 +95,7 @@ def own_jobs() -> dict[str, QueueEntry]:
 
 
 def jobs_with_ids(ids: Collection[str]) -> dict[str, QueueEntry]:
-    """Those of some jobs that Slurm still lists, by id, from one query."""
+    """Look up the jobs with these ids in one query, and return them by id. Jobs that Slurm has forgotten are absent."""
     if not ids:
         return {}
     try:
@@ -124,7 +124,7 @@ def _query(selection: str) -> dict[str, QueueEntry]:
 
 
 def cancel(ids: Collection[str]) -> None:
-    """Cancel some jobs, in one call."""
+    """Cancel the jobs with these ids, in one call of `scancel`."""
     if ids:
         call("scancel", "--quiet", *ids)
 

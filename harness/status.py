@@ -56,7 +56,7 @@ def _read_states(store: Path) -> list[StudyState]:
 
 
 def _study_file(state: StudyState) -> str:
-    """The file that a study was loaded from. A gate's study has a source of its own, which starts with that file."""
+    """The file that a study was loaded from, without the ` (gate)` that ends the source of a gate's study."""
     return state.source.removesuffix(" (gate)") if state.manifest.get("gate") else state.source
 
 
@@ -74,7 +74,10 @@ def _runs_of_study(states: list[StudyState], given: str) -> list[StudyState]:
 
 
 def _latest_runs(states: list[StudyState], profile: str | None) -> list[StudyState]:
-    """The latest run of each study, given all runs with the oldest first. A profile limits the choice."""
+    """The latest run of each study among `states`, which lists the oldest run first.
+
+    If `profile` is given, only the runs with that profile count.
+    """
     profiles = sorted({state.profile for state in states})
     if profile and profile not in profiles:
         raise InputError(f"--profile: no run has the profile '{profile}'. {suggest(profile, profiles)}")
@@ -119,7 +122,10 @@ def _summary(store: Path, study: StudyState, activity: Activity) -> Summary:
 
 
 def _as_of_now(entry: TrialState | StepState, live: bool, activity: Activity) -> dict[str, Any]:
-    """A trial's or a step's entry, in which `running` means that it is being trained now, and is not just queued."""
+    """Copy a trial's or a step's entry, changing `running` to `unfinished` if the work is queued or has stopped.
+
+    `live` says whether the study's driver is still running, and `activity` holds the store's jobs.
+    """
     if entry["state"] != "running":
         return dict(entry)
     job = activity.jobs.get(entry["key"])
@@ -238,7 +244,7 @@ def _best_arms(study: StudyState) -> list[dict[str, Any]]:
 
 
 def _failures(study: StudyState) -> list[dict[str, Any]]:
-    """Each distinct failure with a count and the first trial that failed so, the commonest first."""
+    """Each distinct failure's reason, count and first trial. The commonest failure comes first."""
     by_pattern = defaultdict(list)
     for trial in study.trials:
         if trial["state"] == "failed":
@@ -350,7 +356,11 @@ def _detached_lines(study: Summary, store: Path) -> list[str]:
 
 
 def _log_command(study: Summary, store: Path, *trial: str) -> str:
-    """The command that prints a trial's output, or with no trial that of the study's detached driver."""
+    """The shell command that prints a trial's output.
+
+    `trial` holds the words that choose the trial, such as `bi --seed 3`. Without any, the command prints the output of
+    the study's detached driver.
+    """
     command = ["python", "-m", "harness.status", study["name"], "--log", *trial]
     if store != Path("mlruns"):
         command += ["--store", str(store)]
@@ -414,7 +424,10 @@ def _attempt_lines(study: Summary) -> list[str]:
 
 
 def _loggable(study: StudyState) -> list[dict[str, Any]]:
-    """A study's trials, and then its steps, each of which has its name under `arm` unless an arm has that name."""
+    """The entries that `--log` can show: a study's trials, and then the study's steps.
+
+    A step's name is put under the key `arm`. A step with the same name as an arm is left out.
+    """
     arms = {trial["arm"] for trial in study.trials}
     steps = [{**step, "arm": step["name"]} for step in study.steps if step["name"] not in arms]
     return [*map(dict, study.trials), *steps]
@@ -471,7 +484,7 @@ def _print_log(store: Path, trial: Mapping[str, Any]) -> None:
 
 
 def _print_drivers_log(store: Path, study: str | None) -> None:
-    """Print the output of the latest detached driver, of one study or of any."""
+    """Print the output of the latest detached driver that runs `study`, or of any study if `study` is None."""
     drivers = [
         driver for driver in all_drivers(store) if study is None or _names(study) & set(driver.studies)
     ]
@@ -486,7 +499,7 @@ def _print_drivers_log(store: Path, study: str | None) -> None:
 
 
 def _names(given: str) -> set[str]:
-    """The names that a study may have, if it was given by this name or file."""
+    """The study names that a command-line argument may mean: `given` itself, and its stem in case it is a path."""
     return {given, Path(given).stem}
 
 

@@ -1,4 +1,4 @@
-"""Random streams that depend only on some labels, and never on what was drawn before."""
+"""Random streams that depend only on their labels, such as a seed and a task's name, and never on earlier draws."""
 
 import numpy as np
 

@@ -240,7 +240,7 @@ def _check_slurm_flags(arguments: argparse.Namespace) -> None:
 def submits_driver(
     main: str, studies: Sequence[str], options: Options, arguments: argparse.Namespace
 ) -> bool:
-    """With `--detach`, submit the command as a Slurm job. Returns whether that was done, so that nothing is left to do.
+    """With `--detach`, submit the command as a Slurm job. Returns True if a job was submitted to do the work.
 
     Args:
         main: The command's function, as `module:function`.
@@ -293,7 +293,7 @@ def options_of(arguments: argparse.Namespace) -> Options:
 
 
 def run_as_asked(studies: list["Study"], options: Options, arguments: argparse.Namespace) -> int:
-    """Run, check, verify, prefetch or only plan some studies, as the flags say. Returns the exit code."""
+    """Run, check, verify, prefetch or only plan the studies, as the flags in `arguments` say. Returns the exit code."""
     # These imports are slow. They come last, so that a mistake in a study file is reported at once.
     from harness.driver.progress import plain_console
     from harness.driver.run import prefetch, run_studies

@@ -33,7 +33,7 @@ def first_few(items: Iterable[object]) -> str:
 
 
 def setting(key: str) -> str:
-    """A task's key together with the equivalent flag, for messages that either may have caused."""
+    """A task's key with the equivalent flag, for a message: `format.header` gives `'format.header' (--header)`."""
     return f"'{key}' (--{key.removeprefix('format.')})"
 
 

@@ -112,7 +112,11 @@ class _Chooser:
             )
 
     def by_familiar_name(self, tiers: Sequence[Sequence[str]], free: Sequence[int], key: str) -> int | None:
-        """Find the free column whose name is in the earliest tier of names. None if no name is familiar."""
+        """Find the column among `free` whose name is in the earliest of the `tiers` of familiar names.
+
+        Return None if no name is familiar. If two different names match in that tier, raise an InputError that asks the
+        user to set `key`, which is `text` or `label`.
+        """
         for tier in tiers:
             matches = [index for index in free if self.plain_names[index] in tier]
             if len({self.sheet.names[index] for index in matches}) > 1:
@@ -171,7 +175,10 @@ class _Chooser:
         return 2 * sum(map(looks_numeric, cells)) > len(cells)
 
     def infer_text(self, free: Sequence[int], needed: int | None) -> list[int]:
-        """Choose the text columns among the free ones. `needed` is how many, or None to accept one or two."""
+        """Choose the text columns among `free`, the columns that have no other role yet.
+
+        `needed` is how many text columns the task reads, or None to accept one or two.
+        """
         available = {self.plain_names[index]: index for index in reversed(free)}
         for pair in names.PAIRS:
             if all(name in available for name in pair):
@@ -197,7 +204,7 @@ class _Chooser:
         )
 
     def label_by_content(self, free: Sequence[int]) -> int | None:
-        """Choose the one free column that is neither empty, an id nor prose. None if there is no such column."""
+        """Choose as the label the only column among `free` that is not empty, an id or prose. None if there is none."""
         filled = [index for index in free if self.sample(index)]
         candidates = [index for index in filled if not self.is_id(index) and not self.is_prose(index)]
         not_constant = [index for index in candidates if len(set(self.sample(index))) > 1]
@@ -207,7 +214,7 @@ class _Chooser:
         return next(iter(candidates), None)
 
     def id_by_name(self, free: Sequence[int]) -> int | None:
-        """Choose the free column with the best of the familiar names for ids. None if no column has such a name."""
+        """Choose as the id the column among `free` whose name comes first in `names.IDS`. None if no name is listed."""
         matches = (index for name in names.IDS for index in free if self.plain_names[index] == name)
         return next(matches, None)
 
@@ -253,7 +260,11 @@ def _named_text(chooser: _Chooser, wanted: Wanted) -> list[int]:
 
 
 def _named_label(chooser: _Chooser, wanted: Wanted, text: Sequence[int]) -> int | None:
-    """Find the label column by the user's name, the training file's or a familiar one. None if no name fits."""
+    """Find the label column by name, or return None.
+
+    The name that the user gave decides. Without such a name, the training file's label column is tried, and then the
+    familiar names of label columns. `text` lists the text columns, which are not searched for a familiar name.
+    """
     if wanted.labels == "ignore":
         return None
     if wanted.label and wanted.labels == "infer":

@@ -52,15 +52,15 @@ class Labels:
         return [code for code, missing in enumerate(self.missing) if not missing]
 
     def key(self, code: int) -> str:
-        """Return the `class_key` of a spelling."""
+        """Return the `class_key` of the spelling with this code."""
         return class_key(self.spellings[code], self.numbers[code])
 
     def first_row(self, code: int) -> int:
-        """Return the index of the first row that has a spelling."""
+        """Return the index of the first row whose label has the spelling with this code."""
         return int(np.argmax(self.codes == code))
 
     def per_row(self, value_of_code: Callable[[int], float | None]) -> NDArray[np.float64]:
-        """Give each row the value for the row's code. A row with no label, or whose value is None, gets NaN."""
+        """Return `value_of_code(code)` for each row's label. A row with no label, or whose value is None, gets NaN."""
         values = [None if missing else value_of_code(code) for code, missing in enumerate(self.missing)]
         return np.array(values, dtype=np.float64)[self.codes]
 
@@ -127,7 +127,10 @@ def _multi_label_hint(spelling: str) -> str:
 
 
 def lists_among(labels: Labels) -> list[int]:
-    """Return the codes of the labels that may be lists: in brackets, or joined from labels that occur alone."""
+    """Return the codes of the labels that may each be a list of several labels.
+
+    Examples are `[a, b]`, `1,3` in a column that also has whole numbers, and `a|b` where `a` and `b` also occur alone.
+    """
     spellings = {labels.spellings[code] for code in labels.used}
     has_whole_numbers = any(map(str.isdecimal, spellings))
 

@@ -95,7 +95,7 @@ def read_unlabelled(
 
 
 def _sizes(caps: Caps, name: str) -> Mapping[str, int]:
-    """Return a data set's caps by split. A merged data set with no caps takes the original's caps."""
+    """Return a data set's caps by split. A merged data set with no caps, such as `cfimdb_all`, takes `cfimdb`'s."""
     return caps.get(name) or caps.get(MERGED.get(name, name), {})
 
 
@@ -130,7 +130,10 @@ def _from_catalog(name: str, source: DataSource, sizes: Mapping[str, int], dev_f
 
 
 def _check_extra(task: Task, data: TaskData, extra: str) -> None:
-    """Raise an InputError if the task already trains on the `extra` data set, or has another shape of data."""
+    """Raise an InputError if the data set `extra` cannot be added to the task's training data.
+
+    That is so if the task already trains on `extra`, or if the two differ in their number of texts or of classes.
+    """
     entry = CATALOG[extra]
     own_dataset = MERGED.get(task.dataset or "", task.dataset)
     if [own_dataset, *task.extra].count(extra) > 1:
@@ -169,7 +172,10 @@ def _with_extra(data: TaskData, name: str, source: DataSource, sizes: Mapping[st
 
 
 def _is_skewed(first: NDArray[np.float64], whole: NDArray[np.float64], classes: bool) -> bool:
-    """Whether some class, or quarter of the values, is far commoner or rarer in the first rows than in all."""
+    """Whether the labels of a split's first rows (`first`) are distributed very unlike all its labels (`whole`).
+
+    If `classes` is true, the count of each class is compared. Otherwise the count in each quartile is compared.
+    """
     first = first[~np.isnan(first)]
     whole = whole[~np.isnan(whole)]
     if not 0 < len(first) < len(whole):

@@ -78,7 +78,7 @@ class Classes:
 
 
 def label_notes(reading: Reading, classes: Classes | None) -> list[str]:
-    """Point out the labels that may have been read otherwise than meant. `classes` is None for regression."""
+    """Return notes for the user on the labels that may have been misread. `classes` is None for regression."""
     labels = reading.labels
     notes = _similar_spelling_notes(labels, classes)
     lists = lists_among(labels)

@@ -19,13 +19,13 @@ from harness.numerals import read_number
 from harness.wording import printable
 
 MAX_LINE = 100_000
-"""Only the last so many characters of a line are kept."""
+"""The most characters of a line that are kept, counted from the line's end."""
 MAX_HEADING = 300
 """A line of this many characters is too long to be a heading."""
 MAX_PROSE = 5000
-"""Only the last so many characters of a line are read, unless the line is a mapping."""
+"""The most characters of a line that are read, counted from the line's end. A printed mapping is read whole."""
 SKIMMED_FROM = 64_000_000
-"""After this many characters of output, chatter is sampled: see `_is_chatter`."""
+"""After this many characters of output, only a sample of the lines that `_is_chatter` accepts is read."""
 DIGITS = b"0123456789"
 TABLE_GROUP = re.compile(r"\|\s*(\w+/)\s*\|\s*\|")
 """stable-baselines3 heads a table's rows with `| eval/ | |`."""
@@ -101,9 +101,10 @@ class Console:
         return sorted(found, key=lambda series: series.points[0].place)
 
     def _is_early(self, series: Series) -> bool:
-        """Whether a series of one point was printed before the work began.
+        """Whether a series of one point was printed before training began.
 
-        A whole number of an unknown name, such as `Nodes: 2708`, is early too if any fraction comes later.
+        A whole number whose name is no known metric's, such as `Nodes: 2708`, also counts as early if a later line has
+        a number that is not whole.
         """
         place = series.points[0].place
         may_be_a_size = series.is_count and not is_quality(series.name) and marks.PLAIN not in series.marks
@@ -157,7 +158,10 @@ class Console:
                 self._add(series, slot, numbers, SeriesPoint(0, number, self._epoch, step), line)
 
     def _start_epoch(self, number: int, epoch: float) -> None:
-        """Note a new epoch. Training has begun only once a later epoch follows: a lone one may be a setting."""
+        """Record that the line with this `number` begins a new epoch.
+
+        Training counts as begun only once a later epoch follows, since a lone epoch number may be a setting.
+        """
         if self._epoch is None or epoch < self._epoch:
             self._first_epoch_at = number
         elif not self._training_began_at:
@@ -165,7 +169,7 @@ class Console:
         self._epoch, self._heading = epoch, ""
 
     def _read_header(self, number: int, line: str) -> None:
-        """Start to follow a table, if the first column is an epoch or a step."""
+        """Take a line as the header of a table whose rows are to be read, if the first column is an epoch or a step."""
         columns = _cells(line)
         if not is_clock(columns[0]):
             self._columns = []
@@ -209,7 +213,9 @@ class Console:
         return self._series[identity]
 
     def _has_room(self, name: str, own_marks: frozenset[str]) -> bool:
-        """Whether there is room for a new series. If a metric's series is refused, others of that name become doubtful.
+        """Whether a new series with this name and these marks may be started, within the limit on their number.
+
+        If a metric's series is refused, the existing series of that name each get a `doubt`.
 
         Prose gives endless names, which must not crowd out a metric. So the limit is higher for a metric's name.
         """
@@ -226,7 +232,10 @@ class Console:
 
     @staticmethod
     def _add(series: Series, slot: Slot, numbers: list[str], when: SeriesPoint, line: str) -> None:
-        """Append a line's number in `slot` to a series, as a point with the position and the line number of `when`."""
+        """Append to `series` the value that `slot` picks out of `numbers`, the numbers printed in `line`.
+
+        The new point takes its line number, epoch and step from `when`.
+        """
         value = read_number(numbers[slot.index])
         series.line, series.slot, series.doubt = line, slot.index, ""
         if value is None:

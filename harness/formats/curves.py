@@ -26,7 +26,7 @@ class LoggedCurve(NamedTuple):
         return float(str(self.values[place - 1])) if place else np.nan
 
     def doubles(self) -> "LoggedCurve":
-        """The curve with the digits that the run printed: single precision's 0.9 is 0.9, and not 0.89999998."""
+        """The curve in double precision, with the digits that the run printed: 0.9 stays 0.9, and not 0.89999998."""
         if self.values.dtype == np.float64:
             return self
         return self._replace(values=self.values.astype(str).astype(np.float64))

@@ -19,7 +19,7 @@ class LoggedExample(NamedTuple):
     cluster: str = ""
     """The example's task, where several tasks are pooled. Otherwise empty."""
     text: str = ""
-    """The start of the example's question, for people to recognise it by."""
+    """The start of the example's question, by which a reader can recognise the example."""
 
 
 ExamplesByMetric = dict[str, list[LoggedExample]]
@@ -38,7 +38,7 @@ class LoggedEvaluation:
     metrics: Mapping[str, float]
     """The figures that the tool reported, in its order, without their standard errors."""
     read_examples: Callable[[], ExamplesByMetric]
-    """Reads the scores that the tool logged for each example. `examples` has them checked."""
+    """Reads the scores that the tool logged for each example, unchecked. `examples` gives the checked scores."""
     state: str = "finished"
     """`finished`, or the tool's word for how the evaluation ended."""
     lower_is_better: Mapping[str, bool] = field(default_factory=dict)
@@ -48,7 +48,10 @@ class LoggedEvaluation:
 
     @cached_property
     def examples(self) -> ExamplesByMetric:
-        """The scores by example of each metric that is their mean. BLEU, F1 and perplexity are no such means."""
+        """The per-example scores by metric, for each metric whose reported value is the mean of those scores.
+
+        Metrics such as BLEU, F1 and perplexity are not such means, and so are left out.
+        """
         return {
             metric: examples
             for metric, examples in self.read_examples().items()

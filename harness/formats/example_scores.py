@@ -17,7 +17,10 @@ from harness.wording import quote
 
 SWITCHES = {"true": 1.0, "false": 0.0}
 SUMMARY_ID = r"(?i)(total|sum|mean|average|avg|overall|all)[.:]?"
-"""The ids of rows that may sum up the examples. In a test of words, they may also be examples."""
+"""Matches the ids, such as `total`, of rows that may summarise the examples.
+
+Such a row may also be a real example, in a data set whose ids are words.
+"""
 
 
 class NotFinite(ValueError):
@@ -94,7 +97,9 @@ class ExampleScores:
 
 
 def sums_up(score: float, groups: Iterable[Array]) -> bool:
-    """Whether a row's score is the sum or the mean of some group of other rows' scores, but for rounding.
+    """Whether `score` is, but for rounding, the sum, the mean or the mean in percent of an array in `groups`.
+
+    This tells a summary row such as `total` from an example. Each of the `groups` holds the scores of other rows.
 
     Example:
         >>> sums_up(0.67, [np.array([1, 0, 1])]), sums_up(1, [np.array([1, 0, 1])])

@@ -33,7 +33,10 @@ def has_stopped(state: Mapping[str, Any]) -> bool:
 
 
 def read_runs(folder: Folder) -> list[LoggedRun]:
-    """The run whose `output_dir` is this folder, or none. States that were renamed, side by side, are a run each."""
+    """Read the run whose `output_dir` is this folder. The list is empty if the folder is no `output_dir`.
+
+    If the folder holds several state files, such as `a_trainer_state.json` and `b_trainer_state.json`, each is a run.
+    """
     own = [path for path in folder.files if path.name.endswith(STATE)]
     if len(own) > 1:
         return [read_run(path, [path]) for path in own]
@@ -95,7 +98,10 @@ def read_run(path: Path, state_files: Sequence[Path]) -> LoggedRun:
 
 
 def _during_and_after(history: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """Split a log at the summary that ends training, unless training went on from there."""
+    """Split a trainer's log into the entries of training, and the entries from the final summary on.
+
+    A summary after which training went on to later steps is not final. With no final summary the second list is empty.
+    """
     for place, entry in enumerate(history):
         if "train_runtime" in entry and entry.get("step") == history[-1].get("step"):
             return history[:place], history[place:]

@@ -54,7 +54,7 @@ def read_log(path: Path) -> list[LoggedEvaluation]:
 
 
 def _members(path: Path, *names: str) -> Json:
-    """Those of the named JSON files that an `.eval` archive holds."""
+    """Read the named JSON files from an `.eval` archive, by name. A file that the archive lacks is left out."""
     try:
         with zipfile.ZipFile(path) as archive:
             return {name: json.loads(archive.read(name)) for name in names if name in archive.namelist()}
@@ -87,7 +87,7 @@ def _settings(log: Mapping[str, Any]) -> Json:
 
 
 def _scores(log: Mapping[str, Any]) -> list[Json]:
-    """The log's scores. Each gains `named`: its figures under the names that we give them."""
+    """The log's scores, each with an added key `named`: the score's metrics by their names in the harness."""
     scores = (log.get("results") or {}).get("scores") or []
     has_reducers = len({score.get("reducer") for score in scores}) > 1
     has_names = len({score["name"] for score in scores}) > 1
@@ -124,7 +124,10 @@ def _examples(path: Path) -> ExamplesByMetric:
 
 
 def _values(log: Mapping[str, Any], score: Mapping[str, Any]) -> Iterator[tuple[object, Any]]:
-    """Each sample's id and value under a score: reduced over the epochs or, in a log without that, for each epoch."""
+    """Yield each sample's id and value for one of the log's scores.
+
+    The value is the one that Inspect reduced the sample's epochs to. A log without reductions gives each epoch's value.
+    """
     scorer = score.get("scorer", score["name"])
     reductions = log.get("reductions") or (log.get("results") or {}).get("sample_reductions") or ()
     for reduction in reductions:

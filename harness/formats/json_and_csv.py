@@ -29,11 +29,17 @@ ROW_NAMES = word_set(
 )
 """A column whose name ends in one of these words says what each row is about."""
 FEWEST_EXAMPLES = 10
-"""So many rows of only 0 and 1 are taken for examples that were right or wrong."""
+"""With at least this many rows, a column of only 0 and 1 is taken for examples that were right or wrong."""
 
 
 def read_series(path: Path, name: str, before: Path | None = None) -> list[Series]:
-    """Read a file's series, less the rows of `before`. A series whose rows are examples gets a `doubt`."""
+    """Read the series in a JSON, JSON Lines or CSV file. A series whose rows are examples gets a `doubt`.
+
+    Args:
+        path: The file, or a copy of the file.
+        name: The file's name as the user knows it.
+        before: A copy of the file as an earlier run left it. The rows that were already there are left out.
+    """
     rows, decimal_comma = _rows(path, name)
     if before:
         with suppress(InputError):
@@ -142,7 +148,10 @@ def _document_rows(document: Any) -> list[Row]:
 
 
 def _table_rows(lines: list[str]) -> tuple[list[Row], bool]:
-    """The rows of a CSV file, and whether a comma is the decimal mark. A `metric,value` table gives a row a metric."""
+    """The rows of a CSV file, and whether a comma is the decimal mark.
+
+    In a table with two columns such as `metric,value`, the line `acc,0.9` becomes the row `{"acc": "0.9"}`.
+    """
     from harness.data.readers.formats import read_sheet
 
     with TemporaryDirectory() as folder:

@@ -34,7 +34,7 @@ def read_runs(folder: Folder) -> list[LoggedRun]:
 
 
 def join_resumed(runs: Iterable[LoggedRun]) -> list[LoggedRun]:
-    """Join each version to the one that it resumes, since `fit(ckpt_path=...)` logs to a new version.
+    """Join each resumed run to the earlier run that it continues, since `fit(ckpt_path=...)` logs to a new version.
 
     Lightning does not record which version was resumed. Where several fit, none is joined.
     """

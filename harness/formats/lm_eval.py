@@ -25,7 +25,7 @@ NO_METRICS = ("alias", "name", "sample_len", "samples", "sample_count")
 
 
 def is_log(path: Path) -> bool:
-    """Whether a file is a call's results. The name may be any, since `--output_path` can choose it."""
+    """Whether a file is a results file of lm-eval. The content decides, since `--output_path` can give any name."""
     if path.suffix != ".json" or not starts_with(path, START):
         return False
     try:
@@ -68,7 +68,7 @@ def read_log(path: Path) -> list[LoggedEvaluation]:
 
 
 def samples_file(results: Path, task: str) -> Path:
-    """Where a task's examples are, if they were logged."""
+    """The path of a task's samples file, beside the results file `results`. The samples file may not exist."""
     date = DATE.search(results.stem)
     return results.with_name(f"samples_{task}_{date[0] if date else ''}.jsonl")
 
@@ -116,7 +116,10 @@ def _examples(path: Path) -> ExamplesByMetric:
 
 
 def _question(document: object) -> str:
-    """A document's longest text. Unlike the prompt, it is the same under every template, and has no shots."""
+    """The text to show for an example: the longest text in the example's `doc`.
+
+    Unlike the prompt, that text is the same under every template, and holds no few-shot examples.
+    """
     if isinstance(document, dict):
         texts = [value for value in document.values() if isinstance(value, str)]
         if texts:

@@ -35,9 +35,9 @@ class LoggedRun:
     """The step whose model the tool kept as the best, if `finals` are that model's."""
     directions: dict[str, Direction] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
-    """What the user should know, each as a clause that the names of the runs can follow."""
+    """Notes for the user about the run. Each is a clause after which a message can list the runs' names."""
     about_result: str = ""
-    """Like a remark, but on which point is the result. It does not hold if the user chooses the point."""
+    """A note for the user on which point of the curves is the result. Not shown if the user chooses the point."""
     logger: str = ""
     """Which of the tool's loggers wrote the run, if the tool has several that may all write it."""
     parts: list[Path] = field(default_factory=list)

@@ -40,7 +40,10 @@ NOT_QUALITY = word_set(
 LOSS_OF_QUALITY = word_set("drop gap decrease degradation forgetting deficit")
 """Words that may turn a metric's direction round, as in `accuracy_drop`."""
 BARE_SCORE = word_set("score mean avg average best max final last total overall cv")
-"""With any other word, a score may be one to lower, as `energy_score` is."""
+"""The words of names such as `mean_score`, for which higher is better.
+
+With any further word, as in `energy_score`, lower may be better.
+"""
 ABOUT_THE_RUN = word_set(
     """time times runtime sec secs second seconds s ms min minutes hours elapsed eta took dur duration timestamp
     date remaining sps fps ips wps ups speed throughput flos flops gflops macs samples sample examples rows tokens
@@ -108,7 +111,10 @@ def is_quality(name: str) -> bool:
 
 
 def is_plainly_a_gain(name: str) -> bool:
-    """Whether a name, which does not say that lower is better, leaves no doubt that higher is."""
+    """Whether a metric's name leaves no doubt that higher is better, as `accuracy` does and `accuracy_drop` does not.
+
+    The caller must already have ruled out the names for which lower is better, such as `loss`.
+    """
     own = words(name)
     if not is_quality(name) or not LOSS_OF_QUALITY.isdisjoint(own):
         return False

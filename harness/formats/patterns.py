@@ -80,7 +80,7 @@ def _is_value(text: str) -> bool:
 
 
 def _is_blank(text: str) -> bool:
-    """Whether a matched text says that there is no value. An empty group says nothing, unlike an empty cell."""
+    """Whether a matched text is a word for a missing value, such as `n/a`. An empty text is not such a word."""
     return text.lower().strip(",;") in BLANK_WORDS
 
 
@@ -145,7 +145,10 @@ def _slot_in_mapping(series: Series, pieces: Sequence[str]) -> int | None:
 
 
 def _expressions(pieces: Sequence[str], index: int) -> list[str]:
-    """The expressions that match one piece of a line. A number may vary, unless it names a part such as a rank."""
+    """The regular expressions that in turn match `pieces[index]`, a text or a number of a line that `cut` has cut.
+
+    A number's expression matches any number, unless the number names a part of the work, as in `rank 1`.
+    """
     piece, is_number = pieces[index], index % 2 == 1
     if is_number and PART.search(pieces[index - 1]):
         return [piece]

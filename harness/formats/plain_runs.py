@@ -24,7 +24,7 @@ DOWNLOAD = re.compile(r"run[-_](?P<run>.+)-tag-(?P<tag>.+)")
 
 
 def read_runs(folder: Folder) -> list[LoggedRun]:
-    """A run for each file if several files give the same metrics, and otherwise the folder as one run."""
+    """Read a folder's result files: as one run each if several give the same metrics, and otherwise as a single run."""
     if {"table.csv", "table.md", "table.tex"} <= folder.names:
         return []  # It is one of our own reports.
     runs = [run for run in map(_read_file, _result_files(folder)) if not run.is_empty or run.remarks]
@@ -37,7 +37,10 @@ def read_runs(folder: Folder) -> list[LoggedRun]:
 
 
 def read_job(folder: Folder, tool: str) -> LoggedRun:
-    """A folder that is known to be one run: its result files or, if they give nothing, its `.log` files."""
+    """Read a folder that is known to hold one run of `tool`, such as a Hydra job.
+
+    The numbers come from the folder's result files or, if those give none, from the `.log` files.
+    """
     runs = list(map(_read_file, _result_files(folder)))
     if all(run.is_empty for run in runs):
         runs += [_read_log(path) for path in folder.files if path.suffix == ".log"]
@@ -104,7 +107,10 @@ def _run_of(path: Path, found: Sequence[Series]) -> LoggedRun:
 
 
 def _merged(path: Path, files: Sequence[LoggedRun]) -> LoggedRun:
-    """One run of several files. Where two files give one name, each is called by its file too."""
+    """Merge the runs that were read from several `files` into one run at `path`.
+
+    A metric that two files give gets its file's stem as a prefix, as in `eval/acc` for `eval.json`.
+    """
     run = LoggedRun(path, TOOL)
     names = [name for file in files for name in file.results]
     for file in files:

@@ -175,7 +175,7 @@ def lists_settings(line: str) -> bool:
 
 
 def telling_words(text: str) -> tuple[str, ...]:
-    """The words of a text that could tell one series from another."""
+    """The words of a text that could distinguish two series: all but paths, splits and `FILLER` words."""
     without_paths = re.sub(r"\S*(?:/\S*/|\.py)\S*", " ", text)
     return tuple(filter(_is_telling, words(without_paths)))
 
@@ -201,7 +201,7 @@ class _LineReader:
         self.split_word = ""
         """The latest word that named a split."""
         self.lead: tuple[str, ...] = ()
-        """The telling words up to the first name. They are part of every slot's variant."""
+        """The `telling_words` before the line's first name. These words are part of every slot's variant."""
         self.parts: tuple[int, ...] = ()
         self.unclaimed = ""
         """The text since the last named number."""
@@ -241,7 +241,10 @@ class _LineReader:
         return {mark for mark in applies if applies[mark]}
 
     def _read_number(self, index: int) -> int:
-        """Take in one number. Returns how many numbers that used up: a total or a second value counts too."""
+        """Work out the meaning of the line's number at `index`, and return how many numbers were read.
+
+        The count includes any total, as in `99/100`, and any further values, as in `Loss 1.90 (0.88)`.
+        """
         before, after, kind = self.texts[index], self.texts[index + 1], self.kinds[index]
         previous_split = SPLIT_AFTER.match(before)
         if index and previous_split:
@@ -274,7 +277,7 @@ class _LineReader:
         self.after_counter, self.split_after_counter = True, False
 
     def _follow_split(self, text: str) -> None:
-        """Note the last split that a text names. `eval` counts only if no other is named."""
+        """Record in `split_word` the last split that `text` names. `eval` counts only if no other split is named."""
         found = SPLIT_WORD.findall(NAMED_PART.sub(" ", text))
         if not found:
             return
@@ -395,7 +398,10 @@ class _LineReader:
             self.stray_text = True
 
     def _take_further_values(self, start: int) -> int:
-        """Take in the nameless numbers after a named one, as in `Loss 1.90 (0.88)`. Returns how many there are."""
+        """Add a slot for each further value of the last name, such as the 0.88 of `Loss 1.90 (0.88)`.
+
+        `start` is the index of the first number that may be such a value. Returns how many slots were added.
+        """
         first, count = self.layout.slots[-1], 0
         for index in range(start, len(self.kinds)):
             kind, after = self.kinds[index], self.texts[index + 1]
@@ -413,7 +419,10 @@ class _LineReader:
 
 @lru_cache(maxsize=256)
 def is_header(line: str) -> bool:
-    """Whether a line with no number names two metrics, or the epoch and one, as a table's header does."""
+    """Whether a line with no number looks like a table's header.
+
+    A header names at least two metrics, or starts with `epoch` and names one metric.
+    """
     found = set(words(re.sub(r"\S*/\S*/\S*", " ", line[:300])))
     metrics = sum(bool(QUALITY.fullmatch(word)) for word in found)
     return metrics > 1 or (metrics == 1 and bool(re.match(r"\W*epoch\b", line, re.IGNORECASE)))

@@ -96,9 +96,9 @@ class _Blanks:
     """Counts how often a series is blank in the kind of record that usually holds a value of the series."""
 
     beside: frozenset[str]
-    """The names that had a value in the last record in which the series had one."""
+    """The names of the filled cells in the last record that held a value of this series."""
     longest_run: int = 0
-    """The most blanks in a row that a value has followed."""
+    """The longest run of consecutive blanks after which the series had a value again."""
     run: int = 0
     """How many blanks have followed the last value."""
     last: SeriesPoint | None = None
@@ -171,9 +171,10 @@ class SeriesCollector:
 
     @property
     def series(self) -> list[Series]:
-        """The series so far. One that ends in more blanks than ever before has diverged, and ends in NaN.
+        """The series that have been collected so far.
 
-        That is because pandas and JSON write NaN as a blank.
+        A series that ends in a longer run of blanks than it ever had before is taken to have diverged, and gets a last
+        point of NaN. The reason is that pandas and JSON write NaN as a blank.
         """
         found = []
         for identity, series in self._series.items():

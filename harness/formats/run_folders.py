@@ -24,7 +24,7 @@ from harness.formats.documents import read_settings
 from harness.formats.logged_run import Folder, LoggedRun
 
 Reader = Callable[[Folder], list[LoggedRun]]
-"""Gives the runs whose own folder this is, and none if the folder is not of the reader's kind."""
+"""A function that reads the runs in a folder. The list is empty if the reader's tool did not write the folder."""
 READERS: list[Reader] = [
     huggingface.read_runs,
     ray_tune.read_runs,
@@ -44,7 +44,7 @@ class FoundRuns:
 
     runs: list[LoggedRun] = field(default_factory=list)
     other_files: list[Path] = field(default_factory=list)
-    """The files of the folders that are no run's own."""
+    """The files in the folders that no reader recognised as a run's."""
     problems: list[str] = field(default_factory=list)
     """A sentence for each file or folder that could not be read."""
 
@@ -74,7 +74,7 @@ class _Walk:
     seen: set[Path] = field(default_factory=set)
 
     def runs_in(self, folder: Folder) -> list[LoggedRun]:
-        """The runs in and below a folder, with the settings that the folder adds to theirs."""
+        """Read the runs in and below a folder, and add to each run the settings that the folder records."""
         try:
             own = next(filter(None, (read(folder) for read in self.readers)), [])
         except (InputError, OSError) as error:
@@ -110,7 +110,10 @@ class _Walk:
         return runs
 
     def _is_new(self, path: Path) -> bool:
-        """Whether a folder is to be read under this name. A link such as `latest-run` is not."""
+        """Whether to read the folder at `path`. If so, the folder is recorded as seen.
+
+        A folder is skipped if it was seen already, is named in `NO_RUNS`, or is only an alias such as `latest-run`.
+        """
         place = path.resolve()
         is_alias = path.is_symlink() and (place.is_relative_to(self.root) or self.root.is_relative_to(place))
         if is_alias or place in self.seen or path.name in NO_RUNS:
@@ -119,7 +122,7 @@ class _Walk:
         return True
 
     def _add_settings(self, folder: Folder, runs: list[LoggedRun]) -> None:
-        """Give runs the settings that a folder records for all that is in it. A run's own record comes first."""
+        """Add to each run the settings in the folder's settings files or Hydra record. A run's own settings win."""
         settings: dict[str, Any] = {}
         try:
             if hydra_jobs.is_job(folder):

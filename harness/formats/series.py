@@ -104,10 +104,10 @@ def excerpt(line: str, width: int = 200) -> str:
 
 
 def _thinned(points: list[SeriesPoint]) -> list[SeriesPoint]:
-    """Keep the last `WHOLE_END` points, and before them points at even distances in the source.
+    """Thin a series' points: keep the last `WHOLE_END`, and a few from each of `STRETCHES` equal stretches before.
 
-    Each stretch between those also keeps its last record high and low. So the series still has its best value, and
-    reaches any target within the stretch in which the run did.
+    A stretch keeps its first point, and its last points that set a new highest and a new lowest value of the series. So
+    the thinned series still has the best value, and reaches any target in the same stretch as the full series.
     """
     early = points[:-WHOLE_END]
     distance = (early[-1].place - early[0].place) // STRETCHES + 1

@@ -17,7 +17,7 @@ def target_metric(clock: str) -> str:
 
 
 def with_target(result: Result, target: float, step: float | None, clock: str) -> Result:
-    """A result whose score is the step at which its former score first reached a target. That stays as a metric.
+    """Copy a result, making its score the step at which the run reached `target`. The former score stays as a metric.
 
     Args:
         result: A result of one task.

@@ -112,7 +112,10 @@ class EventFile:
             self.is_whole = True
 
     def _other_value(self, value: Any) -> float | None:
-        """The number in a summary that is a tensor of one number. Settings are kept, and give None."""
+        """Read an event's summary value that is no `simple_value`: the number if it is a scalar tensor, or else None.
+
+        If the value holds hyperparameters, they are added to `settings`.
+        """
         from tensorboard.compat.proto import types_pb2
         from tensorboard.util.tensor_util import make_ndarray
 
@@ -158,7 +161,10 @@ def read_runs(folder: Folder) -> list[LoggedRun]:
 
 
 def read_files(folder: Path, paths: Iterable[Path], parts: dict[Path, str] | None = None) -> list[LoggedRun]:
-    """The runs in some event files of a folder. `parts` gives the prefix of the metrics of each subfolder."""
+    """Read the runs in the event files at `paths`, which lie in or below `folder`.
+
+    `parts` maps each subfolder that belongs to the run to the prefix of that subfolder's metrics.
+    """
     parts = parts or {}
     files = map(EventFile, paths)
     logged = [(file, file.points()) for file in files]
@@ -188,7 +194,7 @@ def _extend(run: LoggedRun, points: dict[str, LoggedCurve]) -> None:
 
 
 def _starts_anew(earlier: dict[str, LoggedCurve], later: dict[str, LoggedCurve]) -> bool:
-    """Whether a file goes back to the first step of the files before it, and so does not resume them."""
+    """Whether an event file's curves (`later`) start a new run, by going back to the first step of `earlier`."""
     shared = earlier.keys() & later.keys()
     curves = [name for name in shared if earlier[name].steps[-1] > earlier[name].steps[0]]
     if not curves and earlier.keys() != later.keys():
@@ -197,7 +203,10 @@ def _starts_anew(earlier: dict[str, LoggedCurve], later: dict[str, LoggedCurve])
 
 
 def _name(tag: str, prefix: str) -> str:
-    """A metric's name, where `prefix` is what `_parts` gives for the folder of its file."""
+    """The name of the metric with this tag, such as `validation/loss` for the tag `loss` in Keras's `validation`.
+
+    `prefix` is what `_parts` gives for the folder of the tag's event file.
+    """
     if not prefix:
         return tag
     if prefix.startswith(f"{tag}/"):
@@ -211,7 +220,7 @@ def _event_files(paths: Iterable[Path]) -> dict[Path, Path]:
 
 
 def _parts(folder: Folder) -> dict[Path, str]:
-    """The subfolders that a run's own writers made, each with what that folder adds to the names of metrics.
+    """Map each subfolder that belongs to the run in `folder` to the prefix that the subfolder's metrics get.
 
     Keras makes `train` and `validation`. `add_scalars` makes a folder for each line of a chart.
     """

@@ -95,7 +95,10 @@ def _across_factor(name: str, grid: Mapping[str, Any], place: str) -> str:
 
 
 def _settings_at_level(method: str, settings: Mapping[str, Any], level: _FactorLevel) -> dict[str, Any]:
-    """Return an arm's settings at one level of the `across` factor, where the arm refers to that level's arms."""
+    """Return the settings of the arm `method` at one level of the `across` factor.
+
+    The level's overrides are added, and `versus` and `ensemble` are changed to name the arms of the same level.
+    """
     for key, level_key in itertools.product(flatten(settings), flatten(level.overrides)):
         if _undoes(level_key, key):
             raise InputError(f"{where(method)}arms.{method}: '{key}' is set by 'across'. Remove it here.")
@@ -148,7 +151,10 @@ def _refuse_overlap(factors: Mapping[str, list[_FactorLevel]]) -> None:
 
 
 def _undoes(later: str, earlier: str) -> bool:
-    """Whether setting the later dotted key undoes the earlier one. A key within a block only refines the block."""
+    """Whether setting the dotted key `later` overwrites the value of the dotted key `earlier`.
+
+    `optimizer` overwrites `optimizer.lr`, but `optimizer.lr` only refines `optimizer`.
+    """
     return later == earlier or earlier.startswith(f"{later}.")
 
 
@@ -192,7 +198,10 @@ def _levels(factor: str, short_name: str, levels: Any) -> list[_FactorLevel]:
 def _leave_one_out(
     document: dict[str, Any], recipe: dict[str, Any], with_whole: bool
 ) -> list[tuple[str, WrittenArm]]:
-    """Return a name and an arm without each component. `with_whole` puts an arm `all`, which lacks none, first."""
+    """Return the name and the arm for each component that `leave_one_out` drops.
+
+    With `with_whole`, the list starts with an arm named `all`, which has every component.
+    """
     components = document.get("leave_one_out")
     if not components:
         return []

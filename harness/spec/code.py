@@ -26,7 +26,7 @@ class CodeVersion:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The study keys that give this version, from any folder."""
+        """The `git` and `apply` keys that select this version. Paths are absolute, so the keys work from any folder."""
         keys = {"git": self.ref, "apply": {name: str(file) for name, file in self.patches}}
         return {key: value for key, value in keys.items() if value}
 
@@ -54,7 +54,14 @@ def _checked_ref(key: str, value: Any) -> str | None:
 
 
 def _with_patches(patches: dict[str, Path], key: str, changes: Any) -> dict[str, Path]:
-    """Some patches by name, with others added, replaced or, for a null, taken out. A null for all takes out all."""
+    """Return a copy of `patches` with the `changes` of an `apply` override made.
+
+    Args:
+        patches: Each patch's file, by name.
+        key: The override's key, for messages.
+        changes: A patch's name -> a file to add or replace the patch, or None to remove the patch. If `changes` is
+            itself None, all patches are removed.
+    """
     if changes is None:
         return {}
     if not isinstance(changes, dict):
@@ -77,7 +84,11 @@ def _with_patches(patches: dict[str, Path], key: str, changes: Any) -> dict[str,
 def split_code(
     overrides: Mapping[str, Any], recipe: Collection[str]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Part an arm's overrides into those of its code, and those of its recipe. A key of the recipe is the recipe's."""
+    """Split an arm's overrides into the overrides of the code's version (`git`, `apply`) and those of the recipe.
+
+    `recipe` holds the recipe's top-level keys. A `git` or `apply` that is among those keys, or is set to a boolean, is
+    a setting of the recipe.
+    """
     of_code, of_recipe = {}, {}
     for dotted, value in overrides.items():
         head = dotted.partition(".")[0]

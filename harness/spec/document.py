@@ -48,7 +48,10 @@ class Key(str):
 
 
 def key_at_origin(text: str, origin: str) -> str:
-    """Make a key with this text and the place and folder of `origin`. A plain `origin` gives a plain string."""
+    """Make a `Key` with this text, and with the place and folder of the key `origin`.
+
+    If `origin` is an ordinary string and not a `Key`, return `text` unchanged.
+    """
     if not isinstance(origin, Key):
         return text
     if text == origin:
@@ -231,7 +234,7 @@ def scalar(text: str) -> Any:
 
 
 class _Anchored(NamedTuple):
-    """The value that an anchor names, and what each alias of the value adds toward the limits."""
+    """The value that a YAML anchor names, with the size and depth that each alias counts toward the limits."""
 
     value: Any
     size: int

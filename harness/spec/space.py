@@ -116,7 +116,7 @@ class Space:
         return overrides
 
     def settings(self, draw: Mapping[str, Any]) -> dict[str, Any]:
-        """Return a draw's values for reports, where a range within a choice is a separate setting."""
+        """Return a draw's values by dotted key, for reports. Each range within a choice gets its own dotted key."""
         settings = {}
         for key, values in self.written.items():
             if isinstance(values, list):
@@ -175,7 +175,10 @@ class Space:
         return plain(summary)
 
     def extremes(self) -> Iterator[dict[str, Any]]:
-        """Yield overrides for each choice and for each end of a range, one key at a time, to check recipes with."""
+        """Yield the overrides for each choice and for each end of a range, varying one key at a time.
+
+        Validating the recipe with each of these overrides finds a bad space before the search starts.
+        """
         for key, (name, values) in zip(self.written, self.dimensions(), strict=True):
             if isinstance(values, Range):
                 yield self.overrides({name: values.low})

@@ -128,7 +128,7 @@ class Study:
     assigned: frozenset[str] = frozenset()
     """The recipe's keys that `--set` names."""
     gate: Gate | None = None
-    """Set in the study that `harness.gate` makes of a user's study."""
+    """What `harness.gate` was asked, in the study of two arms that the gate builds. None in any other study."""
     commits: dict[str, str] = field(default_factory=dict)
     """The commit of each ref that has been resolved. A study that is planned again keeps these."""
 
@@ -237,7 +237,10 @@ SUFFIXES = (".yaml", ".yml")
 MAX_CHAIN = 20
 """The most recipes that may extend one another."""
 USUAL_SETTINGS = frozenset({"folds", "deterministic", "aggregate", "examples", *CODE_KEYS})
-"""The study keys that stay settings in the recipe file of a user's code, where any key may be a setting."""
+"""Study keys whose names are also common as settings of a user's code.
+
+In a recipe file with `trainer` or `command`, these keys belong to the recipe, and not to the study.
+"""
 
 
 def find_studies(names: list[str]) -> list[Path]:
@@ -338,7 +341,10 @@ def _check_tune(study: Study) -> None:
 
 
 def _as_study(document: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
-    """A study's document. The document of a recipe file becomes a study of one arm."""
+    """Return a study's document unchanged, or turn a recipe file's document into a study of one arm.
+
+    `keys` names the study keys, which stay at the top level. The recipe file's other keys move under `recipe`.
+    """
     if "recipe" in document or not ("extends" in document or "tasks" in document):
         return document
     if "trainer" in document or "command" in document:
@@ -348,7 +354,10 @@ def _as_study(document: dict[str, Any], keys: Collection[str]) -> dict[str, Any]
 
 
 def _is_a_setting(key: str, value: Any) -> bool:
-    """Whether a value such as `steps: 100` can only be the recipe's, since the study key of that name is a mapping."""
+    """Whether a key that is named like a study key is a setting of the recipe, going by the value.
+
+    The study keys `steps` and `tune` take mappings, so `steps: 100` can only be a setting.
+    """
     return key in ("steps", "tune") and not isinstance(value, dict)
 
 
@@ -362,14 +371,20 @@ def _refuse_other_trainers_keys(document: dict[str, Any], keys: Collection[str])
 
 
 def _recipe_of(holder: dict[str, Any], rules: RecipeRules, overrides: dict[str, Any]) -> dict[str, Any]:
-    """The recipe that a study or an arm names, with the command's overrides applied."""
+    """The recipe of `holder`, a study's or an arm's document, with the `overrides` of the command line applied."""
     recipe = rules.expand(read_recipe(holder.get("recipe", {}), own_key(holder, "recipe")))
     rules.check_overrides(recipe, overrides)
     return override(recipe, overrides)
 
 
 def read_recipe(source: str | dict[str, Any], key: str, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """The document of an inline recipe or of the file that `key` names, with `extends` merged in."""
+    """Read a recipe, and merge in the recipes that it extends.
+
+    Args:
+        source: The recipe itself, or the path of a recipe file or a study file.
+        key: The key under which `source` was written. It gives the folder for a relative path, and a message's place.
+        chain: The files that led to this recipe, by which an endless chain of `extends` is detected.
+    """
     if isinstance(source, str):
         path = _find(source, key)
         if path in chain or len(chain) >= MAX_CHAIN:
@@ -442,7 +457,11 @@ def _recipe_keys(document: dict[str, Any]) -> set[str]:
 
 
 def _nested(head: str, rest: str, value: Any, origin: str) -> Any:
-    """The value under the study key `head` that an override of `head.rest` stands for."""
+    """Wrap `value` in the mappings that an override of `head.rest` puts under the study key `head`.
+
+    `search.trials=5` gives `{"trials": 5}`, and `arms.big.optimizer.lr=1` gives `{"big": {"optimizer.lr": 1}}`. The new
+    keys get the place of the key `origin`.
+    """
     # Under `arms.NAME`, `grid` and a `space`, the keys are themselves dotted.
     if not rest:
         names = []

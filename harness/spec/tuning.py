@@ -108,7 +108,15 @@ def _check_own_entry(name: str, key: str, values: Any, shared: Collection[str]) 
 def _refuse_overlap(
     name: str, key: str, tuned: Collection[str], fixed: Collection[str], assigned: Collection[str]
 ) -> None:
-    """Refuse an entry of the space that sets, as `tuned` lists, something that the arm or `--set` also sets."""
+    """Raise an InputError if an entry of the space tunes a setting that the arm or `--set` also sets.
+
+    Args:
+        name: The arm's name.
+        key: The entry's key in the space.
+        tuned: The dotted keys of the recipe that the entry sets.
+        fixed: The dotted keys that the arm sets.
+        assigned: The dotted keys that `--set` names.
+    """
     for tuned_key, other in itertools.product(tuned, [*fixed, *assigned]):
         if not (f"{tuned_key}.".startswith(f"{other}.") or other.startswith(f"{tuned_key}.")):
             continue

@@ -44,7 +44,7 @@ class CatalogEntry:
     max_length: int | None = None
     """The tokens per sequence that long texts call for. None leaves the length to the recipe."""
     as_extra: tuple[int, ...] = ()
-    """For `extra` data, each class's place among the five sentiments."""
+    """For each class, the index in `SENTIMENTS` that the class gets when the data set is a task's `extra` data."""
 
 
 def _course(stem: str) -> Layout:

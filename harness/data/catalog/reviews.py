@@ -95,7 +95,11 @@ class _Review(NamedTuple):
 
 
 def _balanced(name: str, records: Iterable[Record], source: Path | HubFile) -> tuple[Examples, list[str]]:
-    """Take the first different reviews of each rating that pass the filter, and equally many of each rating."""
+    """Sample equally many reviews of each rating. Return the examples, and notes for the user.
+
+    The sample is the first distinct reviews in `records` that pass the length filter of the data set `name`. `source`
+    is the file, for messages.
+    """
     per_rating = REVIEW_ROWS // STARS
     counts = Counter[int]()
     reviews: dict[str, _Review] = {}

@@ -78,7 +78,7 @@ def _scene(random: Random) -> list[str]:
 
 
 def _changed(random: Random, scene: list[str], changes: int) -> list[str]:
-    """Copy a scene, with another word in `changes` of the slots."""
+    """Copy a scene, replacing the word in as many randomly chosen slots as `changes` says."""
     other = list(scene)
     for slot in random.sample(range(len(SLOTS)), changes):
         other[slot] = random.choice([word for word in SLOTS[slot] if word != scene[slot]])

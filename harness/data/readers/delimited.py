@@ -242,7 +242,7 @@ def _dialects(separator: str, start: Sequence[str], quoting: bool | None) -> lis
 
 
 def _was_quoted(sheet: Sheet) -> bool:
-    """Whether a sheet that was read with plain-text quotes shows signs that the file's writer enclosed fields."""
+    """Whether a sheet that was read with quotes as plain text shows that the file does enclose fields in quotes."""
     for name, column in zip(sheet.names, sheet.columns, strict=True):
         cells = column[:SAMPLE_ROWS].to_pylist()
         enclosed = list(filter(_is_enclosed, cells))
@@ -263,7 +263,10 @@ def _has_only_doubled_quotes(text: str) -> bool:
 
 
 def _refuse_swallowed_rows(file: TextFile, reading: _DialectReading) -> None:
-    """Raise an InputError if a quoted field spans lines that would each be a row with plain-text quotes."""
+    """Raise an InputError if a quoted field of several lines may have swallowed rows of the table.
+
+    That is so if every line would be a row of the right width, were quotes read as plain text.
+    """
     dialect, sheet = reading.dialect, reading.sheet
     if not reading.multiline_rows:
         return

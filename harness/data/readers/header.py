@@ -22,7 +22,7 @@ RowTest = Callable[[Sequence[str]], bool]
 
 
 class RowError(InputError):
-    """A row that does not fit the table. Another quoting style may explain the row."""
+    """A row does not fit the table. The row may fit if the file is read with a different quoting style."""
 
     def __init__(self, message: str, line: int) -> None:
         super().__init__(message)
@@ -127,12 +127,16 @@ def _header_index(
 
 
 def _row_test(rows: Sequence[Row], width: int, allows_new_values: bool = False) -> RowTest:
-    """Make a test of whether a row is like these rows.
+    """Return a function that tests whether a row's cells look like the cells of `rows`.
 
     In a column of few values the row must have one of those values, and in a column of numbers a number.
     No row passes if the table has neither kind of column, since then nothing tells a row from a title.
-    With `allows_new_values`, any value will do before the first column of free text, since no separator inside a
-    text can have shifted the cells there.
+
+    Args:
+        rows: Example rows of the table.
+        width: The table's number of columns. Rows of any other width are ignored.
+        allows_new_values: Whether to accept unseen values before the first column of free text. No separator inside a
+            text can have shifted the cells there.
     """
     whole_rows = [cells for _, cells in rows if len(cells) == width]
     cell_tests: dict[int, Callable[[str], bool]] = {}
@@ -198,7 +202,10 @@ def _is_data(sample: Sequence[Row], index: int) -> bool:
 
 
 def _is_header(path: Path, sample: Sequence[Row], index: int) -> bool:
-    """Whether a first row without familiar names is a header. Raise an InputError if nothing tells."""
+    """Whether the row `sample[index]`, which starts the table and has no familiar column names, is a header.
+
+    Raise an InputError if the row could as well be an example.
+    """
     line, row = sample[index]
     cells = [cell.strip() for cell in row]
     filled = [cell for cell in cells if cell]

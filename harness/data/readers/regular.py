@@ -13,10 +13,12 @@ SIMPLE_FIELD = '^(?:[^"\ufeff]*|"[^"]*")$'
 
 
 def regular_sheet(file: TextFile, names: list[str], separator: str) -> Sheet | None:
-    """The rows under a header of one line. None unless each line is one row of simple fields, with some value.
+    """Read the rows below a one-line header with Arrow, as columns with these `names`.
 
-    Arrow is lenient about quotes, so it is told of none. A separator or a line end within quotes then shows as a row
-    of the wrong width, or as a field with a lone quote.
+    Return None unless every line is one row that is not blank, and every field matches `SIMPLE_FIELD`.
+
+    Arrow is lenient about quotes, so its handling of quotes is switched off. A separator or a line end within quotes
+    then shows as a row of the wrong width, or as a field with a lone quote.
     """
     if file.charset.lower() not in ("ascii", "utf-8", "utf-8-sig") or not separator.isascii():
         return None
