@@ -47,7 +47,7 @@ class Question(NoMetricError):
         text: The question, without a full stop.
         candidates: The numbers that the user may mean.
         lines: The lines of the trial's output that come nearest to what was looked for.
-        is_lack: Whether the trial gave no such number at all, as opposed to several.
+        gave_no_metric: Whether the trial gave no such number at all, as opposed to several.
     """
 
     def __init__(
