@@ -34,7 +34,7 @@ class Announcer:
                 self._announce_end(run)
 
     def _is_news(self, *topic: object) -> bool:
-        """True the first time that a topic comes up, and False after that."""
+        """Whether the announcer meets this `topic` for the first time. The call records the topic as seen."""
         known = topic in self._said
         self._said.add(topic)
         return not known

@@ -86,7 +86,10 @@ def check_studies(studies: list[Study], options: Options, console: Console) -> l
 
 
 def _start_first_run(plan: Plan, scheduler: Scheduler) -> Run:
-    """Start the baseline on the first seed, or its first point. A study with only a search starts the recipe."""
+    """Start the one run that `--check` trains: the baseline arm on the study's first seed.
+
+    A tuned baseline runs its first search point instead. A study with only a search runs its own recipe.
+    """
     study = scheduler.add_study(plan, [])
     arm = plan.study.arms.get(plan.study.baseline or "") or plan.study.variant("the recipe", {})
     planned = plan.arm(arm, plan.study.seeds[:1])

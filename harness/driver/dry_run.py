@@ -31,7 +31,7 @@ from harness.trainers.trial import Part, Trial
 from harness.wording import duration
 
 WORTH_A_HINT = 1.2
-"""How many times as fast another setting must be, for the dry run to mention it."""
+"""The smallest speed-up, as a factor, for which the dry run suggests a faster setting."""
 
 
 @dataclass
@@ -71,7 +71,7 @@ class Forecast:
         """For each strategy that may add trials, the study and the most that those trials can cost, in the units of
         `Cost.seconds`."""
         self.steps_to_run: dict[str, Step] = {}
-        """The steps that the trials which are left to train need, and that are not made, by key."""
+        """The pipeline steps that must still run for the unfinished trials, by result key."""
         self._seen_steps: set[str] = set()
         self._counted_parts: set[str] = set()
         self._queued_parts: set[str] = set()
@@ -126,7 +126,7 @@ class Forecast:
 
 
 def _is_timed(plan: Plan) -> bool:
-    """Whether a study's trainer can time a few steps without training. Such a trainer also counts steps."""
+    """Whether a study's trainer can time a few optimizer steps, and so counts its work in steps and not in trials."""
     return isinstance(plan.trainer, Rehearsals)
 
 
@@ -231,7 +231,7 @@ def _seconds_on_workers(cost: float, plan: Plan, stopwatch: Stopwatch) -> float:
 
 
 def _speed_hint(trial: Trial, stopwatch: Stopwatch) -> list[str]:
-    """A line that names a setting with which a trial would run much faster, or no line."""
+    """A list of one line that suggests a setting to make `trial` much faster, or an empty list if none does."""
     variant = trainer_class(trial.kind).faster_variant(trial, stopwatch.executor.hardware)
     if not variant:
         return []

@@ -41,7 +41,7 @@ class Stopwatch:
         """The seconds that one unit takes, for each unit of work that has been timed."""
 
     def seconds(self, trial: Trial, parts: Iterable[Part]) -> list[float]:
-        """The seconds that each of some parts of a trial will take. Raises `TrialError` if the trial cannot run."""
+        """The estimated seconds for each of a trial's `parts`. Raises `TrialError` if the trial cannot run."""
         parts = list(parts)
         untimed = {unit for part in parts for unit in part.work} - self.rates.keys()
         if untimed:

@@ -36,7 +36,10 @@ class Families:
         )
 
     def measurements(self, scheduled: ScheduledTrial) -> dict[str, tuple[str, ...]]:
-        """By the key of each of a trial's epochs, all that the trials which share that epoch want measured."""
+        """The measurements to take after each of a trial's epochs, by epoch key.
+
+        Each entry holds all that any unfinished trial which shares that epoch wants measured.
+        """
         wanted: dict[str, set[str]] = defaultdict(set)
         for member in self._unfinished(scheduled):
             pairs = zip(scheduled.epoch_keys, member.epoch_keys, strict=False)
@@ -46,7 +49,7 @@ class Families:
         return {key: tuple(names) for key, names in wanted.items()}
 
     def resume_files(self, unfinished: Iterable[ScheduledTrial]) -> set[Path]:
-        """The checkpoint files that some trials need in order to go on."""
+        """The checkpoint files from which the `unfinished` trials would resume."""
         trials = (scheduled.trial for scheduled in unfinished)
         return {
             path

@@ -1,4 +1,4 @@
-"""Stop a study early: to ask where its score is in doubt, or because it is set up wrongly."""
+"""Stop a study early, if the user must say which metric is the score, or if the study is set up wrongly."""
 
 from harness.driver.runs import Run, StudyRuns
 from harness.errors import Question
@@ -8,7 +8,7 @@ from harness.wording import failure_pattern
 FIRST_TRIALS = 3
 """How many of a study's first trials must fail in the same way for the study to stop."""
 FIRST_POINTS = 8
-"""The same number for a search, whose random points often diverge."""
+"""Replaces `FIRST_TRIALS` for a study with only search points. It is larger, since random points often diverge."""
 NOTHING_TO_SCORE = "a trial gave nothing to score"
 OTHER_INPUTS = "another command trained one of its trials with other files or variables"
 
@@ -29,7 +29,11 @@ class Watchdog:
             self._give_up_if_broken()
 
     def halt_for_other_inputs(self) -> None:
-        """Halt a study that must be planned again, since a key that it chose now holds another version's result."""
+        """Halt the study so that it is planned again.
+
+        Call this when another command has stored a result under one of the study's keys, but trained that result with
+        other files or environment variables.
+        """
         if not self.study.halted:
             self._halt(OTHER_INPUTS, finish_running=True, reason=f"{OTHER_INPUTS}. Run the command again")
 
@@ -75,7 +79,11 @@ class Watchdog:
             self._halt("its first trials all failed in the same way")
 
     def _first_points_of_one_arm(self) -> list[Run]:
-        """The last tuned arm's first points. A study's first runs may all be one bad point, once for each arm."""
+        """The first run of each of the last tuned arm's first `FIRST_POINTS` points.
+
+        These runs must fail too before the study is given up, since the study's first runs may all be the same bad
+        point, tried once for each arm.
+        """
         last_arm = list(self.study.plan.tuned)[-1:]
         runs = [run for run in self.study.runs if run.arm.info.base in last_arm and run.place == 0]
         return runs[:FIRST_POINTS]

@@ -1,4 +1,4 @@
-"""Tell a trial that a cluster keeps interrupting from one that will never finish."""
+"""Decide whether a trial that a cluster keeps interrupting is making progress, or should be given up."""
 
 from collections import Counter
 
@@ -8,7 +8,7 @@ from harness.trainers.capabilities import Resumable
 from harness.trainers.job import Outcome
 
 MOST_TIME_LIMITS = 2
-"""How often a trial may run out of time without getting further, if it evidently starts from the beginning."""
+"""A trial is given up after this many time limits without a new epoch, unless it may be progressing unseen."""
 MOST_INTERRUPTIONS = 10
 """How often any trial may be interrupted without being seen to get further."""
 
@@ -22,7 +22,10 @@ class Interruptions:
         self._fruitless: Counter[tuple[ScheduledTrial, int, str]] = Counter()
 
     def reason_to_give_up(self, scheduled: ScheduledTrial, outcome: Outcome) -> str:
-        """Count a job that ended as `interrupted` or `out_of_time`. Returns an empty text if the trial should go on."""
+        """Count a job that ended as `interrupted` or `out_of_time`, and return why its trial should be given up.
+
+        Returns an empty string if the trial should run again.
+        """
         epochs, _ = scheduled.progress
         if epochs > self._furthest.get(scheduled, 0):
             self._furthest[scheduled] = epochs
@@ -44,7 +47,10 @@ class Interruptions:
         return f"{outcome.reason}, and {times} jobs in a row got no further. {advice}"
 
     def _may_advance_unseen(self, scheduled: ScheduledTrial) -> bool:
-        """Whether a trial resumes within an epoch, or keeps files and reports no epochs."""
+        """Whether a trial may be making progress although its number of finished epochs has not grown.
+
+        That holds for a resumable trial that either resumes in the middle of an epoch, or has never reported an epoch.
+        """
         trial = scheduled.trial
         if not (isinstance(trial, Resumable) and trial.can_resume(self.ledger)):
             return False

@@ -1,4 +1,4 @@
-"""Keep the copies of a command's studies in MLflow and Optuna, without letting a trial or a table wait for either."""
+"""Copy a command's studies to MLflow and Optuna, without delaying any trial or the printing of the results."""
 
 import importlib
 import os
@@ -27,7 +27,7 @@ FOR_THE_MIRRORS = (
     "mlflow",
     "mlflow.store.tracking.sqlalchemy_store",
 )
-"""The modules that are loaded while trials run. Each is quick, so that no worker waits long for a trial."""
+"""The modules to import one at a time while trials run. Each import is short, so the scheduler never stalls long."""
 EXIT_SECONDS = 4
 """The time that is kept free at the end of a budget, for the process to exit."""
 
@@ -57,7 +57,7 @@ class Mirrors:
         """By a study's name, Optuna's study of its arms, with the tag and the score of each run in it."""
 
     def load_more(self) -> None:
-        """Use a moment in which trials are running: load the next library, or log once all are loaded."""
+        """Import the next library, or send the queued updates once all are imported. Call this while trials run."""
         self._to_load = [module for module in self._to_load if module not in sys.modules]
         if self._to_load:
             quieten_mlflow()
@@ -103,7 +103,7 @@ class Mirrors:
         study.add_trial(optuna.trial.create_trial(state=state, value=score, user_attrs=attributes))
 
     def close(self) -> None:
-        """Log the rest, unless an earlier command has logged just the same."""
+        """Send all remaining updates to MLflow and Optuna, unless an earlier command has logged the same contents."""
         if self._receipts and not self.tracker.has_started and self._receipts.hold(self.contents):
             return
         self._begin()

@@ -16,16 +16,16 @@ from harness.trainers.registry import parse_trial
 
 
 class Neighbours:
-    """Tells other drivers what this one trains and needs, and finds out the same of them.
+    """Tells the store's other drivers what this driver trains and needs, and reads what they train and need.
 
-    All that is asked about the others is asked within `watching`.
+    Call the methods that read the other drivers' claims and needs only within `watching`.
     """
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self._survey = Survey(driver.root, driver)
         self._own_claims: dict[str, Claim] = {}
-        """By job id."""
+        """This driver's claims, by job id."""
         self._declared: set[str] = set()
         """The keys of the trials and steps that are declared as needed."""
         self._parsed: dict[str, SharedEpochs] = {}
@@ -33,7 +33,10 @@ class Neighbours:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """A short stretch in which the others' claims and needs are known, and none is added."""
+        """A context that locks the store and reads the other drivers' claims afresh. Keep the context short.
+
+        No other driver can add a claim or a need until the context ends.
+        """
         with exclusive(self.driver.root):
             self._survey.refresh()
             yield
@@ -41,7 +44,7 @@ class Neighbours:
     # What this driver needs and trains
 
     def declare_need(self, scheduled: ScheduledTrial) -> None:
-        """Keep others from deleting the steps and the checkpoints that a trial needs."""
+        """Keep other drivers from deleting the steps and the checkpoints that a trial needs."""
         if scheduled.trial.key not in self._declared:
             with exclusive(self.driver.root):
                 claims.write_need(self.driver, _need_of(scheduled))
@@ -80,7 +83,7 @@ class Neighbours:
         return [claim for claim in self._survey.claims if claim.is_orphan and claim.terms.user == os.getuid()]
 
     def claims_by_name(self) -> dict[str, Claim]:
-        """The others' claims, by each result key, epoch key and lock that they hold."""
+        """The other drivers' claims, by every result key, epoch key and lock name that a claim holds."""
         return {
             name: claim
             for claim in self._survey.claims
@@ -100,7 +103,7 @@ class Neighbours:
             claim.files.lease.unlink(missing_ok=True)
 
     def stop_orphans_of(self, studies: Iterable[str]) -> None:
-        """Take the leases from the jobs that an earlier command started for these studies, and none has adopted."""
+        """Stop this user's jobs of the named `studies` that have lost their driver, by deleting the jobs' leases."""
         names = set(studies)
         for orphan in self.orphans():
             if orphan.terms.study in names:
@@ -109,11 +112,14 @@ class Neighbours:
     # What the others need
 
     def family(self, first_epoch: str) -> list[SharedEpochs]:
-        """The others' unfinished trials whose first epoch has this key."""
+        """The other drivers' unfinished trials whose first epoch has the key `first_epoch`."""
         return self._trials(need for need in self._survey.needs() if need.epochs[:1] == (first_epoch,))
 
     def needed_files(self, ledger: Ledger) -> set[Path]:
-        """The checkpoints that the others' unfinished trials need: their own, their steps' and where they resume."""
+        """The checkpoints that the other drivers' unfinished trials need.
+
+        These are each trial's own checkpoints, those of its steps, and the shared checkpoints that it resumes from.
+        """
         needs = self._survey.needs()
         keys = {key for need in needs for key in (need.key, *need.steps)}
         folders = {path for key in keys for path in matches(ledger.checkpoints / key, "*")}

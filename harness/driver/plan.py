@@ -39,7 +39,7 @@ FIRST_POINT_SEED = 1000
 
 @dataclass(frozen=True)
 class PlannedArm:
-    """An arm with a trial for each of some repeats."""
+    """An arm that is ready to run, with one prepared trial for each planned repeat."""
 
     info: ArmInfo
     trials: dict[Repeat, Trial]
@@ -108,7 +108,7 @@ class Plan:
         self._check_margin()
 
     def repeats(self, seeds: Sequence[int]) -> list[Repeat]:
-        """The repeats that an arm has on some seeds, seed by seed. Strategies count seeds, and runs are by repeat."""
+        """One repeat for each of `seeds`, or for each seed and fold if the study has folds. Ordered by seed first."""
         if not self.study.file.folds:
             return [Repeat(seed) for seed in seeds]
         return [Repeat(seed, fold) for seed in seeds for fold in range(self.study.file.folds)]
@@ -326,7 +326,10 @@ def _secrets_note(secrets: Secrets) -> str:
 
 
 def _flags_without_secrets(flags: Sequence[str], secrets: Secrets) -> list[str]:
-    """The flags that a report repeats, which come as pairs of a flag and a value. No `--set` of a secret is left."""
+    """The flags for the command that a report shows, without secrets. `flags` alternates a flag and its value.
+
+    A `--set` of a secret key is dropped, and any secret within another value is removed or hidden.
+    """
     words = []
     for flag, text in zip(flags[::2], flags[1::2], strict=True):
         if flag == "--set" and secrets.variables:

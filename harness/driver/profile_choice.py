@@ -81,7 +81,7 @@ def _why_named(study: Study, options: Options) -> str:
 
 
 def possible_profiles(study: Study, options: Options) -> tuple[str | None, ...]:
-    """The values of `Options.profile` that a command may come to use, on any machine that has the data.
+    """Every value of `Options.profile` that a study could run with, on any machine that has the data.
 
     There are several only for `auto`. As in `Options`, None stands for the study's own profile.
     """

@@ -49,7 +49,7 @@ class Display:
         self._trial_bars: dict[ScheduledTrial, TaskID] = {}
         self._counted: set[ScheduledTrial] = set()
         self._costs_left: dict[str, float] = {}
-        """The cost of each part that remains to be trained, by key, so that a shared epoch counts once."""
+        """The cost of each part that remains to be trained. Keyed by the part's key, so a shared epoch counts once."""
         self._cost_done = 0.0
         self._began = self._printed_at = time.monotonic()
 

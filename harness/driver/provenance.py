@@ -13,7 +13,7 @@ LIBRARIES = ("ablation-harness", "torch", "transformers", "tokenizers", "numpy",
 
 
 def _git(folder: Path, *words: str) -> str:
-    """What a git command prints. Without the option, git would refresh the user's index."""
+    """The output of `git` with the arguments `words`, run in `folder` without refreshing the user's index."""
     command = ["git", "--no-optional-locks", *words]
     return subprocess.run(
         command, cwd=folder, capture_output=True, text=True, check=True, timeout=10

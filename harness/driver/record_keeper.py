@@ -30,7 +30,7 @@ class RecordKeeper:
         self._pause = 0.0
 
     def update(self, changed: list[Run], seconds_left: float | None) -> None:
-        """Take note of some changed runs, and write the record if that is due."""
+        """Take note of the `changed` runs, and write the study's record unless the last write is too recent."""
         for run in changed:
             self._ended.pop(run, None)
         self._running = {run for run in (*self._running, *changed) if run.is_running}

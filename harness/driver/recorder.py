@@ -23,7 +23,7 @@ from harness.store.record import StoredTrial
 from harness.trainers.capabilities import Edits, WatchesEdits, known_tasks_of
 
 LAST_FIGURE_SECONDS = 7.0
-"""The time to leave for a figure that is just begun, the report's page and the last logging."""
+"""No figure is begun with less of the budget left than this, which covers one figure, the page and the logging."""
 
 
 class Recorder:
@@ -32,14 +32,14 @@ class Recorder:
     def __init__(
         self, mirrors: Mirrors, display: Display, options: Options, console: Console, may_repeat: bool
     ) -> None:
-        """With `may_repeat`, a study whose files were edited between its trials is left to run again."""
+        """With `may_repeat`, a study whose files were edited between trials goes to `to_repeat`, and gets no report."""
         self.mirrors, self.tracker = mirrors, mirrors.tracker
         self.display, self.options, self.console = display, options, console
         self.may_repeat = may_repeat
         self.to_repeat: list[Study] = []
         """The studies that get no report yet, because a file was edited between their trials."""
         self.to_plan_again: list[Study] = []
-        """The studies that get no report yet, because one of their keys holds another version's result."""
+        """The studies to plan again, because another command filled one of their keys using different inputs."""
         self._announcer = Announcer(console)
         self._keepers: dict[StudyRuns, RecordKeeper] = {}
         self._logged: set[Run] = set()
@@ -166,7 +166,7 @@ class Recorder:
         self.tracker.describe(study.manifest, self._keepers[study].writer.run_id)
 
     def _mirror(self, run: Run) -> None:
-        """Queue a run's update for MLflow. An update holds the whole curve, so it replaces one that still waits."""
+        """Queue a run's update for MLflow. An update holds the whole curve, so it replaces the run's unsent update."""
         update, manifest = _update(run), run.study.manifest
         if self.options.retrain and run not in self._logged:
             self.tracker.submit(manifest, lambda mirror: mirror.discard(update.stored))
@@ -252,6 +252,6 @@ def _step_update(study: StudyRuns, scheduled: ScheduledStep) -> TrialUpdate:
 
 
 def _send(waiting: list[TrialUpdate], mirror: StudyMirror) -> None:
-    """Send the update in `waiting`. The list is empty if a later update has replaced that one."""
+    """Send the update in `waiting` to MLflow. The list is empty if a newer update has replaced its only item."""
     for update in waiting[:]:
         mirror.update(update)

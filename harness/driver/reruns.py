@@ -10,7 +10,10 @@ from harness.wording import count, first_few
 
 CONFIDENCE = 0.95
 ENOUGH_SEEDS = 4
-"""With fewer seeds the bound is over six standard deviations wide, so a plainly stale score would lie within it."""
+"""The fewest seeds for which a difference within `noise_bound` is enough to count as noise.
+
+With fewer seeds the bound is over six standard deviations wide, so a plainly stale score would lie within it.
+"""
 
 Status = Literal["exact", "within noise", "unclear", "different", "failed", "unfinished", "not stored"]
 PASSING: tuple[Status, ...] = ("exact", "within noise", "not stored")
@@ -122,7 +125,7 @@ class Verified:
 
     @property
     def warnings(self) -> list[str]:
-        """Sentences on what the arms show together, which no single arm's status shows."""
+        """Warnings about patterns across the arms, such as every score moving in the same direction."""
         # Arms that resolve to one trial count once.
         trials = {rerun.key: rerun for rerun in self.reruns if rerun.difference is not None}.values()
         moved = [rerun for rerun in trials if rerun.difference]

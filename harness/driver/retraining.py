@@ -86,7 +86,10 @@ class Retrainer:
             )
 
     def _stop_orphans(self, keys: set[str]) -> None:
-        """Stop the jobs that an earlier command left for some keys. Raises if one is running, and may still write."""
+        """Stop the jobs that have lost their driver and train any of `keys`, and wait for those jobs to end.
+
+        Raises `ResourceError` if a job still runs after `ORPHAN_SECONDS`, since that job may still write files.
+        """
         self._survey.refresh()
         claims = (claim for claim in self._survey.claims if claim.is_orphan)
         orphans = [claim for claim in claims if not keys.isdisjoint([claim.key, *claim.terms.need.epochs])]

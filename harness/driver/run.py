@@ -45,7 +45,7 @@ MAX_REPEATS = 2
 
 
 def run_studies(studies: list[Study], options: Options, console: Console) -> list[Ended]:
-    """Train what some studies still need, on one set of workers, and write each study's report.
+    """Train the studies' unfinished trials on one set of workers, and write each study's report.
 
     Args:
         studies: The checked study files.
@@ -138,7 +138,7 @@ def _check_out(options: Options) -> None:
 
 
 def prefetch(studies: list[Study], options: Options, console: Console) -> None:
-    """Download and tokenise all that studies need, for nodes with no network.
+    """Download and tokenise everything that the studies need, so that they can run on nodes with no network.
 
     The node that trains may have a GPU where this one has none, so the profile `auto` fetches for both cases.
     """

@@ -21,7 +21,7 @@ from harness.trainers.trial import Trial
 
 @dataclass(eq=False)
 class ScheduledTrial:
-    """A trial in the scheduler's care. There is one for each result key, however many runs want that result."""
+    """A trial with its state in the scheduler. All the runs that want one result key share one `ScheduledTrial`."""
 
     trial: Trial
     runs: list["Run"] = field(default_factory=list)
@@ -77,13 +77,13 @@ class ScheduledTrial:
 
 @dataclass(eq=False, kw_only=True)
 class ScheduledStep(ScheduledTrial):
-    """A step in the scheduler's care. A step has no runs of its own: it is wanted by the trials that need it."""
+    """A pipeline step with its state in the scheduler. A step has no runs, and is run for the trials that need it."""
 
     step: Step
     asked_by: "Run"
     """The first run that needed the step."""
     needed_by: dict[ScheduledTrial, None] = field(default_factory=dict)
-    """The runs' trials that have waited for the step, as an ordered set."""
+    """The trials that have been queued behind the step, as an ordered set."""
 
     @property
     def label(self) -> str:
@@ -247,7 +247,7 @@ class Dispatcher(Protocol):
         """Stop a trial, or take the trial out of the queue, if no run wants the result any longer."""
 
     def move_to_front(self, runs: Iterable[Run]) -> None:
-        """Move the waiting trials of some runs to the head of the queue."""
+        """Move the waiting trials of `runs`, with their steps, to the head of the queue."""
 
     def has_free_worker(self) -> bool:
         """Whether a worker is idle, after every trial that can start has been started."""
@@ -278,7 +278,7 @@ class StudyRuns:
         self.halted = ""
         """Why the study was given up. Empty while the study goes on."""
         self.question: Question | None = None
-        """What the study stopped to ask."""
+        """The question for the user that halted the study, if any."""
         self.remarks: list[str] = []
         """Sentences to print under the study's table."""
         self._manifest: Manifest | None = None
@@ -293,7 +293,10 @@ class StudyRuns:
         return runs
 
     def relist(self, info: ArmInfo) -> None:
-        """List an arm, or describe a listed arm anew. Its runs that `info` lacks are stopped, and leave the study."""
+        """Add the arm that `info` describes to the study, or replace the description of the arm with that name.
+
+        Any run of the arm whose trial is not in `info.trials` is stopped, and removed from the study.
+        """
         is_listed = info.name in self.arms
         self.arms[info.name] = info
         self._manifest = None
@@ -307,7 +310,7 @@ class StudyRuns:
             self.runs.remove(run)
 
     def start(self, run: Run) -> None:
-        """Ask for a run's result. A result that the store holds is there at once."""
+        """Queue a run's trial. If the store already holds the result, the run is complete when this call returns."""
         self.dispatcher.enqueue(run)
 
     def cancel(self, run: Run, state: State, reason: str = "") -> None:
@@ -329,7 +332,7 @@ class StudyRuns:
             self.durations[run.arm.info.name][run] = run.result.training_seconds()
 
     def take_changed(self) -> list[Run]:
-        """The runs that have changed, which then no longer count as changed."""
+        """Return the runs in `changed`, and empty that set."""
         changed, self.changed = list(self.changed), {}
         return changed
 

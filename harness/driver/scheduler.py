@@ -56,7 +56,7 @@ LEAST_ROOM = 1_000_000
 LAST_SECONDS = 1.0
 """How long past the budget trials may run, since a trial that was expected to fit may be about to end."""
 WORTH_STARTING_SECONDS = 5.0
-"""With less of the budget left, a resumable trial would do nothing but load."""
+"""The least budget with which a resumable trial is started. With less, the trial would do nothing but load."""
 
 
 class Observer(Protocol):
@@ -109,7 +109,7 @@ class Scheduler:
         self._retrainer = Retrainer(self.ledger, driver)
         self._interruptions = Interruptions(self.ledger)
         self._held_up: set[ScheduledTrial] = set()
-        """The waiting trials that only other commands kept from starting, at the last `launch`."""
+        """The waiting trials that could have started at the last `launch`, had another command not been in the way."""
         self._finished_elsewhere: dict[ScheduledTrial, None] = {}
         """The waiting trials whose results another command has stored, until the next turn takes them in."""
         self._with_other_inputs: set[ScheduledTrial] = set()
@@ -132,7 +132,7 @@ class Scheduler:
         return sum(strategy.seconds_to_come for strategy in strategies)
 
     def add_study(self, plan: Plan, strategies: Sequence[Strategy]) -> StudyRuns:
-        """Take on a study, and queue the trials that its strategies know at once."""
+        """Add a study to the scheduler, and queue the first trials of its `strategies`."""
         study = StudyRuns(plan, self)
         self._studies[study] = _Steering(strategies, Watchdog(study))
         for strategy in strategies:
@@ -228,7 +228,10 @@ class Scheduler:
             run.study.mark_changed(run)
 
     def _look_up(self, scheduled: ScheduledTrial, run: Run) -> ScheduledTrial:
-        """Take in a trial or a step that is new to this command, with any result that the store holds."""
+        """Register a trial or a step that is new to this command, and return it.
+
+        If the store holds a result that `run` can reuse, `scheduled` is marked as complete.
+        """
         self._families.add(scheduled)
         scheduled.needs = [self.steps[step.trial.key] for step in steps_of(scheduled.trial)]
         result = self.ledger.result(scheduled.trial.key)
@@ -248,7 +251,7 @@ class Scheduler:
         return scheduled
 
     def _queue_after(self, steps: list[ScheduledStep], scheduled: ScheduledTrial) -> None:
-        """Queue a trial, and ahead of it each of its steps that is not made. A failed step fails the trial at once."""
+        """Queue the unfinished `steps`, and then the trial that needs them. A failed step fails the trial at once."""
         for step in steps:
             if step.state == "failed":
                 _fail_for(step, scheduled)
@@ -324,7 +327,11 @@ class Scheduler:
         return job
 
     def _next_ready(self) -> ScheduledTrial | None:
-        """The first waiting trial that fits the budget, has its steps, and needs no running trial's epoch or lock."""
+        """The first waiting trial that can start now, or None.
+
+        A trial can start if its steps are complete, it fits the budget, no other command has claimed or finished it,
+        and no running trial holds one of its epochs or locks.
+        """
         claimed = self._claimed_epochs()
         held_locks = {lock for scheduled in self.running.values() for lock in self._locks(scheduled.trial)}
         others_claims = self._neighbours.claims_by_name()
@@ -536,7 +543,10 @@ class Scheduler:
             )
 
     def _reason_to_give_up(self, scheduled: ScheduledTrial, outcome: Outcome) -> str:
-        """Count a job that ended without a result. Returns an empty text if the trial should run again."""
+        """Count a job that ended without a result, and return why its trial should be given up.
+
+        Returns an empty string if the trial should run again.
+        """
         if outcome.state in ("stopped", "collided", "no_graphs", "disk_full"):
             return ""
         if outcome.state in ("interrupted", "out_of_time"):
@@ -578,7 +588,7 @@ class Scheduler:
         ]
 
     def _leave_jobs(self) -> None:
-        """Let the running jobs go on without this driver, for the next one to adopt."""
+        """Let a cluster's running jobs go on without this driver, so that the next driver can adopt them."""
         if isinstance(self.executor, JobQueue):
             self.executor.leave_jobs()
             self._forget_running()
@@ -592,7 +602,10 @@ class Scheduler:
         self.running = {}
 
     def _wind_down(self) -> None:
-        """Let the workers save and end. The error that led here matters more than any error met on the way."""
+        """Tell the running jobs to save and stop, and wait until they have ended.
+
+        Harness errors and file errors on the way are ignored, so that they do not hide the error that caused the stop.
+        """
         self._stopping = True
         for scheduled in self.running.values():
             assert scheduled.job

@@ -21,7 +21,7 @@ def step_notes(study: StudyRuns) -> Iterator[str]:
 
 
 def _unseeded_differences(study: StudyRuns) -> Iterator[str]:
-    """A note for each step without a seed in which some arm differs from the arm that it is compared with."""
+    """A note for each step that takes no seed, and differs between an arm and that arm's reference."""
     keys: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for run in study.runs:
         for step in steps_of(run.trial):
@@ -42,7 +42,7 @@ def _unseeded_differences(study: StudyRuns) -> Iterator[str]:
 
 
 def _differently_remade(study: StudyRuns) -> Iterator[str]:
-    """A note for each step that was made again, after eviction, with other files than earlier trials read."""
+    """A note for each step whose files were evicted, and came out differently when the step ran again."""
     contents: dict[tuple[str, str], set[str]] = defaultdict(set)
     for run in study.runs:
         if run.result and isinstance(run.trial, NeedsSteps):

@@ -103,9 +103,10 @@ def _check_store(options: Options) -> None:
 
 @contextmanager
 def _scratch_store(driver: Driver) -> Iterator[Driver]:
-    """The only driver of a store without results or epochs, which is deleted with the real store's driver's folder.
+    """A context that gives the driver of a new, empty store, inside the folder of the real store's `driver`.
 
-    The scratch store reads the real store's tokens and examples, and knows which scripts take turns.
+    The scratch store is deleted with that folder. It shares the real store's tokens and examples, and has a copy of the
+    markers that say which scripts must run one at a time.
     """
     ledger, scratch = Ledger(driver.root), Ledger(driver.folder / "verifying")
     scratch.cache.mkdir(parents=True)

@@ -52,9 +52,9 @@ class MetricEntry:
     undefined_is_zero: bool = False
     """Whether an undefined value counts as 0 in an arm's score. Otherwise that run is left out."""
     slope: float = 1.0
-    """How much the metric's term in the total improves for one unit of the metric. Always positive."""
+    """How much the metric's contribution to the total score rises when the metric improves by 1. Always positive."""
     offset: float = 0.0
-    """The metric's term in the total where the metric is 0."""
+    """What the metric contributes to the total score, before weighting, when the metric's value is 0."""
     decimals: int | None = None
     """The decimals that tables show. None chooses them by the size of the values."""
 
@@ -134,7 +134,7 @@ def model_metrics(kind: TaskKind | None = None) -> list[str]:
 
 
 def is_standard_metric(metric: str | None) -> bool:
-    """Whether a name is that of a metric which any predictions of the right kind give."""
+    """Whether `metric` names an entry of `ENTRIES` that is not optional, so that every task of its kind measures it."""
     return metric in ENTRIES and not ENTRIES[metric].is_optional
 
 
@@ -169,7 +169,10 @@ def score_scale(metric: str) -> tuple[float, float]:
 
 
 def total_score(terms: Iterable[tuple[float, tuple[float, float], float | None]]) -> float:
-    """The weighted mean over terms of (weight, (slope, offset), value). An undefined value counts as 0."""
+    """The weighted mean of `offset + slope * value`, where each term is `(weight, (slope, offset), value)`.
+
+    A value of None counts as 0.
+    """
     total = weights = 0.0
     for weight, (slope, offset), value in terms:
         total += weight * (offset + slope * (value or 0.0))

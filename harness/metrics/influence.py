@@ -39,7 +39,11 @@ def f1(is_positive: Array, predicted_positive: Array) -> Array:
 
 
 def auc(labels: Array, probabilities: Array) -> Array:
-    """From DeLong's placements: the share of the other side's examples that an example is rightly ranked against."""
+    """Each example's influence on the AUC, computed from DeLong's placement values.
+
+    A positive example's placement is the share of negative examples that score lower. A negative example's placement is
+    the share of positive examples that score higher.
+    """
     problems, total = one_against_rest(labels, probabilities), np.zeros(len(labels))
     for members, scores in problems:
         overall = ranks(scores)
@@ -74,7 +78,10 @@ def pearson(labels: Array, predictions: Array) -> Array:
 
 
 def _through_ranks(own: Array, other: Array) -> Array:
-    """What an example does to Spearman's rho by pushing up the ranks of all higher examples."""
+    """The part of each example's influence on Spearman's rho that comes from raising the ranks of higher examples.
+
+    `own` holds the ranks of the variable whose ranks shift, and `other` the ranks of the second variable.
+    """
     x, y = _standardised(own), _standardised(other)
     slope = (y - np.mean(x * y) * x) / own.std()
     _, group = np.unique(own, return_inverse=True)

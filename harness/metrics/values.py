@@ -48,9 +48,10 @@ def f1(is_positive: Array, predicted_positive: Array) -> float:
 
 
 def one_against_rest(labels: Array, probabilities: Array) -> list[tuple[Array, Array]]:
-    """One binary problem for each class that is present: (is the example of the class, the class's probability).
+    """Split a classification into binary problems, one for each class in `labels` against all other classes.
 
-    Two classes make one such problem, and a single class none.
+    Each problem is a pair of arrays: whether each example is of the class, and each example's probability of the class.
+    A task with two classes gives only one problem, and labels that are all of one class give none.
     """
     present = np.unique(labels).astype(np.int64)
     if len(present) < 2:

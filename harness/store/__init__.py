@@ -1,1 +1,1 @@
-"""The store: the ledger of finished work, checkpoints, and their mirror in MLflow, which only it imports."""
+"""The store: the ledger of finished work, checkpoints, and their mirror in MLflow."""

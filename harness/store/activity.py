@@ -45,7 +45,7 @@ class Activity:
             self.slurm_error = str(error)
         jobs = {claim.key: self._job(claim, slurm_id) for claim, slurm_id in ids.items()}
         self.jobs = {key: job for key, job in jobs.items() if job}
-        """By the key of its trial or step."""
+        """The queued and running jobs, by the key of each job's trial or step."""
 
     def _job(self, claim: "_Claim", slurm_id: str) -> ActiveJob | None:
         """The job behind a claim. None if the job has ended."""

@@ -38,7 +38,7 @@ class GateAttempt:
     fresh_seeds: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     id: str = ""
-    """The same for the same two versions of the code and the same question. Empty if the change never ran."""
+    """Identifies the two versions of the code and the question asked about them. Empty if the change never ran."""
     number: int | None = None
     time: float | None = None
 
@@ -76,7 +76,10 @@ def read_attempts(store: Path, source: str, profile: str) -> list[GateAttempt]:
 
 
 def add_attempt(store: Path, source: str, profile: str, attempt: GateAttempt) -> GateAttempt:
-    """Store an attempt, and return it with its number and time. An attempt that is asked again keeps its place."""
+    """Store an attempt, and return it with its number and time.
+
+    An attempt with the `id` of an earlier attempt replaces that attempt, and keeps the earlier number and time.
+    """
     earlier = read_attempts(store, source, profile)
     same = next((other for other in earlier if other.id == attempt.id), None)
     if same:

@@ -50,7 +50,7 @@ def _kind(path: Path) -> str:
 
 
 def mark(paths: Iterable[Path], kind: str) -> None:
-    """Mark some checkpoints as a `model` or a `branch` point. A checkpoint that does not exist is skipped."""
+    """Mark the checkpoints at `paths` with a `kind`, `model` or `branch`. A path that does not exist is skipped."""
     for path in paths:
         with suppress(OSError):
             if path.exists() and not _marker(path, kind).exists():
@@ -58,14 +58,14 @@ def mark(paths: Iterable[Path], kind: str) -> None:
 
 
 def touch(paths: Iterable[Path]) -> None:
-    """Make some checkpoints the newest of their kind, and so the last to be evicted."""
+    """Make the checkpoints at `paths` the newest of their kind, and so the last to be evicted."""
     for path in paths:
         with suppress(OSError):
             os.utime(path)
 
 
 def drop_unmarked(ledger: Ledger, epoch_keys: Iterable[str], needed: Collection[Path]) -> None:
-    """Delete the checkpoints of some epochs, except for marked checkpoints and the paths in `needed`."""
+    """Delete the checkpoints under `epoch_keys`, except for marked checkpoints and the paths in `needed`."""
     for key in epoch_keys:
         for path in matches(ledger.checkpoints / key, "*"):
             if _is_checkpoint(path) and path not in needed and _kind(path) == "unfinished":
@@ -141,7 +141,10 @@ class DiskBudget:
     ledger: Ledger
     gigabytes: float
     needed: Callable[[], AbstractContextManager[set[Path]]]
-    """Gives the checkpoints that any driver's unfinished trials need, in a context in which no need is added."""
+    """Opens a context that yields the checkpoints which any driver's unfinished trials need.
+
+    No driver can declare a new need until the context ends.
+    """
     say: Callable[[str], None]
     _size_bound: float = math.inf
     """An upper bound on the checkpoints' size, which spares a look at every file after every trial."""

@@ -120,7 +120,7 @@ def remove_need(driver: Driver, key: str) -> None:
 
 
 class Survey:
-    """Reads the claims and the needs of all drivers but one, and clears away those of dead drivers.
+    """Reads the claims and the needs of a store's other drivers, and deletes those of dead drivers.
 
     Args:
         root: The store's folder.
@@ -163,7 +163,10 @@ class Survey:
         return False
 
     def _standing(self, name: str, dying: set[str]) -> Claim | None:
-        """The claim in the file with this name. A claim that has lapsed is released, and gives None."""
+        """The claim in the file `name`, or None if the claim has lapsed, in which case it is released.
+
+        `dying` holds the ids of the dead drivers whose workers may still be running.
+        """
         job_id, _, driver_id = name.partition(".")
         files, terms = JobFiles(self.root, job_id), self._terms[name]
         if terms is None:
@@ -184,7 +187,7 @@ class Survey:
         return None
 
     def needs(self) -> list[Need]:
-        """The unfinished trials and steps of the other drivers, and of the jobs that have lost theirs."""
+        """The unfinished trials and steps of the other drivers, and of the jobs whose driver has ended."""
         folders = (driver_folder(self.root, driver_id) / NEEDS for driver_id in self.driver_names)
         paths = [folder / name for folder in folders for name in names_in(folder)]
         self._needs = {path: self._needs.get(path) or read_record(Need, path) for path in paths}
@@ -215,7 +218,11 @@ def sweep(root: Path, own: Driver | None = None) -> None:
 
 
 def _long_unused(paths: list[Path], survey: Survey) -> list[Path]:
-    """The paths that no job with a lease owns, and that are older than any job. A job reads other jobs' traces."""
+    """Those of `paths` that are safe to delete while other drivers are at work.
+
+    Such a path belongs to no job with a lease, and is older than `STALE_SECONDS`. It is also older than every claim,
+    since a job reads the traces of the jobs that ran beside it.
+    """
     before = min([time.time() - STALE_SECONDS, *(_changed_at(claim.path) for claim in survey.claims)])
     leased = {path.stem for path in paths if path.suffix == ".lease"}
     return [

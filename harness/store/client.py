@@ -105,7 +105,7 @@ class Connection:
         return pages(self.client.search_experiments)
 
     def runs(self, experiment_ids: list[str], condition: str) -> Iterator[Any]:
-        """The runs of some experiments that meet a condition in MLflow's search syntax."""
+        """The runs of the given experiments that meet `condition`, a filter in MLflow's search syntax."""
         if not experiment_ids:
             return iter(())
         return pages(self.client.search_runs, experiment_ids, condition)

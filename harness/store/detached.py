@@ -40,7 +40,7 @@ class DetachedDriver:
 
     @property
     def exit_code(self) -> int | None:
-        """None while the driver is queued or running, and after it was killed."""
+        """The command's exit code. None while the driver is queued or running, and if the driver was killed."""
         with suppress(FileNotFoundError):
             return int((self.folder / "exit-code").read_text())
         return None
@@ -49,7 +49,10 @@ class DetachedDriver:
         write_text(self.folder / "exit-code", str(code))
 
     def entry_in(self, entries: Mapping[str, QueueEntry]) -> QueueEntry | None:
-        """The driver's job among some of Slurm's. Another job may have got the same id since."""
+        """The entry of the driver's job in `entries`, which maps Slurm's ids to jobs.
+
+        None if the id is missing, or if Slurm has since given the id to another job.
+        """
         entry = entries.get(self.job_id)
         return entry if entry and self.folder.name in entry.script else None
 

@@ -34,7 +34,7 @@ _depths: Counter[Path] = Counter()
 
 @contextmanager
 def exclusive(root: Path) -> Iterator[None]:
-    """A short stretch in which no other driver joins, claims or deletes anything. Such contexts may be nested.
+    """A context that locks a store, so that no other driver joins, claims or deletes anything. May be nested.
 
     The lock is of the kind that SQLite takes, so it holds across machines wherever the store's databases work.
     """
@@ -56,7 +56,7 @@ class LiveDriver(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Words such as `process 4711 on node3`."""
+        """The driver's name in messages, such as `process 4711 on node3`."""
         return self.sighting.about["name"]
 
     @property
@@ -123,7 +123,7 @@ class Driver:
         return [driver for driver in drivers if driver.id != self.id]
 
     def agree(self, name: str, proposal: str) -> str:
-        """The value that the live drivers have under a name, which is `proposal` if none has a value yet.
+        """Return the value that all live drivers share under `name`. If there is no value yet, `proposal` becomes it.
 
         Neither the name nor the value may hold white space.
         """
@@ -137,7 +137,7 @@ class Driver:
         return next((values[name] for _, values in self._values_of_others() if name in values), None)
 
     def use(self, keys: Iterable[str]) -> None:
-        """Declare that this driver's studies rest on some result keys or epoch keys, so that no other discards them."""
+        """Declare that this driver uses these result keys or epoch keys, so that no other driver discards them."""
         new = {key: USED for key in keys if key not in self._agreed}
         if new:
             with exclusive(self.root):

@@ -82,7 +82,10 @@ def this_driver() -> str:
 
 
 def released_driver(root: Path) -> str:
-    """The name of an earlier release's process that holds a store, or an empty string. Asking creates no file."""
+    """The name of the process that has locked a store under an earlier release of the harness.
+
+    Empty if there is no such process. The check creates no file.
+    """
     with suppress(OSError), (root / RELEASED_LOCK).open() as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 JOBS = "jobs"
 CLAIMS = "claims"
-"""The folder that says whose each job is, and what it trains."""
+"""The store's folder of claims. Each claim says which driver owns a job, and what the job trains."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class JobFiles:
 
     @property
     def outcome(self) -> Path:
-        """How a job that can outlive its driver has ended."""
+        """The file in which a job that can outlive its driver writes its `Outcome`."""
         return self.lease.with_suffix(".outcome")
 
     @property
@@ -47,7 +47,7 @@ class JobFiles:
         self.lease.touch()
 
     def remove(self) -> None:
-        """Delete the files of a job that has ended. Its trace stays, for the jobs that ran beside it."""
+        """Delete the files of a job that has ended, except for the `.trace` file, which overlapping jobs still read."""
         for path in (self.lease, self.progress_file, self.presence, self.outcome):
             path.unlink(missing_ok=True)
         shutil.rmtree(self.submission, ignore_errors=True)

@@ -46,7 +46,10 @@ def join_store(
 
 @contextmanager
 def keeping_out_releases(root: Path) -> Iterator[None]:
-    """A context in which no earlier release drives a store. Such a release wants the lock that drivers share here."""
+    """A context in which no earlier release of the harness can run studies on a store.
+
+    An earlier release needs an exclusive lock on `RELEASED_LOCK`, and this context holds a shared lock on that file.
+    """
     with (root / RELEASED_LOCK).open("a+b") as file:
         _share_lock(file, root)
         yield
@@ -67,7 +70,10 @@ def _share_lock(file: IO[bytes], store: Path) -> None:
 
 
 def _admitted(root: Path, studies: Collection[str], say: Callable[[str], None]) -> Driver:
-    """A new driver, once no other runs one of the studies. A driver that may have died elsewhere is waited for."""
+    """Create a driver as soon as no other driver runs any of `studies`. Raises `ResourceError` if the wait fails.
+
+    A driver on another machine that may have died is waited for, until it sends a heartbeat or counts as dead.
+    """
     deadline = time.monotonic() + PATIENCE_SECONDS
     first_seen: LiveDriver | None = None
     has_said = False

@@ -23,7 +23,7 @@ Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class Redactable(Protocol):
-    """A trial, as far as the ledger needs to know one."""
+    """The part of a trial's interface that the ledger uses."""
 
     def redacted(self) -> BaseModel:
         """The trial's settings without any secrets."""
@@ -63,7 +63,7 @@ class Ledger:
         return self.cache / "tokenizers"
 
     def tokens(self, examples: str, encoder: str) -> Path:
-        """The file of some examples' tokens, given the digests of the examples and of the encoder."""
+        """The file of a set of tokenised examples. `examples` and `encoder` are the digests of the two."""
         return self.cache / "tokens" / f"{examples}-{encoder}.safetensors"
 
     def examples(self, examples: str) -> Path:
@@ -75,7 +75,7 @@ class Ledger:
         return self.checkpoints / key / name
 
     def predictions(self, key: str, result: Result | None = None) -> Path:
-        """The file of a trial's predictions. Given a scored `result`, the file as that study scores the trial."""
+        """The file of a trial's predictions. With a scored `result`, the predictions file that the result names."""
         name = result.predictions_file if result else PREDICTIONS_FILE
         return self.cache / "results" / key / name
 

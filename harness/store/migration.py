@@ -54,7 +54,7 @@ def needs_migration(root: Path) -> bool:
 
 
 def migrate(root: Path) -> None:
-    """Migrate a store, if it needs that. No other process may use or migrate the store meanwhile.
+    """Migrate a store of an earlier format to the current one. No other process may use the store meanwhile.
 
     The store stays a whole store of format 1 until one atomic write makes it a whole store of today's format. So a
     kill at any point loses nothing, and the next call starts over.
@@ -93,7 +93,10 @@ def _remove_format_1_files(root: Path) -> None:
 
 
 def released_results(ledger: Ledger) -> dict[str, list[str]]:
-    """The keys of the results of users' code that were stored without evidence: by training key, the newest first."""
+    """The keys of the results that an earlier release stored for a user's code without an `evidence` folder.
+
+    Maps each training key to its result keys, the newest first.
+    """
     if not needs_migration(ledger.root):
         with suppress(FileNotFoundError):
             return json.loads((ledger.cache / RELEASED_RESULTS).read_bytes())
@@ -108,7 +111,7 @@ def released_results(ledger: Ledger) -> dict[str, list[str]]:
 
 
 def upgraded(result: Result | None, key: str, ledger: Ledger) -> Result | None:
-    """A scored result of any release, with the facts added that today's results state. No number changes.
+    """A scored result with the fields filled in that an earlier release did not store. No number changes.
 
     A result whose trial's settings are not in this store is left as it is.
     """

@@ -201,9 +201,9 @@ class StudyMirror:
         self.describe(manifest)
 
     def _find_parent(self) -> Any:
-        """The parent run to go on in, or None if the study needs a new parent run.
+        """The existing parent run to keep logging to, or None if the study needs a new parent run.
 
-        A study that has only grown, by seeds or arms, goes on in the earlier run that holds the most of it.
+        A run qualifies if the study has only gained seeds or arms since that run. The largest such run is chosen.
         """
         best_run, best_size = None, -1
         for run in self.connection.runs([self.experiment], f"tags.`{KIND}` = 'study'"):
@@ -269,7 +269,10 @@ class StudyMirror:
         self._set_status(logged, status)
 
     def _find_or_create(self, trial: StoredTrial, is_step: bool) -> _Logged:
-        """A trial's run. A run that holds another score is replaced, since MLflow cannot take a value back."""
+        """Find or create a trial's MLflow run.
+
+        A run that holds a different score is replaced, since MLflow cannot delete a logged value.
+        """
         tag = self._tag(trial)
         if trial.result and tag in self.trials and _has_another_score(self.trials[tag], trial.result):
             self._delete(tag)

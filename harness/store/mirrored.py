@@ -1,4 +1,4 @@
-"""Remember which studies MLflow and Optuna already hold in full, so that a rerun need not load either to find out."""
+"""Remember which studies are fully logged to MLflow and Optuna, so that a rerun can skip importing both libraries."""
 
 import json
 import os
@@ -12,7 +12,10 @@ DATABASES = ("mlflow.db", "optuna.db")
 
 
 class MirrorReceipts:
-    """The receipts of a store's own two databases. A write by another program, such as MLflow's UI, voids all."""
+    """A digest, or receipt, for each study that is fully logged to a store's own MLflow and Optuna databases.
+
+    Any other write to either database, such as by MLflow's UI, invalidates all the receipts.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -43,7 +46,10 @@ class MirrorReceipts:
         )
 
     def write(self, contents: dict[str, str]) -> None:
-        """Note that the databases now hold these studies. Without the note, the next command only takes longer."""
+        """Record that the databases now hold every study in `contents`, which maps study names to digests.
+
+        A failure to write is ignored, since it only makes the next command slower.
+        """
         self._by_study |= {study: self._receipt(study, content) for study, content in contents.items()}
         with suppress(OSError):
             write_text(

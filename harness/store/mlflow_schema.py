@@ -25,7 +25,10 @@ def write_tables(database: Path) -> None:
 
 
 def migrated_schema() -> str:
-    """The SQL of a database that MLflow has built by itself. MLflow adds the default experiment on opening one."""
+    """An SQL dump of a new database that MLflow has built through its own migrations.
+
+    The default experiment is left out, since MLflow adds it when it opens the database.
+    """
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     with tempfile.TemporaryDirectory() as folder:

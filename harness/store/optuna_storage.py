@@ -1,4 +1,4 @@
-"""Open Optuna's database. Optuna is loaded only then."""
+"""Open Optuna's database. Importing this module does not import Optuna."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -148,7 +148,7 @@ def _read_predictions(
 
 
 class RecordWriter:
-    """Writes the record of one run of a study. Only the store's driver may have a writer."""
+    """Writes the record of one run of a study. Only the driver that runs the study may have a writer."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

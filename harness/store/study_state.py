@@ -52,7 +52,7 @@ class StepState(TypedDict):
 
     name: str
     label: str
-    """The name with the values that the step runs for."""
+    """The step's name with the values that this run uses, such as `pretrain (vocab=500, seed 1)`."""
     seed: NotRequired[int]
     key: str
     state: Literal["complete", "running", "failed", "unfinished"]
@@ -96,7 +96,7 @@ class StudyState:
 
     @property
     def command(self) -> str:
-        """The command that goes on with the study, in the same place."""
+        """The command line that resumes the study, with the same cluster flags as before."""
         return f"{self.manifest['command']} {shlex.join(self.cluster_flags)}".rstrip()
 
 

@@ -11,7 +11,7 @@ EXECUTORS = {
     "ray": "harness.driver.executors.ray_cluster:RayExecutor",
     "slurm": "harness.driver.executors.slurm_cluster:SlurmExecutor",
 }
-"""Each executor but the local one, as `module:Class`, by the field of `Options` that selects it."""
+"""The cluster executors, as `module:Class`, by the name of the `Options` field that selects each."""
 
 
 def open_executor(options: Options) -> Executor:

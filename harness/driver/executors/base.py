@@ -1,4 +1,4 @@
-"""The interface between the scheduler and a place where jobs run, and how such a place is shared out."""
+"""The interface between the scheduler and an executor, and the rule that divides a machine among workers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class Demand:
 
     @classmethod
     def of(cls, trials: int, samples: Sequence[Trial]) -> Self:
-        """The demand of a number of trials that are like these samples."""
+        """The demand of a command with `trials` trials, sized for the most demanding of the `samples`."""
         costs = [trial.cost for trial in samples]
         # A trial that knows its needs decides the threads. The others take what there is.
         threads = max((cost.threads for cost in costs if cost.threads), default=MAX_THREADS)
@@ -85,11 +85,11 @@ class JobQueue(ABC):
 
     @abstractmethod
     def adopt(self, job: Job) -> None:
-        """Follow a job that a driver which has since ended submitted, as if `submit` had been called for it."""
+        """Take over a job that an earlier driver submitted, and follow the job as if `submit` had been called here."""
 
     @abstractmethod
     def why_waiting(self, job_id: str) -> str:
-        """Words for a job that has not started, with its id in the queue and the reason. Empty for a running job."""
+        """Why a job has not started, such as `job 4711, queued`. Empty for a running job."""
 
     @abstractmethod
     def leave_jobs(self) -> None:

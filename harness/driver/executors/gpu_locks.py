@@ -14,9 +14,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 TURN_SECONDS = 60.0
-"""How long a command keeps a GPU that another waits for, if it has trials to run. Starting a worker takes time."""
+"""How long a busy command may keep a GPU that another command waits for. Each handover restarts a worker."""
 HANDOVER_SECONDS = 2.0
-"""How long a command that has given up a GPU leaves it to the one that waited."""
+"""How long a command waits before it takes back a GPU that it gave up, so that the waiting command gets the GPU."""
 
 
 def _folder() -> Path:
@@ -28,7 +28,13 @@ def _folder() -> Path:
 
 
 def _lock(gpu: str, purpose: str, kind: int) -> int | None:
-    """Lock one of a GPU's two files. Returns the descriptor that holds the lock, or None if the file is locked."""
+    """Lock one of a GPU's two files. Returns the descriptor that holds the lock, or None if the file is locked.
+
+    Args:
+        gpu: The GPU's name, as in `CUDA_VISIBLE_DEVICES`.
+        purpose: Which file to lock, `held` or `awaited`.
+        kind: `fcntl.LOCK_EX` or `fcntl.LOCK_SH`.
+    """
     # Each Slurm job has GPUs of its own, and may number them from 0.
     path = _folder() / quote(f"{os.environ.get('SLURM_JOB_ID', 'machine')}-{gpu}.{purpose}", safe="")
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
@@ -54,7 +60,10 @@ class GpuLocks:
         self._given_up_at: dict[str, float] = {}
 
     def take(self, visible: list[str], count: int) -> list[str]:
-        """Lock some of the visible GPUs, and return their names. If too few are free, lock none and wait for them."""
+        """Lock `count` more of the `visible` GPUs, and return their names. Never blocks.
+
+        If too few are free, lock none, show other commands that this command is waiting, and return an empty list.
+        """
         others = [gpu for gpu in visible if gpu not in self._held]
         taken: list[str] = []
         for gpu in others:
@@ -94,7 +103,7 @@ class GpuLocks:
         return all(time.monotonic() - self._taken_at[gpu] >= TURN_SECONDS for gpu in gpus)
 
     def leave_to_others(self, gpus: Iterable[str]) -> None:
-        """Do not take these GPUs again for a moment."""
+        """Keep `take` from locking these GPUs for `HANDOVER_SECONDS`, so that a waiting command can get them."""
         self._given_up_at |= dict.fromkeys(gpus, time.monotonic())
 
     def release(self, gpus: Iterable[str]) -> None:

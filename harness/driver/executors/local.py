@@ -35,7 +35,7 @@ class LocalExecutor(SharedDevices):
         """Each line that a worker has written, with the slot and the worker."""
         self._locks = GpuLocks()
         self._gpus: dict[int, list[str]] = {}
-        """The GPUs that each slot has to itself. A worker keeps memory on them, so it ends before they go."""
+        """The GPUs locked for each slot. A worker holds GPU memory, so it must end before its GPUs are released."""
         self._was_refused = False
         """Whether `reserve_worker` has found no GPU since the last `wait`."""
 
@@ -48,7 +48,7 @@ class LocalExecutor(SharedDevices):
         return 0 < self.slots * self._gpus_per_worker <= self.hardware.gpus
 
     def _free_slot(self) -> int:
-        """A slot without a job. One that has its GPUs already comes first."""
+        """The number of a slot that has no job. A slot that already holds GPUs is preferred."""
         return min(set(range(self.slots)) - set(self._jobs), key=lambda slot: (slot not in self._gpus, slot))
 
     def reserve_worker(self) -> bool:
@@ -62,7 +62,7 @@ class LocalExecutor(SharedDevices):
         return bool(taken)
 
     def _give_way(self, slots: Iterable[int]) -> None:
-        """End the workers of some free slots, if another command waits for their GPUs."""
+        """For each of these idle `slots` whose GPUs another command waits for, end the worker and release the GPUs."""
         for slot in slots:
             if self._locks.are_awaited(self._gpus[slot]):
                 if slot in self._workers:
@@ -138,7 +138,7 @@ class LocalExecutor(SharedDevices):
         return ended
 
     def _take_answers(self, seconds: float) -> list[tuple[str, Outcome]]:
-        """Wait some seconds for a first answer, and return the id and outcome of every job that has answered."""
+        """Wait up to `seconds` for a worker to answer, and return the id and outcome of every job that has ended."""
         ended: list[tuple[str, Outcome]] = []
         with suppress(queue.Empty):
             while True:

@@ -28,7 +28,7 @@ def _run(job: str) -> str:
 
 
 def _describe_node(store: Path) -> tuple[str | None, Hardware]:
-    """On a node, return the id of the store that the node sees at a path, if any, and the node's hardware."""
+    """Run on a node: return the id of the store that the node sees at `store`, or None, and the node's hardware."""
     return store_id(store), probe_hardware()
 
 
@@ -108,7 +108,7 @@ class RayExecutor:
         return hardware
 
     def _remote(self, function: Callable[..., Any], gpus: float) -> Any:
-        """Wrap a function as a Ray task that reserves some GPUs.
+        """Wrap a function as a Ray task that reserves `gpus` GPUs, which may be a fraction.
 
         Each GPU task gets a new process, since a process that has used CUDA ignores the GPU that it is given next.
         """

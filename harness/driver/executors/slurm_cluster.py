@@ -1,4 +1,7 @@
-"""Run each job as a Slurm job. A job's end is read from its files, and Slurm is asked only about silent jobs."""
+"""Run each job as a Slurm job.
+
+A job's outcome is read from its files. Slurm is asked only about the jobs that show no sign of running.
+"""
 
 import re
 import sys
@@ -27,15 +30,15 @@ from harness.wording import count, last_lines
 USUAL_WORKERS = 8
 POLL_SECONDS = 0.25
 RESUBMIT_SECONDS = 30.0
-"""The pause after Slurm has refused a job for a reason that passes."""
+"""How long to wait before submitting again, after Slurm has refused a job for a temporary reason."""
 PASSING_REFUSAL = re.compile(
     rf"{sbatch.FULL_QUEUE.pattern}|timed out|Unable to contact|temporarily|^$", re.IGNORECASE
 )
-"""A limit on the number of queued jobs, a controller that is busy or down, or an `sbatch` that Ctrl-C has ended."""
+"""Matches the temporary failures of `sbatch`: a full queue, a busy or unreachable controller, or a Ctrl-C."""
 SAVING_SECONDS = 120.0
 """How long a job that was told to stop has to save, before it is cancelled."""
 CLOSING_QUERIES = 5
-"""How often a command that ends looks for its jobs to have left the queue."""
+"""The most times that a command asks Slurm, before exiting, whether the command's jobs have left the queue."""
 
 
 @dataclass
@@ -64,9 +67,9 @@ class SlurmExecutor(JobQueue):
         self.hardware = job_hardware(self.root, self._words, _say)
         self.slots = self.threads = 1
         self._followed: dict[str, _Followed] = {}
-        """By the job's own id."""
+        """The jobs that have not been reported as ended, by `Job.id` and not by Slurm's id."""
         self._slurm_ids: set[str] = set()
-        """Every job that this command has submitted or adopted."""
+        """Slurm's id of every job that this command has submitted or adopted."""
         self._to_cancel: set[str] = set()
         self._watcher = QueueWatcher(_say)
         self._submit_after = 0.0
@@ -126,7 +129,7 @@ class SlurmExecutor(JobQueue):
         )
 
     def _put_off(self, refusal: str) -> None:
-        """Submit no job for a while. Raises if Slurm's refusal will not pass."""
+        """Pause submissions for `RESUBMIT_SECONDS`. Raises `InputError` unless Slurm's `refusal` is temporary."""
         if not PASSING_REFUSAL.search(refusal):
             raise InputError(f"--slurm: Slurm refuses a job.\n{refusal}")
         if refusal and not self._refusal:
@@ -156,7 +159,10 @@ class SlurmExecutor(JobQueue):
             time.sleep(min(POLL_SECONDS, seconds))
 
     def _look(self) -> list[tuple[str, Outcome]]:
-        """Look once at every job's files, and if it is time, ask Slurm about the jobs that show no sign of life."""
+        """Check every job once, and return the id and outcome of each job that has ended.
+
+        The jobs' files are read first. If a query is due, Slurm is asked about the jobs that are not seen running.
+        """
         self._submit_unsent()
         outcomes = {job_id: self._outcome_in_files(followed) for job_id, followed in self._followed.items()}
         silent = [
@@ -256,7 +262,7 @@ def _output_of(job: Job) -> Path:
 
 
 def _outcome_of_silent(followed: _Followed, entry: QueueEntry | None) -> Outcome:
-    """The outcome of a job that has left the queue without writing one."""
+    """The outcome of a job that ended without writing an outcome file, going by the job's last state in Slurm."""
     job = f"its job {followed.slurm_id}"
     match entry.state if entry else None:
         # A job ends in good order, and with no outcome, when `--signal` has warned it of its time limit.

@@ -67,7 +67,7 @@ def detach(
 
 
 def _checked_words(trial_options: str, job_options: str | None) -> list[str]:
-    """The options for the driver's job, once Slurm has accepted both them and the trials'."""
+    """The `sbatch` options for the driver's job. Raises `InputError` if Slurm refuses these or the trials' options."""
     trial_words = sbatch.accepted_options(trial_options, "--slurm")
     if job_options is not None:
         return sbatch.accepted_options(job_options, "--slurm-driver")
@@ -124,7 +124,7 @@ def run_driver() -> NoReturn:
 
 
 def _goes_on(job_id: str, restarts: int) -> bool:
-    """After a signal, whether the driver's job will run again. It is requeued unless someone has cancelled it."""
+    """After a signal, requeue the driver's job unless someone cancelled it. Returns whether the job runs again."""
     try:
         entry = slurm.jobs_with_ids([job_id]).get(job_id)
         if entry is None or restarts >= MOST_RESTARTS:
@@ -142,7 +142,10 @@ def _goes_on(job_id: str, restarts: int) -> bool:
 
 
 def _cancel_jobs_of(driver: detached.DetachedDriver) -> None:
-    """Cancel the jobs that a driver has left for its next start, when there will be none."""
+    """Cancel the trial jobs that a detached driver left in the queue. Call this if the driver will not run again.
+
+    Nothing is cancelled if another driver is running one of the studies.
+    """
     survey = Survey(driver.root)
     with exclusive(driver.root):
         if driver_of(driver.root, driver.studies):

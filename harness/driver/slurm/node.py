@@ -1,4 +1,4 @@
-"""What a job does on its node: one attempt at a trial, or a description of what such a job has."""
+"""The functions that a Slurm job runs on its node: train one trial, or report the job's hardware."""
 
 import json
 import os
@@ -23,7 +23,7 @@ from harness.trainers.job import Channel, Job
 def run_trial() -> NoReturn:
     """Run the job in the payload, and write its outcome.
 
-    A job that Slurm stops writes none. Only the queue can tell the driver whether Slurm will start it again.
+    A job that Slurm stops writes no outcome. Only the queue can tell the driver whether Slurm will restart the job.
     """
     signal.signal(signal.SIGTERM, lambda *_: setattr(Channel, "signalled", True))
     signal.signal(signal.SIGCONT, signal.SIG_DFL)
@@ -63,14 +63,17 @@ def _allotted_cores() -> int:
 
 
 def _hide_gpus_of_others() -> None:
-    """Hide all GPUs from a job that was given none, unless it has the node to itself. Not every cluster does so."""
+    """Hide all GPUs from a job that was given no GPU, unless the job has the whole node.
+
+    Some clusters would otherwise let the job use the GPUs of other jobs.
+    """
     has_gpus = any(name in os.environ for name in ("SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"))
     if not has_gpus and _allotted_cores() < (psutil.cpu_count(logical=False) or 1):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def end_job(code: int) -> NoReturn:
-    """End the process. submitit would write a result to a folder that the driver may have deleted by now."""
+    """Exit with `code` at once, before submitit can write its result to a folder that the driver may have deleted."""
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(code)

@@ -1,4 +1,4 @@
-"""Find out what a job with the user's options gets, by a short job. Trials' keys depend on the device."""
+"""Run a short job to find the hardware that the user's `sbatch` options give. Trials' keys depend on the device."""
 
 import json
 import sys
@@ -28,14 +28,17 @@ FITS_ANY_GAP = "--time-min=5"
 
 
 def hardware_file(root: Path, options: Sequence[str]) -> Path:
-    """The file that says what a job with these options has, for this installation and these defaults of `sbatch`."""
+    """The file that caches the hardware of a job with these `sbatch` options.
+
+    The file's name also depends on the Python installation, the store and the `SBATCH_` environment variables.
+    """
     defaults = {name: value for name, value in environ.items() if name.startswith("SBATCH_")}
     name = digest(list(options), defaults, sys.executable, version("torch"), str(root), store_id(root))
     return root / "cache" / "slurm" / f"{name}.json"
 
 
 def job_hardware(root: Path, options: Sequence[str], say: Callable[[str], None]) -> Hardware:
-    """What a job with these options has. A job finds that out the first time, and the store remembers it."""
+    """The hardware of a job with these `sbatch` options. The first call runs a probe job, whose answer is cached."""
     path = hardware_file(root, options)
     hardware = _read(path)
     if hardware and not hardware.gpu_problem:
@@ -61,7 +64,10 @@ def _read(path: Path) -> Hardware | None:
 def _run_probe(
     files: JobFiles, path: Path, options: Sequence[str], say: Callable[[str], None]
 ) -> Hardware | None:
-    """Submit one probe, and wait for its answer. Returns None if another command has swept the job's files away."""
+    """Submit a job that writes its hardware to `path`, wait for that file, and return the hardware.
+
+    Returns None if another command deleted the job's files before the job answered.
+    """
     output = files.submission / "output.log"
     files.grant_lease()
     job_id = sbatch.submit(

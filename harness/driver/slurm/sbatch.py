@@ -19,7 +19,7 @@ from harness import slurm
 from harness.errors import InputError, ResourceError
 
 PAYLOAD = "HARNESS_SLURM_PAYLOAD"
-"""The variable that tells a job what to do. That may hold secrets, so it is never written to the store."""
+"""The environment variable that tells a job what to do. The value may hold secrets, so it never goes to the store."""
 ONE_JOB = "each job runs one trial, and the harness submits and follows it"
 OWN_OUTPUT = "the output is kept in the store, where python -m harness.status --log finds it"
 REFUSED = {
@@ -38,7 +38,7 @@ REFUSED = {
         "-M",
     ): "jobs are followed on the default cluster. Run the command on that cluster's login node",
 }
-"""By its spellings, each option that a user may not give, with the reason."""
+"""The `sbatch` options that a user may not give. Maps each option's spellings to the reason for refusing it."""
 ALSO_FOR_THE_DRIVER = (
     ("--account", "-A"),
     ("--partition", "-p"),
@@ -53,11 +53,11 @@ FULL_QUEUE = re.compile(r"MaxSubmit|GrpSubmit")
 """Matches Slurm's refusal of a user who has as many jobs in the queue as are allowed."""
 SMALL_JOB = ("--cpus-per-task=1", "--mem=8G")
 KEPT_SLURM_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_ACCOUNT")
-"""The variables that say how to reach Slurm, and not what the surrounding job has."""
+"""The `SLURM_` variables that a new job inherits: those that say how to reach Slurm, and describe no allocation."""
 
 
 def accepted_options(text: str, flag: str) -> list[str]:
-    """The words of the `sbatch` options that a user gave under a flag.
+    """Split a user's `sbatch` options into words, and check them. `flag`, such as `--slurm`, is named in errors.
 
     Raises:
         InputError: The harness sets one of the options itself, or Slurm would refuse a job with them.
@@ -175,7 +175,10 @@ def take_payload() -> str:
 
 @contextmanager
 def _job_environment(added: Mapping[str, str]) -> Iterator[None]:
-    """A context in which this process has the variables for a new job, since submitit passes on no others."""
+    """A context in which `os.environ` is the environment for a new job, with the `added` variables.
+
+    submitit can give a job only the environment of the process that submits it.
+    """
     # A job's GPUs are those that Slurm gives it, and its size is not that of a job that this command runs in.
     dropped = ["CUDA_VISIBLE_DEVICES"]
     if "SLURM_JOB_ID" in os.environ:

@@ -1,4 +1,4 @@
-"""Ask Slurm about a command's jobs as seldom as will do: one query for all, and none while they show signs of life."""
+"""Ask Slurm about a command's jobs rarely: one query covers all jobs, and the pauses between queries grow."""
 
 import re
 import time
@@ -25,7 +25,7 @@ class QueueWatcher:
         self._is_failing = False
 
     def hurry(self) -> None:
-        """Ask again soon, because something has happened to a job."""
+        """Reset the pause between queries to `SHORTEST_PAUSE`. Call this when something has happened to a job."""
         self._pause = SHORTEST_PAUSE
 
     def ask_if_due(self) -> bool:

@@ -66,7 +66,7 @@ class AddedSeeds(FixedSeeds):
                 self._add_seeds(study, self._begin_next_look())
 
     def _add_seeds(self, study: StudyRuns, seeds: tuple[int, ...]) -> None:
-        """Start each open arm on the given seeds that the arm does not have yet."""
+        """Start each open arm on those of `seeds` that the arm has no runs for yet."""
         # No open arm has missed a look, because a comparison that is closed stays closed.
         arms = [
             self.plan.arm(self.plan.study.arms[name], _missing_seeds(study, name, seeds))

@@ -22,7 +22,7 @@ from harness.trainers.trial import Trial
 
 @dataclass
 class ArmPoint(Tried):
-    """A point of a tuned arm, with a run for each fold, or with only one run."""
+    """A point of a tuned arm, with its runs: one for each fold, or a single run if the study has no folds."""
 
     number: int = 0
     runs: list[Run] = field(default_factory=list)
@@ -46,7 +46,7 @@ def plan_point(plan: Plan, search: PlannedSearch, number: int, point: Tried) -> 
 
 
 def _circumstances(trial: Trial) -> str:
-    """A digest of all that a trial runs with. Unlike the key, it changes with the timeout and the like."""
+    """A digest of all of a trial's settings, including those that the trial's key leaves out, such as the timeout."""
     return digest(trial.redacted().model_dump(mode="json"))
 
 
@@ -59,14 +59,20 @@ class _StoredTuning(StoredSearch):
         return self._failures_stand(self._ended_points(stored))
 
     def _failures_stand(self, points: list[tuple[FrozenTrial, Trial]]) -> bool:
-        """Whether failed points would fail again. Only the key of a complete point shows an edit of a user's files."""
+        """Whether the failures among `points` can be trusted, so that the failed points need not run again.
+
+        They can if each failed point's settings are unchanged, and at least one point did not fail. Only the key of a
+        complete point would show that the user's files have been edited since.
+        """
         failed = [(point, trial) for point, trial in points if point.state == TrialState.FAIL]
         if failed and len(failed) == len(points):
             return False
         return all(point.user_attrs.get("circumstances") == _circumstances(trial) for point, trial in failed)
 
     def points_to_keep(self) -> list[dict[str, Any]]:
-        """The points that fit this space, from the arm's latest search in another space that still stands.
+        """The points to carry over after the arm's search space has changed.
+
+        They are the points that lie in the new space, from the arm's latest search whose results are still valid.
 
         Each point is given as its `draw`, and the `failure` with which it ended, if any.
         """
@@ -89,7 +95,7 @@ class _StoredTuning(StoredSearch):
         return []
 
     def _fitting_points(self, earlier: optuna.Study) -> list[tuple[FrozenTrial, Trial]]:
-        """Each ended point of another space that lies in this space, with the trial that it would have today."""
+        """Each ended point of the `earlier` search that lies in this space, with the trial it would have today."""
         space, found = self.search.space, []
         for point in earlier.get_trials(deepcopy=False, states=(TrialState.COMPLETE, TrialState.FAIL)):
             with suppress(KeyError, InputError):
@@ -112,7 +118,7 @@ class ArmSearch:
         self.study, self.search = study, search
         self.points: list[ArmPoint] = []
         self.ended = 0
-        """How many of the first points have all ended."""
+        """How many points have ended, counted from point 0 up to the first point that has not."""
         self._narrowing = Narrowing(search.space)
         self.size = self._narrowing.size
         """How many points the space holds."""
@@ -127,16 +133,19 @@ class ArmSearch:
         """The points that earlier commands drew."""
 
     def best(self, count: int) -> ArmPoint | None:
-        """The best of the first `count` points, or the earliest of several. None if none of them has a score."""
+        """The best of the first `count` points. The earliest point wins a tie. None if no such point has a score."""
         scored = [point for point in self.points[:count] if point.score is not None]
         return max(scored, key=lambda point: point.score or 0, default=None)
 
     def has(self, count: int) -> bool:
-        """Whether this many points have ended, or all that the space holds."""
+        """Whether the first `count` points have ended, or every point of a space that holds fewer."""
         return self.ended >= min(count, self.size)
 
     def draw(self, count: int) -> bool:
-        """Start the next point, unless there are `count` points or an earlier round has yet to end. True if it did."""
+        """Draw and start the next point, unless there are `count` points already or an earlier round has yet to end.
+
+        Returns True if a point was added, or if the space turned out to have no more points.
+        """
         number = len(self.points)
         if number >= min(count, self.size) or self.ended < round_start(number, len(self._kept)):
             return False
@@ -167,7 +176,10 @@ class ArmSearch:
         return None if new is None else (new, "")
 
     def _start(self, point: ArmPoint, failure: str) -> None:
-        """Start a point's runs. A run that is known to fail is not run again."""
+        """Start a point's runs. `failure` is why the point failed in an earlier command, or else empty.
+
+        With a `failure`, the runs that have no stored result are marked as failed, and are not trained again.
+        """
         try:
             point.runs = self.study.add(plan_point(self.study.plan, self.search, point.number, point))
         except InputError as error:

@@ -18,7 +18,7 @@ class FixedSeeds(Strategy):
         self._start_runs(study, self.plan.arms, self.plan.study.seeds)
 
     def _start_runs(self, study: StudyRuns, arms: Iterable[PlannedArm], seeds: Sequence[int]) -> list[Run]:
-        """Add some arms' runs to a study, start the runs in the order of `seeds`, and return them."""
+        """Add the runs of `arms` to a study, start the runs in the order of `seeds`, and return them."""
         runs = [run for arm in arms for run in study.add(arm)]
         places = {seed: place for place, seed in enumerate(seeds)}
         # Seed by seed, so that an unfinished study already has a whole table.
@@ -27,7 +27,7 @@ class FixedSeeds(Strategy):
         return runs
 
     def advance(self, study: StudyRuns) -> None:
-        """All the runs are known from the start."""
+        """Do nothing, since `start` has already started every run."""
 
     @property
     def done(self) -> bool:

@@ -32,7 +32,10 @@ class GateSeeds(FixedSeeds):
             self._go_on(study)
 
     def _go_on(self, study: StudyRuns) -> None:
-        """Start the next seeds once the last have ended. The store may hold several looks, which the loop retraces."""
+        """Once every run has ended, start the seeds that the gate wants next, or note that the answer is known.
+
+        The store may already hold the results of several looks, so one call may pass through all of them.
+        """
         self._stop_after_failure(study)
         while not self._is_answered and all(run.state != "unfinished" for run in study.runs):
             seeds = self.plan.study.seeds
@@ -44,7 +47,7 @@ class GateSeeds(FixedSeeds):
             self._stop_after_failure(study)
 
     def _add_seeds(self, study: StudyRuns, seeds: tuple[int, ...]) -> bool:
-        """Start both arms on those of the seeds that they lack. Returns whether there were any."""
+        """Start each of the gate's two arms on those of `seeds` that the arm lacks. Returns whether a run was added."""
         arms = []
         for name, arm in self.plan.study.arms.items():
             present = {repeat.seed for repeat in study.arms[name].trials} if name in study.arms else set()
@@ -58,7 +61,10 @@ class GateSeeds(FixedSeeds):
         return bool(runs)
 
     def _stop_after_failure(self, study: StudyRuns) -> None:
-        """A failed run settles the answer. A ref that works still finishes its trials, which the next attempt needs."""
+        """If a run has failed, add no more seeds, and cancel the unfinished runs.
+
+        If only the working tree's arm has failed, the ref's runs still finish, since the next attempt needs them.
+        """
         failed = {run.arm.info.name for run in study.runs if run.state == "failed"}
         if not failed:
             return

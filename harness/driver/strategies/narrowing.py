@@ -28,7 +28,7 @@ FIRST_ROUND = 8
 RANDOM_EVERY = 4
 """After the first round, one point in this many is quasi-random."""
 LEADERS = 5
-"""How many of the best points say where to look."""
+"""How many of the best points so far, called the leaders, guide where the next points are drawn."""
 CANDIDATES = 6
 """How many candidates a near point is chosen from. The one farthest from all earlier points is taken, since the
 scores of a tight cluster would agree, and hide how much there is left to gain."""
@@ -82,7 +82,7 @@ class Narrowing:
         self._sobol_draws: list[Draw] = []
 
     def next_point(self, points: Sequence[Tried]) -> Tried | None:
-        """The point that follows these. None if they are all that the space holds."""
+        """The next point to try, given all earlier `points` in order. None if the space has no untried point."""
         number = len(points)
         if number >= self.size:
             return None
@@ -131,7 +131,10 @@ class Narrowing:
         return draw
 
     def _near_draws(self, scored: Sequence[Tried], points: Sequence[Tried]) -> Iterator[Draw]:
-        """Draws near the best of the scored points. If those are all taken, draws from farther and farther away."""
+        """Draws near the best of the `scored` points, and then from wider spreads, in case the first are all repeats.
+
+        Within each spread, the draws that are farthest from all earlier `points` come first.
+        """
         rng = stream("narrowing", len(points))
         ranked = [point.draw for point in sorted(scored, key=lambda point: -(point.score or 0))]
         for widening in (1, 2, 4):
@@ -162,7 +165,7 @@ class Narrowing:
 
 @cache
 def _sobol_block(rows: int, columns: int) -> Array:
-    """The block of quasi-random numbers with this index along each axis."""
+    """One block of the table of quasi-random numbers. `rows` and `columns` are the block's indices, not its size."""
     return qmc.Sobol(SOBOL_COLUMNS, rng=stream_seed("sobol", rows, columns)).random(SOBOL_POINTS)
 
 
@@ -180,7 +183,10 @@ def _weights(leaders: int) -> Array:
 
 
 def _aim(name: str, limits: Range, ranked: Sequence[Draw]) -> tuple[float, float]:
-    """The centre and the spread of the candidates' positions in one range, given the draws in order of merit."""
+    """The centre and the spread with which to draw the setting `name`, as positions from 0 to 1 within `limits`.
+
+    `ranked` holds the earlier draws, the best first.
+    """
     leaders = list(itertools.islice((draw for draw in ranked if name in draw), LEADERS))
     if not leaders:
         return 0.5, 0.3
@@ -206,7 +212,7 @@ def _farthest_first(candidates: Array, ranges: dict[str, Range], earlier: Sequen
 
 
 def _uniform_value(dimension: Dimension, share: float) -> Any:
-    """The value at a share, from 0 to 1, of a dimension. Equal steps and choices get equal shares."""
+    """Map a number from 0 to 1 to a value of a dimension. Each choice, or each linear step, gets an equal share."""
     values = dimension.values
     if not isinstance(values, Range):
         return values[int(share * len(values))]
@@ -223,7 +229,10 @@ def _step_value(limits: Range, steps: int) -> float:
 
 
 def _nearest_value(limits: Range, position: float) -> float:
-    """The range's value nearest to a position. A fraction keeps only the digits that matter, as people write one."""
+    """The value of a range that is nearest to a `position` from 0 to 1.
+
+    In a continuous range the value is rounded to a few digits, such as 0.0123 in place of 0.012345.
+    """
     value = limits.at(position)
     if limits.size < math.inf:
         return _step_value(limits, round((value - limits.low) / (limits.step or 1)))

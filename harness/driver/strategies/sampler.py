@@ -14,9 +14,9 @@ from harness.spec.study_file import Range
 from harness.streams import stream_seed
 
 DRAWS = 200
-"""How many draws may try for a new point. After that, the space is gone through in order."""
+"""How many random draws may look for an untried point. After that, the space's points are tried in grid order."""
 GUIDED_DRAWS = 5
-"""How many of those draws TPE makes. The rest are uniform, since TPE tends to repeat its favourite points."""
+"""How many of the `DRAWS` use Optuna's TPE sampler. The rest are uniform, since TPE tends to repeat points."""
 STARTUP_TRIALS = 8
 """How many points are drawn at random before TPE starts to guide the search."""
 
@@ -166,7 +166,7 @@ class Sampler:
         return point | {dimension.name: _suggest(trial, dimension) for dimension in conditional}
 
     def should_prune(self, number: int, curve: Sequence[float]) -> bool:
-        """Report the curve so far of the point with this number, and say whether the point has fallen behind."""
+        """Report the `curve` so far of point `number` to Optuna, and return whether the pruner would stop the point."""
         trial = self._live_trial(number)
         known = self.trials[number].intermediate_values
         behind = False

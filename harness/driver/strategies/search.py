@@ -107,7 +107,7 @@ class OptunaSearch(Strategy):
         return len(self.plan.repeats(self.plan.study.seeds))
 
     def _must_confirm_now(self) -> bool:
-        """Whether the budget has only just time to run the top points again. A table is worth little without that."""
+        """Whether so little budget is left that the top points must be run on fresh seeds now, before more points."""
         budget = self.plan.options.budget
         trials = self.settings.confirm * self._confirmation_trials
         rounds = math.ceil(trials / self.study.dispatcher.slots) + 1
@@ -188,7 +188,10 @@ class OptunaSearch(Strategy):
         )
 
     def _follow(self, point: Point) -> None:
-        """Prune, extend or end an active point. The first run goes alone, so pruning costs only part of one trial."""
+        """Prune an active point, start its remaining runs, or end it, as the state of its runs requires.
+
+        The other runs start only when the first run is complete, so a pruned point costs only part of one trial.
+        """
         first, *others = point.runs
         self._reference_result = self._reference_result or first.result
         if self._should_prune(point) and first.state == "unfinished":

@@ -1,4 +1,4 @@
-"""Find a search's earlier points in Optuna's database, as long as those points still stand."""
+"""Find a search's earlier points in Optuna's database, if their scores are valid for the current code and data."""
 
 import itertools
 from contextlib import suppress
@@ -42,10 +42,13 @@ class StoredSearch:
             plain(search.written_space),
             list(map(recipe_key_of, extremes)),
         )
-        """What the search keeps when the user's files change, unlike `name`."""
+        """A digest that identifies the search. Unlike `name`, it stays the same when the user's files are edited."""
 
     def open(self) -> optuna.Study:
-        """The stored search whose points still stand, or else a new one. `--retrain` discards the stored one."""
+        """Load the search's Optuna study if its points are still valid, or else create a new study.
+
+        With `--retrain`, the stored study is deleted first.
+        """
         discarded = self.plan.discarded
         if self.plan.options.retrain and self.identity not in discarded.names:
             optuna.delete_study(study_name=self._find_or_create().study_name, storage=self.storage)
@@ -69,7 +72,7 @@ class StoredSearch:
         return created
 
     def _still_stands(self, stored: optuna.Study) -> bool:
-        """Whether a stored search has this identity, and points that were scored on today's code and data."""
+        """Whether a stored search has the same `identity`, and its points were scored on the current code and data."""
         if "identity" in stored.user_attrs:
             return stored.user_attrs["identity"] == self.identity and self._has_current_keys(stored)
         # The first release stored no identity. Optuna's database may be on a server, out of a migration's reach.

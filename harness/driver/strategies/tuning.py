@@ -69,7 +69,10 @@ class Tuning(FixedSeeds):
             self._choose_early()
 
     def _go_on(self) -> None:
-        """Start all that can be started. Stored results are there at once, so one call may pass several looks."""
+        """Start every point and seed that can start now, and test the comparisons whenever all runs have ended.
+
+        Results from the store are complete at once, so one call may pass through several looks.
+        """
         while not self._has_ended:
             self._draw_points()
             self._choose_among_ended()
@@ -137,7 +140,10 @@ class Tuning(FixedSeeds):
         return self._add_seeds(dict.fromkeys(chosen, self._seed_looks[0]))
 
     def _must_choose_now(self) -> bool:
-        """Whether the budget has only just time for fresh seeds. Without those, the command would end with no table."""
+        """Whether so little budget is left that the best points so far must be run on fresh seeds now.
+
+        Without runs on fresh seeds, the command would end with no table.
+        """
         budget = self.plan.options.budget
         waiting = [name for name in self._searches if not self._tuning_of(name).points]
         if not waiting or math.isinf(budget.seconds):
@@ -162,7 +168,7 @@ class Tuning(FixedSeeds):
     # Seeds
 
     def _add_seeds(self, counts: dict[str, int]) -> list[Run]:
-        """Bring each arm up to a number of seeds. Returns the runs that this starts."""
+        """Start the runs that each arm lacks to have `counts[arm]` seeds, and return those runs."""
         arms = []
         for name, count in counts.items():
             present = _seeds_of(self.study.arms[name])
@@ -172,7 +178,7 @@ class Tuning(FixedSeeds):
         return self._start_runs(self.study, arms, seed_order(self.plan.study.seeds, self._seed_looks[-1]))
 
     def _planned(self, name: str, seeds: list[int]) -> PlannedArm:
-        """An arm's trials on some seeds. A tuned arm has the settings of its chosen point."""
+        """Prepare the trials of the arm `name` on `seeds`. A tuned arm gets the settings of its chosen point."""
         arm, info = self.plan.study.arms[name], self.study.arms[name]
         if info.number is None:
             return self.plan.arm(arm, seeds)
@@ -187,7 +193,7 @@ class Tuning(FixedSeeds):
     # Looks
 
     def _take_look(self) -> bool:
-        """Test the comparisons, and add points or else seeds to those that are open. False if nothing was added."""
+        """Test the comparisons, and give the undecided ones more points or more seeds. Returns whether any got more."""
         from analysis.findings import Findings
 
         findings = Findings(self.study.record())
