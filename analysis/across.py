@@ -16,7 +16,7 @@ from analysis.stats.significance import LEVEL, holm
 RANKED_FROM = 10
 """With this many data sets or more, the data sets are the sample that verdicts rest on."""
 RANKED_WITHOUT_SEEDS_FROM = 6
-"""The same threshold, where each arm has a single run and so no seeds to test on."""
+"""The threshold that replaces `RANKED_FROM` where each arm has a single run, and so no seeds to test on."""
 
 
 class Across:
@@ -51,7 +51,10 @@ class Across:
         self.scores = self._scores_by(estimator)
         """Each arm's score, by method and data set. Infinite where lost runs, ranked last, make up the score."""
         self.complete = self.scores.dropna(how="all").dropna(axis="columns")
-        """`scores` on the data sets that no method with any result lacks. Means and ranks use only these."""
+        """The part of `scores` that has no gaps, which is all that means and ranks use.
+
+        Methods with no result at all are dropped first, and then every data set that a remaining method lacks.
+        """
 
     def _scores_by(self, estimator: Estimator) -> pd.DataFrame:
         tasks = next((arm.tasks for arm in self.arms.values() if arm.tasks), {})
@@ -115,7 +118,10 @@ class Across:
 
     @cached_property
     def resting_on_survivors(self) -> list[str]:
-        """The methods whose verdict by ranks favours a side that lost runs, and fails with those runs ranked last."""
+        """The methods whose verdict by ranks may be due to leaving out lost runs.
+
+        Such a verdict favours a side that lost runs, and no longer holds once the lost runs are ranked last.
+        """
         losing = {method for (method, _), arm in self.arms.items() if arm.lost(self.measure, self._split)}
         if not (self.by_ranks and losing) or self._estimator.ranks_failures:
             return []

@@ -126,7 +126,10 @@ class ArmResults:
         return len(self.runs) - len(self.missed)
 
     def outcomes(self, measure: Measure, split: str, sign: int) -> dict[Repeat, float]:
-        """The measure's `values`, and the worse infinity for each lost run. `sign` is 1 if higher is better."""
+        """The measure's value in each repeat, with a lost run as the worst value possible.
+
+        `sign` is 1 if higher is better, so that a lost run gets minus infinity, and -1 if lower is better.
+        """
         worst = dict.fromkeys(self.lost(measure, split), -sign * math.inf)
         return dict(sorted((self.values(measure, split) | worst).items()))
 
@@ -167,7 +170,10 @@ class ArmResults:
         return {repeat: run.answers[key] for repeat, run in self.runs.items() if key in run.answers}
 
     def computed(self, measure: Measure) -> tuple[str, float] | None:
-        """The (metric, factor) by which the predictions give this measure. None unless all runs agree on one."""
+        """How to compute a measure from the arm's predictions: a built-in metric's name, and a factor to scale by.
+
+        None if the predictions do not give the measure, or if the runs disagree on how.
+        """
         task_sets = [result.tasks for result in self.results] or [self.tasks]
         found = {tasks[measure.task].computed(measure.metric) for tasks in task_sets if measure.task in tasks}
         return found.pop() if len(found) == 1 else None
@@ -205,7 +211,10 @@ class ArmResults:
 def counted(
     arm: ArmResults, measure: Measure, split: str, estimator: Estimator, tasks: Mapping[str, TaskInfo]
 ) -> dict[Repeat, float]:
-    """The values that an estimator gets of an arm. One that ranks failures gets the lost runs too, for a scored metric.
+    """The values that make up an arm's score, by repeat.
+
+    Lost runs are left out, unless the estimator ranks failures and the measure is a scored one on dev or test. Each
+    lost run then has the worst value possible, which is an infinity.
 
     Args:
         arm: The arm.
@@ -312,7 +321,7 @@ def _class_order(text: str) -> tuple[float, str]:
 
 
 def _with_classes(result: Result, classes: Mapping[str, tuple[str, ...]]) -> Result:
-    """The result with these classes, given by task, in the place of the trial's own."""
+    """A copy of a result whose tasks have the class names in `classes`, which is keyed by task name."""
     tasks = dict(result.tasks)
     for name, task in result.tasks.items():
         if task.classes and name in classes:
@@ -358,7 +367,10 @@ class ArmReader:
 
     @cached_property
     def _merged_classes(self) -> dict[str, dict[str, tuple[str, ...]]]:
-        """All trials' classes together, by data set and task, where a user's code gave trials different classes."""
+        """The union of the trials' classes, by data set and then by task.
+
+        A task has an entry only if a user's code gave different lists of classes in different trials.
+        """
         seen = defaultdict(set)
         for trial in self.study.trials:
             if trial.result is None:
@@ -404,7 +416,11 @@ class ArmReader:
         return self._arms[name]
 
     def _is_deterministic(self, arm: ArmResults) -> bool:
-        """Whether the study says so, or the arm is one evaluation that was made elsewhere and cannot be run again."""
+        """Whether one run stands for all the arm's runs.
+
+        That is so if the study is marked `deterministic`, or if the arm is a single evaluation with scores by example
+        that was made elsewhere and cannot be run again.
+        """
         manifest = self.study.manifest
         is_evaluation = any(task.kind == "scores" for task in arm.tasks.values())
         return manifest.deterministic or (is_evaluation and arm.planned == 1 and not manifest.holds.setup)

@@ -83,7 +83,7 @@ def _as_parsed(arm: ArmResults) -> Settings:
 
 
 def _keys_that_were(how: str, arms: Sequence[ArmResults], keys: Sequence[str]) -> list[str]:
-    """The keys whose `Arrival.how` has this value in any run."""
+    """The settings among `keys` that reached the script in the way `how`, such as "ignored", in any run of `arms`."""
     return [
         key
         for key in keys

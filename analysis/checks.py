@@ -21,11 +21,14 @@ PICKS = (
     "picking the best of more points could give it alone: it does not hold with equal numbers to pick from"
 )
 MANY_MORE_PICKS = 1.5
-"""An arm's picks count as more from this multiple of another arm's. Below that, the flattery is slight."""
+"""An arm is checked if it picked its best from at least this many times as many curve points as another arm.
+
+Below that ratio, the advantage of having more points is slight.
+"""
 
 
 def with_checks(contrast: Contrast, measure: Measure, difference: Difference) -> Difference:
-    """The difference, with the checks that its verdict must also pass."""
+    """Attach to a difference's test the second tests that a verdict must also pass, for lost runs and curve length."""
     if difference.test is None or difference.test.is_on_ranks:
         return difference
     checks = (*_lost_run_checks(contrast, measure, difference), *_pick_checks(contrast, measure, difference))
@@ -33,7 +36,10 @@ def with_checks(contrast: Contrast, measure: Measure, difference: Difference) ->
 
 
 def _lost_run_checks(contrast: Contrast, measure: Measure, difference: Difference) -> Iterator[Check]:
-    """A test by ranks for each side that lost runs. Runs that all arms lost alike flatter no side."""
+    """Yield a test by ranks for each side of the contrast that lost runs.
+
+    There is none if the runs are paired and all arms lost the same repeats, since that favours neither side.
+    """
     lost = [contrast.own_repeats(arm.lost(measure, contrast.split)) for arm in contrast.arms]
     if not any(lost) or (difference.by_repeat and all(repeats == lost[0] for repeats in lost)):
         return
@@ -97,7 +103,10 @@ def picks(arm: ArmResults, measure: Measure) -> int:
 
 
 def _pick_checks(contrast: Contrast, measure: Measure, difference: Difference) -> Iterator[Check]:
-    """The same test with equal numbers of points to pick from, if some arm had many more than another."""
+    """Yield a second test in which all arms pick their best dev score from equally many points of their curves.
+
+    There is none unless some arm had at least `MANY_MORE_PICKS` times as many points as another arm.
+    """
     if contrast.split != "dev" or any(arm.info.members for arm in contrast.arms):
         return
     counts = {arm: picks(arm, measure) for arm in contrast.arms}

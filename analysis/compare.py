@@ -65,7 +65,11 @@ def _named_arm(given: str, study: "StudyRecord") -> "ArmInfo":
 
 
 def _renamed_arms(given: str, study: "StudyRecord", baseline: str) -> Iterator[tuple[str, "ArmInfo"]]:
-    """The arm `STUDY:ARM`, any ensemble members and any tuning's points: (the name in `study`, the renamed arm)."""
+    """Yield the arms that the combined record needs for `given`, which is a `STUDY:ARM` from the command line.
+
+    Those are the named arm, its members if it is an ensemble, and the points that any of them was tuned on. Each comes
+    as a pair of its name in `study` and its renamed `ArmInfo`. `baseline` is the `STUDY:ARM` to compare the arm with.
+    """
     from harness.records import ArmInfo
 
     prefix, info = given.partition(":")[0], _named_arm(given, study)
@@ -94,7 +98,7 @@ def _renamed_arms(given: str, study: "StudyRecord", baseline: str) -> Iterator[t
 
 
 def _search_notes(studies: Mapping[str, "StudyRecord"]) -> Iterator[str]:
-    """A note if some arm is a point of a search, whose luck only `tune` counts."""
+    """Yield a warning if a search chose some arm's settings, since the verdicts do not count that search's luck."""
     winners = [given for given, study in studies.items() if _named_arm(given, study).role != "arm"]
     if winners:
         yield (

@@ -61,7 +61,7 @@ class Comparison:
     p_holm: float | None = None
     """The p value, corrected for the family and for the looks."""
     provisional: bool = False
-    """Whether some of the seeds that the family or this open comparison was to be tested on have yet to finish."""
+    """Whether the verdict may still change, because runs that it depends on have yet to finish."""
     doubt: str = ""
     """Why the arm's change may not have reached the script. With a doubt, only a difference is believed."""
 
@@ -154,7 +154,10 @@ class Comparison:
 
     @property
     def caveat(self) -> str:
-        """Why an open comparison does not even lean, though its interval excludes 0. Otherwise ""."""
+        """Why an undecided comparison's interval is no evidence, though it excludes 0 or lies within the margin.
+
+        This is the reason of the second test, or `Check`, that fails even without correction. "" if there is none.
+        """
         if self.verdict != UNDECIDED or self.decision is None or self.decision.look.is_sequential:
             return ""
         return replace(self.decision, sharing=1).objection
@@ -188,7 +191,7 @@ class Comparison:
 
     @cached_property
     def open_by(self) -> Source | None:
-        """For an open comparison of tuned arms, the noise that does most to keep it open. Otherwise None."""
+        """The largest source of noise in an undecided comparison of tuned arms. None for any other comparison."""
         if self.decision and self._counts_luck and self.verdict == UNDECIDED:
             return largest_noise(self.decision)
         return None
@@ -222,7 +225,7 @@ def best_on_dev(
 
 @dataclass(frozen=True)
 class Judge:
-    """Gives verdicts by the rules that a study was run under. The fields but the last are the manifest's."""
+    """Gives verdicts by the rules that a study was run under. All fields but `tuned` come from the study's manifest."""
 
     margin: float | None = None
     seeds: tuple[int, ...] = ()
@@ -325,7 +328,7 @@ class Judge:
         return _with_search_luck(comparison, searches) if searches else comparison
 
     def _measure_runs(self, contrast: Contrast, measure: Measure) -> Comparison:
-        """The same, for the settings that the arms happen to have."""
+        """A comparison with its differences and any reason why no test is possible, without the luck of any search."""
         obstacle = contrast.obstacle(measure)
         measures = _comparable_measures(contrast)
         if not obstacle:
@@ -376,7 +379,7 @@ class Judge:
         return ONE_SEED if self.shared_seeds else ONE_RUN
 
     def _why_copies_prove_nothing(self, main: Difference) -> str:
-        """For arms whose runs all score the same, the reason to give no verdict, or "" to test all the same."""
+        """Why there is no verdict where each arm's runs all have one score, or "" if the test is valid anyway."""
         if self.seed_passed is False:
             return SEED_NOT_PASSED if self.shared_seeds else COPIES
         if not main.seeds_only:
@@ -414,7 +417,10 @@ def _without_tests(comparison: Comparison, reason: str) -> Comparison:
 
 
 def _with_search_luck(comparison: Comparison, searches: Mapping[TunedArm, float]) -> Comparison:
-    """A comparison of chosen settings, turned into one of methods. `searches` gives each search's weight."""
+    """Add the luck of the arms' searches to a comparison's tests, so that the verdict is about the tuned methods.
+
+    `searches` gives each search's weight in the contrast. A difference whose luck is unknown loses its test.
+    """
     differences = {}
     for measure, difference in comparison.differences.items():
         found = [

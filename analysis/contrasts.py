@@ -64,7 +64,7 @@ class Difference:
 
 
 Terms = Sequence[tuple[float, ArmResults]]
-"""The arms of a contrast, each after its weight."""
+"""The arms of a contrast, as (weight, arm) pairs."""
 AnswersByExamples = dict[ExampleSet, list[tuple[float, Answers]]]
 """For one repeat, each arm's weight and answers, grouped by the examples that the arm was scored on."""
 Replacements = Mapping[ArmResults, dict[Repeat, float]]
@@ -116,7 +116,7 @@ class Contrast:
         return measure.sign(self.tasks)
 
     def own_repeats(self, repeats: Iterable[Repeat]) -> set[Repeat]:
-        """The repeats, among these, that are of the contrast's seeds."""
+        """Keep only the repeats whose seed the contrast uses."""
         return {repeat for repeat in repeats if self.seeds is None or repeat.seed in self.seeds}
 
     def _own(self, by_repeat: Mapping[Repeat, Value]) -> dict[Repeat, Value]:
@@ -124,11 +124,11 @@ class Contrast:
         return {repeat: value for repeat, value in by_repeat.items() if repeat in kept}
 
     def outcomes(self, arm: ArmResults, measure: Measure) -> dict[Repeat, float]:
-        """An arm's value in each repeat of the contrast's seeds, with the worse infinity for a lost run."""
+        """An arm's value in each repeat that the contrast uses. A lost run has the worst value, an infinity."""
         return self._own(arm.outcomes(measure, self.split, self.sign(measure)))
 
     def _counted(self, arm: ArmResults, measure: Measure) -> dict[Repeat, float]:
-        """The values that the estimator gets of an arm."""
+        """The values that make up an arm's score under the contrast's estimator, by repeat."""
         return counted(arm, measure, self.split, self.estimator, self.tasks)
 
     def parts(self, measure: Measure) -> dict[Measure, float]:
@@ -238,7 +238,10 @@ class Contrast:
         return None not in computed and len(computed) == 1
 
     def _influence(self, part: Measure, group: Sequence[tuple[float, Answers]]) -> Array:
-        """Each example's influence on the weighted sum of some runs that share their examples."""
+        """Each example's influence on a weighted sum of runs, for the task metric `part`.
+
+        `group` holds each run's weight and answers. All those runs were scored on the same examples.
+        """
         metric, factor = self._computed(part)
         influences = (
             weight * ENTRIES[metric].influence(*answers.inputs(metric)) for weight, answers in group
@@ -268,7 +271,7 @@ class Contrast:
         return noise
 
     def _fold_noise(self, measure: Measure) -> list[tuple[float, ExampleNoise]]:
-        """For each task, its weight in the measure, and what one fold's examples add to one run's difference."""
+        """For each task, its weight in the measure, and the noise that a fold's examples add to a run's difference."""
         noise = []
         for part, weight in self.parts(measure).items():
             variances, units = [], []
@@ -294,7 +297,7 @@ class Contrast:
         return any(examples.cluster_count == 1 for examples in self.example_sets(measure))
 
     def _is_fixed(self, arm: ArmResults, measure: Measure) -> bool:
-        """Whether an arm's runs cannot vary: several gave the same answers, or the study says so of its only run."""
+        """Whether an arm's runs cannot vary: several gave the same answers, or its only run is marked deterministic."""
         values = self._own(arm.values(measure, self.split))
         if arm.is_deterministic and len(values) == 1:
             return True
@@ -307,7 +310,7 @@ class Contrast:
         return True
 
     def _test_on_examples(self, measure: Measure, value: float, runs: int) -> Estimate:
-        """The test of arms whose runs cannot vary."""
+        """Test the difference `value` against the noise of the examples alone, for arms whose runs cannot vary."""
         noise = total_noise(self._example_noise(measure))
         step = self._example_step(measure)
         # Examples that all agree by luck show no more than if one of them had disagreed.
@@ -389,7 +392,7 @@ class Contrast:
         return replace(untested, test=self._test_with_examples(measure, sample))
 
     def _test_with_examples(self, measure: Measure, sample: ContrastSample) -> Estimate:
-        """The test of runs that vary, and whose examples are known."""
+        """Test a difference against the noise of both the runs and the examples, for runs that gave predictions."""
         if not self.fold_count:
             return self.estimator.test(replace(sample, example_noise=self._example_noise(measure)))
         if self._do_folds_share_examples(measure):

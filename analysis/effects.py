@@ -55,7 +55,7 @@ class Grid:
             (cell for arm, cell in self.cells.items() if arm.name == labels.manifest.baseline), {}
         )
         self.references: dict[str, str] = {}
-        """The level that each factor's others are compared with."""
+        """For each factor, the level that the factor's other levels are compared with."""
         for factor, levels in self.levels.items():
             switch = labels.switch(factor)
             if switch is None:
@@ -71,7 +71,7 @@ class Grid:
         return [level for level in self.levels[factor] if level != self.references[factor]]
 
     def _choices(self, order: int) -> Iterator[tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]]:
-        """The (design, factors, levels) of each effect of this many factors."""
+        """Yield the (design, factors, levels) of each effect. `order` is 1 for main effects, and 2 for interactions."""
         for design in self.designs:
             for factors in itertools.combinations(design, order):
                 for levels in itertools.product(*map(self._other_levels, factors)):

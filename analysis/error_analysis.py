@@ -45,7 +45,10 @@ def confusion_frame(arm: ArmResults, task: str) -> pd.DataFrame:
 
 
 def is_right(task: TaskInfo, answers: Answers) -> Array:
-    """For each example, whether the prediction is within the task's `tolerance` of the label, or its score is right."""
+    """For each example, whether the prediction is within the task's `tolerance` of the label.
+
+    For a task with scores by example, right means a score of 1, or of 0 where lower is better.
+    """
     if task.kind == "scores":
         return answers.predictions == (task.term[0] > 0)
     labels = answers.examples.labels
@@ -84,7 +87,10 @@ def _are_right_or_wrong(answers: Iterable[Answers]) -> bool:
 
 
 def _answers_on(arm: ArmResults, task: str, fold: int | None) -> dict[Repeat, Answers]:
-    """An arm's dev answers on one fold. A single evaluation has no seed that matters, and so is filed under 0."""
+    """An arm's dev answers on one fold, by repeat.
+
+    A deterministic arm's only run is given the seed 0, so that two such arms are paired whatever their seeds.
+    """
     answers = {repeat: found for repeat, found in arm.answers("dev", task).items() if repeat.fold == fold}
     if arm.is_deterministic and len(answers) == 1:
         return {Repeat(0, fold): found for found in answers.values()}
@@ -154,7 +160,7 @@ class ChangedExamples:
 
 
 def _joined(folds: Sequence[ChangedExamples]) -> ChangedExamples:
-    """The changes on all the folds of a task."""
+    """Merge the changed examples of a task's folds: add up the counts, and keep the examples that change the most."""
 
     def largest(examples: Iterable[Example]) -> list[Example]:
         return sorted(examples, key=lambda example: -abs(example.gain))[:SHOWN]
@@ -169,7 +175,7 @@ def _joined(folds: Sequence[ChangedExamples]) -> ChangedExamples:
 
 
 def _largest_changes(gains: Array, is_changed: Array) -> Array:
-    """The positions of the few changed examples that change the most."""
+    """The positions of up to `SHOWN` examples that `is_changed` marks, with the largest gain or loss first."""
     rows = np.flatnonzero(is_changed)
     return rows[np.argsort(-np.abs(gains[rows]), kind="stable")[:SHOWN]]
 
@@ -251,7 +257,7 @@ class _ChangeFinder:
         )
 
     def _id_and_texts(self, arm: ArmResults, task: str, fold: int | None, row: int) -> tuple[str, list[str]]:
-        """What the page shows of the example at a position among an arm's dev examples."""
+        """The id and the shortened texts of the example at position `row` among an arm's dev examples."""
         repeat, answers = next(item for item in arm.answers("dev", task).items() if item[0].fold == fold)
         examples = answers.examples
         if (examples, fold) not in self._texts:
@@ -264,7 +270,7 @@ class _ChangeFinder:
 
 
 def _typical_predictions(arm: ArmResults, task: str, repeats: list[Repeat], rows: Array) -> Array:
-    """For each of these examples, the arm's most frequent class or mean value over the repeats."""
+    """For each example at the positions `rows`, the arm's most frequent class or mean value over the repeats."""
     answers = _answers_on(arm, task, repeats[0].fold)
     predictions = np.stack([answers[repeat].predictions[rows] for repeat in repeats])
     if arm.tasks[task].kind == "classification":

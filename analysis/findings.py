@@ -51,7 +51,10 @@ class Findings:
         self.headlines = {split: headline(task_sets, split) for split in SPLITS}
         """The measure that verdicts are about, by split."""
         self.measured_on = next((task.measured_on for tasks in task_sets for task in tasks.values()), "")
-        """`test` or `train`, where a user's objective is of that split, though it is stored under dev."""
+        """The split that a user's objective was really measured on, if that is `test` or `train`. Otherwise "".
+
+        Such an objective is still stored under dev.
+        """
         self.split = "dev" if self.measured_on == "test" else self.manifest.report_on
         """The split of the main table."""
         self.headline = self.headlines[self.split]
@@ -66,7 +69,7 @@ class Findings:
 
     @property
     def target(self) -> tuple[str, float] | None:
-        """Where the score is the steps to a target: the metric, and the value that it is to reach."""
+        """The (metric, value to reach) of a study that scores runs by their steps to a target. Otherwise None."""
         return next((task.target for task in self.tasks.values()), None)
 
     @cached_property
@@ -125,7 +128,10 @@ class Findings:
 
     @property
     def scale_warning(self) -> str:
-        """`source` if a profile has scaled the study down, and else "". Only then do figures and LaTeX show it."""
+        """The `source` sentence if a profile has scaled the study down, and otherwise "".
+
+        Figures and LaTeX tables show this warning, and so name the profile and the data only for a scaled-down study.
+        """
         if self.holds.setup and self.manifest.profile != "full":
             return self.source
         return ""
@@ -162,7 +168,7 @@ class Findings:
         ]
 
     def reference(self, arm: ArmResults) -> ArmResults | None:
-        """The arm that this one is compared with, by default an ensemble's best member. None for a baseline."""
+        """The arm that `arm` is compared with, or None for a baseline. An ensemble's default is its best member."""
         if arm.info.versus:
             return self.reader.arm(arm.info.versus)
         if not arm.info.members:

@@ -163,7 +163,7 @@ def difference_row(difference: Difference | None, key: str = "difference") -> Ro
 
 
 def _finite(value: float) -> float | None:
-    """A score or a difference, or None where lost runs, ranked last, make up that number."""
+    """The value if it is finite, and otherwise None. A score is infinite if too many lost runs are ranked last."""
     return value if math.isfinite(value) else None
 
 
@@ -243,7 +243,10 @@ def arms_frame(findings: Findings, split: str) -> pd.DataFrame:
 
 
 def _outcome_shares(findings: Findings, arm: ArmResults) -> Row:
-    """The shares of an arm's ended runs that `failed`, if any arm lost runs, and that `reached` any target."""
+    """The columns `failed` and `reached`: the shares of an arm's ended runs that failed and that reached the target.
+
+    `failed` is there only if some arm has a failed run, and `reached` only if the study has a target.
+    """
     counts = {}
     if findings.has_failures:
         counts["failed"] = len(arm.failed)
@@ -384,7 +387,11 @@ def tuning_columns(findings: Findings) -> dict[str, str]:
 
 
 def tuning_frame(findings: Findings) -> pd.DataFrame:
-    """One row for each arm that trains, with its numbers of points, its chosen settings and those at an edge."""
+    """One row for each arm that is not an ensemble, with the evidence of the arm's tuning.
+
+    A row holds how many points were tried and how many failed, the chosen settings, and which of those settings lie at
+    the edge of their range.
+    """
     columns, rows = tuning_columns(findings), []
     for arm in findings.arms:
         if arm.info.members:
@@ -421,7 +428,7 @@ def tuned_points_frame(findings: Findings) -> pd.DataFrame:
 
 
 def _with_whole_numbers(rows: list[Row]) -> pd.DataFrame:
-    """A frame in which a column of whole numbers stays one, though some rows lack a value."""
+    """A frame of the rows, in which a column of integers with missing values is `Int64`, and not turned into floats."""
     frame = pd.DataFrame(rows)
     for column in frame:
         if {type(row[column]) for row in rows} == {int, type(None)}:

@@ -46,7 +46,10 @@ class Naming:
         """Each factor's short name, by the factor's full key."""
 
     def lookup(self, *names: str, default: str | None = None) -> str:
-        """The user's label for the first of these names that has one; else the default, or else the last name."""
+        """The user's label for the first of `names` that has a label.
+
+        If no name has one, the result is `default` or, without a default, the last name.
+        """
         for name in names:
             if name in self.style.labels:
                 return self.style.labels[name]

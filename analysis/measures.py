@@ -68,7 +68,7 @@ class Measure:
 
     @property
     def unit(self) -> str:
-        """The second line of the measure's column heading: the metric, unless the title says all."""
+        """The second line of the measure's column heading: the metric, or "" for the total or an unnamed task."""
         if self == TOTAL or self.is_of_unnamed_task:
             return ""
         return metric_title(self.metric)

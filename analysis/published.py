@@ -88,7 +88,7 @@ def _minutes_text(minutes: float) -> str:
 
 
 def _measured_split(arm: ArmResults, published: str) -> str:
-    """The split to set beside a published row: the paper's own, or dev if the test labels are hidden."""
+    """The split to show beside a paper's row: the row's own split, `published`, or dev if test labels are hidden."""
     if published == "test" and arm.runs and not arm.values(TOTAL, "test"):
         return "dev"
     return published

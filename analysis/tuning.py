@@ -16,7 +16,7 @@ from harness.spec.study_file import Range
 EDGE = 0.1
 """A value within this share of a range from either end, on the range's own scale, is at the edge."""
 FEWEST_NEW_POINTS = 4
-"""How many points a changed space needs beside those that it kept, or else half of all its points."""
+"""How many new points a search needs after its space has changed. Fewer will do if they are half of all its points."""
 
 # Reasons why a search's luck is unknown.
 FEW_POINTS = (
@@ -87,7 +87,7 @@ class TunedArm:
     info: ArmInfo
     tuning: TuningInfo
     all_points: Sequence[TunedPoint]
-    """Every point that has runs, by number. A point whose values did not fit together has none."""
+    """Every point that has runs, in order of number. A point whose values did not fit together is not among them."""
 
     @cached_property
     def points(self) -> list[TunedPoint]:
@@ -155,7 +155,10 @@ class TunedArm:
         return FEW_POINTS if len(self.ranked) < FEWEST_POINTS else ""
 
     def sample(self, weight: float, measure: Measure, split: str) -> SearchSample | None:
-        """What the test needs of the search. None if there is an `obstacle`, or a top point lacks the measure."""
+        """The numbers that the search's luck is estimated from, for an arm with this weight in a contrast.
+
+        None if there is an `obstacle`, or if one of the best points lacks the measure.
+        """
         values = [point.value(measure, split) for point in self.ranked[: rivals(len(self.ranked)) + 1]]
         top = [value for value in values if value is not None]
         if self.obstacle or not top or len(top) < len(values):
@@ -189,7 +192,9 @@ def _varies(values: Any) -> bool:
 
 
 def widened(limits: Range, upward: bool) -> Range | None:
-    """A range that goes on past one end by half its width, on its own scale. None if that end is 0.
+    """Extend a range by half its width, on its own scale, at the high end if `upward` and otherwise at the low end.
+
+    Returns None if that end is 0, or cannot move outward.
 
     The range does not cross 0, and a range of fractions that ends under 1 goes at most half of the way to 1.
 

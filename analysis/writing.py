@@ -49,7 +49,7 @@ class Receipt(BaseModel, frozen=True):
 
 
 class _Ownership(BaseModel, frozen=True):
-    """The part of a receipt that every version writes alike."""
+    """The fields of a receipt that every version of the harness writes alike: whose report it is, and its files."""
 
     identity: Identity
     files: list[str]
@@ -79,7 +79,10 @@ def move_aside(path: Path, label: str, why: str) -> str:
 
 
 def claim(folder: Path, identity: Identity) -> list[str]:
-    """Move aside whatever else has this report's folder name. Returns a sentence for each move."""
+    """Free `folder` for the report with this identity, by renaming any other report or file that is at that path.
+
+    Returns a sentence for the user about each move.
+    """
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return []
     receipt = read_receipt(folder)

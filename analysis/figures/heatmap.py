@@ -17,12 +17,12 @@ MOST_NAMED = 40
 
 
 def side(count: int) -> float:
-    """The size in inches of a matrix with this many rows."""
+    """The width and height, in inches, of a square matrix with `count` rows."""
     return float(np.clip(0.38 * count, 1.3, 4.6))
 
 
 def is_slanted(names: Sequence[str]) -> bool:
-    """Whether these names are too wide to stand level under a matrix's columns."""
+    """Whether the names under a matrix's columns must be slanted, because they are too wide to fit horizontally."""
     return text_width(names, SIZE - 0.5) > side(len(names)) / len(names) - 0.04
 
 

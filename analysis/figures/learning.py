@@ -23,7 +23,7 @@ PANEL = (2.9, 1.75)
 MOST_MARKERS = 25
 MOST_PANELS = 12
 FIRST_STEPS = 0.05
-"""The share of a curve that may run off its panel, as the loss of an untrained model does."""
+"""The share of a curve's first steps whose values may lie outside the y axis, as an untrained model's loss does."""
 BANDS = "Lines are means, and bands span the seeds."
 
 
@@ -124,7 +124,10 @@ def _draw(title: str, source: str, all_arms: list[ArmResults], panels: Panels, c
 
 
 def later_range(lines: Mapping[str, pd.DataFrame]) -> tuple[float, float] | None:
-    """The range of a panel's bands after their first steps, if those steps would flatten the rest. Else None."""
+    """The y limits that fit a panel's curves without their first steps, or None to show the whole curves.
+
+    Limits are given only if the first steps, such as an untrained model's loss, would make the rest look flat.
+    """
     whole = pd.concat(lines.values())
     later = pd.concat(band[band.index >= FIRST_STEPS * band.index.max()] for band in lines.values())
     low, high = float(later["min"].min()), float(later["max"].max())

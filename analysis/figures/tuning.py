@@ -64,7 +64,10 @@ class _Drawing:
         return np.nan if value is None else self.sign * value
 
     def window(self, arms: Sequence[TunedArm]) -> tuple[float, float]:
-        """The lowest and the highest merit to show. Diverged points would flatten all the others, and are left out."""
+        """The limits of the score's axis, as the lowest and the highest `merit` to show.
+
+        Points that diverged lie outside the limits, since showing them would flatten all the other points.
+        """
         by_arm = [np.array([self.merit(point) for point in arm.ranked]) for arm in arms]
         best = max(map(np.nanmax, by_arm))
         typical = min(np.nanquantile(merits, 0.4, method="higher") for merits in by_arm)
@@ -195,7 +198,11 @@ def _draw_setting(
 
 
 def _common_axis(spaces: Sequence[Any], values: Sequence[Any]) -> Any:
-    """One space for an axis that several arms share: a range if any arm has one and all values are numbers."""
+    """The range or the list of choices for the axis of a setting that several arms tuned.
+
+    `spaces` holds each arm's range or list, and `values` the values that were tried. The result is the first range, if
+    there is one and all values are numbers. Otherwise it is all the lists' choices together.
+    """
     ranges = [space for space in spaces if not isinstance(space, list)]
     if ranges and all(isinstance(value, int | float) for value in values):
         return ranges[0]

@@ -30,7 +30,7 @@ class Ruling(NamedTuple):
 
 
 class GateReplay:
-    """The course of one attempt, as far as the record's trials go.
+    """Works out a gate's answer, or the seeds that the gate needs next, from the trials that are recorded so far.
 
     Args:
         study: The record of a gate's study. The first arm is the ref, and the second the working tree.
@@ -43,7 +43,7 @@ class GateReplay:
         self._findings = Findings(study)
         self.reference, *others = self._findings.arms
         self.candidate = next(iter(others), None)
-        """None until the ref's first trials have ended."""
+        """The working tree's arm. None until the ref's first trials have ended."""
         self.wanted_seeds: tuple[int, ...] = ()
         """The seeds on which both arms must have ended before the gate can go on. Empty once the answer is known."""
         self._seeds: dict[Stage, tuple[int, ...]] = {"screening": (), "confirmation": ()}
@@ -62,7 +62,7 @@ class GateReplay:
         return looks
 
     def _compare(self, seeds: tuple[int, ...]) -> Comparison | None:
-        """The working tree against the ref on some seeds. None unless all those runs are complete."""
+        """Compare the working tree with the ref on `seeds`. None unless both arms have completed all those seeds."""
         if self.candidate is None or self._failure:
             return None
         if not all(arm.ended_seeds.issuperset(seeds) for arm in (self.reference, self.candidate)):
@@ -88,7 +88,10 @@ class GateReplay:
 
     @cached_property
     def _first_fresh_seed(self) -> int:
-        """A seed drawn from the scores that passed, so that only the same code meets the same fresh seeds again."""
+        """The first seed of the confirmation, derived from a hash of the scores that passed the screening.
+
+        So the same code gets the same fresh seeds again, and code that scores differently gets other seeds.
+        """
         assert self._comparison
         contrast, measure = self._comparison.contrast, self._comparison.measure
         scores = [
@@ -136,7 +139,7 @@ class GateReplay:
 
     @cached_property
     def ruling(self) -> Ruling:
-        """The answer as things stand."""
+        """The gate's answer, with its reason and the next step, from the trials that have ended so far."""
         if self._failure:
             return self._failure
         if self.wanted_seeds:
@@ -218,7 +221,7 @@ class GateReplay:
     # The attempt
 
     def attempt(self) -> GateAttempt:
-        """The answer with all that it rests on. The store gives the attempt its number."""
+        """The record of this attempt: the answer, the change, the seeds and the numbers. The store numbers it later."""
         code = self.reference.info.code
         assert code
         return GateAttempt(

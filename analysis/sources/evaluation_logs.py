@@ -30,7 +30,7 @@ class EvaluationLogs:
     """The evaluations of a source."""
 
     runs: list[tuple[str, LoggedEvaluation]]
-    """Each evaluation, after the name of its tool."""
+    """The evaluations, as (the tool's name, the evaluation) pairs."""
 
     @classmethod
     def of(cls, files: Sequence[Path], problems: list[str]) -> Self:
@@ -45,7 +45,10 @@ class EvaluationLogs:
         return cls(runs)
 
     def chosen(self, request: Request) -> list[tuple[str, LoggedEvaluation]]:
-        """The tasks, and those groups of tasks that `--where` names. With both, each example would count twice."""
+        """The evaluations to report: every single task, and a group of tasks only if `--where` names the group.
+
+        A group repeats its tasks' examples, which would then count twice. If that leaves nothing, all are reported.
+        """
         named = request.where.get("task", ())
         return [(tool, run) for tool, run in self.runs if not run.is_group or run.task in named] or self.runs
 
@@ -67,7 +70,10 @@ class EvaluationLogs:
     def add_to(
         self, table: RunTable, chosen: Mapping[str, tuple[str, LoggedEvaluation]], request: Request
     ) -> None:
-        """Give a table of these evaluations, by name, what only their logs know."""
+        """Add to a table of runs what only evaluation logs have: notes on groups of tasks, and scores by example.
+
+        `chosen` holds the tool's name and the evaluation for each row of `table`, by the row's name.
+        """
         runs = {name: run for name, (_, run) in chosen.items() if name in table.rows.index}
         if len(runs) == len(table.rows):
             table.rows = table.rows.drop(columns=table.rows.filter(regex=r"^(arm|level\d+)$").columns)

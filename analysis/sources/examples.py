@@ -25,7 +25,7 @@ TEXT_COLUMNS = ("text", "question", "prompt", "input", "sentence")
 
 @dataclass(frozen=True)
 class _Column:
-    """A column of texts as numbers, which for millions of rows are faster and smaller."""
+    """A column of texts, stored as integer codes, which for millions of rows are faster and smaller than the texts."""
 
     codes: Codes
     texts: pd.Index
@@ -45,7 +45,7 @@ class _Column:
         return cls(codes.astype(np.int32)[written.codes], pd.Index(texts, dtype="str"))
 
     def paired_with(self, other: "_Column") -> "_Column":
-        """The column of both columns' values, as `first/second`."""
+        """A column that joins each row's value with the row's value in `other`, as `first/second`."""
         codes, pairs = pd.factorize(self.codes.astype(np.int64) * len(other.texts) + other.codes)
         first, second = np.divmod(pairs, len(other.texts))
         return _Column(codes.astype(np.int32), self.texts[first] + "/" + other.texts[second])
@@ -163,7 +163,7 @@ class _Examples:
         return self._filled(self.table.column(self.request.cluster, "--cluster"))
 
     def _filled(self, name: str) -> _Column:
-        """A column in which every row must have a value."""
+        """Read the column `name`, and raise an InputError if some row has no value in it."""
         column = _Column.of(self.table, name)
         if "" in column.texts:
             row = self.table.rows.index[(column.texts == "")[column.codes].argmax()]
@@ -187,7 +187,10 @@ class _Examples:
         return [own for rows in runs for own in self._passes(rows)]
 
     def _passes(self, rows: NDArray[np.intp]) -> list[NDArray[np.intp]]:
-        """Deal rows to runs: each example's first row to the first run, its second row to the second, and so on."""
+        """Split rows whose examples repeat into several runs, each of which has an example at most once.
+
+        An example's first row goes to the first run, its second row to the second run, and so on.
+        """
         turns = pd.Series(rows).groupby(self.ids.codes[rows]).cumcount().to_numpy()
         return [rows[turns == turn] for turn in range(turns.max() + 1)]
 
@@ -216,7 +219,7 @@ class _Examples:
         )
 
     def _telling_apart(self, pair: pd.DataFrame) -> list[str]:
-        """The columns of few values, and so perhaps of settings, in which two rows differ."""
+        """The columns in which the two rows of `pair` differ, and which have few enough values to be settings."""
         differing = (column for column in pair if pair[column].nunique() > 1 and column not in self.metrics)
         return [
             column

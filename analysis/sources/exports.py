@@ -34,7 +34,10 @@ WITH_BRACKETS = re.compile(r"([-−+]?[\d.]+\s*%?)\s*[(\[][-−–+±\d.,%\s]+[)
 
 
 def unpacked(table: RunTable, request: Request) -> RunTable:
-    """The table that an export stands for. Any other table comes back as it is."""
+    """Unpack an export of W&B, scikit-learn or pandas, so that each setting and metric has a column.
+
+    A cell such as `85.2 ± 0.3` is reduced to its mean in any table. The table that is passed in may be changed.
+    """
     if axis := _chart_axis(table):
         return _chart(table, axis)
     _join_header_rows(table)
@@ -71,7 +74,7 @@ def _chart(table: RunTable, axis: str) -> RunTable:
     columns = list(table.rows)
 
     def alone(position: int) -> RunTable:
-        """A table of one column, since several may share a name."""
+        """A table of only the column at `position`. A name would not do, since several columns may share one."""
         return replace(table, rows=table.rows.iloc[:, [position]])
 
     def numbers(position: int) -> np.ndarray:
@@ -150,7 +153,10 @@ def _literal(text: str) -> Any:
 
 
 def _value(node: ast.expr) -> Any:
-    """Unlike `ast.literal_eval`, this knows `nan`, and keeps what is no literal as text."""
+    """The value of a parsed Python expression, without running any code.
+
+    Unlike `ast.literal_eval`, this reads `nan`, and returns anything that is not a literal as text.
+    """
     if isinstance(node, ast.Dict):
         return {
             str(_value(key)): _value(item) for key, item in zip(node.keys, node.values, strict=True) if key

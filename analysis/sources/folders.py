@@ -21,7 +21,7 @@ TOOLS = (
 
 
 def read_folder(root: Path, request: Request) -> RunTable:
-    """Read all runs in and below a folder, each under its path from there."""
+    """Read all runs in and below the folder `root`. Each run is named by its path relative to `root`."""
     found = find_runs(root)
     logs = EvaluationLogs.of(found.other_files, found.problems)
     if not found.runs and not logs.runs:
@@ -94,9 +94,10 @@ def _name(run: LoggedRun, source: Path) -> str:
 
 
 def _one_run_a_folder(runs: Sequence[LoggedRun], source: Path, request: Request) -> list[LoggedRun]:
-    """Settle which runs count, where a folder's later logs start again from the first step.
+    """Decide which runs count where one folder holds several logs that each start from the first step.
 
-    Earlier logs that all stop short of the last were attempts. Otherwise they may be runs of their own.
+    If all earlier logs end before the last log does, they were aborted attempts, and only the last log counts.
+    Otherwise they may be runs of their own, and the user must choose with `--repeated`.
     """
     by_folder = defaultdict(list)
     for run in runs:

@@ -36,7 +36,7 @@ LOST: dict[str, tuple[State, str]] = {
     "empty": ("unfinished", "They logged nothing."),
     "pruned": ("pruned", ""),
 }
-"""The reasons for which a run counts as one that its arm has lost, each with the record's state and reason."""
+"""The reasons for leaving a run out that count as a loss for its arm, each with the trial's state and message."""
 IDENTITY = re.compile(
     r"((run|trial|job)[ _.]?)?(id|uuid)|run|(.*[ _./-])?seed|created|start.time", re.IGNORECASE
 )
@@ -100,7 +100,7 @@ def refuse_if_none_left(table: RunTable) -> None:
 
 
 def refuse_pooling(table: RunTable, request: Request) -> None:
-    """Ask which runs are meant, if they differ in the column that the source keeps apart."""
+    """Raise `TwoReadings` if the runs differ in the column `table.kept_apart`, and no flag of the user's names it."""
     column = table.kept_apart
     if column is None or column in (*request.where, *request.run_columns) or table.rows[column].nunique() < 2:
         return
@@ -116,7 +116,7 @@ def refuse_pooling(table: RunTable, request: Request) -> None:
 
 
 def drop_other_tools(table: RunTable, score: str) -> None:
-    """Leave out the runs of each tool that never logs the score. They have not failed, and are no arm's loss."""
+    """Leave out the runs of any tool or task that never logs the column `score`. Such runs do not count as failed."""
     if table.run_name is None:
         return
     for column in filter(table.rows.__contains__, ("tool", "params.task")):

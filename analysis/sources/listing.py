@@ -72,12 +72,12 @@ def listing(table: RunTable, request: Request, command: str) -> list[str]:
 
 
 def _has_rivals(table: RunTable, across: str, arms: Sequence[str]) -> bool:
-    """Whether some data set has several arms, so that there is something to compare within it."""
+    """Whether some data set, in the column `across`, has several arms to compare. `arms` are the arm's columns."""
     return bool(arms) and table.rows.groupby([across, *arms]).ngroups > table.rows[across].nunique()
 
 
 def _command(command: str, values: dict[str, list[str]], request: Request) -> str:
-    """The user's command with these values of flags, but for the flags that it has already."""
+    """The user's command with the flags in `values` added, except for flags that the user has already given."""
     words = []
     for flag, own in values.items():
         if own and not getattr(request, flag.replace("-", "_")):
@@ -86,7 +86,7 @@ def _command(command: str, values: dict[str, list[str]], request: Request) -> st
 
 
 def _losses_by_arm(table: RunTable, arms: Sequence[str]) -> Iterator[str]:
-    """A line for each of the first arms that have lost runs."""
+    """Yield a line that counts the lost runs of each arm, for up to `SHOWN` arms. `arms` are the arm's columns."""
     losses: dict[str, Counter[str]] = defaultdict(Counter)
     for reason, rows in table.left_out.items():
         is_named_above = reason == "empty" and list(arms) == [table.run_name]

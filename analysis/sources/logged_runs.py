@@ -59,12 +59,15 @@ def table_of_runs(runs: NamedRuns, origin: str, name_column: str, whole: str) ->
 
 
 def _setting(value: Any) -> Any:
-    """A recorded `null` is a setting's value, and an empty cell is not."""
+    """A setting's value for a cell. None becomes "null", since an empty cell would mean that nothing was recorded."""
     return "null" if value is None else value
 
 
 def _from_names(runs: NamedRuns, whole: str) -> list[dict[str, str]]:
-    """The columns that the runs' names give, but none that the tools have recorded themselves."""
+    """For each run, the columns that are parsed from its name, without any setting that a tool has recorded itself.
+
+    `whole` is the arm of a run whose name is nothing but a seed.
+    """
     recorded = defaultdict(set)
     for run in runs.values():
         for key, value in run.settings.items():
@@ -79,7 +82,7 @@ def _from_names(runs: NamedRuns, whole: str) -> list[dict[str, str]]:
 
 
 def _copies(runs: NamedRuns) -> dict[str, str]:
-    """The runs that two loggers both hold: for the name of each second log, that of the first."""
+    """Find the runs that two loggers both recorded. Returns the original's name by the name of each copy."""
     by_logger = defaultdict(list)
     for name, run in sorted(runs.items(), key=lambda item: not item[1].curves):
         by_logger[run.tool, run.logger].append((name, _scores(run)))
@@ -100,14 +103,14 @@ def _scores(run: LoggedRun) -> dict[str, float]:
 
 
 def _agree(first: Mapping[str, float], second: Mapping[str, float]) -> bool:
-    """Whether two runs agree on all scores that both have, in more digits than a tie would."""
+    """Whether two runs' shared scores are all equal, and too many or too precise to be equal by chance."""
     shared = first.keys() & second.keys()
     are_equal = all(math.isclose(first[name], second[name], rel_tol=1e-6) for name in shared)
     return are_equal and (len(shared) > 2 or any(round(first[name], 4) != first[name] for name in shared))
 
 
 def _fit(first: LoggedRun, second: LoggedRun) -> bool:
-    """Whether no number among two runs' settings tells the runs apart."""
+    """Whether two runs agree on every numeric setting that both have."""
     numbers = (key for key, value in first.settings.items() if isinstance(value, int | float))
     return all(second.settings.get(key, first.settings[key]) == first.settings[key] for key in numbers)
 

@@ -26,7 +26,7 @@ from harness.wording import first_few
 Runs = dict[str, dict[str, Any]]
 """Each run's values by run id, under the column names of `mlflow.search_runs`."""
 Histories = Callable[[str, Iterable[str]], Mapping[str, list[Logged]]]
-"""Gives every logged value of a metric, by run id, for at least these runs."""
+"""A function from a metric's name and run ids to the metric's logged values by run id. It may add other runs."""
 FILE_STATUS = {1: "RUNNING", 2: "SCHEDULED", 3: "FINISHED", 4: "FAILED", 5: "KILLED"}
 
 

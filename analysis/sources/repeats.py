@@ -16,7 +16,7 @@ from harness.wording import first_few
 
 FOLD = re.compile(r"((cv|k|test|val|outer)[ _.-]?)?fold([ _.-]?(id|idx|index|num|number|no))?", re.IGNORECASE)
 USUAL_FOLDS = 10
-"""More folds than this may be several splits of the data, numbered through."""
+"""With more folds than this, a note warns that the data may have been split several times, and not once."""
 
 
 def fold_column(table: RunTable, request: Request, taken: Collection[str | None]) -> str | None:
@@ -49,7 +49,10 @@ def seed_column(table: RunTable, request: Request, taken: Collection[str | None]
 
 
 def drop_earlier_tries(table: RunTable, naming: Sequence[str], seed: str) -> None:
-    """Leave out each run that a later one repeats, with the same seed, settings and values in the `naming` columns."""
+    """Leave out each run that a later run repeats with the same seed, the same settings and the same arm.
+
+    `naming` are the columns of the arm, the data set and the fold, and `seed` is the column of seeds.
+    """
     table.forget_roles()
     columns = dict.fromkeys([*naming, seed, *table.roles["setting"]])
     levels = pd.DataFrame({column: table.levels(column) for column in columns})
@@ -114,7 +117,11 @@ def repeats_of(
 
 
 def _numbered(texts: pd.Series) -> list[int]:
-    """A number for each text: its own, if all are whole numbers. Each empty text gets an unused number."""
+    """Turn the labels of seeds or folds into integers.
+
+    If all labels are whole numbers, they keep their values. Otherwise they are numbered in order of first appearance.
+    Each empty label gets an unused number of its own.
+    """
     distinct = [text for text in texts.unique() if text]
     if all(re.fullmatch(r"0|[1-9]\d{0,14}", text) for text in distinct):
         numbers = {text: int(text) for text in distinct}

@@ -24,7 +24,7 @@ CHOICES = {
 
 @dataclass(frozen=True)
 class Request:
-    """What to make of a table of runs. The fields are the flags of `analysis.runs`."""
+    """How the user wants a table of runs to be read and compared. The fields are the flags of `analysis.runs`."""
 
     arm: Sequence[str] = ()
     seed: str | None = None
@@ -36,7 +36,7 @@ class Request:
     margin: float | None = None
     step: str | None = None
     result: Literal["last", "best"] | None = None
-    """None takes the source's own final word, which is the last point unless a tool says otherwise."""
+    """Which point of its curve scores a run. None takes the result that the tool states, or else the last point."""
     arm_columns: Sequence[str] = ()
     repeated: Literal["runs", "last", "mean"] | None = None
     units: Literal["mixed", "same"] | None = None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 SEED = re.compile(r"(?:^|[/_, -]+)seed[_=: -]?(\d+)(?![^/_, -])", re.IGNORECASE)
 SHORT_SEED = re.compile(r"(?:^|[/_,-]+)s[_=-]?(\d+)(?![^/_,-])", re.IGNORECASE)
 MODEL_SIZES = {"8", "14", "16", "32", "64", "128", "256", "512"}
-"""In `vit-s16`, such a number is a size."""
+"""Numbers that after an `s` may be a model's size, as in `vit-s16`, and so are not by themselves taken for seeds."""
 NUMBERED = re.compile(r"/(version_\d+|lightning_logs|tb|tensorboard|tb_logs)(?=/|$)| #\d+$")
 """The parts of a path that a logger adds below the folder that the user named."""
 TIME = re.compile(r"[/_,-]*(?<!\d)(20\d\d-?\d\d-?\d\d[/_T-]?\d\d[_:-]?\d\d([_:-]?\d\d)?|1\d{9})(?!\d)")
@@ -40,7 +40,7 @@ def _columns(name: str, seed_patterns: Sequence[re.Pattern[str]]) -> dict[str, s
 
 
 def distinct(names: Sequence[str]) -> list[str]:
-    """The names, with ` #2` and so on after each one that has come before."""
+    """Make names unique by numbering each repeat: `a`, `a` becomes `a`, `a #2`."""
     seen: dict[str, int] = {}
     numbered = []
     for name in names:

@@ -125,7 +125,10 @@ class RunScores:
         return dict(found)
 
     def with_selection(self, infos: Sequence[ArmInfo], arms: Sequence[str]) -> list[ArmInfo]:
-        """The arms, each with how its runs' points were chosen and from how many. `arms` holds each run's arm."""
+        """Copy `infos`, and record for each arm whether its runs are scored at their last point or at their best.
+
+        An arm that is scored at its best also gets its typical number of points. `arms` holds each run's arm.
+        """
         by_arm = self._score_curves(arms)
         if not by_arm:
             return list(infos)
@@ -160,7 +163,7 @@ class RunScores:
 
 
 def _early_ends(curves: Curves) -> Iterator[tuple[Hashable, str]]:
-    """The runs of one arm that stop short of where most of the others end."""
+    """Yield each of an arm's runs that ends well before most others do, with its last step as in "300 of 1000"."""
     ends = pd.Series({run: curve.steps[-1] for run, curve in curves.items()})
     usual = ends.quantile(0.5, interpolation="higher")
     is_exact = (ends == usual).sum() >= max(2, len(ends) / 2)
@@ -248,14 +251,20 @@ def _best_steps(curves: Curves, direction: Direction) -> dict[Hashable, float]:
 
 
 def _value_at(curve: LoggedCurve, step: float | None) -> float:
-    """A curve's latest value at a step, or its last if there is no step. A final test has one value for all steps."""
+    """A curve's latest value up to `step`, or the curve's last value if `step` is None.
+
+    A curve of a single point, such as a final test, has that value at every step.
+    """
     if step is None or len(curve.steps) == 1:
         return float(curve.values[-1])
     return curve.at(step)
 
 
 def _to_one_unit(table: RunTable, scores: RunScores, column: str, request: Request) -> None:
-    """Ask if a metric seems to mix fractions with percentages. With `--units mixed`, make all of it fractions."""
+    """Convert a metric's percentages to fractions, in `scores`, if the column seems to mix both units.
+
+    That takes `--units mixed`. Without `--units`, such a column raises `TwoReadings`, so that the user chooses.
+    """
     values = scores.values[column].to_numpy()
     if request.units == "same" or not any(map(RATE.fullmatch, words(bare(column)))):
         return
@@ -290,7 +299,10 @@ def _to_one_unit(table: RunTable, scores: RunScores, column: str, request: Reque
 
 
 def _mixes_units(values: np.ndarray) -> bool:
-    """Whether some values would be like the others if they were percentages, and nothing lies between."""
+    """Whether the values seem to mix fractions with percentages, as 0.91 and 92.5 do.
+
+    There must be a wide gap between the two groups, which dividing the larger values by 100 would roughly close.
+    """
     fractions, percentages = values[(values > 0) & (values <= 1)], values[values > 1]
     if not len(fractions) or not len(percentages) or percentages.max() > 100:
         return False

@@ -143,7 +143,7 @@ class RunTable:
     example: str | None = None
     """The column of the examples' ids, where the source is known to have a row for each example of each run."""
     example_text: str | None = None
-    """In such a table, the column that the page shows of an example, such as its question."""
+    """Where the rows are examples, the column that the page shows of an example, such as its question."""
     row_is: str = "A row is a run."
     """What a row of the source is, as a sentence for the listing."""
     has_row_per_run: bool = False
@@ -151,7 +151,7 @@ class RunTable:
     run_name: str | None = None
     """The column under which each run is listed if no arm is named. None pools the runs."""
     clock: str | None = None
-    """What the curves' steps are called. Until the table has curves, a column that is known to hold steps."""
+    """The name of the curves' x axis, such as "epoch". Before the rows are joined, a column known to hold steps."""
     read_curves: Callable[[str], Mapping[Hashable, LoggedCurve]] | None = None
     """Gives a column's curves by the index of `rows`. None if the runs have no steps."""
     read_examples: Callable[[Hashable], ExampleScores] | None = None
@@ -165,7 +165,7 @@ class RunTable:
     settings: set[str] = field(default_factory=set)
     """The columns that are known to be settings, though they have no tracker's prefix."""
     kept_steps: dict[Hashable, float] = field(default_factory=dict)
-    """For each run whose cells are those of the model that its tool kept as the best, that model's step."""
+    """The step of each run's best checkpoint, for the runs whose cells hold that checkpoint's results."""
     kept_apart: str | None = None
     """A column whose values are never pooled unless the user says so."""
     likely_score: str | None = None
@@ -250,7 +250,7 @@ class RunTable:
         return values.map({text: canonical(text, decimal_comma) for text in texts})
 
     def _has_decimal_commas(self, levels: Sequence[str]) -> bool:
-        """Whether the commas in a setting's values are decimal marks. That of `64,32`, two layers' sizes, is not."""
+        """Whether the commas in a setting's values are decimal marks (`0,5`), and not separators (`64,32`)."""
         with_comma = [text for text in levels if "," in text]
         if not with_comma or not all(map(DECIMAL_COMMA_LEVEL.fullmatch, with_comma)):
             return False

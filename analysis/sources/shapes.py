@@ -17,7 +17,7 @@ NO_ARM = re.compile(
     rf"{SPREAD.pattern}|{SUMMARY.pattern}|{CLOCK.pattern}|n|p|p.value|Δ.*|delta|diff(erence)?|(ci.)?(low|high|lower|upper)",
     re.IGNORECASE,
 )
-"""The columns of numbers that may stand beside a metric's name, and are no arms."""
+"""Matches the numeric columns that are not arms, such as `std`, `n` or `p`, in a table with a row per metric."""
 MOST_ROWS_OF_METRICS = 1000
 VARIES_WITHIN_A_RUN = re.compile(r"time|date|^$|^unnamed", re.IGNORECASE)
 """The columns that differ between the rows of one run, in a table with a row per metric: times and row numbers."""
@@ -42,7 +42,10 @@ def reshape(table: RunTable, request: Request) -> None:
 
 
 def _metrics_by_arm(table: RunTable, request: Request) -> tuple[str, list[str]] | None:
-    """Of a table with a row for each metric and a column for each arm, the column of metrics and those of arms."""
+    """Detect a table with a row for each metric and a column for each arm.
+
+    Returns the column of the metrics' names and the arms' columns, or None for a table of any other shape.
+    """
     if table.has_row_per_run or table.clock or any(map(SEED_COLUMN.fullmatch, table.rows)):
         return None
     if len(table.rows) > MOST_ROWS_OF_METRICS or any(name in table.rows for name in request.metric):

@@ -26,7 +26,7 @@ CLOCK = re.compile(
 )
 RUN_NAME = re.compile(r"((run|trial|exp|experiment|job|display)[ _.-]?)?(id|name|uuid|dir)?", re.IGNORECASE)
 TRACKERS_EXPORT = re.compile(r"params[._]|summary[./]")
-"""A tracker's table of runs has such columns. Its `step` or `epoch` is where each run ended."""
+"""Matches the columns of a tracker's exported runs. In such a table, `step` or `epoch` is where each run ended."""
 ROW_NUMBER = "row"
 """What `--step` calls the rows' order, in a log that has no column of steps."""
 FEWEST_POINTS = 5
@@ -100,7 +100,10 @@ class _Log:
         return found + self._interleaved(found, [column for column in others if column not in found])
 
     def _changing_between_runs(self, known: list[str], others: list[str]) -> list[str]:
-        """Of a table with one run below the other, the columns that change where the steps start anew."""
+        """The columns among `others` that change where the steps start anew, in a table that lists run after run.
+
+        `known` are the columns that are already known to tell runs apart.
+        """
         before, after = self._neighbours(_numbered(self.table.rows, known))
         rises = self.steps[after] > self.steps[before]
         found = []
@@ -113,7 +116,10 @@ class _Log:
         return found
 
     def _interleaved(self, known: list[str], others: list[str]) -> list[str]:
-        """Of a table that is sorted by step, the columns that tell the rows of one step apart."""
+        """The columns among `others` that tell apart the rows of one step, in a table that is sorted by step.
+
+        `known` are the columns that are already known to tell runs apart.
+        """
         rows, found = self.table.rows, list[str]()
         runs = _numbered(rows, known)
         before, after = self._neighbours(runs)
@@ -132,19 +138,25 @@ class _Log:
 
     @staticmethod
     def _neighbours(runs: Numbers) -> tuple[Numbers, Numbers]:
-        """The positions of each two rows that follow each other within a run."""
+        """The positions of all pairs of consecutive rows within a run, as (the earlier rows, the later rows).
+
+        `runs` holds each row's run number.
+        """
         order = np.argsort(runs, kind="stable")
         same_run = runs[order][1:] == runs[order][:-1]
         return order[:-1][same_run], order[1:][same_run]
 
     @cached_property
     def kinds(self) -> Numbers:
-        """A number for each row, equal where the same cells are filled. A step may have a row of each kind."""
+        """Each row's kind, as a number. Rows are of one kind if they fill the same columns.
+
+        A run may have one row of each kind at a step, such as a training row and a validation row.
+        """
         filled = np.packbits((self.table.rows != "").to_numpy(), axis=1)
         return _numbered(pd.DataFrame(filled), list(pd.DataFrame(filled)))
 
     def clashes_in(self, runs: Numbers) -> NDArray[np.int64]:
-        """For each row, how many earlier rows of the same kind the run has at that step."""
+        """For each row, how many earlier rows have the same run, step and kind. `runs` holds each row's run number."""
         points = pd.DataFrame({"run": runs, "step": self.steps, "kind": self.kinds})
         return points.groupby(list(points)).cumcount().to_numpy()
 
@@ -154,7 +166,7 @@ class _Log:
 
     @cached_property
     def passes(self) -> Numbers:
-        """For each row, how often the run's steps have started anew with no column to show it."""
+        """For each row, how many times its run's steps have restarted before it, where no column marks a new run."""
         steps = pd.Series(self.steps).groupby(self.runs)
         starts_anew = (steps.diff() < 0) & (self.steps <= steps.transform("first"))
         if starts_anew.any():
@@ -179,7 +191,7 @@ class _Log:
 
     @property
     def is_orderly(self) -> bool:
-        """Whether the steps rise as a log's do, and more regularly than runs' own lengths would by chance."""
+        """Whether the steps look like a log's: rising within each run, and too many or too regular to be chance."""
         before, after = self._neighbours(self.curves)
         gaps = self.steps[after] - self.steps[before]
         if self.points < 2 or (gaps < 0).mean() > 0.1:
@@ -236,13 +248,17 @@ def _counts(cells: pd.Series) -> bool:
 
 
 def _names_each_row(rows: pd.DataFrame) -> bool:
-    """Whether a column gives each row a run's name of its own."""
+    """Whether a column such as `name` or `run_id` has a different name in every row, so that each row is a run."""
     names = (rows[column] for column in rows if column and RUN_NAME.fullmatch(column))
     return any(cells.is_unique and not _counts(cells) for cells in names)
 
 
 def _refuse_unnumbered_log(table: RunTable, named: list[str], clocks: list[str]) -> None:
-    """Ask about a table of nothing but numbers that improve row by row, as Keras's history is when saved."""
+    """Raise `TwoReadings` for a table that may be a log with no column of steps, such as Keras's saved history.
+
+    Such a table holds only numbers, and some metric clearly rises or falls from row to row. `named` are the columns
+    that the user named to tell runs apart, and `clocks` those that may hold steps. With either, nothing is raised.
+    """
     roles = table.roles
     texts = [
         column

@@ -79,7 +79,11 @@ def _sources(given: str) -> set[PurePath]:
 
 
 def matching(runs: Sequence["StoredStudy"], given: str) -> list["StoredStudy"]:
-    """The runs of a study file, else of a study with that name, else of a folder's files, else of that stem."""
+    """The stored runs of the study that the user calls `given`. Raises an InputError if there are none.
+
+    `given` is tried as a study file's path, as a study's name, and as a folder of study files. Last, its stem is tried
+    as a study's name.
+    """
     sources, path = _sources(given), PurePath(given)
     stem = path.stem if path.suffix in SUFFIXES else path.name
     found = (
@@ -95,7 +99,10 @@ def matching(runs: Sequence["StoredStudy"], given: str) -> list["StoredStudy"]:
 
 
 def with_profile(runs: Sequence["StoredStudy"], profile: str | None, what: str) -> list["StoredStudy"]:
-    """The runs that have a profile, or all the runs if `profile` is None. An error starts with `what`."""
+    """The runs that were made with `profile`, or all runs if `profile` is None or "auto".
+
+    If no run has the profile, this raises an InputError that starts with `what`, the user's name for the study.
+    """
     # No run is stored as `auto`, which stands for whichever profile it turned into.
     found = [run for run in runs if profile in (None, "auto", run.manifest.profile)]
     if profile and not found:

@@ -11,17 +11,20 @@ from harness.numerals import looks_numeric
 
 ARM_WORDS = ("arm", "model", "method", "variant", "classifier", "algo", "config")
 LABEL = re.compile(r"(dir|path|folder|file|comment|tag|group|(exp|experiment|run|job|\.)_?name)$")
-"""How the name of a setting ends that says where a run is kept, or what it is called."""
+"""Matches the end of the name of a setting that only labels or locates a run, such as `output_dir` or `run_name`."""
 RUN_LABEL = re.compile(r"((run|trial)[ _.]?)?(name|number|id)", re.IGNORECASE)
 MOST_FACTORS = 3
 MOST_LEVELS = 200
 HEADLINE_WORDS = {"acc", "accuracy", "return", "reward", "rew", "won", "success"}
 PLAIN_WORDS = word_set("mean avg best final total overall episode episodic ep epoch metrics charts rollout")
-"""The words that do not narrow a metric down to a part, as `bonus` does in `reward/bonus`."""
+"""Words that leave a metric's meaning whole, as `mean` does in `reward/mean`. `bonus` in `reward/bonus` does not."""
 
 
 def ranked_metrics(table: RunTable) -> list[str]:
-    """The likely metrics, the likeliest score first: one that most runs have, of quality, and on held-out data."""
+    """The columns that are likely metrics, with the likeliest score first.
+
+    A likely score measures quality, is present in most runs, and is measured on held-out data.
+    """
     filled = {column: (table.rows[column] != "").mean() for column in table.roles["metric"]}
 
     def rank(column: str) -> tuple[object, ...]:
@@ -46,7 +49,10 @@ def ranked_metrics(table: RunTable) -> list[str]:
 
 
 def arm_columns(table: RunTable, across: str | None) -> list[str]:
-    """The columns of numbers, if they may each be an arm's: none is named like a metric, and nothing else is an arm."""
+    """The numeric columns, if each may hold the scores of one arm. Otherwise an empty list.
+
+    That takes at least two such columns, none of them named like a metric, and no column of settings but `across`.
+    """
     metrics = table.roles["metric"]
     if table.has_row_per_run or table.clock or set(table.roles["setting"]) - {across}:
         return []
@@ -55,7 +61,7 @@ def arm_columns(table: RunTable, across: str | None) -> list[str]:
 
 
 def likely_across(table: RunTable) -> str | None:
-    """A column of data sets, if some data set has several runs or the table has a column for each arm."""
+    """The first column of settings that is named like a data set and holds not only numbers, or None."""
     named = (column for column in table.roles["setting"] if DATASET.search(_last_part(column)))
     has_numbers = (column for column in named if not all(map(looks_numeric, table.rows[column].unique())))
     return next(has_numbers, None)
@@ -67,7 +73,7 @@ def _last_part(column: str) -> str:
 
 
 def likely_arms(table: RunTable, across: str | None, repeats: Sequence[str]) -> list[str]:
-    """The fewest columns that leave only repeats in each arm.
+    """Guess the columns that name the arm: the fewest such that an arm's runs differ only in seed or fold.
 
     Args:
         table: The finished runs.
@@ -124,7 +130,11 @@ def likely_arms(table: RunTable, across: str | None, repeats: Sequence[str]) -> 
 
 
 def other_differences(table: RunTable, arms: Sequence[str]) -> list[str]:
-    """The recorded settings that change whenever the arm does, other than an arm's own parts, such as `model.width`."""
+    """The other recorded settings that differ between arms and are constant within each arm.
+
+    `arms` are the columns that name the arm. Their nested settings are left out, such as `model.width` under `model`,
+    and so are labels such as `output_dir`.
+    """
     if not arms:
         return []
     parts = tuple(f"{column}." for column in arms)
@@ -152,5 +162,5 @@ def _preference(table: RunTable, column: str) -> tuple[object, ...]:
 
 
 def _names_each_run(cells: pd.Series) -> bool:
-    """Whether a column has a text of each run's own, such as a name or a path."""
+    """Whether a column has a different text in every row, such as a run's name or path, and not only numbers."""
     return cells.is_unique and not all(map(looks_numeric, cells))

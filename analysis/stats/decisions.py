@@ -45,7 +45,7 @@ class Look:
         return self.first > 0
 
     def level(self, comparisons: int) -> float:
-        """The two-sided level for each comparison, while this many comparisons share the error rate."""
+        """The two-sided significance level of one comparison at this look, when `comparisons` share the error rate."""
         level = LEVEL / comparisons
         if not self.is_sequential:
             return level
@@ -71,7 +71,10 @@ def planned_looks(seeds: int, most: float = math.inf) -> list[Look]:
 
 @cache
 def _nominal_shares(first: int, halvings: int) -> dict[int, float]:
-    """Each look's level, as a share of a total of 5% / 2^halvings. A larger total allows at least these shares.
+    """Each look's significance level as a share of the total error rate, by the look's number of seeds.
+
+    `first` is the number of seeds at the first look. The total is 5% / 2^`halvings`, and a larger total allows at
+    least the same shares.
 
     A mean that did not cross at one look is less likely to cross at the next, so the shares add up to more than
     1. They come from following the density of the running sum from look to look (Armitage et al. 1969).
@@ -155,7 +158,7 @@ class Decision:
 
     @property
     def objection(self) -> str:
-        """The reason of the check that alone keeps the comparison open. Empty if no check does."""
+        """Why a second test, or `Check`, keeps open a comparison that the first test would decide. Otherwise ""."""
         if self.decided:
             return ""
         if self._excludes_zero:
@@ -326,5 +329,5 @@ def _step_down(decisions: dict[Name, Decision], unsettled: dict[Name, None]) -> 
 
 
 def rarest_failure(seeds: int) -> float:
-    """The rate of failures that this many clean runs rule out, with 95% confidence."""
+    """The lowest failure rate that `seeds` runs without a failure rule out, with 95% confidence: 26% for 10 runs."""
     return 1 - LEVEL ** (1 / seeds)

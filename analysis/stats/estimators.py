@@ -23,7 +23,7 @@ class ArmSample:
     weight: float
     """The arm's weight in the contrast, such as 1 for an arm and -1 for its reference."""
     values: Array
-    """The metric's value in each run. Where failures are ranked, a failed run has the worse of the two infinities."""
+    """The metric's value in each run. Where failures are ranked, a failed run has the worst value, an infinity."""
     folds: Sequence[int] = ()
     """Each run's fold, in the order of `values`. Empty without cross-validation."""
     seeds: Sequence[int] = ()
@@ -45,7 +45,10 @@ class ContrastSample:
 
     @cached_property
     def step(self) -> float:
-        """The step in which the metric moves. 0 if there is none, or if the examples say more than the step does."""
+        """The smallest amount by which the metric can change, such as 0.01 for an accuracy on 100 examples.
+
+        0 if the values show no such step, if the examples' noise is known, or if all paired differences are 0.
+        """
         values = np.concatenate([arm.values for arm in self.arms])
         if self.example_noise or (
             self.is_paired and np.isfinite(values).all() and not any(self.paired_differences())
@@ -99,7 +102,7 @@ class Estimator(ABC):
     allows_for_folds = False
     """Whether `test` is valid for folds, whose training sets overlap. If not, a study with folds gets no test."""
     ranks_failures = False
-    """Whether a failed run counts, as the worst. The methods then get infinite values. Otherwise it is left out."""
+    """Whether a failed run counts as the worst run, or is left out. If it counts, `score` gets it as an infinity."""
 
     @abstractmethod
     def score(self, values: Collection[float]) -> float:
@@ -248,7 +251,10 @@ def _sum_of_scores(estimator: Estimator, sample: ContrastSample) -> float:
 
 
 def _with_shared_noise(test: Estimate, sample: ContrastSample) -> Estimate:
-    """Add what all runs share, and so their spread cannot show: their training examples, or their dev examples."""
+    """Add to a test the noise that all runs share, and that the spread between the runs therefore cannot show.
+
+    With folds, that noise comes from the overlap of the training sets. Otherwise it comes from the scored examples.
+    """
     if sample.fold_count:
         smallest = min(sample.arms, key=lambda arm: len(arm.values))
         seeds = len(set(smallest.seeds))

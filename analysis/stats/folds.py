@@ -23,7 +23,10 @@ ENDLESS = 10_000
 
 @dataclass(frozen=True)
 class FoldEstimate(Estimate):
-    """An estimate whose two variances come from one spread. `example_freedom` is that spread's degrees of freedom."""
+    """An estimate over folds, whose `seed_variance` and `example_variance` both come from the spread between runs.
+
+    `example_freedom` holds that spread's degrees of freedom.
+    """
 
     @cached_property
     def freedom(self) -> Array:
@@ -46,7 +49,10 @@ class FoldEstimate(Estimate):
 
 
 def with_overlap(independent: Estimate, runs: int, folds: int, seeds: int) -> Estimate:
-    """Correct an estimate that took each arm's `runs` on `folds` folds and `seeds` seeds as independent."""
+    """Widen an estimate that took the runs as independent, to allow for the overlap of the folds' training sets.
+
+    `runs`, `folds` and `seeds` are how many runs each arm has, and how many folds and seeds those runs come from.
+    """
     variance = independent.error**2
     overlap = variance * runs / (folds - 1)
     return FoldEstimate(
@@ -95,7 +101,11 @@ def corrected_test(
 
 
 def _independent(differences: Array, noise: ExampleNoise | None) -> Estimate:
-    """The t test of independent runs. Any `noise` gives the least that their spread can be, on many more examples."""
+    """The t test of independent runs' differences.
+
+    `noise` is what one fold's examples add to a run's difference, if that is known. It is a lower bound on the runs'
+    variance, and adds degrees of freedom, since it is measured on many examples.
+    """
     runs, spread = len(differences), float(differences.var(ddof=1))
     freedom = runs - 1.0
     if noise is not None and noise.persistent > 0:

@@ -17,7 +17,10 @@ from analysis.stats.significance import LEVEL, Estimate
 Stage = Literal["screening", "confirmation"]
 Outcome = Literal["pass", "fail", "hopeless", "open"]
 CONFIRMED_LEVEL = LEVEL**2 / 2
-"""The two-sided level of both tests together. Fresh seeds meet the same examples, so that noise is held to this."""
+"""The two-sided significance level of the screening and the confirmation together.
+
+Fresh seeds are scored on the same examples, so each stage tests the examples' noise at this stricter level.
+"""
 OPTIMISM = 0.2
 """A change is hopeless if it would not pass even from the better end of the interval at this level."""
 LOOKS_FOR_A_FAIL = 2
@@ -33,7 +36,7 @@ class Bar:
 
     @property
     def height(self) -> float:
-        """The gain that a change fails for lacking."""
+        """The least gain that is acceptable: minus the margin for `not-worse`, and otherwise the margin or 0."""
         if self.require == "not-worse":
             assert self.margin
             return -self.margin
@@ -58,7 +61,7 @@ def _differs(gain: Estimate, look: Look) -> bool:
 
 
 def _lies_beyond(gain: Estimate, look: Look, bound: float, side: int) -> bool:
-    """Whether a one-sided test shows the gain to lie above a bound, for the side 1, or below it, for the side -1."""
+    """Whether a one-sided test shows that the gain lies above `bound`, if `side` is 1, or below it, if `side` is -1."""
     if gain.is_on_ranks:
         return bool(side * bound <= 0 < side * gain.difference) and _differs(gain, look)
     radius = gain.if_as_large_as(abs(bound)).radius(2 * look.level(1))
@@ -79,7 +82,7 @@ def as_gain(difference: Estimate, sign: int) -> Estimate:
 
 @dataclass(frozen=True)
 class Finding:
-    """What one look shows."""
+    """The estimated gain and the outcome at one look of a gate's screening or confirmation."""
 
     stage: Stage
     look: Look
@@ -114,7 +117,7 @@ def _outcome(gain: Estimate, look: Look, later: Sequence[Look], bar: Bar) -> Out
 
 
 def _shifted(gain: Estimate, amount: float) -> Estimate:
-    """A larger gain with the same noise, and without the checks, whose future cannot be told."""
+    """The gain raised by `amount`, with the same noise. Its checks are dropped, since they cannot be forecast."""
     return replace(gain, difference=np.asarray(gain.difference + amount), checks=())
 
 

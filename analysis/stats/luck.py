@@ -25,18 +25,18 @@ from harness.metrics import Array
 Source = Literal["seeds", "examples", "search"]
 LUCK: Source = "search"
 RIVALS = 4
-"""The fewest of the points after the best one that give the gaps. A larger search uses a sixth of its points."""
+"""The least number of runners-up whose gaps to the best point estimate the luck. A large search uses a sixth of all."""
 FEWEST_POINTS = 3
 """With fewer complete points, the luck is unknown."""
 CLOSE_SDS = 4
 """A point within this many seed standard deviations of the best point may be the better one."""
 WORTH_POINTS = 0.8
-"""Where no seeds can be added, points are added only if the interval without luck is at most this share as wide."""
+"""Where no seeds can be added, points are added only if the interval without luck is under this share of its width."""
 
 
 @dataclass(frozen=True)
 class SearchSample:
-    """What one tuned arm's search shows."""
+    """The numbers from one tuned arm's search that the search's luck is estimated from."""
 
     weight: float
     """The arm's weight in the contrast."""
@@ -63,7 +63,7 @@ class SearchSample:
 
 
 def rivals(points: int) -> int:
-    """How many points after the best one show the luck of a search that has this many complete points."""
+    """How many runners-up are used to estimate the luck of a search that has `points` complete points."""
     return max(RIVALS, points // 6)
 
 
@@ -80,7 +80,9 @@ def _luck_of_side(searches: Sequence[SearchSample], seed_variance: float) -> Noi
 
 
 def with_luck(estimate: Estimate, searches: Sequence[SearchSample]) -> Estimate:
-    """An estimate of the difference between some chosen points, turned into one about the best points there are.
+    """Add the luck of the tuned arms' searches to an estimate's variance.
+
+    The estimate is then about the best points in the arms' spaces, and not only about the points that were chosen.
 
     Example:
         >>> fresh = Estimate.from_seeds(difference=0.01, variance=0.001**2, seeds=10)

@@ -45,7 +45,11 @@ def rank_test(blocks: Sequence[Block], seeds: int) -> Estimate:
 
 
 def _unequal_variance(block: Block, places: Sequence[Array]) -> float:
-    """The variance from each run's influence on its own rank and on the others'. `places` are each arm's ranks."""
+    """The variance of a block's weighted mean ranks, without assuming that the arms have equal spreads.
+
+    It comes from each run's influence on its own rank and on the other runs' ranks. `places` holds each arm's ranks,
+    divided by the number of runs in the block.
+    """
     if min(map(len, places)) < 2:
         return 0.0
     pooled = np.concatenate([values for _, values in block])

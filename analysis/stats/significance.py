@@ -64,7 +64,10 @@ class Noise:
 
 @dataclass(frozen=True)
 class Check:
-    """A second test of a difference, on terms that take away something which may flatter one side."""
+    """A second test that a verdict must also pass, which removes an advantage that one side may have had.
+
+    For example, the second test ranks lost runs last, where the first test left them out.
+    """
 
     estimate: "Estimate"
     sign: int
@@ -90,7 +93,7 @@ class Estimate:
     other_noise: tuple[Noise, ...] = ()
     """Further sources of variance, independent of the seeds, the examples and each other."""
     level_share: float = 1.0
-    """The share of any level that this estimate may spend. Under 1 if other estimates may take its place later."""
+    """The factor by which this estimate's significance level is cut. Under 1 if it may be retested on more points."""
     checks: tuple[Check, ...] = ()
     is_on_ranks: bool = False
     """Whether the difference is one of ranks, which has a sign but no size in the metric's units."""
@@ -218,7 +221,7 @@ class Estimate:
         )
 
     def if_as_large_as(self, size: float) -> "Estimate":
-        """The estimate with at least the noise that a true difference of this size brings with it.
+        """The estimate with its examples' variance raised to the least that a true difference of `size` would have.
 
         Arms that differ by that much disagree on some examples, however few the sample happens to hold.
         """
@@ -233,7 +236,7 @@ class Estimate:
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
-    """`top / bottom`, where a `bottom` of 0 comes with a `top` of 0 and gives 1."""
+    """`top / bottom`, with 0 / 0 as 1. `top` must be 0 wherever `bottom` is."""
     return (top + (bottom == 0)) / (bottom + (bottom == 0))
 
 

@@ -189,7 +189,11 @@ def _sign_of_best(arms: Sequence[ArmResults], measure: Measure, split: str) -> i
 def _measure_cells(
     data: pd.DataFrame, key: str, measure: Measure, split: str, styler: Styler, breaks: Sequence[int]
 ) -> list[Cell]:
-    """A column of scores, with each data set's best marked if it differs, and a footnote on any undefined value."""
+    """The cells of a measure's column, with a footnote on any undefined value.
+
+    Each data set's best score is bold if a test sets its arm apart from another arm. `breaks` are the rows at which a
+    new data set begins.
+    """
     arms = styler.findings.arms
     sign = _sign_of_best(arms, measure, split)
     shown, digits = styler.scaled(data, key, measure), styler.digits(cells.column_values(data, key), measure)

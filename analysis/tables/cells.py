@@ -103,7 +103,10 @@ def score_cells(data: pd.DataFrame, key: str, digits: int, sign: int = 0) -> lis
 
 
 def with_bold_only_in(column: Sequence[Cell], rows: Sequence[bool]) -> list[Cell]:
-    """A column in which a best value stays bold only in the rows that a test sets apart from some other row."""
+    """A copy of the cells, with the bold removed wherever `rows` is False.
+
+    Callers pass True for the rows that a test sets apart from some other row.
+    """
     return [
         cell if is_apart else cell.model_copy(update={"tone": ""})
         for cell, is_apart in zip(column, rows, strict=True)
@@ -156,7 +159,7 @@ def count_cell(done: int, planned: int) -> Cell:
 
 
 def share_cells(data: pd.DataFrame, key: str) -> list[Cell]:
-    """Cells for the shares in the column `key`, in percent. Only none and all are shown as 0% and 100%."""
+    """Cells for the shares in the column `key`, in percent. No share is rounded to 0% or to 100%."""
     column = []
     for share in column_values(data, key):
         if share is not None and 0 < share < 1:

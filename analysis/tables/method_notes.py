@@ -11,11 +11,11 @@ from analysis.stats.decisions import rarest_failure
 from analysis.tables.notes import grouped, short_listing
 
 FEW_CLEAN_RUNS = 10
-"""Under this many runs, an arm that often fails may well have lost none."""
+"""With fewer runs than this, an arm that often fails may have had no failure by luck."""
 
 
 def counted_noise(findings: Findings, split: str, tested: Sequence[Comparison]) -> str:
-    """What the intervals of some comparisons count, as a phrase for the caption."""
+    """The sources of noise that the intervals of `tested` count, as a phrase for the caption, such as "seed noise"."""
     differences = [found.main for found in tested if found.main]
     if findings.has_folds:
         return "the noise of the folds and their overlap (Nadeau and Bengio 2003)"
@@ -29,7 +29,10 @@ def counted_noise(findings: Findings, split: str, tested: Sequence[Comparison]) 
 
 
 def _examples_phrase(tested: Sequence[Comparison]) -> str:
-    """The examples of some comparisons, with their number where all the comparisons have as many."""
+    """A phrase for the examples that the comparisons were tested on, such as "500 examples in 20 clusters".
+
+    The phrase has no numbers if they differ between the comparisons.
+    """
     by_comparison = (found.contrast.example_sets(found.measure) for found in tested)
     sizes = {
         (sum(len(own.ids) for own in sets), sum(own.cluster_count for own in sets))
@@ -108,7 +111,10 @@ def _lost_runs(findings: Findings, comparisons: Sequence[Comparison]) -> Iterato
 
 
 def _clean_by_luck(findings: Findings, comparisons: Sequence[Comparison]) -> Iterator[str]:
-    """In a study that loses runs, a warning on the better arms that lost none of only a few."""
+    """Yield a warning if an arm is judged better and lost no run, but has too few runs to show that it rarely fails.
+
+    There is no warning unless some arm of the study has lost a run.
+    """
     if not any(arm.failed or arm.missed for arm in findings.arms):
         return
     better = (found.arm for found in comparisons if found.verdict == BETTER)

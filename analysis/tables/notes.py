@@ -48,7 +48,10 @@ def short_listing(names: list[str]) -> str:
 
 
 def _arm_and_repeats(label: str, repeats: Sequence[Repeat], total: int) -> str:
-    """An arm's label, followed by the repeats that are meant unless all `total` repeats are."""
+    """An arm's label with `repeats` in brackets, such as "wide (seeds 0 and 2)".
+
+    `total` is how many repeats the arm has. If `repeats` are all of them, the label stands alone.
+    """
     if len(repeats) == total:
         return label
     return f"{label} ({repeat_list(repeats)})"
@@ -237,7 +240,10 @@ def advice(comparisons: Sequence[Comparison], manifest: Manifest) -> Iterator[tu
 
 
 def _margin_that_decides(decision: Decision) -> float:
-    """A margin that today's estimate would lie within. A wider margin brings more noise, so it is found in rounds."""
+    """A margin wide enough that the decision's current estimate would lie within it.
+
+    The test assumes more noise for a wider margin, so the margin is found by iteration.
+    """
     estimate, margin = decision.estimate, 0.0
     for _ in range(10):
         margin = abs(float(estimate.difference)) + float(
@@ -272,7 +278,11 @@ def margin_units(findings: Findings, split: str) -> Iterator[str]:
 
 
 def outliers(arms: Sequence[ArmResults], measure: Measure, split: str, manifest: Manifest) -> Iterator[str]:
-    """A note on runs that are far worse than the arm's median, by the arm's own spread and by the other arms'."""
+    """Yield a note on the runs that are far worse than their arm's median.
+
+    Far means more than `COLLAPSE_SDS` standard deviations, going by the larger of the arm's own spread and the typical
+    arm's. The gap must also exceed the margin or, without a margin, 5% of the median.
+    """
     values = {arm: arm.values(measure, split) for arm in arms if len(arm.values(measure, split)) > 2}
     spreads = defaultdict(list)
     for arm, by_repeat in values.items():

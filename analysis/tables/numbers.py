@@ -16,7 +16,7 @@ OPENING = r"""% \input this file in the preamble. Then \result{NAME} gives a fig
 
 SYMBOL_NAMES = {"*": "star", "'": "prime", "#": "hash", "%": "percent", "&": "and", "<": "lt", ">": "gt"}
 SYMBOL = re.compile(r"""[^A-Za-z0-9_.\s,;:=+/()\[\]{}"-]""")
-"""A character that tells two names apart, and is neither safe in a macro's name nor mere punctuation."""
+"""Matches a symbol that macro names spell out, such as `*`. Dropping it, like punctuation, could merge two names."""
 
 
 def _without_symbols(name: str) -> str:

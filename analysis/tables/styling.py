@@ -153,7 +153,7 @@ class Styler:
         return [(column, marked)]
 
     def chosen_columns(self, filled: Sequence[Filled], split: str) -> list[Filled]:
-        """The columns that `table.columns` names, in that order. All columns, if the key names none of these."""
+        """The columns of `filled` that `table.columns` names, in that order. All of `filled` if none is named."""
         aliases = _column_aliases(self.findings, split)
         chosen = {
             column.key: (column, content)
@@ -178,7 +178,7 @@ class Styler:
 
 
 def _column_aliases(findings: Findings, split: str) -> dict[str, set[str]]:
-    """All that a user may call each measure's column, by the column's key."""
+    """The names by which the `table` key may refer to each measure's column, by the column's key."""
     return {
         key: {key, measure.metric, measure.task, f"{measure.task}/{measure.metric}"}
         for key, (_, measure) in table_measures(findings, split).items()
@@ -186,7 +186,7 @@ def _column_aliases(findings: Findings, split: str) -> dict[str, set[str]]:
 
 
 def mistakes(findings: Findings) -> Iterator[str]:
-    """A message for each name in the `table` key that stands for nothing.
+    """Yield a message for each name in the `table` key that matches no column, row or level.
 
     Only results show which metrics there are, so a study with no result yet has no mistakes.
     """
@@ -249,7 +249,10 @@ def _own_caption(main: Table, findings: Findings) -> str:
 
 
 def _paper_caption(table: Table, findings: Findings) -> str:
-    """A table's caption in LaTeX. The study's file name is no title, and only a scaled-down study names its source."""
+    """A table's caption in LaTeX: the user's own, or else the heading, the caption and any `scale_warning`.
+
+    A title that is only the study's name is left out.
+    """
     if table.own_caption:
         return table.own_caption
     heading = table.heading_sentence

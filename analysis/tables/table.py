@@ -11,7 +11,7 @@ PAGE_CHARACTERS = 125
 ADVICE = re.compile(
     r"(^|(?<=\.) )(To [a-z]|More (seeds|examples) |If the difference holds|Report the ).*", re.DOTALL
 )
-"""The end of a note, from the first sentence that opens as advice to the author does."""
+"""Matches the advice to the author that ends a note, from a sentence such as "To avoid that, ..." onwards."""
 
 
 class Column(BaseModel, frozen=True):
@@ -66,7 +66,7 @@ class Table(BaseModel, frozen=True):
     own_caption: str = ""
     """The user's caption. It replaces the caption and the source in Markdown."""
     paper_caption: str = ""
-    """The whole caption in LaTeX, if that is not the heading, the caption and the source."""
+    """The whole caption in LaTeX. If it is empty, LaTeX joins the heading, `caption` and `source`."""
     paper_notes: bool = True
     """Whether LaTeX and Markdown show the notes."""
     incomplete: bool = False
@@ -96,7 +96,7 @@ class Table(BaseModel, frozen=True):
 
     @property
     def notes_without_advice(self) -> list[str]:
-        """The notes as a paper shows them."""
+        """The notes without any closing advice to the author, for a paper. The user's own notes stay whole."""
         facts = (note if note in self.own_notes else ADVICE.sub("", note) for note in self.notes)
         return [fact for fact in facts if fact]
 

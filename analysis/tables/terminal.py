@@ -50,7 +50,10 @@ def _width(console: Console, table: Table, index: int, cells: list[Text]) -> int
 
 
 def _parts(columns: list[Column], widths: list[int], room: int, stub: int) -> list[list[int]]:
-    """Share out the indices of the columns after the stub among parts that fit. A block is split only if too wide."""
+    """Split a table's columns into parts that each fit in `room` characters, and return each part's column indices.
+
+    The first `stub` columns name the rows, and are in no part. A block of columns is split only if it is too wide.
+    """
     parts: list[list[int]] = [[]]
 
     def fits(indices: list[int]) -> bool:

@@ -111,7 +111,10 @@ def tuning_sentence(findings: Findings) -> str:
 
 
 def _spaces_text(findings: Findings) -> str:
-    """The entries that all tuned arms share, and then those of only some arms."""
+    """The tuned settings with their ranges or choices, as a phrase such as "lr from 0.001 to 0.1 on a log scale".
+
+    Settings that all tuned arms share come first. Each other setting is followed by the arms that tuned it.
+    """
     titles = _setting_titles(findings)
     methods_by_entry: dict[str, dict[str, None]] = defaultdict(dict)
     arms_by_entry: dict[str, list[TunedArm]] = defaultdict(list)
@@ -237,7 +240,7 @@ def _untuned_notes(findings: Findings, comparisons: Sequence[Comparison]) -> Ite
 
 
 def open_row_notes(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
-    """For each open comparison of tuned arms, the noise that does most to keep it open."""
+    """Yield notes that name the largest source of noise in each undecided comparison of tuned arms."""
     for source, names in grouped((_noise_text(found, split), found.arm.label) for found in comparisons):
         yield f"The largest source of uncertainty for {names} is {source}."
 
