@@ -31,7 +31,7 @@ class Workspace:
     say: Callable[[str], None]
     """Prints a line, unless the same line has been printed already."""
     shared: dict[Any, Any]
-    """Whatever trainers keep for all the studies of one command."""
+    """Data that trainers keep across all the studies of one command, under keys of their own choice."""
 
 
 class Description(NamedTuple):
@@ -96,7 +96,7 @@ class Trainer(ABC):
         """
 
     def describe(self, trials: Sequence[Trial]) -> Description:
-        """What captions say of the study, given one trial of each recipe."""
+        """Describe the study's data and model for a report's captions, given one trial of each recipe."""
         return Description("your own data")
 
     def settings(self, arm: Arm) -> dict[str, Any]:
@@ -108,6 +108,6 @@ class Trainer(ABC):
         return None
 
     def study_keys(self) -> dict[str, Any]:
-        """The trainer's own study keys, as a study file in another folder would have to give them."""
+        """The study keys that this trainer adds, with values that are valid in a study file in any folder."""
         common = set(StudyFile.model_fields)
         return self.study.file.model_dump(mode="json", exclude=common, exclude_defaults=True)

@@ -46,7 +46,7 @@ class Resumable(ABC):
 
     @abstractmethod
     def can_resume(self, ledger: Ledger) -> bool:
-        """Whether stopping the trial would lose next to no work."""
+        """Whether the trial can go on from a checkpoint, so that stopping the trial would lose little work."""
 
     def seconds_already_run(self, ledger: Ledger) -> float:
         """How long an earlier attempt ran before being cut short. The trial takes at least that long."""
@@ -156,7 +156,7 @@ class Step(Protocol):
         """What a worker runs. Steps with equal keys run once."""
 
     def is_made(self, ledger: Ledger) -> bool:
-        """Whether the step has finished, and its files are still as it left them."""
+        """Whether the step has finished, and the files that the step wrote are unchanged."""
 
 
 class NeedsSteps(ABC):
@@ -169,7 +169,7 @@ class NeedsSteps(ABC):
 
     @abstractmethod
     def step_contents(self, ledger: Ledger) -> dict[str, str]:
-        """By a step's key, a digest of that step's files as they were when the finished trial ran."""
+        """A digest of each step's files as they were when this finished trial ran, by the step's key."""
 
 
 class CommandLine(ABC):
@@ -193,7 +193,10 @@ class Rehearsals(ABC):
 
     @classmethod
     def faster_variant(cls, trial: Trial, hardware: Hardware) -> tuple[str, Trial] | None:
-        """A `--set` assignment that changes the numbers but may be faster here, with the trial that results."""
+        """Suggest a `--set` assignment that changes the results, but may train faster on this hardware.
+
+        Returns the assignment and the trial with the assignment applied, or None if there is no suggestion.
+        """
         return None
 
 
@@ -228,7 +231,7 @@ class WatchesEdits(ABC):
 
     @abstractmethod
     def edits(self, finished: Iterable[Trial]) -> Edits:
-        """The files that changed under the finished trials. Called when a study's last trial has ended."""
+        """The user's files that were edited between or after the `finished` trials. Called when a study ends."""
 
     @abstractmethod
     def can_reuse(self, trial: Trial) -> bool:

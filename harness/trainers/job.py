@@ -65,7 +65,7 @@ class Job(Settings):
     also_measure: dict[str, tuple[str, ...]] = {}
     """What other trials need measured after a shared epoch, by the epoch's key. See `SharedEpochs.measurements`."""
     environment: dict[str, str] = Field(default_factory=variables_without_secrets)
-    """The driver's variables. Results are checked against these, and a worker's own may differ."""
+    """The driver's environment variables, against which results are checked. A worker's variables may differ."""
     threads: int = 1
     """How many CPU threads the trial may use."""
     checkpoint_seconds: float = 300.0
@@ -151,7 +151,7 @@ class Stopped(BaseException):
 
 
 class Channel:
-    """A running trial's line to the driver, for reporting progress and learning when to stop.
+    """A running trial's connection to the driver, for reporting progress and learning when to stop.
 
     Example:
         In `Trainer.run`::

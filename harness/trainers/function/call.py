@@ -47,7 +47,7 @@ class EpochReporter:
         self.profile = trial.profile
         self.folder = trial.own_folder(job.ledger)
         self.epochs: list[EpochResult] = []
-        """The curve so far, including the points that stand from earlier attempts."""
+        """The curve so far, including the points that are kept from earlier attempts."""
         self.folds = trial.folds
         self.has_given_fold = False
         self._fold = trial.fold
@@ -151,7 +151,10 @@ def _as_result(returned: Any, epochs: tuple[EpochResult, ...], job: Job) -> Resu
 
 
 def _take_examples(values: dict[str, Any]) -> tuple["ExampleScores | None", tuple[str, ...]]:
-    """Remove any scores by example from what a function returned. Also returns a note if `examples` is unused."""
+    """Remove the scores by example from `values`, the mapping that a function returned.
+
+    Returns the scores or None, and a note for the user if the value under `examples` could not be used.
+    """
     given = values.get("examples")
     others = {name: value for name, value in values.items() if name != "examples"}
     examples = returned_examples(given, named_metrics(numbers(others)))

@@ -172,7 +172,7 @@ def _preload(imports_file: Path) -> None:
 
 
 def _run_trial(job: Job, variables: dict[str, str], group: int, outputs: list[int]) -> NoReturn:
-    """The whole life of a trial's process.
+    """In a trial's new process, call the job's function under the tracer, write the outcome to a file, and exit.
 
     `outputs` holds the descriptors for standard output and standard error, or is empty to leave both as they are.
     """

@@ -63,7 +63,10 @@ def _root(found: dict[str, Path]) -> Path:
 
 
 def _is_users(name: str, module: str, folder: Path, root: str) -> bool:
-    """Whether the imported module `name` may be the user's code. `module` and `root` locate the trained function.
+    """Whether the imported module `name` may be the user's code.
+
+    `module` is the training function's module, `root` is the folder on the search path that holds `module`, and
+    `folder` is the working directory.
 
     An installed function's neighbours are other people's libraries, unless they are in the same package.
     """
@@ -107,7 +110,10 @@ def _imports(module: str, path: Path) -> Iterator[str]:
 
 
 def keyed_files(config: Any, folder: Path) -> Iterator[Path]:
-    """Yield the files that a recipe names and that enter the first key: those with names under 256 bytes."""
+    """Yield the files that the recipe `config` names, whose contents become part of the trial's `first_key`.
+
+    Paths are relative to `folder`. A text of 256 bytes or more is not taken for a path.
+    """
     if isinstance(config, dict):
         config = list(config.values())
     if isinstance(config, list):

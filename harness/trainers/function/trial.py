@@ -63,7 +63,10 @@ class FunctionTrial(UserTrial):
         return score_with_predictions(result, metric, self.scoring, predictions, ledger, self.key)
 
     def _name_of_mean(self, examples: "ExampleScores", metrics: Metrics) -> str | None:
-        """What the examples' mean is called. None if the objective is a metric that has another value."""
+        """The metric name under which the mean of the examples' scores is reported.
+
+        Returns None if the study's objective names one of `metrics` whose value is not that mean.
+        """
         if self.objective:
             name = find_metric(self.objective, metrics)
             if name is None:
@@ -99,10 +102,10 @@ class FunctionTrial(UserTrial):
         return metric
 
     def missing_evidence(self, ledger: Ledger) -> str:
-        """What is missing if the stored result may be a bare number, and the study asks for another name.
+        """Describe what an old result lacks for scoring by the study's objective. Empty if nothing is missing.
 
-        A release that kept no evidence stored a bare number under the objective of the time. That cannot be told
-        from a metric that the function itself named so.
+        A release that kept no evidence stored a bare returned number under the objective of the time, just like a
+        metric that the function had named. Such a result cannot be scored under a different objective.
         """
         if ledger.evidence(self.key).exists():
             return ""

@@ -17,7 +17,7 @@ from harness.wording import first_few
 
 
 class AttemptAfterSteps(Attempt):
-    """An attempt that reads what steps have made. It fails if those files are not as the steps left them."""
+    """An attempt that reads the files of earlier steps, and fails if those files have changed since."""
 
     trial: ScriptTrial
 
@@ -79,7 +79,7 @@ class AttemptAfterSteps(Attempt):
             )
 
     def _check_files_elsewhere(self) -> None:
-        """Fail if the attempt read a file in the project that something has changed since a step wrote it."""
+        """Fail if the attempt read a file that a step wrote in the project, and that changed after the step ended."""
         for name, seen in super().inputs().items():
             if name not in self._made_elsewhere:
                 continue
@@ -125,7 +125,7 @@ class StepAttempt(AttemptAfterSteps):
             )
 
     def _outputs_elsewhere(self) -> Inputs:
-        """The files that the step left in the project. A log that it only appended to is no output."""
+        """The files that the step wrote outside its own folder, apart from logs and other files it only appended to."""
         written = {self.project.name(path) for path in self.trace.written.keys() - self.trace.appended}
         kept = self._kept_from_earlier_runs() - written
         if any(not self.project.written.is_by(name, self.trial.key) for name in kept):
@@ -137,7 +137,10 @@ class StepAttempt(AttemptAfterSteps):
         return {name: state for name, state in states.items() if state.digest != ABSENT}
 
     def _kept_from_earlier_runs(self) -> set[str]:
-        """The files that the step wrote before, and now only looked for, as a script does that skips finished work."""
+        """The files that an earlier run wrote, and whose existence this run checked without reading or writing them.
+
+        A script that skips finished work leaves such files, and they still count as the step's outputs.
+        """
         looked_for = {name.removeprefix(EXISTS) for name in self.trace.states if name.startswith(EXISTS)}
         return {
             name

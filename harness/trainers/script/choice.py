@@ -14,7 +14,7 @@ NUMBERED_SET = re.compile(r"(validation|valid|val|eval|test)_\d+\W", re.IGNORECA
 HELD_OUT = ("dev", "test")
 
 Pool = Mapping[Metric, Series]
-"""The candidates for the score in one source. Each metric maps to the series that stands for it there."""
+"""The metrics that could be the score in one source, each with the metric's series from that source."""
 
 
 def named(objective: str, metrics: Sequence[Metric]) -> Metric | None:
@@ -56,7 +56,11 @@ def _alike_but_for_split(name: str, objective: str) -> bool:
 
 
 def _only_meaning(objective: str, found: Sequence[Metric], metrics: Sequence[Metric]) -> Metric:
-    """Make one metric of all that `objective` fits. Raises `Doubt` if the values differ, or may be one batch's."""
+    """Reduce `found`, the metrics that the name `objective` matches, to one metric.
+
+    `metrics` holds all the trial's metrics. Raises `Doubt` if the matches have different values, or if the value
+    may have been measured on a single batch.
+    """
     chosen = found[0]
     sources = [source for metric in found for source in metric.by_source]
     splits = {metric.split for metric in found} - {""}
@@ -125,7 +129,10 @@ def evident(metrics: Sequence[Metric], unread: str) -> Metric:
 def _pick_in_each_source(
     metrics: Sequence[Metric], unread: str
 ) -> tuple[list[tuple[Metric, Series]], Doubt | None]:
-    """Each source's evident score, and the first doubt that a source raised before any source gave a score."""
+    """Pick the evident score of each source, as a metric with its series in that source.
+
+    Also returns the first `Doubt` that was raised before any source gave a score, or None.
+    """
     picks: list[tuple[Metric, Series]] = []
     first_doubt = None
     for source in dict.fromkeys(source for metric in metrics for source in metric.by_source):
@@ -160,7 +167,7 @@ def _is_plain(series: Series) -> bool:
 
 
 def _evident_in(pool: Pool, unread: str) -> Metric | None:
-    """The evident score among one source's candidates. None if the source has none but banners."""
+    """The evident score among one source's candidates. None if no candidate was given after training began."""
     held_out = [metric for metric, series in pool.items() if _is_held_out(series) and is_quality(metric.name)]
     pool = _without_banners(pool)
     score = _likeliest(pool, unread)
@@ -195,7 +202,7 @@ def _without_banners(pool: Pool) -> dict[Metric, Series]:
 
 
 def _likeliest(pool: Pool, unread: str) -> Metric | None:
-    """Apply the order of preference to one source's candidates. None if there are no candidates.
+    """Choose the likeliest score among one source's candidates. None if there are no candidates.
 
     The order is: a dev metric, the first number of a file or a plain line, a test metric, a known kind of metric
     that names no split, and the only candidate.
@@ -228,7 +235,7 @@ def _likeliest(pool: Pool, unread: str) -> Metric | None:
 
 
 def _ranked(pool: Pool, fits: Callable[[Series], bool]) -> list[Metric]:
-    """The metrics whose series fit, sorted by `_drawbacks`."""
+    """The metrics in `pool` whose series pass the test `fits`, the likeliest score first."""
     fitting = [metric for metric, series in pool.items() if fits(series)]
     return sorted(fitting, key=lambda metric: _drawbacks(pool[metric]))
 
@@ -249,7 +256,7 @@ def _of_whole_split(pool: Pool, split: str) -> list[Metric]:
 
 
 def _drawbacks(series: Series) -> tuple[bool, ...]:
-    """What speaks against a series as the score, the gravest first."""
+    """A sort key that puts unlikely scores last: one step's values, best-so-far values, and loosely named values."""
     is_of_one_step = words(series.name)[-1:] == ("step",)  # As Lightning's `val_loss_step` is.
     return is_of_one_step, marks.ASIDE in series.marks, marks.LOOSE in series.marks
 
@@ -265,9 +272,10 @@ def _refuse_numbered_sets(found: Sequence[Metric]) -> None:
 
 
 def _refuse_unknown_name(held_out: Metric, pool: Pool) -> None:
-    """Raise `Doubt` about a held-out metric of an unknown name, unless it is a curve or only a loss rivals it.
+    """Raise `Doubt` if `held_out`, a dev or test metric with an unfamiliar name, has a rival in `pool`.
 
-    A name that is nothing but a split, such as `Val`, may have no rival at all.
+    A rival is a metric other than a loss, of the same split or of no split. A curve is accepted despite rivals. If
+    the name is only a split, such as `Val`, then every other metric is a rival, even for a curve.
     """
     rivals = [metric for metric in pool if metric is not held_out]
     if stem(held_out.name):
@@ -281,7 +289,11 @@ def _refuse_unknown_name(held_out: Metric, pool: Pool) -> None:
 
 
 def _first_of_plain(unsplit: list[Metric], pool: Pool, test: list[Metric]) -> Metric:
-    """Take the first number of a file or of a line of only `name=value` pairs, unless a rival looks better."""
+    """Choose the score where the first candidate comes from a file or from a line of only `name=value` pairs.
+
+    `unsplit` holds the candidates that name no split, the likeliest first, and `test` holds the test metrics. The
+    first candidate is usually the score. Raises `Doubt` if a different candidate looks more like a metric.
+    """
     first, series = unsplit[0], pool[unsplit[0]]
     elsewhere = [metric for metric in unsplit if pool[metric].points[-1].place != series.points[-1].place]
     if is_quality(first.name):
@@ -299,7 +311,12 @@ def _first_of_plain(unsplit: list[Metric], pool: Pool, test: list[Metric]) -> Me
 
 
 def _first_of_known(known: list[Metric], pool: Pool, unread: str) -> Metric:
-    """Take the first known metric of no split, unless that may be the training set's and another the result."""
+    """Choose the score among `known`, the metrics that have a familiar name such as `accuracy` and name no split.
+
+    The first metric is the score, unless it is a loss and a different metric follows a heading such as
+    `Testing...`. Raises `Doubt` if the first may be a training curve, and the result may be a different metric or
+    in the `unread` line.
+    """
     first, series = known[0], pool[known[0]]
     if words(first.name) == ("score",) and marks.ASIDE in series.marks:
         raise Doubt("'best score' does not say which metric it is of, nor which way that is better")
@@ -325,7 +342,11 @@ def _first_of_known(known: list[Metric], pool: Pool, unread: str) -> Metric:
 
 
 def _only_candidate(pool: Pool, unread: str) -> Metric | None:
-    """Take the only candidate, or the first if all are plain train metrics. None if the pool is empty."""
+    """Choose the pool's only candidate, or the first if all are train metrics with the mark `PLAIN`.
+
+    Returns None if the pool is empty. Raises `Doubt` if there are several candidates, or the only one is
+    unconvincing.
+    """
     if not pool:
         return None
     first, series = next(iter(pool.items()))

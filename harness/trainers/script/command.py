@@ -117,7 +117,7 @@ def named_options(command: Sequence[str], recipe: Mapping[str, Any]) -> list[Sen
 
 
 def is_named(key: str, named: Collection[str]) -> bool:
-    """Whether `named` holds a dotted key, or a mapping that the key is in."""
+    """Whether `named` holds the dotted `key` or a parent of the key, as `optimizer` is of `optimizer.lr`."""
     return any(key == name or key.startswith(f"{name}.") for name in named)
 
 

@@ -61,10 +61,10 @@ class Timing(Record):
     """The time at which the attempt began."""
 
     def stamps_for(self, points: int) -> list[tuple[float, float]]:
-        """The `stamps` of a curve of so many points. While the trial runs, this also stamps the new points.
+        """The finishing time and the duration of each point, for a curve whose length is `points`.
 
-        Points that arrive together share the time evenly. So do all points of a curve that has another length
-        than it had while the trial ran.
+        While the trial runs, new points are added to `stamps`, and points that arrive together share the time
+        evenly. If a finished curve's length differs from that of `stamps`, all points share the total time evenly.
         """
         if self.is_running:
             self._stamp_new(points - len(self.stamps))
@@ -118,7 +118,9 @@ def reader_version() -> str:
 
 
 class StreamReader:
-    r"""Reads one stream as it arrives, by each of several patterns. `EVERY_NAME` stands for no pattern.
+    r"""Reads series from one output stream as the bytes arrive, once for each of several patterns.
+
+    The pattern `EVERY_NAME` reads every named number.
 
     Example:
         >>> reader = StreamReader("stdout", [EVERY_NAME, r"reached (\S+)"])
@@ -193,7 +195,11 @@ class AttemptFolder:
                     self._cut_marker(stream).touch()
 
     def close(self, stream: str, printed: dict[str, Printed]) -> None:
-        """Store the readings of a long stream that has ended, and compress the stream, or delete it if it was cut."""
+        """Once a stream has ended, cache `printed`, the series read by each pattern, and compress the stream's copy.
+
+        A stream under `CACHED_FROM_BYTES` is left as it is. The copy of a stream over `MAX_OUTPUT_BYTES` is
+        deleted.
+        """
         raw = self.path / stream
         if not raw.exists() or raw.stat().st_size < CACHED_FROM_BYTES:
             return
@@ -217,16 +223,19 @@ class AttemptFolder:
         yield b"\n"
 
     def can_read(self, pattern: str) -> bool:
-        """Whether a pattern can be read: a stream that was cut needs a stored reading by that pattern.
+        """Whether enough of the attempt's output was kept to read series by `pattern`.
 
-        An attempt that was killed still has the start of such a stream. That will do, since the attempt gives only
-        the start of a curve.
+        A stream that outgrew `MAX_OUTPUT_BYTES` needs a cached reading by that pattern. An attempt that was killed
+        still has the start of such a stream, which is enough, since the attempt gives only the start of a curve.
         """
         cut = [stream for stream in STREAMS if self._cut_marker(stream).exists()]
         return all(self._cache(stream, pattern).exists() or (self.path / stream).exists() for stream in cut)
 
     def printed(self, stream: str, pattern: str) -> Printed:
-        """What a pattern reads from a stream. A stored reading is used if it is current, or if the stream was cut."""
+        """The series that `pattern` reads from a stream.
+
+        A cached reading is used if the present code made the reading, or if the stream was too long to keep.
+        """
         cached = read_record(Printed, self._cache(stream, pattern))
         if cached and (cached.reader == reader_version() or self._cut_marker(stream).exists()):
             return cached
@@ -277,7 +286,7 @@ def joined(earlier: list[Series], later: list[Series], may_resume: bool) -> list
 
 
 def _may_continue(old: list[SeriesPoint], series: Series, may_resume: bool) -> bool:
-    """Whether a series may go on from an earlier attempt's points, and does not replace them."""
+    """Whether `series` continues `old`, the points from an earlier attempt, rather than replacing those points."""
     first = series.points[0]
     if first.has_clock:
         return True

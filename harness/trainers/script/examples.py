@@ -76,7 +76,7 @@ class ExampleSource:
         return self.wanted.file if isinstance(self.wanted, ExampleFile) else self.wanted.tool
 
     def among(self, names: Iterable[str]) -> list[str]:
-        """The files, among those that a script wrote, which may hold the examples."""
+        """Select the files that may hold scores by example from `names`, the files that a script wrote."""
         if isinstance(self.wanted, ExampleFile):
             return sorted(self.folders.matching(self.glob_for(self.wanted.file), names))
         return sorted(name for name in names if name.endswith(LOG_ENDINGS))
@@ -121,7 +121,7 @@ def _read_files(wanted: ExampleFile, paths: Mapping[str, Path], objective: str |
 
 
 def _without_summaries(rows: pd.DataFrame) -> pd.DataFrame:
-    """A file's rows, without any such as `total` whose score is the sum or the mean of the examples'."""
+    """Drop a file's summary rows, such as a row `total` whose score is the sum or the mean of the other scores."""
     import pandas as pd
 
     from harness.formats.example_scores import SUMMARY_ID, sums_up, written_scores
@@ -138,7 +138,10 @@ def _without_summaries(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _columns(wanted: ExampleFile, name: str, path: Path) -> pd.DataFrame:
-    """The columns of one file that the study names, as text, under the names of the keys."""
+    """Read the columns that `wanted` names from one file, as text, renamed to `id`, `score`, `cluster` and `text`.
+
+    `path` is where the file is kept, and `name` is what messages call the file.
+    """
     import pandas as pd
 
     from harness.data.readers.formats import read_sheet
@@ -158,7 +161,10 @@ def _columns(wanted: ExampleFile, name: str, path: Path) -> pd.DataFrame:
 
 
 def _read_logs(wanted: ToolLogs, paths: Mapping[str, Path], objective: str | None) -> ReadExamples:
-    """Read a tool's logs. The tool's files find each other by name, so the copies are linked under their own names."""
+    """Read the scores by example from an evaluation tool's logs.
+
+    The tool's files refer to each other by name, so the stored copies are first linked under their original names.
+    """
     with TemporaryDirectory() as temporary:
         for name, path in paths.items():
             link = Path(temporary, name.replace("..", "up"))
@@ -180,7 +186,7 @@ def _read_logs(wanted: ToolLogs, paths: Mapping[str, Path], objective: str | Non
 def _pooled(
     wanted: ToolLogs, evaluations: list[LoggedEvaluation], objective: str | None, origin: str
 ) -> ReadExamples:
-    """The scores of all the tasks of one run."""
+    """Pool the scores by example of all the tasks that one run evaluated. `origin` names the logs, for messages."""
     from harness.formats.example_scores import ExampleScores
 
     finished = {evaluation.task for evaluation in evaluations if evaluation.state == "finished"}

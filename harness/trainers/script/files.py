@@ -87,7 +87,7 @@ def is_named_like_results(name: str) -> bool:
 
 
 def holds_results(name: str, found: Sequence[Series]) -> bool:
-    """Whether a file that gave these series is evidently of results, and not of examples or data."""
+    """Whether the file `name`, from which the series `found` were read, holds results rather than examples or data."""
     if any(series.doubt for series in found):
         return False
     return is_named_like_results(name) or any(is_quality(series.name) for series in found)

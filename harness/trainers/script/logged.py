@@ -157,7 +157,10 @@ class TensorBoards:
 
 
 def _named_after_run(series: Series, run: str) -> Series:
-    """Put a TensorBoard run's folder in a series' name or variant. Keras logs one tag to `train` and `validation`."""
+    """Add `run`, the folder of a TensorBoard run, to the name or the variant of a series.
+
+    This tells apart the series of one tag in several runs, as Keras logs to `train` and `validation`.
+    """
     if run == ".":
         return series
     series = replace(series, key=f"{run}/{series.key}")

@@ -13,7 +13,7 @@ from harness.formats.series import Series, SeriesPoint
 from harness.numerals import agree
 
 OWN_SERIES = frozenset({marks.BATCH, marks.ASIDE, marks.WARNING, marks.SECOND, marks.BAR})
-"""Values that differ in one of these marks are not points of one curve."""
+"""The marks that keep series apart: two series that differ in one of these are never joined into one curve."""
 HELD_OUT_HEADINGS = frozenset({"under dev", "under test"})
 """The variants of a series that follows a line such as `Testing...`."""
 
@@ -117,7 +117,10 @@ def metrics_of(found: Iterable[Series], settings: Mapping[str, Any]) -> list[Met
 
 
 def _without_echoes(found: list[Series], settings: Mapping[str, Any]) -> list[Series]:
-    """Drop the series that only repeat a setting. A series named like a metric stays if no other is."""
+    """Drop the series that only repeat the value of one of the script's `settings`, such as a printed `lr=0.1`.
+
+    Such a series stays if it is named like a quality metric, and no quality metric would be left otherwise.
+    """
     given = defaultdict(list)
     for key, value in settings.items():
         for name in (key, key.rpartition(".")[2]):
@@ -174,7 +177,10 @@ def _restates(second: Series, first: Series) -> bool:
 
 
 def _sums_up(last: Series, other: Series) -> bool:
-    """Whether a later, printed series gives the final value of `other`. No word may set the two apart."""
+    """Whether `last` is a printed closing value that supersedes the earlier series `other`.
+
+    `last` must have no variant word that `other` lacks, apart from a heading such as `Testing...`.
+    """
     if marks.SECOND in last.marks | other.marks or marks.BATCH in last.marks or last.line == other.line:
         return False
     apart = set(last.variant) - set(other.variant)
@@ -205,7 +211,10 @@ def _refuse_two_at_one_step(parts: Sequence[Series], rivals: Sequence[Series]) -
 
 
 def _repeated_under_epochs(parts: Sequence[Series]) -> tuple[SeriesPoint, SeriesPoint] | None:
-    """The last pair of successive points with one clock and two values. None unless several clocks have such a pair."""
+    """Find two successive points that have the same epoch and step, but different values.
+
+    Returns the last such pair if this happens at several epochs or steps, and otherwise None.
+    """
     points = [point for point in _joined(parts).points if point.epoch is not None]
     pairs = [
         (first, second)
@@ -218,7 +227,10 @@ def _repeated_under_epochs(parts: Sequence[Series]) -> tuple[SeriesPoint, Series
 
 
 def _repeated_step(parts: Sequence[Series]) -> tuple[SeriesPoint, SeriesPoint] | None:
-    """Two points whose own lines give the same epoch and step, if that leaves the last value in doubt."""
+    """Find two points with the same epoch and step but different values, which leave the last value in doubt.
+
+    A point counts only if its own line gives the epoch or step. Returns None if there is no such pair.
+    """
     timed = [series for series in parts if marks.INHERITED not in series.marks]
     if not timed:
         return None
@@ -240,7 +252,7 @@ def _repeated_step(parts: Sequence[Series]) -> tuple[SeriesPoint, SeriesPoint] |
 
 
 def _same_quantity(first: float, second: float) -> bool:
-    """Whether two values agree, if one may be a percentage."""
+    """Whether two values are equal but for rounding, where one may be a percentage: 0.702 and 70.2 are equal."""
     small, large = sorted((first, second), key=abs)
     return agree(first, second) or (abs(small) <= 1 and agree(small, round(large / 100, 12)))
 
@@ -254,9 +266,10 @@ def _in_other_units(curve: Series, final: Series) -> bool:
 
 
 def _has_last_word(series: Series, other: Series) -> bool:
-    """Whether the last value of `series` supersedes that of `other`, which is from another source.
+    """Whether the last value of `series` supersedes the last value of `other`, which is from a different source.
 
-    A file's single value supersedes a curve. A curve supersedes another that it passes through and goes beyond.
+    A file's single value supersedes a curve. A curve supersedes a second curve if it contains the second curve's
+    last value and goes on from there.
     """
     if agree(series.last, other.last):
         return True

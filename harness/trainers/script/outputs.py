@@ -124,7 +124,11 @@ class Outputs:
         self._tracebacks.received(stream, data)
 
     def look(self) -> None:
-        """Publish the curve so far, for pruning and for MLflow. This takes about a tenth of the time at most."""
+        """Publish the curve so far, for pruning and for MLflow.
+
+        A call that comes too soon after the last does nothing, so that reading takes about a tenth of the time at
+        most.
+        """
         began = time.monotonic()
         if began < self._next_look:
             return
@@ -154,7 +158,7 @@ class Outputs:
         return list(dict.fromkeys([*self.folders.own_files(), *filter(Path.is_file, outside)]))
 
     def _is_fresh(self, path: Path) -> bool:
-        """Whether a named file is this attempt's work, and not left by an earlier run."""
+        """Whether this attempt wrote a file that `metrics` names, rather than an earlier run leaving the file there."""
         return self._signatures_before.get(path) != signature(str(path))
 
     def file_names(self, named_only: bool) -> list[str]:

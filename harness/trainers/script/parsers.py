@@ -98,7 +98,10 @@ def _is_off(took: Any) -> bool:
 
 
 def _same(value: Any, took: Any, in_pieces: bool) -> bool:
-    """Whether a parsed value may stand for the recipe's. `in_pieces` says that a list was sent as several words."""
+    """Whether `took`, the value that the parser gave, may stand for the recipe's `value`.
+
+    `in_pieces` says that `value` is a list that was sent as several command-line words.
+    """
     if isinstance(took, (list, tuple)):
         items = value if isinstance(value, list) else [value]
         return len(items) == len(took) and all(_same(*pair, False) for pair in zip(items, took))  # noqa: B905
@@ -173,7 +176,7 @@ class Watcher:
             os._exit(CONTRADICTED)
 
     def watch(self, module: Any) -> None:
-        """Start to watch a parser's module that has just been imported, by the method named after its package."""
+        """Wrap the parser in a module that has just been imported, by calling the method `watch_<package>`."""
         getattr(self, "watch_" + module.__name__.partition(".")[0])(module)
 
     def watch_argparse(self, argparse: Any) -> None:
@@ -285,7 +288,10 @@ class Watcher:
         tyro.cli = watched
 
     def watch_fire(self, fire: Any) -> None:
-        """Respell switches as `True` and `False`: Fire reads values as Python would, so `false` is a true text."""
+        """Wrap `fire.Fire`, to report the settings and to respell switches as `True` and `False`.
+
+        Fire reads values as Python literals, so `false` would arrive as a non-empty string, which counts as true.
+        """
         run = fire.Fire
 
         @functools.wraps(run)
@@ -362,7 +368,10 @@ class _ArgparseOption:
         return first.default
 
     def _words_with_value(self, option: str) -> list[str]:
-        """For a switch that takes a value, the first spelling that the option's type reads as the recipe's value."""
+        """The arguments that set a switch whose `option` takes a value, such as `--norm False`.
+
+        Several spellings are tried, and the first that the option's `type` converts to the recipe's value is used.
+        """
         setting, action = self.setting, self.action
         texts = ["True", "true", "1", "yes"] if setting.value else ["False", "false", "0", "no", ""]
         if setting.sent_text is None and setting.value and action.nargs == "?":
@@ -384,7 +393,10 @@ class _ArgparseOption:
         return setting.sent
 
     def took(self, namespace: Any) -> tuple[Any, bool]:
-        """The setting's parsed value or `MISSING`, and `is_plain` as in `Setting.is_contradicted_by`."""
+        """The setting's value in argparse's `namespace`, or `MISSING`, and whether the value is plain.
+
+        A plain value was not converted by the script's own code, and so can be compared with the recipe's value.
+        """
         action = self.action
         value = getattr(namespace, action.dest, MISSING)
         if value is MISSING:

@@ -58,7 +58,7 @@ class Pipeline:
         self.order = list(TopologicalSorter(self.needs).static_order())
 
     def _steps_in(self, names: Collection[str]) -> set[str]:
-        """The steps whose folders some placeholders stand for."""
+        """The steps whose `{NAME.dir}` placeholder is among the placeholder `names`."""
         return {step for placeholder, step in self.folders.items() if placeholder in names}
 
     def _refuse_circles(self) -> None:
@@ -85,7 +85,11 @@ class Pipeline:
         return placeholders(words) - self.built_in - self.folders.keys()
 
     def env_of(self, name: str) -> dict[str, str]:
-        """The part of `env` that a step gets: the secrets, and the variables that hold only values which it names."""
+        """The variables of the study's `env` that the step `name` gets.
+
+        These are the secrets, and each variable whose placeholders, other than `{dir}`, are all in the step's
+        command.
+        """
         known = placeholders(self.commands[name]) | {"dir"}
         return {
             variable: text

@@ -77,7 +77,7 @@ def _yaml(series: Series, metrics: Sequence[Metric], everything: Sequence[Series
 
 
 def _place_as_yaml(series: Series, everything: Sequence[Series]) -> str:
-    """The value under `metrics` that reads a series and no other. Empty if there is none."""
+    """The YAML value under `metrics` that selects `series` alone out of `everything`. Empty if no value can."""
     if series.kind == "printed":
         pattern = pattern_for(series, (other for other in everything if other.kind == "printed"))
         return quoted(pattern) if pattern else ""

@@ -43,10 +43,13 @@ class EvidenceReading:
 
 
 class AttemptEvidence(Protocol):
-    """What one attempt gave, whether the attempt is running, stored, or from a release that kept less."""
+    """The files, output and logged scalars of one attempt, which may be running, stored, or from an old release."""
 
     def file_names(self, named_only: bool) -> list[str]:
-        """The files that are read by default, or with `named_only` the files that a path in `metrics` may name."""
+        """The names of the attempt's files that are searched for results by default.
+
+        With `named_only`, the names of the files that a path under the study's `metrics` may match.
+        """
 
     def file(self, name: str) -> list[Series]:
         """The series in a file that `file_names` lists. Raises `InputError` if the file cannot be read."""
@@ -118,7 +121,7 @@ class Reader:
         return paths
 
     def example_files(self, names: Iterable[str]) -> list[str]:
-        """The files, among these, that may hold scores by example. Their rows are no points of a curve."""
+        """The files in `names` that may hold scores by example, and whose rows must not be read as a curve."""
         return self.examples.among(names) if self.examples else []
 
     def read(self, given: AttemptEvidence) -> EvidenceReading:

@@ -33,7 +33,7 @@ MLFLOW_SOURCE = "its MLflow calls"
 
 
 class Released:
-    """The remains of a trial without evidence, in the form that a `Reader` reads (`reading.AttemptEvidence`).
+    """What an earlier release kept of a trial, in place of evidence. Implements `reading.AttemptEvidence`.
 
     Args:
         result: The result as the earlier release stored it.
@@ -87,7 +87,10 @@ class Released:
         return [name for name in names if named_only or files.may_hold_results(name)]
 
     def file(self, name: str) -> list[Series]:
-        """A file's series. Outside the trial's own folder a file may have changed, so the stored metrics stand in."""
+        """The series in the file `name`, if the trial's own folder still holds the file.
+
+        Any other file may have changed since the trial ran, so the stored metrics are returned instead.
+        """
         path = self.folders.path(name)
         if name.startswith(files.OWN) and path.is_file():
             return read_results(path, name)
@@ -127,7 +130,11 @@ class Released:
         return found
 
     def _stored_points(self, key: str) -> list[SeriesPoint]:
-        """A stored metric's curve. A curve that ends on another value came from another source, and is left out."""
+        """The points of the stored metric `key`.
+
+        A stored curve that does not end on the metric's final value came from a different source. Only the final
+        value is returned then.
+        """
         epochs = self.result.epochs
         final = self.result.metrics[key]
         values = [(epoch.number, epoch.metrics[key]) for epoch in epochs if key in epoch.metrics]
@@ -137,7 +144,7 @@ class Released:
 
 
 def _is_likelier_score(rival: Metric, name: str) -> bool:
-    """Whether a metric is a likelier score than the metric `name`, which may be the training set's."""
+    """Whether `rival` is a likelier score than the metric `name`, which may have been measured on the training set."""
     if not is_quality(rival.name):
         return False
     if rival.split in ("dev", "test"):
@@ -151,7 +158,10 @@ def is_released(ledger: Ledger, key: str) -> bool:
 
 
 class ReleasedScorer(ScriptScorer):
-    """Scores a result that has no evidence. What is found depends on the study, so a migration cannot do this."""
+    """Scores a result that an earlier release stored without evidence.
+
+    The score depends on the study's settings, so a migration of the store cannot compute it in advance.
+    """
 
     @cached_property
     def released(self) -> Released:

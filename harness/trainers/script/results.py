@@ -1,4 +1,4 @@
-"""Turn the series that a script gave into named metrics and a curve, around the one that is the score."""
+"""Build a result's named metrics and curve from the series that a script gave, with the score first."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -48,7 +48,10 @@ def find_score(metrics: Sequence[Metric], objective: str | None, unread: str) ->
 
 
 def score_label(score: Metric, objective: str | None) -> str:
-    """The name to show for the score: the script's own, unless `objective` has other words, as `top 5 acc` has."""
+    """The name to show for the score, which is usually the script's own name for the metric.
+
+    If `objective` differs by more than a split, as `top 5 acc` does from `val_acc`, then `objective` is shown.
+    """
     if objective and set(stem(objective)) != set(stem(score.name)):
         return objective
     return score.name
@@ -70,7 +73,7 @@ def _key(metric: Metric, metrics: Sequence[Metric]) -> str:
 
 
 def _twins(metric: Metric, metrics: Sequence[Metric]) -> list[Metric]:
-    """The same metric on other splits."""
+    """The entries of `metrics` that measure the same as `metric` on other splits, as `test_acc` does for `val_acc`."""
     return [
         other for other in metrics if other.split != metric.split and stem(other.name) == stem(metric.name)
     ]
@@ -98,7 +101,7 @@ def _is_shown(metric: Metric, score: Metric | None) -> bool:
 
 
 def _is_a_copy(metric: Metric, metrics: Sequence[Metric]) -> bool:
-    """Whether a metric of no split is one that another source shows to be the training or the test set's."""
+    """Whether `metric` names no split, and repeats a value that a different source gives as a train or test metric."""
     elsewhere = [
         series
         for twin in _twins(metric, metrics)
@@ -114,10 +117,10 @@ def _finite(value: float) -> float | None:
 
 
 def _curves(keyed: Mapping[str, Metric]) -> dict[str, Series]:
-    """By key, the series that can share one curve.
+    """The series of the `keyed` metrics that can be lined up in one curve, by the metric's key.
 
-    The first metric with more than one point leads. Another joins if the leader's source has that metric too, or
-    if each of its points is at one of the leader's epochs and steps.
+    The first metric with more than one point is the leader. Each other metric is included if the leader's source
+    gives that metric too, or if each of the metric's points is at one of the leader's epochs and steps.
     """
     if not keyed:
         return {}
@@ -200,7 +203,7 @@ class _Row:
     values: Metrics = field(default_factory=dict)
 
     def has_room_for(self, point: SeriesPoint, keys: Sequence[str]) -> bool:
-        """Whether values of these keys can join this row: the clock has not moved on, and no key repeats."""
+        """Whether `point` is at this row's epoch and step, and the row has no value yet for any of `keys`."""
         pairs = zip((self.epoch, self.step), point.clock, strict=True)
         same_time = all(None in (ours, theirs) or ours == theirs for ours, theirs in pairs)
         return same_time and self.values.keys().isdisjoint(keys)
@@ -232,7 +235,11 @@ def _rows(curves: Mapping[str, Series]) -> list[_Row]:
 
 
 def _curve(curves: Mapping[str, Series], timing: Timing) -> tuple[EpochResult, ...]:
-    """Make one curve of several series. The first series keeps all points, and decides between epochs and steps."""
+    """Merge several series, given by metric key, into the points of one curve.
+
+    A long curve is thinned, but keeps every point of the first series. The first series also decides whether
+    positions are epochs or steps.
+    """
     if not curves:
         return ()
     key, leader = next(iter(curves.items()))

@@ -1,4 +1,4 @@
-"""Run a user's script in a worker: a trial's, whose evidence is kept, or a step's."""
+"""In a worker, run the command of a trial and keep the evidence, or run the command of a pipeline's step."""
 
 import os
 import re
@@ -26,7 +26,7 @@ from harness.trainers.user.tracer.sitecustomize import PARSERS
 from harness.trainers.user.unseen_reads import named_files
 
 MAX_VARIABLE_CHARACTERS = 100_000
-"""Linux refuses a longer environment variable."""
+"""The length limit for the variable that lists a script's settings, since Linux refuses very long variables."""
 
 
 def run_script(attempt: Attempt, trial: ScriptTrial) -> Result:

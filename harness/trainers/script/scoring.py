@@ -57,7 +57,7 @@ def _ask_if_a_loss(given: GivenExamples, result: Result) -> None:
 def curve_so_far(
     reading: EvidenceReading, given: Mapping[str, Any], objective: str | None, timing: Timing
 ) -> Sequence[EpochResult]:
-    """The points of a trial that is still running. A doubt about the score stops nothing until the trial ends.
+    """The curve of a trial that is still running. An unclear score raises no `Doubt` here.
 
     Args:
         reading: What the script has given so far.
@@ -178,7 +178,7 @@ class ScriptScorer:
         return score_with_predictions(result, label, self.scoring, predictions, self.ledger, self.key)
 
     def _scored_by_examples(self, source: ExampleSource, stored: Result, metrics: Sequence[Metric]) -> Result:
-        """The result of a study with `examples`, whose score is their mean whatever else the script gave."""
+        """Score a trial by the mean of its scores by example, as a study with `examples` asks."""
         attempt, objective = self.attempts[-1], self.scoring.objective
         names = source.among(attempt.file_names(named_only=True))
         given, logged, notes = source.read({name: attempt.path(name) for name in names}, objective)
@@ -203,7 +203,7 @@ class ScriptScorer:
         )
 
     def _with_facts(self, result: Result, stored: Result) -> Result:
-        """Add what is known of how the trial ran to a result that was read from the evidence."""
+        """Copy the time, hardware, packages and notes of `stored` to `result`, and add any error that was printed."""
         fields = {
             "seconds": stored.seconds,
             "hardware": stored.hardware,
@@ -275,7 +275,7 @@ class ScriptScorer:
         return Question(f"the score is not evident: {self._doubt_text(doubt)}", found, lines)
 
     def _missing_score_question(self, metrics: Sequence[Metric], reading: EvidenceReading) -> Question:
-        """The question for a trial that gave nothing of what the study names."""
+        """The question to ask the user when the trial's evidence lacks the score, or has no metric at all."""
 
         def read_as(wanted: sources.Wanted) -> EvidenceReading:
             return self._read(Reader(wanted, self.reader.folders, self.reader.glob_for))

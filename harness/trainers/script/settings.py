@@ -50,7 +50,7 @@ def arrivals(sent: Sequence[Sent], removed: Sequence[str], parsed: Mapping[str, 
 
 
 def _contradiction(item: Sent, took: Any) -> str:
-    """The message for a setting of which the parser made another value, `took`."""
+    """The error message for a setting that the script's parser read as `took`, which contradicts the recipe."""
     key, got = item.key, f"the script's parser made {item.key}={took!r}"
     if item.value is None:
         return (

@@ -1,4 +1,4 @@
-"""The record of what a finished step made, and whether all of that is still as the step left it."""
+"""Record the files that a finished step wrote, and check whether the files have changed since."""
 
 import uuid
 from pathlib import Path
@@ -40,7 +40,7 @@ def write_outputs(ledger: Ledger, key: str, outputs: StepOutputs) -> None:
 
 
 def ensure_version(ledger: Ledger, key: str) -> None:
-    """Give a step a version, unless it has one.
+    """Store a random version id for the step with this key, unless the step already has a version.
 
     The results that follow from a step are valid for that version. A step that is made again after eviction keeps
     its version, and a step that `--retrain` discards loses it.
@@ -50,15 +50,18 @@ def ensure_version(ledger: Ledger, key: str) -> None:
 
 
 def names_in(folder: Path) -> set[str]:
-    """The paths from a step's folder of the files in it, apart from Python's bytecode."""
+    """The relative paths of all the files in a step's folder, apart from Python's bytecode."""
     return {str(path.relative_to(folder)) for path in files_under(folder) if "__pycache__" not in path.parts}
 
 
 def present_states(project: Project, names: set[str]) -> Inputs:
-    """The present state of some files, by their paths from a project's folder."""
+    """The present state of each file in `names`, which are paths from the project's folder."""
     return {name: project.state(name) for name in sorted(names)}
 
 
 def changed_files(folder: Path, ledger: Ledger, files: Inputs) -> list[str]:
-    """The names of the files that are missing, or no longer as recorded. Only a file that was touched is read."""
+    """The names of the recorded `files` in `folder` that are missing or have changed.
+
+    A file's content is read only if the size, times or inode differ from the record.
+    """
     return Project(folder, ledger).changed(files)

@@ -160,7 +160,11 @@ class ScriptTrainer(UserTrainer):
             )
 
     def _check_varied_keys_arrive(self, varied: Iterable[str], used: set[str]) -> None:
-        """Refuse to vary a setting that no script gets. The arms would be one arm under several names."""
+        """Refuse to vary a setting that no script gets, since the arms would all run the same thing.
+
+        `varied` holds the keys that the study varies, and `used` holds the placeholders of the command, steps and
+        `env`.
+        """
         passes_whole_recipe = "args" in used or "config" in used
         for key in varied:
             if key in used and key in self.pipeline.built_in:
@@ -282,7 +286,7 @@ class ScriptTrainer(UserTrainer):
 
 
 def _after(steps: list[ScriptStep]) -> dict[str, Any]:
-    """The fields of a trial that needs these steps."""
+    """The values of the `ScriptTrial` fields `steps` and `step_keys`, for a trial that runs after `steps`."""
     return {"steps": steps, "step_keys": {step.name: step.trial.key for step in steps}}
 
 

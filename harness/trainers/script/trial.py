@@ -82,7 +82,10 @@ class ScriptTrial(UserTrial, CommandLine, NeedsSteps):
     withheld: dict[str, str] = {}
     """For a step, the part of the study's `env` that the step does not get."""
     version_label: str = ""
-    """For a step in a checkout that has no `{dir}`, the checkout's label. Such a step's files are that checkout's."""
+    """The checkout's label, for a step that has no `{dir}` and runs in a checkout. Otherwise empty.
+
+    Such a step writes into the checkout, so each checkout needs a separate run of the step.
+    """
     outside_key: ClassVar[set[str]] = {
         *UserTrial.outside_key,
         "objective",
@@ -231,7 +234,7 @@ class ScriptTrial(UserTrial, CommandLine, NeedsSteps):
         return Reader(self.wanted, folders, glob_for, examples)
 
     def locks(self, ledger: Ledger) -> set[str]:
-        """The locks of any user's trial, and the path of each result file that `metrics` names."""
+        """The locks of `UserTrial.locks`, and the path of each result file that `metrics` or `examples` names."""
         patterns = map(self.reader(ledger).glob_for, self.named_result_files)
         folder = self.project(ledger).users_folder
         return super().locks(ledger) | {os.path.normpath(folder / pattern) for pattern in patterns}
@@ -276,7 +279,10 @@ class ScriptTrial(UserTrial, CommandLine, NeedsSteps):
         return paths
 
     def attachments(self, ledger: Ledger) -> Attachments:
-        """The params, tags and files that the script logged to MLflow. The harness's own win where names clash."""
+        """The harness's attachments, with the params, tags and files that the script logged to MLflow.
+
+        Where two names clash, the harness's value is kept.
+        """
         ours = super().attachments(ledger)
         logged = self.mlflow(ledger).attachments()
         return Attachments(logged.params, {**logged.tags, **ours.tags}, {**logged.files, **ours.files})

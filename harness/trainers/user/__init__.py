@@ -1,1 +1,1 @@
-"""What the two trainers of a user's own code share: a clean process, the files that it used, and its results."""
+"""What the function and script trainers share: running a user's code, tracing its inputs, and scoring its results."""

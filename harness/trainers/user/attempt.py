@@ -37,7 +37,7 @@ from harness.trainers.user.unseen_reads import named_folders, texts_in
 INTERRUPTIONS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 """The signals that come from outside a trial. A trial that one of these ends is worth trying again."""
 MACHINES_OWN = ("LD_", "CUDA_", "NVIDIA_", "NCCL_", "RAY_")
-"""How the variables begin that say how a machine is set up. A worker never takes these from the driver."""
+"""The prefixes of the environment variables that describe a machine. A worker never takes these from the driver."""
 LISTING_PAUSE = 20
 """The pause between two listings of a trial's inputs, in multiples of the time that the last listing took."""
 
@@ -110,7 +110,7 @@ class Attempt:
         self._clean_up()
 
     def _observe(self, train: Callable[["Attempt"], Result]) -> Result:
-        """Call `train`, and record the attempt's inputs however that ends."""
+        """Call `train`, and record the attempt's inputs whether `train` returns or raises."""
         self.before_start()
         self._save_inputs()
         try:
@@ -119,7 +119,7 @@ class Attempt:
             self._conclude_inputs()
 
     def _check_own_code(self) -> None:
-        """Fail a trial in a checkout that has run code from elsewhere in the place of that version's."""
+        """Fail a trial in a checkout that used a different version's files, from the working tree or installed."""
         self._check_working_tree_reads()
         if self.trial.checkout:
             reason = borrowed_code(self.trial.checkout, self.project, self.inputs(), self.trace.packages)
@@ -214,7 +214,11 @@ class Attempt:
         return environment | {name: trial.fill(value, self.ledger) for name, value in trial.env.items()}
 
     def _drivers_variables(self) -> dict[str, str]:
-        """The variables that the driver has and this worker lacks, as on a Ray node. Results are filed under those."""
+        """The driver's environment variables that this worker lacks or has with other values, as on a Ray node.
+
+        Results are recorded against the driver's values, so the user's code must get those values too. Secrets,
+        volatile variables and variables that describe the machine are left out.
+        """
         own = variables_without_secrets()
         return {
             name: value
@@ -317,7 +321,10 @@ class Attempt:
         raise JobEnded(Outcome(state="collided", reason=f"another trial wrote {name} too"))
 
     def _review_serial_marker(self) -> None:
-        """If trials take turns, add a note that says why, or end the turns if this trial used no shared path."""
+        """If this code's trials are marked to run one at a time, add a note that tells the user why.
+
+        If this trial used no shared path, delete the marker instead, so that trials run side by side again.
+        """
         marker = self.trial.serial_marker(self.ledger)
         with suppress(FileNotFoundError):
             if self._uses_shared_path:

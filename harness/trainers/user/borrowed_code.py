@@ -1,4 +1,4 @@
-"""Tell whether a trial in a checkout ran code that is not that version's own, though its inputs are in order."""
+"""Detect a trial in a checkout that ran an installed package or a compiled module from a different version."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -11,7 +11,7 @@ COMPILED_MODULES = (".so", ".dylib")
 
 
 def borrowed_code(checkout: Checkout, project: Project, inputs: Inputs, packages: Collection[str]) -> str:
-    """Why a trial's result does not stand for a checkout's code, as a clause. Empty if it does.
+    """Explain, as a clause, how a trial ran code from outside its checkout. Empty if the trial ran no such code.
 
     Args:
         checkout: The version of the code.

@@ -14,7 +14,7 @@ class Checkout(Settings):
     origin: Path
     """The top folder of the user's working tree."""
     mirror: Path
-    """The folder in the store that stands for `mirrored`."""
+    """The folder in the store that mirrors the user's folder `mirrored`, and contains the checkout."""
     label: str
     """The ref and the patches as the study names them. It stays the same when the ref moves."""
     changed_modules: tuple[str, ...] = ()
@@ -24,16 +24,16 @@ class Checkout(Settings):
 
     @property
     def mirrored(self) -> Path:
-        """The highest folder above `origin` that has a counterpart in the store."""
+        """The user's folder that `mirror` stands for, which is at most `LEVELS_ABOVE` levels above `origin`."""
         return [self.origin, *self.origin.parents][: LEVELS_ABOVE + 1][-1]
 
     @property
     def root(self) -> Path:
-        """The counterpart of `origin`."""
+        """The checkout's top folder, which corresponds to `origin` in the working tree."""
         return self.mirror / self.origin.relative_to(self.mirrored)
 
     def inside(self, path: Path) -> Path:
-        """The counterpart of an absolute path in the working tree. Any other path stays as it is."""
+        """Convert an absolute path in the working tree to the same path in the checkout. Other paths are unchanged."""
         if path.is_relative_to(self.origin) and not path.is_relative_to(self.mirror):
             return self.root / path.relative_to(self.origin)
         return path

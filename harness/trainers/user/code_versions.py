@@ -76,7 +76,7 @@ class CodeVersions:
         return self._resolved[version]
 
     def describe(self, version: CodeVersion, reference: CodeVersion | None) -> CodeInfo:
-        """What a report says of an arm's code, given the code of the arm that it is compared with."""
+        """Describe an arm's `version` of the code for a report, with the diff from the `reference` version if given."""
         commit, tree = self._resolve(version)
         files: list[str] = []
         diff = ""
@@ -103,7 +103,7 @@ class CodeVersions:
         return self._head and self._repository.tree(self._head)
 
     def checkout(self, version: CodeVersion) -> Checkout:
-        """A version's folder, with the working tree's untracked files in it."""
+        """Check a version of the code out in the store if need be, and add the working tree's untracked files."""
         if version not in self._checkouts:
             self._checkouts[version] = self._check_out(version)
         return self._checkouts[version]
@@ -138,7 +138,10 @@ class CodeVersions:
         return checkout
 
     def _export(self, resolved: _Resolved, checkout: Checkout, folder: Path) -> None:
-        """Write a version's tracked files under a temporary name first, so that a kill leaves no half of a checkout."""
+        """Write a version's tracked files to `folder`.
+
+        The files go to a temporary folder first, so that a killed process leaves no partial checkout.
+        """
         temporary = self._home / f"{uuid.uuid4().hex}.part"
         try:
             root = temporary / checkout.root.relative_to(folder)

@@ -23,7 +23,7 @@ RETURNED_FILE = "examples.parquet"
 
 
 class GivenExamples(NamedTuple):
-    """A trial's scores by example, with what their mean is called."""
+    """A trial's scores by example, with the metric name under which their mean is reported."""
 
     scores: ExampleScores
     metric: str

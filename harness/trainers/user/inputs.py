@@ -1,4 +1,4 @@
-"""What a result depends on, and whether all of that is still as it was.
+"""Record the inputs that a result depends on, and check whether those inputs have changed.
 
 An input is named by a file's path from the folder that the user's code runs in, or by one of the prefixes below.
 """
@@ -37,9 +37,9 @@ VARIABLE = "variable:"
 MODULE = "module:"
 """Where PYTHONPATH finds a module."""
 STEP = "step:"
-"""The version of the step with some key. The state's signature is a digest of the step's files."""
+"""The version of the step whose key follows this prefix. The state's signature is a digest of the step's files."""
 GROUP = "group:"
-"""Many inputs together, stored once for all the trials that have the same ones."""
+"""A group of many inputs, which is stored once and shared by all the trials that have the same inputs."""
 DESCRIPTIONS = {
     PATTERN: "the list of files {}",
     LISTING: "the list of files {}",
@@ -124,7 +124,7 @@ class Project:
     ignored_variables: tuple[str, ...] = ()
     """The study's `ignore_env`."""
     checkout: Checkout | None = None
-    """Where `folder` lies, for another version of the code. Its files have the names of the working tree's."""
+    """The checkout that contains `folder`, or None in the working tree. A file's input name is the same in both."""
     looks_once: bool = False
     """Whether to remember each input's state, and so look only once at a file that many trials share."""
     _states: dict[str, FileState] = field(default_factory=dict, init=False)
@@ -148,7 +148,7 @@ class Project:
         return self.outside(self.folder)
 
     def outside(self, path: Path) -> Path:
-        """The user's own path that an absolute path stands for. Only a path in a checkout stands for another."""
+        """Convert an absolute path in the checkout to the user's original path. Other paths are unchanged."""
         return self.checkout.outside(path) if self.checkout else path
 
     def is_in_store(self, path: Path) -> bool:
@@ -172,7 +172,10 @@ class Project:
         return str(self.checkout.inside(Path(os.path.normpath(self.users_folder / name))))
 
     def _root_of(self, pattern: str) -> Path:
-        """The folder to match a glob from. A glob that leaves a checkout's repository is for the user's own folders."""
+        """The folder from which to match the glob `pattern`.
+
+        This is `folder`, unless the pattern leads out of a checkout's repository. Then it is `users_folder`.
+        """
         if self.checkout and not Path(os.path.normpath(self.folder / pattern)).is_relative_to(
             self.checkout.root
         ):
@@ -212,7 +215,7 @@ class Project:
         ]
 
     def listed(self, name: str) -> list[str]:
-        """What a `PATTERN` or a `LISTING` input lists now, with the files that trials wrote still in."""
+        """The paths that the `PATTERN` or `LISTING` input `name` matches now, including files that trials wrote."""
         if name.startswith(PATTERN):
             return self.matching(name.removeprefix(PATTERN))
         return self.listing(name.removeprefix(LISTING))
@@ -268,7 +271,10 @@ class Project:
         return None
 
     def counts(self, name: str) -> bool:
-        """Whether a recorded input still counts. A trial may have written the path since, or the study ignore it."""
+        """Whether a change to the recorded input `name` can outdate a result.
+
+        The existence of a path that trials write does not count, and neither does an ignored or volatile variable.
+        """
         if name.startswith(EXISTS):
             return name.removeprefix(EXISTS) not in self.written
         if name.startswith(VARIABLE):
@@ -276,7 +282,7 @@ class Project:
         return True
 
     def changed(self, inputs: Inputs) -> list[str]:
-        """The names of the recorded inputs that have changed since. A group of inputs gives its changed members."""
+        """The names of the recorded `inputs` that have changed since. For a group, the changed members are listed."""
         names = []
         for name, then in inputs.items():
             if name.startswith(GROUP):
@@ -288,7 +294,7 @@ class Project:
         return names
 
     def restated(self, inputs: Inputs) -> Inputs:
-        """The same inputs, each in its present state."""
+        """A copy of `inputs` in which each recorded state is replaced by the input's present state."""
         found = {}
         for name, then in inputs.items():
             if not name.startswith(GROUP):
@@ -305,7 +311,7 @@ class Project:
         return self.ledger.cache / "inputs" / f"{name.removeprefix(GROUP)}.json"
 
     def store_group(self, inputs: Inputs) -> str:
-        """Store some inputs as a group, which is named by its content, and return the group's name."""
+        """Store `inputs` as one group, and return the group's name, which is a digest of the content."""
         text = InputRecord(files=dict(sorted(inputs.items()))).model_dump_json()
         name = GROUP + digest(text)
         if not self._group_file(name).exists():
@@ -324,7 +330,7 @@ class Project:
         return self._group_changes[group]
 
     def grouped(self, inputs: Inputs) -> Inputs:
-        """Some inputs, with those of each large folder replaced by a stored group."""
+        """A copy of `inputs` in which each folder with at least `SMALLEST_GROUP` inputs becomes a stored group."""
         by_folder: dict[str, Inputs] = defaultdict(dict)
         for name, state in inputs.items():
             folder = name.rpartition(os.sep)[0].lstrip("./").partition(os.sep)[0]
@@ -336,7 +342,10 @@ class Project:
         return found
 
     def ungrouped(self, inputs: Inputs) -> Inputs:
-        """Some inputs, with each group replaced by its members. A group whose file is gone stays, as unknown."""
+        """A copy of `inputs` in which each group is replaced by the group's members.
+
+        A group whose file has been deleted stays in the copy, with the digest `UNKNOWN`.
+        """
         found: Inputs = {}
         for name, state in inputs.items():
             if name.startswith(GROUP):
@@ -366,7 +375,7 @@ class Project:
 
     @property
     def version_suffix(self) -> str:
-        """What follows a key in the store's list of versions, where the key is listed for a ref or for patches."""
+        """The suffix of this project's keys in the store's list of versions: `.<label>` for a checkout, else empty."""
         return f".{self.checkout.label}" if self.checkout else ""
 
     def list_version(self, training_key: str, key: str) -> None:

@@ -127,7 +127,10 @@ def file_rows(paths: Mapping[str, Path], names: Mapping[str, str], notes: list[s
 
 
 def _labelled(columns: dict[str, list[str]], file_name: str, notes: list[str]) -> dict[str, list[str]] | None:
-    """Drop the rows with no label, as in a hidden test set: they are no wrong answers. None if no row is left."""
+    """Drop the rows that have no label, as in a hidden test set, so that they do not count as wrong answers.
+
+    Adds a note to `notes` if any row is dropped. Returns None if no row is left.
+    """
     has_label = [bool(label.strip()) for label in columns["label"]]
     if all(has_label):
         return columns
@@ -138,7 +141,10 @@ def _labelled(columns: dict[str, list[str]], file_name: str, notes: list[str]) -
 
 
 def _as_numbers(labels: Array, guesses: Array) -> Rows:
-    """Convert both columns to numbers if all texts are numbers, unless labels such as `01` and `001` would merge."""
+    """The columns `label` and `prediction`, converted from text to numbers if every value is a number.
+
+    The columns stay text if two different labels, such as `01` and `001`, would become the same number.
+    """
     with suppress(ValueError):
         both = np.array([labels, guesses]).astype(np.float64)
         is_whole = np.isfinite(both).all() and (both == both.round()).all()
@@ -263,7 +269,11 @@ class TrialPredictions:
 
 
 def _kind(labels: Array, guesses: Array, objective: str, notes: list[str]) -> Kind:
-    """Whether predictions are classes or values: as the objective needs if possible, or else by their data type."""
+    """Decide whether predictions are of a classification or of a regression.
+
+    The `objective` decides where possible, as `accuracy` does, and otherwise the data type. Adds a note to `notes`
+    if the objective needs classes and the predictions are fractions.
+    """
     if labels.dtype.kind not in NUMERIC:
         return "classification"
     continuous = "f" in (labels.dtype.kind, guesses.dtype.kind)
@@ -346,7 +356,10 @@ def _with_predictions(result: Result, predictions: TrialPredictions, ledger: Led
 
 
 def _file_name(predictions: TrialPredictions, ledger: Ledger, key: str) -> str:
-    """The name of the file for this reading of the predictions. An earlier release's file serves if it agrees."""
+    """The name of the store's file for these predictions, which depends on their kind, classes and metrics.
+
+    The file that an earlier release wrote is reused if its classes and metrics are the same.
+    """
     released = None if ledger.evidence(key).exists() else ledger.result(key)
     if released and released.has_predictions:
         has_same_metrics = released.metrics.items() >= predictions.metrics.items()

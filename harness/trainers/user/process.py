@@ -26,7 +26,10 @@ KEPT_LOG_BYTES = 1_000_000
 CUT = b"\n[... the middle of this output is left out ...]\n"
 SHOWN_LINES = 20
 WATCHDOG = "trap '' TERM; read _; kill -TERM 0; sleep 1; kill -KILL 0"
-"""A shell script that leads the group, and kills the group when standard input closes: however the worker dies."""
+"""A shell script that leads the process group, and kills the group when standard input closes.
+
+The worker holds the other end of that pipe, so the group is killed however the worker dies.
+"""
 
 
 class Process(Protocol):
@@ -103,7 +106,10 @@ class ProcessGroup:
                 os.close(end)
 
     def wait(self, seconds: float) -> int | None:
-        """Pass on output for so many seconds, or until the process ends. Returns the exit code, or None until then."""
+        """Forward the output to `on_output` for up to `seconds`, or until the process ends.
+
+        Returns the exit code, or None if the process is still running.
+        """
         assert self._process
         deadline = time.monotonic() + seconds
         code = self._process.poll()
@@ -123,7 +129,7 @@ class ProcessGroup:
             self._on_output(stream, data)
 
     def _read(self, seconds: float) -> None:
-        """Wait up to so many seconds for output, and pass on what has come."""
+        """Wait up to `seconds` for output, and forward any output to `on_output`."""
         if not self._pipes.get_map():
             seconds = 0.002  # With both pipes closed, the process is most likely about to end.
         for pipe, _ in self._pipes.select(seconds):

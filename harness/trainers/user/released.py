@@ -1,7 +1,7 @@
-"""Find the results of a user's code that a release without evidence stored.
+"""Find the results of a user's code that were stored by earlier releases, which kept no evidence.
 
-Those releases filed a result under how the result was read, too, so today's keys do not lead there. The store's
-migration lists such results once.
+The keys of those releases also held the settings for reading a result, so the present keys do not find such
+results. The store's migration lists them once.
 """
 
 from contextlib import suppress

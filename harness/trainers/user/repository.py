@@ -42,7 +42,7 @@ class Entry(NamedTuple):
 
 
 def run_git(folder: Path, *words: str | Path, **variables: str) -> str:
-    """Run git in a folder, with some more environment variables, and return what it printed."""
+    """Run `git` with the arguments `words` in `folder`, with `variables` added to the environment. Returns stdout."""
     environment = {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES}
     environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_LFS_SKIP_SMUDGE": "1", **variables}
     settings = [word for setting in (*SETTINGS, *NOT_SPARSE) for word in ("-c", setting)]
@@ -122,7 +122,11 @@ class Repository:
         return self._git("log", "-1", "--no-show-signature", "--format=%s", commit, "--").strip()
 
     def tree(self, commit: str | None, patches: Sequence[tuple[str, Path]] = ()) -> str:
-        """The id of the tree of a commit, or for None of the tracked files as they are, with patches applied."""
+        """The id of the git tree that results from applying `patches`, as pairs of name and file, to `commit`.
+
+        If `commit` is None, the patches are applied to the working tree's tracked files, with any uncommitted
+        edits.
+        """
         with self._own_index() as index:
             if commit:
                 self._git("read-tree", commit, **index)
@@ -164,7 +168,10 @@ class Repository:
         return os.fsencode(patch).decode(errors="replace")
 
     def export(self, tree: str, commit: str | None, target: Path) -> None:
-        """Write a tree's files to a new folder. That becomes a repository too, for scripts that log their commit."""
+        """Write the files of `tree` to the new folder `target`.
+
+        The folder also becomes a git repository whose HEAD is `commit`, for scripts that log their commit.
+        """
         target.mkdir(parents=True, exist_ok=True)
         object_format = run_git(self.root, "rev-parse", "--show-object-format").strip()
         run_git(target, "init", "--quiet", "--template=", GIT_DEFAULT_HASH=object_format)

@@ -147,7 +147,7 @@ def score(result: Result, metric: str, scoring: Scoring) -> Result:
 
 
 def _by_steps_to(target: float, result: Result) -> Result:
-    """Score a result by the first point of its curve at which the score is as good as a target."""
+    """Score a result by the first epoch or step at which the curve of the scored metric reaches `target`."""
     task = result.tasks[ONLY_TASK]
     key, sign = dev_key(task.metric), int(task.term[0])
     points = [epoch for epoch in result.epochs if key in epoch.metrics]
@@ -193,7 +193,10 @@ def _with_note(result: Result, note: str) -> Result:
 
 
 def _reporting(result: Result, chosen: Metrics, where: str) -> Result:
-    """Replace a result's metrics by the `chosen` values from the curve. `where` describes the choice for origins."""
+    """Replace a result's metrics by the `chosen` values from the curve, but keep any metric measured only once.
+
+    `where` describes the choice for the result's `origins`, as in "the best point of a curve, at epoch 3".
+    """
     # What was measured only once, such as a final test, has no other point to come from.
     counts = Counter(key for epoch in result.epochs for key in epoch.metrics)
     once = {
@@ -231,10 +234,11 @@ def _means(epochs: Sequence[EpochResult], last: Sequence[EpochResult]) -> Metric
 
 
 def with_test_metric(result: Result, scoring: Scoring) -> Result:
-    """Name the test metric that stands for a result's score, and add the test score if the study reports on test.
+    """Record which test metric corresponds to a result's score, and add the test score if the study reports on test.
 
-    That metric is the score's twin, as `test_acc` is of `val_acc`. With `report_on: test` and no twin, the only
-    test metric will do, and `Question` is raised if there is not exactly one.
+    The corresponding metric has the same name but for the split, as `test_acc` has for `val_acc`. With
+    `report_on: test` and no such name, the only test metric is used, and `Question` is raised if there is not
+    exactly one.
     """
     task, is_reported = result.tasks[ONLY_TASK], scoring.report_on == "test"
     if task.measured_on == "test":
@@ -315,7 +319,7 @@ class Curve:
         return [EpochResult.model_validate_json(line) for line in lines]
 
     def before(self, position: float | None) -> list[EpochResult]:
-        """The points of earlier attempts that still stand when a new attempt starts at `position`.
+        """The points of earlier attempts to keep when a new attempt starts at the epoch or step `position`.
 
         An attempt that gives no position starts the curve anew.
         """

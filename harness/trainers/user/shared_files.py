@@ -10,14 +10,14 @@ from harness.trainers.user.written import Writing, stamp_of
 
 
 class SharedFiles:
-    """Puts one attempt's outputs on record, and follows the files that the attempt read back to their writers."""
+    """Records the files that one attempt writes, and finds which trials wrote the files that the attempt reads."""
 
     def __init__(self, trace: Trace, project: Project, key: str) -> None:
         self.trace, self.project, self.key = trace, project, key
         self._on_record: set[str] = set()
 
     def record_outputs(self) -> None:
-        """Put the attempt's new outputs on record, and take in those of other trials."""
+        """Add the attempt's new outputs to the log of written files, and load other trials' new entries."""
         new = self.trace.outputs() - self._on_record
         self._on_record |= new
         self.project.written.add(Writing(self.project.name(path), self.key) for path in new)
@@ -33,7 +33,10 @@ class SharedFiles:
         )
 
     def inherit(self) -> list[str]:
-        """Make the attempt depend on all that the writers of its inputs had read. Returns notes for the user."""
+        """For each file that the attempt read and a trial had written, add the writing trial's inputs to the attempt's.
+
+        Returns notes for the user on files that came from a different trial, or that may be out of date.
+        """
         from_others, outdated = set(), {}
         # One writer may have left thousands of files, and its inputs are read and checked only once.
         changes: dict[tuple[str, str], list[str]] = {}
@@ -65,7 +68,7 @@ class SharedFiles:
         return self.project.changed(inputs)
 
     def _read_writings(self) -> Iterator[tuple[str, Writing]]:
-        """Yield each file that the attempt read as some trial had left it, with that trial's writing."""
+        """Yield each file that this attempt read and a different attempt wrote, as a name and a `Writing`."""
         for name, state in self.trace.states.items():
             if name not in self.project.written or not self._was_read(name, state):
                 continue
@@ -75,7 +78,10 @@ class SharedFiles:
                     yield name, writing
 
     def _was_read(self, name: str, state: FileState) -> bool:
-        """Whether a file was read for its content. A result file that each trial extends carries nothing over."""
+        """Whether the attempt read the content of the input `name`.
+
+        A result file that the attempt also wrote does not count, since trials read such a file only to extend it.
+        """
         if not is_file_input(name) or state.signature in ("", ABSENT) or name in self.trace.only_named:
             return False
         is_extended = self.project.path(name) in self.trace.written

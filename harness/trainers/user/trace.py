@@ -35,7 +35,7 @@ from harness.trainers.user.tracer.sitecustomize import ABSENT, signature
 from harness.trainers.user.unseen_reads import named_files, native_patterns, texts_for_native_readers
 
 SOURCES = (".py", ".sh", ".bash", ".r", ".jl", ".yaml", ".yml", ".toml", ".ini", ".cfg")
-"""Suffixes of files that people edit. A change to one is put down to the trial only if it was seen to write it."""
+"""The suffixes of files that people edit. Such a file counts as a trial's output only if the write was traced."""
 WRITES = ("write", "append", "update")
 """The kinds of line that say that a file was opened for writing."""
 
@@ -44,7 +44,7 @@ class Trace:
     """What one attempt read and wrote. Paths are absolute, and inputs' names are relative to the project's folder."""
 
     def __init__(self, job: Job, project: Project, earlier: Inputs) -> None:
-        """`earlier` are the inputs of the interrupted attempt that this one continues."""
+        """Create the trace's file. `earlier` holds the inputs of the interrupted attempt being continued, if any."""
         self.job, self.project, self.file = job, project, job.lease.with_suffix(".trace")
         self.file.touch()
         self.began = self.file.stat().st_mtime_ns
@@ -66,7 +66,7 @@ class Trace:
         self.packages: dict[str, str] = {}
         """The version of each installed package that the trial imported."""
         self.from_working_tree: list[str] = []
-        """In a checkout, the working tree's files that the trial read, and that this version has otherwise."""
+        """In a checkout, the files that the trial read from the working tree, and that differ in the checkout."""
         self._lists: dict[str, list[str]] = {}
         """What each `PATTERN` and `LISTING` input first listed. The trial's outputs are taken out later."""
         self._updated: dict[str, str] = {}
@@ -99,7 +99,7 @@ class Trace:
         }
 
     def declare(self, names: Iterable[str], certain: bool) -> None:
-        """Add inputs that are known before the run. One that is not `certain` may turn out to be an output."""
+        """Add the inputs `names` in their present state. Unless `certain`, an input may turn out to be an output."""
         for name in names:
             if not name.startswith((PATTERN, LISTING)):
                 self._add(name, self.project.state(name), certain)
@@ -138,7 +138,10 @@ class Trace:
         return read_back
 
     def _take_opened(self, kind: str, path: str, seen: str) -> None:
-        """Take in a line about a file that was opened, or named on a program's command line."""
+        """Handle a trace line about a file that was opened, or named on a program's command line.
+
+        `kind` is `read`, `named` or one of `WRITES`, and `seen` is the file's signature at that moment.
+        """
         if kind == "append" and path not in self.written:
             self.appended.add(path)
         elif kind in ("write", "update"):
@@ -172,7 +175,7 @@ class Trace:
         return digest_at(str(own), signature(str(own))) != state.digest
 
     def _take_other(self, kind: str, text: str, seen: str) -> None:
-        """Take in a line that is not about a file's content."""
+        """Handle a trace line that is not about a file's content, such as a folder's listing or a variable."""
         match kind:
             case "probe":
                 self.states.setdefault(EXISTS + self.project.name(text), FileState(seen))
@@ -210,7 +213,7 @@ class Trace:
         return os.path.relpath(whole, glob.escape(str(folder)))
 
     def _take_packages(self, versions: dict[str, str]) -> None:
-        """Take in the imported packages. One whose version is unknown is put on record as a module."""
+        """Record the imported packages' `versions`. A package whose version is unknown becomes a `MODULE` input."""
         self.packages |= {name: version for name, version in versions.items() if version}
         self.declare([MODULE + name for name, version in versions.items() if not version], certain=True)
 
@@ -241,7 +244,7 @@ class Trace:
         return self._is_new(seen) and not editable and (self.saw_other_program or _is_binary(path))
 
     def _is_output(self, name: str) -> bool:
-        """Whether a possible input has turned out to be the trial's own work, or is covered by another input."""
+        """Whether `name` is no input after all, because the trial wrote the file or a second input covers the file."""
         if name.startswith(EXISTS):
             return not self.project.counts(name) or name.removeprefix(EXISTS) in self.states
         if not is_file_input(name):
@@ -254,7 +257,10 @@ class Trace:
         return path in self.written
 
     def inputs(self) -> Inputs:
-        """What the trial depends on, as far as the trace has been followed. Put `outputs` on record first."""
+        """The trial's inputs, from the trace lines that have been read so far.
+
+        Call `SharedFiles.record_outputs` first, so that the trial's own files are left out of folder listings.
+        """
         found = {name: self.project.list_state(names) for name, names in self._lists.items()}
         return found | {name: state for name, state in self.states.items() if not self._is_output(name)}
 
@@ -263,7 +269,7 @@ class Trace:
         return {*self.written, *self.made_folders}
 
     def conclude(self, named_folders: Iterable[str]) -> None:
-        """Once the trial has ended, add what the trace only hints at, and delete the copies of files.
+        """Once the trial has ended, infer the reads and writes that were not traced, and delete the copies of files.
 
         Args:
             named_folders: The folders that the recipe or the command names, by their names in the project.
@@ -278,7 +284,11 @@ class Trace:
         self.file.touch()  # Other trials tell from this time whether they ran beside this one.
 
     def _find_unseen_outputs(self) -> None:
-        """Add what compiled code wrote: at a path that the trial had found empty, or in a folder that it made."""
+        """Add the outputs that compiled code or other programs wrote without being traced.
+
+        These are the new files at paths that the trial had found missing, and all files in folders that the trial
+        made.
+        """
         for name, state in self.states.items():
             if name.startswith(EXISTS) and state.digest == ABSENT:
                 path = self.project.path(name.removeprefix(EXISTS))
@@ -290,10 +300,10 @@ class Trace:
             self.written.update(dict.fromkeys(map(str, files_under(Path(folder)))))
 
     def _forget_output_folders(self) -> None:
-        """Drop what the trial saw only because it was making room for its outputs.
+        """Drop the inputs that the trial looked at only to prepare its output folders.
 
-        That is whether their folders existed, all that was in a temporary folder, and the earlier runs in a folder
-        such as `lightning_logs`, where the trial made a subfolder and read nothing.
+        These are the existence of the outputs' parent folders, everything in a temporary folder, and the earlier
+        runs in a folder such as `lightning_logs`, where the trial made a subfolder and read nothing.
         """
         for parent in {parent for output in self.outputs() for parent in Path(output).parents}:
             self.states.pop(EXISTS + self.project.name(parent), None)

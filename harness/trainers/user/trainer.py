@@ -117,7 +117,7 @@ class UserTrainer(Trainer, WatchesEdits):
         if self.file.workdir:
             self.folder = self._resolve_workdir(self.file.workdir)
         self.project = Project(self.folder, workspace.ledger)
-        """Names and lists the user's files. `versions_of` has the project that knows their states."""
+        """Used to name and list the user's files. For the files' states, use `versions_of(trial).project`."""
         self._versions: dict[object, Versions] = {}
         self._note_patches_in_recipe()
         for pattern in self.file.watch:
@@ -132,7 +132,11 @@ class UserTrainer(Trainer, WatchesEdits):
             )
 
     def versions_of(self, trial: UserTrial) -> Versions:
-        """Finds the keys of all trials that run one version of a function or command, with one look at each file."""
+        """The `Versions` that finds the key of `trial`.
+
+        All trials of one function or command in one checkout share this object, so that each file is checked only
+        once.
+        """
         code = trial.code, trial.checkout
         if code not in self._versions:
             project = project_of(trial, self.workspace.ledger, variables_without_secrets())
@@ -157,7 +161,7 @@ class UserTrainer(Trainer, WatchesEdits):
         return self._code_versions.describe(arm.code, reference.code if reference else None)
 
     def _code_fields(self, arm: Arm) -> dict[str, Any]:
-        """The trial's `folder` and `checkout`, which are made if they are not in the store yet."""
+        """The values of the trial's fields `folder` and `checkout`. Creates the arm's checkout if need be."""
         if arm.code.is_working_tree:
             return {"folder": str(self.folder), "checkout": None}
         checkout = self._code_versions.checkout(arm.code)
@@ -200,7 +204,7 @@ class UserTrainer(Trainer, WatchesEdits):
         return self.with_key(self.draft(self._common_fields(arm, repeat), arm))
 
     def with_key(self, trial: Drafted) -> Drafted:
-        """Check a drafted trial, and return a copy that has the key for the user's files as they are."""
+        """Check a drafted trial, and return a copy whose `key` is the key for the present state of the user's files."""
         self._check_placeholders(trial)
         self._note_hydra_syntax(trial)
         return trial.model_copy(update={"stored_as": self._find_key(trial)})
@@ -254,9 +258,10 @@ class UserTrainer(Trainer, WatchesEdits):
         return self.versions_of(trial).key(wanted)
 
     def _shared_first_key(self, trial: UserTrial) -> str:
-        """The `first_key` of the command's first trial that differs from this one only in how the result is read.
+        """The `first_key` to use for `trial`, shared by all trials that differ only in how the result is read.
 
-        Studies that run together, in one command or in several, thus train such a trial once.
+        The first such trial to be prepared sets the key. Studies that run together, in one command or in several,
+        thus train such a trial once.
         """
         first_keys = self.workspace.shared.setdefault(UserTrial, {})
         training = (trial.without_reading_settings().first_key, *trial.named_result_files)

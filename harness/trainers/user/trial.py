@@ -80,7 +80,7 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
     folder: str
     """The working directory of the user's code."""
     checkout: Checkout | None = None
-    """Where `folder` lies, if the trial runs another version of the code than the working tree."""
+    """The checkout that contains `folder`. None if the trial runs the code in the working tree."""
     config: dict[str, Any]
     """The arm's recipe, in which every key is text. `recipe()` restores the keys' types."""
     typed_keys: tuple[tuple[str, ...], ...] = ()
@@ -119,7 +119,7 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         "reach",
         "report_on",
     }
-    """The fields that no key holds."""
+    """The names of the fields that are left out when the trial's keys are computed."""
     reading_fields: ClassVar[tuple[str, ...]] = ("objective", "direction")
     """The fields that only say how a result is read. `training_key` omits them, unlike the other keys."""
 
@@ -200,7 +200,7 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         return with_key_types(self.config, self.typed_keys)
 
     def project(self, ledger: Ledger) -> Project:
-        """Names the trial's files, and knows their states."""
+        """The `Project` of the trial's working directory, which names the user's files and reads their states."""
         return Project(Path(self.folder), ledger, checkout=self.checkout)
 
     def own_folder(self, ledger: Ledger) -> Path:
@@ -212,7 +212,7 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         return ledger.checkpoint(self.key, "recipe.yaml")
 
     def paths(self, ledger: Ledger) -> dict[str, Path]:
-        """The placeholders that stand for paths in the store, by name."""
+        """The path in the store that each path placeholder, such as `dir` or `config`, stands for."""
         return {"dir": self.own_folder(ledger), "config": self.config_file(ledger)}
 
     @property
@@ -244,7 +244,10 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
         return PLACEHOLDER.sub(replacement, text)
 
     def secrets(self) -> Secrets:
-        """The secret variables of `env` and of this process, and the recipe's settings that fill those of `env`."""
+        """The values to hide: the secret variables of `env` and of this process.
+
+        A recipe's setting is secret too if it fills a placeholder in a secret variable of `env`.
+        """
         templates = {name: text for name, text in self.env.items() if is_secret_name(name)}
         unfilled = {name: f"{{{name}}}" for name in self.path_placeholders}
         keys = (
@@ -375,7 +378,7 @@ class UserTrial(Trial, ChosenMetric, ObservedInputs, LiveCurve, Resumable):
     def pruning_curve(
         self, history: Sequence[EpochResult], metric: str, reference_result: Result
     ) -> list[float]:
-        """The curve of the metric that finished points were scored on, whatever the running trial reports first."""
+        """The running trial's values for pruning, scored on the same metric as `reference_result`."""
         task = reference_result.tasks[ONLY_TASK]
         if task.target:
             return []  # The steps to a target have no curve.

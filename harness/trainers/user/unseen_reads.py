@@ -1,4 +1,4 @@
-"""Files that compiled code may have read. The tracer cannot see that, so they are found from hints."""
+"""Guess which files compiled code may have read, since the tracer cannot see such reads."""
 
 import ast
 import glob
@@ -52,7 +52,10 @@ def named_files(value: Any, folder: Path) -> Iterator[Path]:
 
 
 def named_folders(texts: Iterable[str], project: Project) -> set[str]:
-    """The names of the existing folders that some texts name, but for those that hold the project or the store."""
+    """The input names of the existing folders that `texts` name.
+
+    A folder that contains the project or the store, or that lies in the store, is left out.
+    """
     paths = {Path(project.path(text)) for text in texts if text and os.path.isdir(project.path(text))}
     own = (project.folder, project.users_folder, project.ledger.root)
     return {

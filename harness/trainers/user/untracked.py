@@ -42,7 +42,10 @@ class UntrackedFiles:
         """The folders below the repository's top level that were linked as a whole."""
 
     def bring(self) -> None:
-        """Add what the working tree has gained, and remove what it has lost. What trials wrote stays."""
+        """Link or copy the working tree's untracked files into the checkout, and remove those that no longer exist.
+
+        Files that trials wrote in the checkout stay.
+        """
         brought = set(json.loads(self._receipt.read_text())) if self._receipt.exists() else set()
         wanted = {
             str(source): source for source in (*self._neighbours(), *self._within(self.checkout.origin))
@@ -66,7 +69,7 @@ class UntrackedFiles:
         return self.checkout.mirror / source.relative_to(self.checkout.mirrored)
 
     def _neighbours(self) -> Iterator[Path]:
-        """What lies beside the repository, and beside the mirrored folders above it."""
+        """Yield the files and folders next to the repository and next to its mirrored parents, such as `../data`."""
         origin = self.checkout.origin
         for folder in origin.parents:
             if folder.is_relative_to(self.checkout.mirrored) and folder != folder.parent:
@@ -75,7 +78,11 @@ class UntrackedFiles:
                     yield from (path for path in visible if path not in (origin, self.store, *origin.parents))
 
     def _within(self, folder: Path, is_counted: bool = False) -> Iterator[Path]:
-        """Yield what to link or copy from a folder, and make its subfolders. A counted folder is known to be small."""
+        """Yield the untracked paths in `folder` to link or copy, and make the matching subfolders in the checkout.
+
+        `is_counted` says that `folder` is known to have at most `MOST_LINKS` entries, so subfolders need no
+        counting.
+        """
         for source in folder.iterdir():
             if source in self._tracked or source.name in LEFT_OUT or source == self.store:
                 continue
@@ -91,7 +98,10 @@ class UntrackedFiles:
                 yield from self._within(source, is_counted=not is_holder)
 
     def _is_linked_whole(self, folder: Path, target: Path, is_counted: bool) -> bool:
-        """Whether an untracked folder gets a single link. A folder keeps the form that it first got."""
+        """Whether an untracked `folder` becomes a single link at `target`, rather than a real folder of links.
+
+        Hidden, unreadable and large folders and virtual environments do. An existing `target` keeps its form.
+        """
         if target.is_dir() and not target.is_symlink():
             return False
         is_tooling = folder.name.startswith(".") or (folder / "pyvenv.cfg").exists()
@@ -114,7 +124,7 @@ def _is_source(path: Path) -> bool:
 
 
 def _place(source: Path, target: Path) -> None:
-    """Copy a source file if it has changed, or link anything else."""
+    """Copy `source` to `target` if it is code or configuration and has changed. Link any other file or folder."""
     if not (_is_source(source) and source.is_file()):
         with suppress(FileExistsError):
             target.symlink_to(source)

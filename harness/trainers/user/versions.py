@@ -45,7 +45,7 @@ class Lookup(NamedTuple):
 
 
 def _owner_of(key: str) -> str:
-    """The name under which drivers agree who may train under an unfinished trial's key."""
+    """The name to pass to `Driver.agree`, to settle which folder may train the unfinished trial `key`."""
     return f"owner:{key}"
 
 
@@ -122,7 +122,10 @@ class Versions:
         )
 
     def _ran_own_code(self, key: str, inputs: Inputs) -> bool:
-        """Whether a result whose `inputs` match can stand for this version of the code."""
+        """Whether the result `key` ran this checkout's own code, as `borrowed_code` judges.
+
+        Always true for a project in the working tree.
+        """
         checkout = self.project.checkout
         if checkout is None:
             return True
@@ -150,7 +153,10 @@ class Versions:
             self._say_changed(records[latest])
 
     def _take(self, key: str, record: InputRecord, inputs: Inputs) -> bool:
-        """Use a version whose `inputs` are current. Returns False if another project's folder has claimed it."""
+        """Reuse the finished result `key`, or claim the unfinished trial `key`, whose `inputs` match the files on disk.
+
+        Returns False if the trial is unfinished and a different project folder has claimed it.
+        """
         if not self.ledger.has_result(key):
             return self._claim(key)
         self.reused[key] = inputs
@@ -163,10 +169,10 @@ class Versions:
         return True
 
     def _claim(self, key: str) -> bool:
-        """Claim an unfinished trial for this project's folder. Returns False if another folder has claimed it.
+        """Claim the unfinished trial `key` for this project's folder, and return whether the claim succeeded.
 
-        Such a trial has not shown all that it reads, so only one folder may go on with it. The same holds among
-        the store's drivers.
+        The inputs of an unfinished trial are not all known yet, so two folders cannot be shown to match, and only
+        one may go on with the trial. A claim also holds against the store's other drivers.
         """
         if key not in self._owners:
             self._owners[key] = (
@@ -183,7 +189,7 @@ class Versions:
         return self._claim(key)
 
     def was_unfinished(self, key: str) -> bool:
-        """Whether a key was chosen before its trial had shown all that it reads."""
+        """Whether `key` was claimed while the trial was unfinished, and so before all the trial's inputs were known."""
         return key in self._owners and key not in self.reused
 
     def _accept(self, key: str, record: InputRecord, trial: Lookup) -> None:
@@ -198,7 +204,7 @@ class Versions:
         self._take(key, record, now)
 
     def _say_changed(self, record: InputRecord) -> None:
-        """Name the inputs that have changed, each only once in a study."""
+        """Tell the user which of the recorded inputs have changed. Each input is named only once in a study."""
         changed = set(self.project.changed(record.files or {})) - self._reported_changes
         if changed:
             self._reported_changes |= changed
@@ -208,7 +214,7 @@ class Versions:
             self.workspace.say(f"Training again, because {describe_inputs(changed)} changed. {advice}")
 
     def states_seen(self, keys: Iterable[str], project: Project) -> dict[str, dict[str, FileState]]:
-        """The states in which some finished trials saw each input, by the input's name and then by digest.
+        """The states in which the finished trials with these `keys` saw each input, by input name and then by digest.
 
         A group that many trials share is read once, and its members stand in its place.
         """

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 
 class Writing(NamedTuple):
-    """One trial's writing of one file, or making of one folder."""
+    """A log entry, which says that one trial wrote one file or made one folder."""
 
     name: str
     """The path from the project's folder."""
@@ -56,7 +56,11 @@ class WrittenFiles:
         return key in self._by_name.get(name, ())
 
     def add(self, writings: Iterable[Writing]) -> None:
-        """Append some writings in one write. The leading line end parts them from a torn line."""
+        """Append `writings` to the log in a single write, and load any new entries.
+
+        Each entry starts with a line end, which separates the entry from a line that a killed worker left
+        incomplete.
+        """
         lines = "".join(f"\n{json.dumps(writing)}" for writing in writings)
         if lines:
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -65,7 +69,7 @@ class WrittenFiles:
         self.refresh()
 
     def writers(self, name: str, signature: str) -> Iterator[Writing]:
-        """The writings that may have given a file the content that it had with this signature."""
+        """Yield the log entries of the trials that may have written the file `name` as it was at this `signature`."""
         for writing in self._by_name.get(name, {}).values():
             if writing.stamp in ("", stamp_of(signature)):
                 yield writing

@@ -23,7 +23,7 @@ TRACE = "HARNESS_TRACE"
 PROJECT = "HARNESS_TRACE_PROJECT"
 """The variable that holds the folder that the user's code runs in, or that a checkout's folder stands for."""
 CHECKOUT = "HARNESS_TRACE_CHECKOUT"
-"""For another version of the code than the working tree, the variable that holds the arguments of `Redirection`."""
+"""The variable that holds the arguments of `Redirection`, one a line. Set only for a trial in a checkout."""
 IGNORED = "HARNESS_TRACE_IGNORED"
 """The variable that lists the harness's own folders."""
 RESULT_ENDINGS = "HARNESS_TRACE_RESULT_ENDINGS"
@@ -56,7 +56,7 @@ COMPILER_CACHES = ("torchinductor_", "torchelastic_")
 GO_BETWEENS = ("os", "abc", "genericpath", "posixpath", "pathlib", "_local", "_abc", "glob")
 """The standard library's modules that look at a path or a variable only because their caller asked."""
 CONFIG_LIBRARIES = ("/omegaconf/", "/click/core.py")
-"""These read the variables that the user's configuration names, so they count as the user's code."""
+"""The libraries that count as the user's code, because they read the variables that the user's configuration names."""
 WRITING = os.O_WRONLY | os.O_RDWR
 
 
@@ -190,7 +190,7 @@ def imported_packages() -> list[str]:
 
 
 def installed_copy_reason(module: str) -> str:
-    """Why a trial in a checkout fails that imports an installed copy of one of the project's packages."""
+    """The failure reason for a trial in a checkout that imported an installed copy of the project's `module`."""
     return (
         f"it imports an installed copy of {module}, and not this arm's version. "
         "Install the project as editable, with pip install -e"
@@ -215,7 +215,7 @@ class Redirection:
         self.modules = modules
 
     def outside(self, path: str) -> str:
-        """The user's own path that a path in the checkout stands for."""
+        """Convert a path in the checkout to the user's original path. Other paths are unchanged."""
         return _moved(path, self.mirror, self.mirrored)
 
     def install(self, is_users_folder: Callable[[str], bool]) -> None:
@@ -247,7 +247,10 @@ class Redirection:
         return os.path.islink(path) and unobserved_readlink(path) == self.outside(path)
 
     def detach(self, path: str, keeps_content: bool) -> None:
-        """Before a write, replace a checkout's link to an untracked file of the working tree by a file of its own."""
+        """Before a write, replace a checkout's link to an untracked file of the working tree by a real file.
+
+        The new file is a copy if `keeps_content` is true, and is empty otherwise.
+        """
         if not (self.is_own_link(path) and path.startswith(self.root) and os.path.isfile(path)):
             return
         import shutil
@@ -282,7 +285,7 @@ class Tracer:
         """By a source file's name, whether that file is the user's."""
         self.variables = {name: value for name, value in os.environ.items() if name.startswith(TRACE)}
         self.copier: tuple[int, int] | None = None
-        """The frame and the instruction that last went through all the variables."""
+        """The frame's id and the instruction of the code that last iterated over `os.environ`, as a copy does."""
         self.is_compiling: Callable[[], bool] = bool
         self.is_copying = False
         self.parsers: Any = None
@@ -375,7 +378,7 @@ class Tracer:
         return path
 
     def outside(self, path: str) -> str:
-        """The user's own path that a path stands for. Only a path in a checkout stands for another."""
+        """Convert a path in the checkout, if there is a checkout, to the user's original path."""
         return self.redirection.outside(path) if self.redirection else path
 
     def is_users_folder(self, folder: str) -> bool:
@@ -398,9 +401,10 @@ class Tracer:
             self.write(kind, path, signature(path))
 
     def record_change(self, kind: str, given: Any, is_update: bool = False) -> None:
-        """Record a `write`, an `append` or an `update`, and first copy a result file that may hold other runs' results.
+        """Record a change to the file at the path `given`. `kind` is `write`, `append` or `update`.
 
-        That is a file that is appended to, updated in place, or read and then written again.
+        A result file is copied first if it may hold other runs' results: that is, if the file is appended to,
+        updated in place, or read and then written again.
         """
         path = self.users_path(given)
         if path and path.endswith(self.result_endings) and path not in self.changed_results:
@@ -450,7 +454,7 @@ class Tracer:
             raise FileNotFoundError(path)
 
     def on_listing(self, folder: Any) -> None:
-        """Record that a folder is listed, unless that is in search of a module, or for a glob that is on record."""
+        """Record that a folder is listed, unless the listing is part of an import or of a recorded glob."""
         frame: Any = sys._getframe(2)
         if "importlib" in frame.f_code.co_filename or "pkg_resources" in frame.f_code.co_filename:
             return
@@ -478,7 +482,11 @@ class Tracer:
             self.write_once("list", f"{root}\0{pattern}")
 
     def on_probe(self, given: Any) -> None:
-        """Record whether a path exists. Libraries also look outside the project, and for hidden files like `.git`."""
+        """Record whether the path `given` exists.
+
+        A check outside the project, or for a hidden file such as `.git`, is recorded only if the user's code made
+        the check, since libraries make such checks too.
+        """
         path = self.users_path(given)
         if not path or self.is_copying or path in self.last_kind or ("probe", path) in self.said:
             return
@@ -500,7 +508,11 @@ class Tracer:
             self.write("mkdir", path)
 
     def on_import(self, name: str, path: str | None, *_: Any) -> None:
-        """Record a compiled module's file. For the user's own imports, record where another copy could appear."""
+        """Handle the audit event `import`, and record the module's file if the module is compiled.
+
+        For a top-level import by the user's code, also record the module's name, and whether a module of that name
+        exists in the first folder of `sys.path`, where it would take precedence.
+        """
         self.record("read", path)
         if "." in name or not self.is_users_code(self.asking_frame()):
             return
@@ -509,7 +521,10 @@ class Tracer:
             self.on_probe(os.path.join(sys.path[0], file))
 
     def watch_variables(self) -> None:
-        """Record the variables that the user's code reads by name. Copying all of them reads none."""
+        """Record the environment variables that the user's code reads by name.
+
+        Copying the whole of `os.environ` does not count as reading any variable.
+        """
         mapping: Any = type(os.environ)
         get, iterate = mapping.__getitem__, mapping.__iter__
 
@@ -529,7 +544,10 @@ class Tracer:
         mapping.__getitem__, mapping.__iter__ = traced_get, traced_iterate
 
     def watch_compiler(self, compiler: Any) -> None:
-        """`torch.compile` follows a read of a variable into this module, and cannot compile a look at frames."""
+        """Stop tracing variables while `torch.compile` is compiling, given the module `torch.compiler`.
+
+        The compiler follows a read of a variable into this module, and cannot compile code that inspects frames.
+        """
         self.is_compiling = getattr(compiler, "is_dynamo_compiling", bool)
 
     def on_program(self, program: Any, words: Any, folder: Any = None, environment: Any = None) -> None:
@@ -551,7 +569,7 @@ class Tracer:
             self.write("program", "")
 
     def pass_on(self, environment: Any) -> None:
-        """Have a child traced too, even if the child is given a PYTHONPATH or an environment of its own."""
+        """Add the tracer's variables to a child process's `environment`, if the child's PYTHONPATH lacks the tracer."""
         if not hasattr(environment, "update") or any(isinstance(name, bytes) for name in environment):
             return
         here, path = os.path.dirname(__file__), os.fspath(environment.get("PYTHONPATH", ""))
