@@ -14,8 +14,11 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-EXPECTED = "HARNESS_SETTINGS"
-"""The environment variable that holds the JSON from `settings.expected`."""
+EXPECTED = "HARNESS_TRACE_SETTINGS"
+"""The environment variable that holds the JSON from `settings.expected`.
+
+The name has the tracer's prefix, so that the tracer passes the variable on to a child with its own environment.
+"""
 CONTRADICTED = 78
 """The exit code of a script that is stopped before training, because a parsed value contradicts the recipe."""
 OFF_WORDS = ("false", "0", "no", "off", "none", "")

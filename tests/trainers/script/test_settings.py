@@ -158,3 +158,21 @@ def test_check_runs_one_trial_that_counts_and_shows_what_it_got_and_gave(lab):
     assert not Path("reports").exists()
     assert "1 trial(s) to train" in lab.run(path)
     assert got() == [False, True]
+
+
+def test_a_child_with_its_own_environment_can_use_a_parser(lab):
+    lab.files(
+        train_py="""
+        import subprocess, sys
+        subprocess.run([sys.executable, "child.py", *sys.argv[1:]], env={"A": "1"}, check=True)
+        """,
+        child_py="""
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--lr", type=float)
+        print("val_acc", parser.parse_args().lr)
+        """,
+    )
+    lab.write(recipe={"lr": 0.25}, command="python train.py {args}", arms={"only": {}}, seeds=1)
+    lab.run("study.yaml")
+    assert lab.scores() == {"only": 0.25}
