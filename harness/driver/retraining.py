@@ -37,7 +37,7 @@ class Discarded:
     def __init__(self, ledger: Ledger, *study: str) -> None:
         self.path = ledger.cache / "retraining" / digest(study)
         self.names: set[str] = set()
-        """The discarded result keys and epoch keys, and the identities of discarded searches."""
+        """The discarded result keys and epoch keys, and a digest for each discarded search."""
         if self.path.exists():
             self.names = set(self.path.read_text().split())
 

@@ -50,9 +50,11 @@ class StoredSearch:
         With `--retrain`, the stored study is deleted first.
         """
         discarded = self.plan.discarded
-        if self.plan.options.retrain and self.identity not in discarded.names:
+        # Two arms may have one identity, and each has an Optuna study to delete.
+        name = digest(self.prefix, self.identity)
+        if self.plan.options.retrain and name not in discarded.names:
             optuna.delete_study(study_name=self._find_or_create().study_name, storage=self.storage)
-            discarded.add([self.identity])
+            discarded.add([name])
         return self._find_or_create()
 
     def _find_or_create(self) -> optuna.Study:

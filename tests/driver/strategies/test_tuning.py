@@ -447,3 +447,14 @@ def test_many_arms_whose_first_point_fails_do_not_end_the_study(lab):
     write(lab, arms={f"limit {limit}": {"limit": limit} for limit in range(8)}, tune={"trials": 2}, seeds=1)
     lab.run("study.yaml", "--workers", 1, code=1)
     assert lab.table().n.tolist() == [1] * 8
+
+
+def test_retrain_tries_the_failed_points_of_equal_arms_again(lab):
+    lab.files(toy_py=FUNCTION.replace('config["limit"]', 'float(open(".outside/limit").read())'))
+    (lab.folder / ".outside").mkdir()  # A hidden folder's files are no inputs.
+    (lab.folder / ".outside/limit").write_text("0.01")
+    write(lab, arms={"base": {}, "same": {}}, tune={"trials": 8})
+    lab.run("study.yaml", code=1)
+    (lab.folder / ".outside/limit").write_text("1")
+    lab.run("study.yaml", "--retrain")
+    assert report(lab, "table-tuning.csv").failed.tolist() == [0, 0]
