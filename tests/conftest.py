@@ -56,3 +56,10 @@ def lab(tmp_path, monkeypatch, capsys, empty_databases):
     from tests.lab import Lab
 
     return Lab(tmp_path, monkeypatch, capsys, empty_databases)
+
+
+@pytest.fixture
+def slurm_for_tests():
+    """Skip a test unless the Slurm at hand is the one for tests. In CI, fail instead."""
+    if not (os.environ.get("HARNESS_TEST_SLURM") and os.environ.get("SLURM_CONF")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a Slurm for tests: see .ci/slurm")

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.__main__ import COMMANDS as PROGRAM
+from tests.repositories import git
 from tests.support import ROOT, pdflatex, wait_until
 
 README = ROOT / "README.md"
@@ -23,6 +25,11 @@ COMMANDS = [
     for page in (README, *map(ROOT.joinpath, CONTENTS))
     for line in re.findall(r"python -m ((?:harness|analysis|benchmarks)\.[^`\n]*)", page.read_text())
 ]
+SHORT_COMMANDS = [
+    [PROGRAM[name][0], *shlex.split(arguments)]
+    for name, arguments in re.findall(r"(?:^|`|run: )harness ([a-z]+)([^`\n]*)", TEXT, re.MULTILINE)
+]
+"""The commands that are printed as `harness NAME`."""
 NOT_RUN = re.compile(
     r"^benchmarks\.|^harness\.(bench|ui)\b|\b(ablations|claims|best\.yaml|FILE)( |$)|^harness\.study( --help)?$"
 )
@@ -81,12 +88,37 @@ def test_the_commands_run_in_the_order_in_which_they_are_read(lab, real_data, no
     assert "reports/digits/table.tex" in pdflatex(lab.folder, FILES["paper.tex"])
 
 
-@pytest.mark.parametrize("module", sorted({module for module, *_ in COMMANDS}))
+def test_the_gate_commands_pass_a_real_gain(lab, no_figures):
+    write_examples(lab.folder)
+    git("init", "-q", "-b", "main")
+    git("add", "train.py")
+    git("commit", "-q", "-m", "Start")
+    git("update-ref", "refs/remotes/origin/main", "main")
+    lab.files(train_py=FILES["train.py"].replace("uniform(0.4, 0.5)", "uniform(0.1, 0.15)"))
+    gates = [words for module, *words in SHORT_COMMANDS if module == "harness.gate" and words]
+    assert len(gates) == 5
+    for words in gates:
+        lab.call(main_of("harness.gate"), *(word.replace("$GITHUB_BASE_REF", "main") for word in words))
+    assert Path("reports/ablate-gate/summary.md").exists()
+    assert "ablate-gate" in lab.call(main_of("harness.status"))
+    lab.call(main_of("analysis.report"), "ablate-gate")
+    assert Path("reports/ablate-gate/index.html").exists()
+
+
+def test_the_slurm_example_runs(lab, slurm_for_tests):
+    write_examples(lab.folder)
+    words = next(words for _, *words in SHORT_COMMANDS if "--slurm" in words)
+    lab.run(*words, "--seeds", 1)
+    assert lab.table("ablate").n.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("module", sorted({module for module, *_ in COMMANDS + SHORT_COMMANDS}))
 def test_every_flag_that_is_printed_is_in_the_help(module, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [module, "--help"])
     with pytest.raises(SystemExit):
         main_of(module)()
-    flags = {word for name, *words in COMMANDS for word in words if name == module and word.startswith("--")}
+    printed = [word for name, *words in COMMANDS + SHORT_COMMANDS for word in words if name == module]
+    flags = {word for word in printed if re.fullmatch(r"--[\w-]+", word)}
     assert flags | {"--help"} <= set(re.findall(r"--[\w-]+", capsys.readouterr().out))
 
 

@@ -39,10 +39,8 @@ SCORES = [0.01, 0.02, 0.03]
 
 
 @pytest.fixture
-def cluster(lab, tmp_path_factory):
+def cluster(lab, slurm_for_tests, tmp_path_factory):
     """The lab, with a study of three trials that run until `go` is called."""
-    if not (os.environ.get("HARNESS_TEST_SLURM") and os.environ.get("SLURM_CONF")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a Slurm for tests: see .ci/slurm")
     log = tmp_path_factory.mktemp("outside") / "log"
     log.touch()
     lab.files(train_py=SCRIPT.replace("LOG", str(log)))

@@ -2,10 +2,11 @@ import shutil
 import subprocess
 import sys
 
+from tests.repositories import git
 from tests.support import ROOT, run
 
 
-def test_the_wheel_runs_a_packaged_study_a_script_and_old_runs_outside_the_checkout(tmp_path):
+def test_the_wheel_runs_a_packaged_study_a_script_a_gate_and_old_runs_outside_the_checkout(tmp_path):
     source, installed, work = tmp_path / "source", tmp_path / "installed", tmp_path / "work"
     for name in ("harness", "analysis", "studies"):
         shutil.copytree(ROOT / name, source / name)
@@ -36,6 +37,13 @@ def test_the_wheel_runs_a_packaged_study_a_script_and_old_runs_outside_the_check
     run("harness.study", "own.yaml", "--no-figures", cwd=work, env=environment)
     flags = ["--metric", "acc", "--out", "old"]
     assert "0.100" in run("analysis.runs", "reports/own/results.csv", *flags, cwd=work, env=environment)
+    (work / "gated.yaml").write_text("command: python train.py {seed}\nrecipe: {}\n")
+    (work / "train.py").write_text("import sys\nprint(f'val_acc=0.5{sys.argv[1]}')\n")
+    for words in ("init -q", "add train.py", "commit -q -m Start"):
+        git(*words.split(), cwd=work)
+    (work / "train.py").write_text("raise SystemExit('The change is broken.')\n")
+    gate = ["gate", "gated.yaml", "--against", "HEAD", "--require", "better", "--no-figures"]
+    assert "The change is broken." in run("harness", *gate, cwd=work, env=environment, code=3)
     # With the wheel's copy of the study gone, the command fails: so it was not the checkout that ran.
     (installed / "studies/ablations/encoding.yaml").unlink()
     assert "no such study" in run(
