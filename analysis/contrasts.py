@@ -90,7 +90,7 @@ class Contrast:
 
     def on_seeds(self, seeds: Iterable[int]) -> "Contrast":
         """The same contrast, limited to these seeds."""
-        return Contrast(self.terms, self.split, self.estimator, frozenset(seeds))
+        return type(self)(self.terms, self.split, self.estimator, frozenset(seeds))
 
     @property
     def arms(self) -> list[ArmResults]:

@@ -303,7 +303,8 @@ def outliers(arms: Sequence[ArmResults], measure: Measure, split: str, manifest:
             which = repeat_list(repeats) if manifest.holds.shared_seeds else count(len(repeats), "run")
             flagged.append(f"{arm.label} ({which})")
     if flagged:
-        yield f"Some runs collapse, far below the arm's others, so its mean is uncertain: {short_listing(flagged)}."
+        listed = short_listing(flagged)
+        yield f"Some runs collapse, far worse than the arm's others, so its mean is uncertain: {listed}."
 
 
 def _constant_output(arm: ArmResults, repeat: Repeat, split: str) -> str:

@@ -3,7 +3,7 @@
     claims/JOB.DRIVER      a job: no other may train its trial, or the epochs that it has yet to finish
     drivers/ID/needs/KEY   a trial or a step that the driver has queued: what it needs must not be deleted
 
-Every function here is called within `drivers.exclusive`. So a file is never seen half written while its driver lives.
+Files here are written and read within `drivers.exclusive`. So a file is never seen half written while its driver lives.
 A claim lapses soon after its driver has died, unless the job is one that outlives its driver.
 """
 
