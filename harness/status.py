@@ -373,7 +373,7 @@ def _best_lines(study: Summary) -> list[str]:
         return []
     width = max(len(arm["arm"]) for arm in best)
     return [
-        f"  Best by mean {study['split']} {study['metric']}, with no test of the differences:",
+        f"  Best by mean {study['metric']} ({study['split']}), with no test of the differences:",
         *(f"    {arm['arm']:<{width}}  {arm['mean']:#.4g}  (n = {arm['n']})" for arm in best),
     ]
 

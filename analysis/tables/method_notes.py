@@ -8,7 +8,7 @@ from analysis.arms import ArmResults
 from analysis.comparisons import BETTER, ONE_RUN, ONE_SEED, Comparison
 from analysis.findings import Findings
 from analysis.stats.decisions import rarest_failure
-from analysis.tables.notes import grouped, short_listing
+from analysis.tables.notes import grouped, row_listing, short_listing
 
 FEW_CLEAN_RUNS = 10
 """With fewer runs than this, an arm that often fails may have had no failure by luck."""
@@ -142,8 +142,8 @@ def _more_examples(comparisons: Sequence[Comparison]) -> Iterator[str]:
         more = f"about {needed - examples:,.0f} more"
         if clusters:
             more += f", in {math.ceil(clusters * (needed / examples - 1)):,} new clusters"
-        reachable.append(f"{found.arm.label} ({more})")
+        reachable.append(f"'{found.arm.label}' ({more})")
     if reachable:
         yield f"If the difference holds, more examples could decide {short_listing(reachable)}."
     if hopeless:
-        yield f"More examples would hardly decide {short_listing(hopeless)}: it would take a wider margin."
+        yield f"More examples would hardly decide {row_listing(hopeless)}: it would take a wider margin."

@@ -47,6 +47,11 @@ def short_listing(names: list[str]) -> str:
     return listing([*names[:MOST_LISTED], f"{len(names) - MOST_LISTED} more"])
 
 
+def row_listing(labels: list[str]) -> str:
+    """Rows' labels as one phrase. Each is quoted, so that a label such as "without Bias" reads as a name."""
+    return short_listing([f"'{label}'" for label in labels])
+
+
 def _arm_and_repeats(label: str, repeats: Sequence[Repeat], total: int) -> str:
     """An arm's label with `repeats` in brackets, such as "wide (seeds 0 and 2)".
 
@@ -168,7 +173,7 @@ def _more_seeds(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
     comparisons = [found for found in comparisons if not (found.main and found.main.examples_only)]
     needed = {found.arm.label: found.seeds_needed for found in comparisons if found.seeds_needed}
     needs_points = {found.arm.label for found in comparisons if found.open_by in ("search", "seeds")}
-    reachable = [f"{name} (about {seeds} in all)" for name, seeds in needed.items() if seeds <= MOST_SEEDS]
+    reachable = [f"'{name}' (about {seeds} in all)" for name, seeds in needed.items() if seeds <= MOST_SEEDS]
     far = [name for name, seeds in needed.items() if MOST_SEEDS < seeds < math.inf]
     hopeless = [name for name, seeds in needed.items() if math.isinf(seeds) and name not in needs_points]
     level = [
@@ -180,13 +185,13 @@ def _more_seeds(comparisons: Sequence[Comparison], split: str) -> Iterator[str]:
     if reachable:
         yield f"If the difference holds, more seeds could decide {short_listing(reachable)}."
     if far:
-        yield f"More seeds could decide {short_listing(far)} only if there were over {MOST_SEEDS}."
+        yield f"More seeds could decide {row_listing(far)} only if there were over {MOST_SEEDS}."
     if level:
-        yield f"More seeds would decide {short_listing(level)} only if the new runs went otherwise than these."
+        yield f"More seeds would decide {row_listing(level)} only if the new runs went otherwise than these."
     if hopeless:
         split = "" if comparisons[0].contrast.fold_count else f"{split} "
         yield (
-            f"More seeds would not decide {short_listing(hopeless)}: it would take more {split}examples, "
+            f"More seeds would not decide {row_listing(hopeless)}: it would take more {split}examples, "
             "or a wider margin."
         )
 
@@ -230,12 +235,12 @@ def advice(comparisons: Sequence[Comparison], manifest: Manifest) -> Iterator[tu
 
     if seeds_needed:
         command = _with_flags(manifest.command, {"--max-seeds": max(seeds_needed.values())})
-        yield f"To decide {short_listing(list(seeds_needed))}, add seeds:", command
+        yield f"To decide {row_listing(list(seeds_needed))}, add seeds:", command
     for margins, flags in ((margins_needed, {"--max-seeds": ample.seeds}), (fixed_margins, {})):
         if any(margins.values()):
             margin = f"{_round_up(max(margins.values())):g}"
             command = _with_flags(manifest.command, {**flags, "--margin": margin})
-            names = short_listing(list(margins))
+            names = row_listing(list(margins))
             yield f"To decide {names}, if a difference under {margin} would not matter to you:", command
 
 

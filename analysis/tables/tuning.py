@@ -12,7 +12,7 @@ from analysis.findings import Findings
 from analysis.frames import tuning_columns, tuning_frame
 from analysis.settings import show_value
 from analysis.tables.cells import Filled, listing
-from analysis.tables.notes import grouped
+from analysis.tables.notes import grouped, row_listing
 from analysis.tables.styling import Styler
 from analysis.tables.table import MISSING, Cell, Table
 from analysis.tuning import TunedArm
@@ -267,4 +267,4 @@ def points_advice(findings: Findings, comparisons: Sequence[Comparison]) -> Iter
     most = 2 * max(max(arm.tried, arm.tuning.max_trials or 0) for arm in arms)
     flag = shlex.join(["--set", f"tune.max_trials={most}"])
     command = re.sub(r" --set tune\.max_trials=\d+", "", findings.manifest.command)
-    yield f"To decide {listing(names)}, add points:", f"{command} {flag}"
+    yield f"To decide {row_listing(names)}, add points:", f"{command} {flag}"

@@ -18,6 +18,7 @@ from harness.driver.signals import stop_signals
 from harness.driver.strategies.arm_search import plan_point
 from harness.driver.strategies.narrowing import Narrowing
 from harness.errors import InputError
+from harness.formats.names import split_of
 from harness.options import Options
 from harness.records import ONLY_TASK, OVERALL, Arrival, Result
 from harness.spec.overrides import flatten
@@ -177,7 +178,9 @@ def _lines(run: Run, checked: Checked) -> list[str]:
 
 def _metric_line(metric: dict[str, Any]) -> str:
     value = "undefined" if metric["value"] is None else f"{metric['value']:.6g}"
-    line = f"  {metric['name']} ({metric['split']}) = {value}"
+    # The objective is stored under dev, even if its name says that it is a test metric.
+    split = "test" if split_of(metric["name"]) == "test" else metric["split"]
+    line = f"  {metric['name']} ({split}) = {value}"
     if metric["origin"]:
         line += f", from {metric['origin']}"
     return line

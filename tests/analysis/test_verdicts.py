@@ -149,7 +149,7 @@ def test_an_open_row_says_how_many_examples_would_decide_it():
     table = table_of(evaluation(base, other))
     needed = table.data.examples_to_decide[1]
     assert 300 < needed < 400
-    assert f"other (about {needed - 100:.0f} more)" in " ".join(table.notes)
+    assert f"'other' (about {needed - 100:.0f} more)" in " ".join(table.notes)
     verdicts = [
         table_of(evaluation(np.tile(base, times), np.tile(other, times))).data.verdict[1] for times in (3, 4)
     ]

@@ -20,7 +20,7 @@ def test_a_row_leans_for_people_and_stays_open_in_the_data():
     assert "leans better" in to_markdown(table)
     assert "leans worse" not in to_markdown(table)
     assert list(table.data.verdict[1:]) == ["not distinguishable"] * 2
-    assert table.advice[0][0] == "To decide lower, add seeds:"
+    assert table.advice[0][0] == "To decide 'lower', add seeds:"
     assert "--max-seeds" in table.advice[0][1]
     assert "same" in table.advice[1][0]
     assert "--margin" in table.advice[1][1]
@@ -51,7 +51,7 @@ def test_a_row_that_the_examples_keep_open_asks_for_more_of_them():
     trials = [replace(trial(arm, 0), seed=seed) for arm in ("base", "same") for seed in range(3)]
     findings = Findings(study_of(trials, seeds=(0, 1, 2), max_seeds=40))
     assert not findings.comparisons["dev"]["same"].wants_seeds
-    assert "more examples could decide same (about" in to_markdown(arms_table(findings, "dev"))
+    assert "more examples could decide 'same' (about" in to_markdown(arms_table(findings, "dev"))
 
 
 def test_unpaired_runs_can_be_equivalent():
