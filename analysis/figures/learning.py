@@ -25,6 +25,7 @@ MOST_PANELS = 12
 FIRST_STEPS = 0.05
 """The share of a curve's first steps whose values may lie outside the y axis, as an untrained model's loss does."""
 BANDS = "Lines are means, and bands span the seeds."
+SINGLE_POINTS = "Each run gave one value, so there is no curve. Points are means, and bars span the seeds."
 
 
 def learning_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Picture]:
@@ -38,10 +39,11 @@ def learning_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Pic
         # Steps and epochs share no axis, so the points are only counted.
         clock, curves = "point", curves.assign(position=curves["epoch"])
     label, dev = findings.labels.measure, findings.split_name("dev")
+    has_tasks = any(len(arm.tasks) > 1 for arm in arms)
     figures: dict[str, tuple[str, str, Panels]] = {
         "curves": (
             f"{dev.capitalize()} results by {clock}",
-            f"{BANDS} A task's curve starts once it has been trained.",
+            f"{BANDS} A task's curve starts once the task has been trained." if has_tasks else BANDS,
             {label(measure): bands(curve(curves, measure, "dev")) for measure in measures},
         ),
         "curves-other": (
@@ -71,7 +73,8 @@ def learning_figures(findings: Findings, arms: list[ArmResults]) -> Iterator[Pic
         if filled:
             shown = dict(filled[:MOST_PANELS])
             canvas = _draw(title, findings.scale_warning, arms, shown, "step" if name == "losses" else clock)
-            yield canvas.finish(name, "learning", caption)
+            is_curve = any(len(band) > 1 for lines in shown.values() for band in lines.values())
+            yield canvas.finish(name, "learning", caption if is_curve else SINGLE_POINTS)
 
 
 def _curve_label(name: str, labels: Naming) -> str:

@@ -97,7 +97,9 @@ def test_a_trainers_own_curves_are_drawn():
     epoch = epoch.model_copy(update={"metrics": {"dev/main/loss": 1.0, "train/main/norm": 2.0}, "curve": ()})
     findings = Findings(study_of([replace(own, result=own.result.model_copy(update={"epochs": (epoch,)}))]))
     assert other_curves(curves_frame(findings, ["a"]), findings.arms) == [("train", Measure("main", "norm"))]
-    assert [picture.name for picture in draw_all(findings)] == ["curves", "curves-other"]
+    pictures = list(draw_all(findings))
+    assert [picture.name for picture in pictures] == ["curves", "curves-other"]
+    assert "there is no curve" in pictures[0].caption
 
 
 def test_file_stems_are_safe_and_distinct():
