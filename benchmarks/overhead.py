@@ -2,6 +2,7 @@
 
 The same script is timed in a plain loop and through the harness, on one worker, with MLflow's logging included.
 A study of 4 trials gives the cost of starting and reporting, which is subtracted.
+A longer study loads MLflow while its trials run, which makes each of only a hundred trials seem a quarter cheaper.
 """
 
 import argparse
@@ -46,7 +47,7 @@ def study_seconds(folder: Path, kind: str, trials: int) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, nargs=2, default=[100, 1000], metavar="N")
+    parser.add_argument("--trials", type=int, nargs=2, default=[300, 1000], metavar="N")
     sizes = parser.parse_args().trials
     missed_a_limit = False
     with tempfile.TemporaryDirectory() as scratch:
