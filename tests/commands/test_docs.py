@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -118,7 +119,10 @@ def test_every_flag_that_is_printed_is_in_the_help(module, monkeypatch, capsys):
     with pytest.raises(SystemExit):
         main_of(module)()
     printed = [word for name, *words in COMMANDS + SHORT_COMMANDS for word in words if name == module]
-    flags = {word for word in printed if re.fullmatch(r"--[\w-]+", word)}
+    # The word after --slurm holds sbatch's options.
+    flags = {
+        word for before, word in pairwise(["", *printed]) if word.startswith("--") and before != "--slurm"
+    }
     assert flags | {"--help"} <= set(re.findall(r"--[\w-]+", capsys.readouterr().out))
 
 
