@@ -2,7 +2,7 @@
 
 The same script is timed in a plain loop and through the harness, on one worker, with MLflow's logging included.
 A study of 4 trials gives the cost of starting and reporting, which is subtracted.
-A longer study loads MLflow while its trials run, which makes each of only a hundred trials seem a quarter cheaper.
+A longer study loads MLflow while its trials run, which can make the trials of a small one seem cheaper.
 """
 
 import argparse
